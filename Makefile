@@ -1,0 +1,38 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN = .venv/bin
+# SAM has a virtual environment of its own, because its pins clash with the trainer's.
+SAM_VERSION = 1.170.0
+
+.PHONY: demo test test-fast lint image-test constraints
+
+demo: .venv/installed
+	$(BIN)/spotrl run examples/cartpole.yaml --interrupt primary@3 --out out/demo
+
+test: lint .venv-sam/installed
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10
+
+test-fast: .venv/installed
+	$(BIN)/pytest -m "not slow"
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Needs root, buildah and debootstrap.
+image-test: .venv/installed
+	$(BIN)/pytest tests/image/in_the_image.py --timeout 3600
+
+constraints: .venv/installed
+	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+.venv-sam/installed:
+	$(PYTHON) -m venv .venv-sam
+	.venv-sam/bin/pip install --quiet aws-sam-cli==$(SAM_VERSION)
+	touch $@

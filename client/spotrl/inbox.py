@@ -1,0 +1,28 @@
+"""Hands the coordinator a file, and waits for its receipt."""
+
+import hashlib
+import time
+
+from spotrl.targets import Target
+from spotrl_contract import keys
+from spotrl_contract.files import RefusedError, SpotrlError
+from spotrl_contract.record import Receipt
+
+_ANSWER_S = 420  # A request may wait for jobs to end, and a new stack's events start late.
+
+
+def hand_in(target: Target, key: str, body: bytes) -> Receipt:
+    target.attempt(lambda bucket: bucket.put(key, body))
+    started = time.monotonic()
+    while (waited_s := time.monotonic() - started) < _ANSWER_S:
+        stored = target.attempt(lambda bucket: bucket.get(keys.receipt(key)))
+        receipt = Receipt.model_validate_json(stored.body) if stored else None
+        if receipt and receipt.upload == hashlib.sha256(body).hexdigest():
+            if receipt.errors:
+                raise RefusedError(*receipt.errors)
+            return receipt
+        time.sleep(min(0.05 + waited_s / 5, 2))
+    raise SpotrlError(
+        f"the coordinator has not answered {key}. It will act on it once it is running, unless "
+        f"you delete that key; `spotrl doctor{target.flag}` may say what is wrong"
+    )

@@ -1,0 +1,87 @@
+"""Where runs go: the local cloud, or a stack on AWS."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+
+from spotrl_contract.bucket import Bucket, UnavailableError
+from spotrl_contract.files import SpotrlError
+from spotrl_local.home import Home
+from spotrl_local.link import Link
+
+Result = TypeVar("Result")
+
+_REMEDIES = {
+    exceptions.NoCredentialsError: "there are no AWS credentials; run `aws configure` or `aws login`",
+    exceptions.NoRegionError: "no AWS region is set; set AWS_DEFAULT_REGION, or run `aws configure`",
+}
+
+
+@contextmanager
+def aws_errors() -> Iterator[None]:
+    try:
+        yield
+    except (exceptions.BotoCoreError, exceptions.ClientError) as error:
+        general = f"{str(error).rstrip('.')}; check AWS_PROFILE, its login and its permissions"
+        raise SpotrlError(_REMEDIES.get(type(error), general)) from error
+
+
+class Stack:
+    def __init__(self, name: str) -> None:
+        self.name, self.flag = name, f" --stack {name}"
+        with aws_errors():
+            # boto3 reads only AWS_DEFAULT_REGION, but the AWS and SAM command lines read both.
+            self._session = boto3.Session(region_name=os.environ.get("AWS_REGION"))
+            self.outputs = self._find_outputs()
+            self.bucket = Bucket(self.client("s3"), self.outputs["Bucket"])
+
+    def client(self, service: Any) -> Any:
+        return self._session.client(service, config=Config(retries={"mode": "standard"}))
+
+    def attempt(self, operation: Callable[[Bucket], Result]) -> Result:
+        return operation(self.bucket)
+
+    def follow(self, upload_key: str) -> None:
+        """A stack's runs go on whether or not anybody follows them."""
+
+    def close(self) -> None:
+        self.bucket.client.close()
+
+    def _find_outputs(self) -> dict[str, str]:
+        try:
+            stack = self.client("cloudformation").describe_stacks(StackName=self.name)["Stacks"][0]
+        except exceptions.ClientError as error:
+            if "does not exist" not in str(error):
+                raise
+            where = f"{self.name} in {self._session.region_name}"
+            raise SpotrlError(f"there is no stack {where}; run `sam build && sam deploy`") from None
+        outputs = {each["OutputKey"]: each["OutputValue"] for each in stack.get("Outputs", [])}
+        if not {"Bucket", "Repository"} <= outputs.keys():
+            state = f"{self.name} ({stack['StackStatus']})"
+            raise SpotrlError(f"the stack {state} is not a deployed spotrl; run `sam deploy`")
+        return outputs
+
+
+class Local(Link):
+    flag = ""
+
+    def __init__(self, home: str | Path | None) -> None:
+        super().__init__(Home.find(home))
+
+    def attempt(self, operation: Callable[[Bucket], Result]) -> Result:
+        """The command that hosts the cloud may end at any moment; this one then takes over."""
+        for _ in range(3):
+            try:
+                return operation(self.bucket)
+            except UnavailableError:
+                self.reconnect()
+        return operation(self.bucket)
+
+
+Target = Stack | Local

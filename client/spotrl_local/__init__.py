@@ -1,0 +1,5 @@
+"""The local cloud: the real handlers and trainer, with stand-ins for the AWS services around them."""
+
+REGION = "us-east-1"
+ACCOUNT = "123456789012"
+BUCKET = "spotrl"

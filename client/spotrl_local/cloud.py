@@ -1,0 +1,163 @@
+"""The local cloud's process. It serves until its standard input closes."""
+
+import json
+import logging
+import os
+import secrets
+import select
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from werkzeug.serving import make_server
+
+import spotrl_functions
+from spotrl_contract import keys, records
+from spotrl_contract.record import Record
+from spotrl_local import api, events, s3
+from spotrl_local.bus import Bus
+from spotrl_local.home import Address, Home
+from spotrl_local.hosts import Hosts
+from spotrl_local.sagemaker import ApiError, SageMaker
+from spotrl_local.template import Template
+
+_SWEEP_S = 5  # Sooner than on AWS, since nothing here takes minutes to start.
+_TICK_S = 0.1
+_ORPHANED = b"reason: its local cloud ended, with no command following it; `spotrl resume` goes on"
+
+
+class LocalCloud:
+    def __init__(self, home: Home) -> None:
+        self._home, self._lock = home, threading.RLock()
+        self._template = Template(AllowedInstanceTypes="*", MaxConcurrentRuns=100)
+        self._bus, self._hosts = Bus(self._template.functions), Hosts(home.logs)
+        self._sagemaker = SageMaker(self._hosts, lambda: datetime.now(UTC), self._job_changed)
+        self._interruptions: list[dict[str, Any]] = []
+        self._jobs = home.root / "jobs"
+        self._open = False
+
+    def serve(self) -> None:
+        address = self._listen()
+        os.environ.update(self._template.environment | address.variables)
+        self._recover()
+        s3.write_durably(self._home.address_file, address.to_bytes(), self._home.root / "partial")
+        self._bus.delivering = self._open = True
+        threading.Thread(target=self._sweep_forever, daemon=True).start()
+        while not select.select([sys.stdin], [], [], _TICK_S)[0]:
+            with self._lock:
+                self._sagemaker.tick()
+            self._interrupt_when_due()
+
+    def close(self) -> None:
+        self._open = False
+        self._lock.acquire()
+        self._hosts.kill_all()
+
+    def _listen(self) -> Address:
+        """At the same address as last time if it can, so that printed variables stay good."""
+        last = self._home.address()
+        key = last.key if last else secrets.token_hex(16)
+        try:
+            listener = socket.create_server(("127.0.0.1", last.port if last else 0), backlog=128)
+        except OSError:
+            listener = socket.create_server(("127.0.0.1", 0), backlog=128)
+        bucket = s3.S3(self._home.root / "bucket", self._bus.emit)
+        app = api.Api(key, bucket.serve, self._call)
+        server = make_server("127.0.0.1", 0, app, threaded=True, fd=listener.fileno())
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        return Address(port=listener.getsockname()[1], key=key)
+
+    def _recover(self) -> None:
+        """A run that another command follows goes on. Any other is never restarted unasked."""
+        for path in self._jobs.glob("*.json"):
+            self._sagemaker.adopt(json.loads(path.read_bytes(), object_hook=_with_times))
+        bucket = spotrl_functions.cloud().bucket
+        for run in list(bucket.folders(keys.ACTIVE)):
+            record = self._record(run)
+            if record and not record.ended and not self._home.is_locked(record.upload_key):
+                bucket.put(keys.RunKeys(run).request("stop"), _ORPHANED)
+                for job in record.jobs.keys() & self._sagemaker.live.keys():
+                    self._sagemaker.call("StopTrainingJob", {"TrainingJobName": job})
+                    self._sagemaker.interrupt(job)
+        self._bus.run_schedules()
+
+    def _sweep_forever(self) -> None:
+        while True:
+            time.sleep(_SWEEP_S)
+            if self._bus.delivering:
+                self._bus.run_schedules()
+
+    def _job_changed(self, event: events.Event) -> None:
+        name = event["detail"]["TrainingJobName"]
+        body = api.to_json(self._sagemaker.jobs[name])
+        s3.write_durably(self._jobs / f"{name}.json", body, self._jobs.with_suffix(".partial"))
+        self._bus.emit(event)
+
+    def _call(self, operation: str, request: dict[str, Any]) -> Any:
+        match operation:
+            case "CreateTrainingJob" | "DescribeTrainingJob" | "StopTrainingJob":
+                with self._lock:
+                    return json.loads(api.to_json(self._sagemaker.call(operation, request)))
+            case "DescribeImages":
+                return api.describe_images(request)
+            case "Ping" if self._open:
+                return {}
+            case "Interrupt":
+                self._interruptions += [] if request in self._interruptions else [request]
+                return {}
+            case "SetDelivery":
+                self._bus.delivering = request["on"]
+                return {}
+        raise ApiError("UnknownOperationException", f"The local cloud does not offer {operation}.")
+
+    def _record(self, run: str) -> Record | None:
+        with suppress(records.DamagedError):
+            found = records.load(spotrl_functions.cloud().bucket, run)
+            return found[0] if found else None
+        return None
+
+    def _interrupt_when_due(self) -> None:
+        for asked in list(self._interruptions):
+            record = self._record(asked["run"])
+            if record is None or record.training_ending:
+                self._interruptions.remove(asked)
+            elif record.state == "training" and record.checkpoints_committed >= asked["after"]:
+                with self._lock:
+                    for job in record.jobs.values():
+                        running = job.name in self._sagemaker.live and self._sagemaker.billing(
+                            job.name
+                        )
+                        if running and job.wanted and job.slot.startswith(asked["role"]):
+                            self._sagemaker.interrupt(job.name)
+                            self._interruptions.remove(asked)
+                            break
+
+
+def _with_times(fields: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: datetime.fromtimestamp(value, UTC) if name.endswith("Time") else value
+        for name, value in fields.items()
+    }
+
+
+def main() -> None:
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    home = Home(Path(sys.argv[1]))
+    if (held := home.lock("cloud")) is None:
+        return  # Another command was quicker.
+    with held:
+        cloud = LocalCloud(home)
+        try:
+            cloud.serve()
+        finally:
+            cloud.close()
+        os._exit(0)  # Handlers may be cut off anywhere; waiting only delays the next host.
+
+
+if __name__ == "__main__":
+    main()

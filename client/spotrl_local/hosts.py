@@ -1,0 +1,92 @@
+"""Each host of a job is a tree of processes with an `/opt/ml` of its own."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from spotrl_local.sagemaker import Job
+
+
+@dataclass(frozen=True)
+class _Host:
+    process: subprocess.Popen[bytes]
+    failure_file: Path
+
+
+class Hosts:
+    def __init__(self, logs: Path) -> None:
+        self._logs = logs
+        self._hosts: dict[str, list[_Host]] = {}
+
+    def start(self, job: Job) -> None:
+        names = [f"algo-{n + 1}" for n in range(job["ResourceConfig"]["InstanceCount"])]
+        self._hosts[job["TrainingJobName"]] = [self._boot(job, name, names) for name in names]
+
+    def terminate(self, name: str) -> None:
+        for host in self._hosts.get(name, []):
+            host.process.terminate()
+
+    def kill(self, name: str) -> None:
+        for host in self._hosts.pop(name, []):
+            host.process.communicate()  # Closing its input is what ends a machine.
+
+    def kill_all(self) -> None:
+        for name in list(self._hosts):
+            self.kill(name)
+
+    def exit_codes(self, name: str) -> list[int | None]:
+        return [host.process.poll() for host in self._hosts[name]]
+
+    def failure(self, name: str) -> str:
+        files = [host.failure_file for host in self._hosts[name] if host.failure_file.exists()]
+        return files[0].read_text() if files else "the container exited with an error"
+
+    def _boot(self, job: Job, name: str, names: list[str]) -> _Host:
+        # Not under the usual temporary folder, which on macOS is too long for Ray's sockets.
+        disk = Path(tempfile.mkdtemp(prefix="rl", dir="/tmp"))
+        for folder in ("input/config", "output/data", "model"):
+            (disk / "ml" / folder).mkdir(parents=True)
+        resources = {
+            "current_host": name,
+            "hosts": sorted(names),
+            "current_instance_type": job["ResourceConfig"]["InstanceType"],
+            "network_interface_name": _loopback_interface(),
+        }
+        (disk / "ml/input/config/resourceconfig.json").write_text(json.dumps(resources))
+        (disk / "ml/input/config/hyperparameters.json").write_text("{}")
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("SPOTRL_")}
+        environment = inherited | job["Environment"]
+        environment |= {
+            "TRAINING_JOB_NAME": job["TrainingJobName"],
+            "TMPDIR": str(disk),
+            "SPOTRL_ML_ROOT": str(disk / "ml"),
+            "SPOTRL_CPUS": str(min(max((os.cpu_count() or 1) // 4, 1), 4)),
+        }
+        log = self._logs / environment["SPOTRL_RUN"] / f"{job['TrainingJobName']}.{name}.log"
+        log.parent.mkdir(parents=True, exist_ok=True)
+        failure_file = log.with_suffix(".failure")
+        with log.open("ab") as output:
+            process = subprocess.Popen(
+                [sys.executable, "-Pm", "spotrl_local.machine", str(disk), str(failure_file)],
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        return _Host(process, failure_file)
+
+
+def _loopback_interface() -> str:
+    return next(
+        name
+        for name, addresses in psutil.net_if_addrs().items()
+        if any(a.family == socket.AF_INET and a.address == "127.0.0.1" for a in addresses)
+    )

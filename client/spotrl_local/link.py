@@ -1,0 +1,115 @@
+"""A command's link to the local cloud: the first one hosts it, and later ones attach."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
+from typing import IO, Any
+
+import boto3
+import botocore.session
+from botocore.config import Config
+
+from spotrl_contract.bucket import Bucket
+from spotrl_contract.files import SpotrlError
+from spotrl_local import BUCKET, REGION
+from spotrl_local.home import Address, Home
+
+_NEEDS = ("moto", "aws_lambda_powertools", "ray", "torch", "tensorflow", "onnxruntime")
+_START_S = 120
+
+
+class Link:
+    def __init__(self, home: Home) -> None:
+        if not all(importlib.util.find_spec(name) for name in _NEEDS):
+            raise SpotrlError(
+                "running on this machine needs the `local` extra: install spotrl again with "
+                "[local] after its name, or pass --stack to run on AWS"
+            )
+        self.home = home
+        self._hosted: subprocess.Popen[bytes] | None = None
+        self._followed: dict[str, IO[bytes] | None] = {}
+        self.reconnect()
+
+    @property
+    def hosting(self) -> bool:
+        return self._hosted is not None and self._hosted.poll() is None
+
+    def reconnect(self) -> None:
+        deadline = time.monotonic() + _START_S
+        while not ((address := self.home.address()) and _call(address, "Ping", {})):
+            failed = self._hosted is not None and (self._hosted.poll() or 0) > 0
+            if failed or time.monotonic() > deadline:
+                self.close()
+                raise SpotrlError(f"the local cloud did not start; see {self.home.logs}/cloud.log")
+            if not self.hosting and not self.home.is_locked("cloud"):
+                self._host()
+            time.sleep(0.05)
+        self.address, self.bucket = address, Bucket(_client(address), BUCKET)
+
+    def follow(self, upload_key: str) -> None:
+        """Tells the next host that this run is wanted, should the present one end."""
+        if upload_key not in self._followed:
+            self._followed[upload_key] = self.home.lock(upload_key, shared=True)
+
+    def control(self, operation: str, **request: Any) -> None:
+        while not _call(self.address, operation, request):
+            self.reconnect()
+
+    def close(self) -> None:
+        for lock in filter(None, self._followed.values()):
+            lock.close()
+        if self._hosted:
+            self._hosted.communicate()
+        self._hosted, self._followed = None, {}
+
+    def _host(self) -> None:
+        """In a process of its own, which never sees the user's AWS credentials or settings."""
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "RAY_"))}
+        environment |= dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], os.devnull)
+        environment |= dict.fromkeys(["no_proxy", "NO_PROXY"], "127.0.0.1,localhost")
+        if self._hosted:
+            self._hosted.communicate()
+        self.home.logs.mkdir(exist_ok=True)
+        with (self.home.logs / "cloud.log").open("ab") as log:
+            self._hosted = subprocess.Popen(
+                [sys.executable, "-Pum", "spotrl_local.cloud", str(self.home.root)],
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,  # Ctrl-C is the command's to handle.
+            )
+
+
+def _call(address: Address, operation: str, request: dict[str, Any]) -> bool:
+    headers = {"Authorization": f"Credential={address.key}///spotrl/", "X-Amz-Target": operation}
+    connection = HTTPConnection("127.0.0.1", address.port, timeout=5)
+    with suppress(OSError, HTTPException), closing(connection):
+        connection.request("POST", "/", json.dumps(request), headers)
+        return connection.getresponse().status == 200
+    return False
+
+
+def _client(address: Address) -> Any:
+    ignored = (None, None, None, None)
+    no_files = (None, None, os.devnull, None)
+    session = botocore.session.Session(
+        {"profile": ignored, "config_file": no_files, "credentials_file": no_files}
+    )
+    config = Config(
+        retries={"total_max_attempts": 1},
+        proxies={},
+        defaults_mode="legacy",  # `auto` would ask the metadata address for the region.
+        use_fips_endpoint=False,
+        use_dualstack_endpoint=False,
+    )
+    session.set_credentials(address.key, "local")
+    endpoint = address.variables["AWS_ENDPOINT_URL"]
+    return boto3.Session(botocore_session=session).client(
+        "s3", REGION, endpoint_url=endpoint, config=config
+    )

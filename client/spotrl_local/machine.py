@@ -1,0 +1,45 @@
+"""A host's first process. It runs the trainer, and takes every descendant with it when it ends.
+
+It ends when its standard input closes, which the system sees to even if the cloud is killed.
+"""
+
+import ctypes
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def main(disk: Path, failure_file: Path) -> int:
+    if sys.platform == "linux":  # Orphans become this process's children instead of escaping.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    signalled: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: signalled.append(number))
+    command = [sys.executable, "-Pum", "spotrl_trainer", "train"]
+    trainer = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+    while trainer.poll() is None and not select.select([sys.stdin], [], [], 0.1)[0]:
+        if signalled:
+            trainer.send_signal(signalled.pop())
+    code = trainer.returncode
+    while descendants := psutil.Process().children(recursive=True):
+        for process in descendants:
+            with suppress(psutil.Error):
+                process.kill()
+        with suppress(ChildProcessError):
+            os.wait()
+    with suppress(FileNotFoundError):
+        shutil.copy(disk / "ml/output/failure", failure_file)
+    shutil.rmtree(disk, ignore_errors=True)
+    return 0 if code == 0 else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2])))

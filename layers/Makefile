@@ -1,0 +1,12 @@
+# Run by `sam build`. It takes wheels for Lambda's Python and processor, whatever this machine has.
+LAYER_PYTHON ?= 3.13
+LAYER_MACHINE ?= aarch64
+TARGET = $(ARTIFACTS_DIR)/python
+
+# boto3 is included because the runtime's own may be too old for conditional writes.
+build-Layer:
+	python3 -m pip install --quiet --no-compile --no-warn-conflicts --target "$(TARGET)" \
+		--only-binary :all: --python-version $(LAYER_PYTHON) \
+		--platform manylinux2014_$(LAYER_MACHINE) --platform manylinux_2_28_$(LAYER_MACHINE) \
+		--constraint ../constraints.txt aws-lambda-powertools boto3 pydantic pyyaml
+	tar -cf - --exclude __pycache__ spotrl_contract spotrl_coordinator | tar -xf - -C "$(TARGET)"

@@ -1,0 +1,90 @@
+"""Where everything lives in the bucket. docs/architecture.md says who writes what."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+JOBS = "jobs/"
+RECEIPTS = "receipts/"
+REQUESTS = "requests/"
+SOURCES = "sources/"
+ACTIVE = "active/"
+RUNS = "runs/"
+ADMITTED = "admitted.json"
+
+IP = "ip.json"
+READY = "ready.json"
+HEARTBEAT = "heartbeat.json"
+TERMINATION = "termination.json"
+TOKEN = "token"
+CHECKPOINT_MANIFEST = "checkpoint.json"
+MODEL_MANIFEST = "model.json"
+
+RequestKind = Literal["stop", "resume", "export"]
+REQUEST_KINDS: tuple[RequestKind, ...] = get_args(RequestKind)
+
+
+def receipt(upload: str) -> str:
+    """The answer to a file in `jobs/` or `requests/`."""
+    return f"{RECEIPTS}{upload.removeprefix(JOBS)}.json"
+
+
+def run_of(key: str) -> str:
+    """The run named by a key under `runs/`, `requests/` or `active/`."""
+    return key.split("/")[1]
+
+
+def checkpoint_id(epoch: int, sequence: int) -> str:
+    """Ids sort as text in the order in which they were made."""
+    return f"{epoch:06}-{sequence:08}"
+
+
+@dataclass(frozen=True)
+class RunKeys:
+    run: str
+
+    @property
+    def root(self) -> str:
+        return f"{RUNS}{self.run}/"
+
+    @property
+    def status(self) -> str:
+        return f"{self.root}status.json"
+
+    @property
+    def spec(self) -> str:
+        return f"{self.root}spec.json"
+
+    @property
+    def history(self) -> str:
+        return f"{self.root}history/"
+
+    @property
+    def nodes(self) -> str:
+        return f"{self.root}nodes/"
+
+    @property
+    def checkpoints(self) -> str:
+        return f"{self.root}checkpoints/"
+
+    @property
+    def metrics(self) -> str:
+        return f"{self.root}metrics/"
+
+    @property
+    def replay(self) -> str:
+        return f"{self.root}replay/"
+
+    def boot(self, job: str, host: str, boot: str) -> str:
+        return f"{self.nodes}{job}/{host}/{boot}/"
+
+    def checkpoint(self, checkpoint: str) -> str:
+        return f"{self.checkpoints}{checkpoint}/"
+
+    def model(self, job: str) -> str:
+        return f"{self.root}model/{job}/"
+
+    def request(self, kind: RequestKind) -> str:
+        return f"{REQUESTS}{self.run}/{kind}"
+
+    def marker(self, generation: int) -> str:
+        return f"{ACTIVE}{self.run}/{generation}"

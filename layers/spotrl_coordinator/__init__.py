@@ -1,0 +1,1 @@
+"""The coordinator: every wake-up observes a run, decides, commits the record, and acts."""

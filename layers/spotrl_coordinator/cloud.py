@@ -1,0 +1,48 @@
+"""Everything outside the coordinator, in one value that tests and the simulator can replace."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from aws_lambda_powertools import Logger
+from botocore.config import Config
+
+from spotrl_contract.bucket import Bucket
+from spotrl_coordinator.images import Registry
+from spotrl_coordinator.sagemaker import SageMaker
+from spotrl_coordinator.settings import Settings
+
+logger = Logger(service="spotrl")
+
+
+def _config(attempts: int) -> Config:
+    """Short enough that no one call can use up an invocation."""
+    retries: Any = {"mode": "standard", "total_max_attempts": attempts}
+    return Config(connect_timeout=3, read_timeout=8, retries=retries)
+
+
+@dataclass(frozen=True)
+class Cloud:
+    settings: Settings
+    bucket: Bucket
+    sagemaker: SageMaker
+    registry: Registry
+    sns: Any
+    now: Callable[[], datetime] = lambda: datetime.now(UTC)
+    sleep: Callable[[float], None] = time.sleep
+
+    @classmethod
+    def connect(cls, environment: Mapping[str, str], client: Callable[..., Any]) -> Self:
+        settings = Settings.from_environment(environment)
+        return cls(
+            settings,
+            Bucket(client("s3", config=_config(3)), settings.bucket),
+            # Retrying throttled calls is the sweep's work; every invocation doing so is a storm.
+            SageMaker(client("sagemaker", config=_config(1))),
+            Registry(
+                client("ecr", config=_config(3)), settings.repository, settings.allowed_registries
+            ),
+            client("sns", config=_config(2)),
+        )

@@ -1,0 +1,47 @@
+"""Every decision, as a pure function of the record, what was observed, and the time.
+
+A run's life:
+
+    queued -> starting -> training -> exporting -> stopping -> succeeded
+                           ^   |                           \\-> failed, stopped
+                           |   v
+                     recovering, paused
+
+The record says which jobs are wanted. Creating and stopping them follows from that alone
+(`actions`), so a step that dies halfway is finished by the next one.
+"""
+
+from spotrl_contract.record import Record
+from spotrl_coordinator.decide import (
+    capacity,
+    checkpoints,
+    endings,
+    export,
+    jobs,
+    primary,
+    requests,
+    run,
+    secondaries,
+)
+from spotrl_coordinator.decide.draft import Draft
+from spotrl_coordinator.decide.facts import Observation
+
+
+def decide(record: Record, seen: Observation) -> Record:
+    draft = Draft(record, seen)
+    jobs.track(draft)
+    # Checkpoints, then terminations, then IP files: the reverse of the order they were read in.
+    # A head that finished and was restarted is thus never granted another epoch.
+    checkpoints.commit(draft)
+    primary.watch(draft)
+    export.publish(draft)
+    endings.apply(draft)
+    requests.apply(draft)
+    run.admit(draft)
+    run.enforce_limits(draft)
+    secondaries.watch(draft)
+    capacity.staff(draft)
+    primary.grant(draft)
+    checkpoints.prune(draft)
+    run.settle(draft)
+    return draft.record

@@ -1,0 +1,55 @@
+"""What a committed record calls for. Each action is safe to repeat, and safe to do late."""
+
+from datetime import datetime
+
+from spotrl_contract import keys
+from spotrl_contract.record import Job, Record
+from spotrl_coordinator.decide import deadlines
+from spotrl_coordinator.decide.facts import Observation
+
+
+def _may_call(job: Job, now: datetime, retrying: bool) -> bool:
+    return job.retry_at is None or (retrying and now >= job.retry_at)
+
+
+def stops(record: Record, now: datetime, retrying: bool) -> list[Job]:
+    """Jobs that hold machines come first."""
+    due = [
+        job
+        for job in record.jobs.values()
+        if not job.wanted and job.phase != "planned" and _may_call(job, now, retrying)
+        if job.stop_sent_at is None or now - job.stop_sent_at > deadlines.STOP_AGAIN
+    ]
+    return sorted(due, key=lambda job: job.phase != "running")
+
+
+def launches(record: Record, now: datetime, retrying: bool) -> list[Job]:
+    planned = (job for job in record.jobs.values() if job.wanted and job.phase == "planned")
+    return [job for job in planned if _may_call(job, now, retrying)]
+
+
+def garbage(record: Record, seen: Observation) -> list[str]:
+    """Only ids under the high-water mark go, so a stalled step cannot delete a newer one."""
+    kept = {each.id for each in record.checkpoints}
+    unlisted = (u for u in seen.uploads if u.id <= record.high_water and u.id not in kept)
+    doomed = [key for upload in unlisted for key in upload.keys]
+    head = record.head
+    for boot in (boot for boots in seen.boots.values() for boot in boots):
+        if seen.now - boot.seen_at > deadlines.NODE_FILES and not (head and head.boot == boot.id):
+            folder = keys.RunKeys(record.name).boot(boot.job, boot.host, boot.id)
+            doomed += [folder + name for name in boot.written_at]
+    return doomed
+
+
+def replay_needed_from(before: Record, record: Record) -> str | None:
+    """The oldest replay segment that the recent checkpoints need, when that has moved on."""
+
+    def oldest(of: Record) -> str:
+        recent = of.checkpoints[-of.spec.checkpoint.keep :]
+        return min((each.replay_from or "" for each in recent), default="")
+
+    return oldest(record) if oldest(record) > oldest(before) else None
+
+
+def is_over(record: Record) -> bool:
+    return record.ended and not record.jobs

@@ -1,0 +1,199 @@
+"""Keeps a job in every wanted slot, going through a group's instance types and markets.
+
+SageMaker restarts an interrupted spot job by itself, so a slot gets a new job only when its last
+one has ended or was released. While a slot has fallen back to on-demand, a standby job waits for
+spot, which is free, and takes over once it is up.
+"""
+
+from datetime import UTC, datetime
+
+from spotrl_contract import durations, keys
+from spotrl_contract.record import EXPORT, HEAD_HOST, PRIMARY, Job, Record, Slot, Wait
+from spotrl_contract.spec import Machines
+from spotrl_coordinator.decide import deadlines, secondaries
+from spotrl_coordinator.decide.draft import Draft
+from spotrl_coordinator.decide.facts import newest_by_host
+
+_NEVER = datetime.max.replace(tzinfo=UTC)
+
+
+def group_of(record: Record, slot: str) -> Machines:
+    if slot in (PRIMARY, EXPORT):
+        return record.spec.primary if slot == PRIMARY else record.spec.export_machines
+    return record.spec.secondary[int(slot.split(".")[1])]
+
+
+def staff(draft: Draft) -> None:
+    record = draft.record
+    lead = [slot for slot in (PRIMARY, EXPORT) if _lead_wanted(draft, slot)]
+    for name in lead:
+        _staff_slot(draft, name)
+    followers = secondaries.wanted(draft) if draft.training else []
+    for name in followers:
+        _staff_slot(draft, name)
+    wanted = {*followers, *(slot for slot in lead if _lead_wanted(draft, slot))}
+    record.slots = {name: slot for name, slot in record.slots.items() if name in wanted}
+    for job in record.jobs.values():
+        if job.slot not in wanted:
+            draft.release(job, _why_unwanted(record))
+
+
+def _lead_wanted(draft: Draft, slot: str) -> bool:
+    if slot == EXPORT:
+        return draft.record.export is not None and draft.record.admitted_at is not None
+    return draft.training and draft.record.pause is None
+
+
+def _why_unwanted(record: Record) -> str:
+    if record.training_ending:
+        return "it is no longer needed"
+    return "the run is paused" if record.pause else "the primary has no machine"
+
+
+def _staff_slot(draft: Draft, name: str) -> None:
+    slot = draft.record.slots.setdefault(name, Slot(empty_since=draft.now))
+    group = group_of(draft.record, name)
+    _hand_over(draft, name)
+    for job in filter(None, [draft.job(name), draft.job(name, "standby")]):
+        if _known_to_wait(draft, job) and draft.now >= moves_on_at(draft.record, job):
+            move_on(draft, job)
+            draft.release(job, job.obstacle or f"no {_market(job.spot)} capacity came in time")
+    if not slot.given_up and len(slot.ruled_out) == len(group.options):
+        draft.give_up(name, "; ".join(dict.fromkeys(slot.ruled_out.values())))
+    if slot.given_up:
+        draft.warnings[name] = f"{name} is given up: {slot.given_up}"
+    if not slot.given_up and len(slot.ruled_out) < len(group.options):
+        _fill(draft, name, slot, group)
+        _watch_wait(draft, name, slot)
+
+
+def _known_to_wait(draft: Draft, job: Job) -> bool:
+    """Only an answer from this very step counts: a failed call is not a lack of capacity."""
+    report = draft.seen.reports.get(job.name)
+    return report is not None and report.status in ("waiting", "absent") and job.phase != "running"
+
+
+def _fill(draft: Draft, name: str, slot: Slot, group: Machines) -> None:
+    current, standby = draft.job(name), draft.job(name, "standby")
+    if current is None and draft.now >= (slot.not_before or draft.now):
+        current = _plan(draft, name, group, _usable(slot, group, slot.option)[0], standby=False)
+    spot_options = [n for n in _usable(slot, group, slot.standby_option) if group.options[n][1]]
+    if current and current.spot and standby:
+        draft.release(standby, "the slot is on spot again")
+    elif current and not current.spot and not standby and spot_options:
+        if draft.now >= (slot.standby_not_before or draft.now):
+            _plan(draft, name, group, spot_options[0], standby=True)
+
+
+def _plan(draft: Draft, slot: str, group: Machines, option: int, standby: bool) -> Job:
+    record, (instance_type, spot) = draft.record, group.options[option]
+    record.serial += 1
+    job = Job(
+        name=f"{draft.seen.job_prefix}-{record.id}-{record.serial}",
+        slot=slot,
+        role="standby" if standby else "current",
+        instance_type=instance_type,
+        count=group.count if slot == PRIMARY else 1,
+        spot=spot,
+        since=draft.now,
+    )
+    record.jobs[job.name] = job
+    machines = f"{job.count} {_market(spot)} {instance_type}"
+    if group.spot and not spot:
+        draft.note("fallback", f"falling back to {machines} as {job.name}", job)
+    else:
+        draft.note("launch", f"launching {machines} as {job.name}{' (standby)' * standby}", job)
+    return job
+
+
+def _market(spot: bool) -> str:
+    return "spot" if spot else "on-demand"
+
+
+def _usable(slot: Slot, group: Machines, first: int) -> list[int]:
+    order = sorted(range(len(group.options)), key=lambda option: (option < first, option))
+    return [option for option in order if option not in slot.ruled_out]
+
+
+def _option_of(record: Record, job: Job) -> int:
+    return group_of(record, job.slot).options.index((job.instance_type, job.spot))
+
+
+def _next_option(record: Record, job: Job) -> int:
+    """A standby goes round the spot options. Once on demand, the current job stays on demand."""
+    slot, group = record.slots[job.slot], group_of(record, job.slot)
+    option = _option_of(record, job)
+    following = _usable(slot, group, option + 1)
+    if job.role == "standby" or not job.spot:
+        following = [n for n in following if group.options[n][1] == job.spot] or following
+    return following[0] if following else option
+
+
+def moves_on_at(record: Record, job: Job) -> datetime:
+    """The wait starts when SageMaker has the job: throttling says nothing about capacity."""
+    waits = job.phase == "waiting" or (job.phase == "planned" and job.quota_in_use)
+    if not waits or _next_option(record, job) == _option_of(record, job):
+        return _NEVER
+    return job.since + group_of(record, job.slot).capacity_wait
+
+
+def move_on(draft: Draft, job: Job) -> None:
+    slot, option = draft.record.slots[job.slot], _next_option(draft.record, job)
+    # With nothing else to try, asking again at once would only spin.
+    again = option <= _option_of(draft.record, job) and job.name not in draft.record.jobs
+    not_before = draft.now + deadlines.CHECK_GAP if again else None
+    if job.role == "standby":
+        slot.standby_option, slot.standby_not_before = option, not_before
+    else:
+        slot.option, slot.not_before = option, not_before
+
+
+def rule_out(draft: Draft, job: Job, why: str) -> None:
+    draft.record.slots[job.slot].ruled_out[_option_of(draft.record, job)] = why
+    move_on(draft, job)
+    draft.release(job, why)
+
+
+def _hand_over(draft: Draft, name: str) -> None:
+    current, standby = draft.job(name), draft.job(name, "standby")
+    if standby is None or standby.phase != "running":
+        return
+    if name == PRIMARY:
+        boot = newest_by_host(draft.boots(standby)).get(HEAD_HOST)
+        booted = boot is not None and keys.TERMINATION not in boot.written_at
+        up = booted and boot is not None and boot.seen_at >= standby.since.replace(microsecond=0)
+    else:
+        up = standby.ready_epoch == draft.record.epoch
+    if up or current is None or current.phase != "running":
+        if current:
+            draft.release(current, "spot is back")
+        standby.role = "current"
+        draft.record.slots[name].option = _option_of(draft.record, standby)
+
+
+def _watch_wait(draft: Draft, name: str, slot: Slot) -> None:
+    job, limit = draft.job(name), draft.record.spec.limits.wait
+    if job and job.phase == "running":
+        slot.empty_since = None
+        if name not in (PRIMARY, EXPORT) and job.ready_epoch is None:
+            until = job.since + deadlines.START_UP
+            draft.waits.append(Wait(what=f"{name} to join", since=job.since, until=until))
+        return
+    since = slot.empty_since = slot.empty_since or draft.now
+    if job is None:
+        what, until = f"{name} to be tried again", slot.not_before or draft.now
+    else:
+        what = f"a {_market(job.spot)} {job.instance_type} for {name}".replace("a on", "an on")
+        what += f" ({job.obstacle})" if job.obstacle else ""
+        until = moves_on_at(draft.record, job)
+    if name not in (PRIMARY, EXPORT):
+        until = min(until, (draft.record.admitted_at or since) + draft.seen.max_run_time)
+    elif draft.now >= since + limit and (
+        not job or job.phase == "planned" or _known_to_wait(draft, job)
+    ):
+        remedy = "list more instance types, or allow on_demand_fallback"
+        draft.give_up(name, f"waited {durations.show(limit)} (limits.wait) for {what}; {remedy}")
+        return
+    else:
+        until = min(until, since + limit)
+    draft.waits.append(Wait(what=what, since=since, until=until))

@@ -1,0 +1,80 @@
+"""Commits whole checkpoints, moves `latest` and `best`, and chooses which to keep."""
+
+from datetime import datetime, timedelta
+
+from spotrl_contract import keys
+from spotrl_contract.record import PRIMARY, Checkpoint, Head, Record
+from spotrl_coordinator.decide.draft import Draft
+
+_MILESTONES = {3600: 24, 86400: 30}  # One for each of the last 24 hours, and the last 30 days.
+
+
+def acceptable(record: Record, checkpoint_id: str) -> bool:
+    """Only the epoch's holder adds checkpoints, and a stopping run takes them until it ends."""
+    in_epoch = checkpoint_id < keys.checkpoint_id(record.epoch + 1, 0)
+    return in_epoch and checkpoint_id > record.high_water
+
+
+def commit(draft: Draft) -> None:
+    record = draft.record
+    for upload in draft.seen.uploads:
+        if upload.manifest is None or not acceptable(record, upload.id):
+            continue
+        progress, score = upload.manifest.progress, upload.manifest.score
+        replay_from = upload.manifest.replay_from
+        previous = record.checkpoint("latest")
+        advanced = progress.iteration > (previous.progress.iteration if previous else 0)
+        if advanced and PRIMARY in record.slots:
+            record.slots[PRIMARY].failures = 0
+        record.checkpoints.append(
+            Checkpoint(
+                id=upload.id, at=upload.at, progress=progress, score=score, replay_from=replay_from
+            )
+        )
+        record.latest = record.high_water = upload.id
+        record.checkpoints_committed += 1
+        _choose_best(record)
+
+
+def close(record: Record) -> None:
+    """Refuses whatever the last head may still upload, and so lets it be pruned."""
+    record.high_water = keys.checkpoint_id(record.epoch + 1, 0)
+
+
+def drop_corrupt(draft: Draft, corrupt: list[str]) -> None:
+    record = draft.record
+    for bad in sorted(set(corrupt) & {each.id for each in record.checkpoints}, reverse=True):
+        record.checkpoints = [each for each in record.checkpoints if each.id != bad]
+        text = f"checkpoint {bad} is corrupt"
+        if record.latest == bad:
+            record.latest = max((c.id for c in record.checkpoints if c.id < bad), default=None)
+            text += f"; going back to {record.latest or 'the beginning'}"
+        draft.note("checkpoint", text)
+    _choose_best(record)
+
+
+def _choose_best(record: Record) -> None:
+    scored = [(each.score, each.id) for each in record.checkpoints if each.score is not None]
+    record.best = max(scored)[1] if scored else None
+
+
+def overdue(record: Record, head: Head, now: datetime) -> bool:
+    latest, schedule = record.checkpoint("latest"), record.spec.checkpoint
+    unsaved = record.progress.iteration - (latest.progress.iteration if latest else 0)
+    since = max(head.granted_at, latest.at) if latest else head.granted_at
+    patience = max(record.spec.limits.stall, 3 * (schedule.interval or timedelta()))
+    return unsaved > 3 * (schedule.iterations or 1) and now - since > patience
+
+
+def prune(draft: Draft) -> None:
+    record, head = draft.record, draft.record.live_head
+    kept = {record.latest, record.best, record.export and record.export.checkpoint}
+    kept |= {each.id for each in record.checkpoints[-record.spec.checkpoint.keep :]}
+    if head and not head.ready:
+        kept |= set(head.resume_from)
+    for period_s, count in _MILESTONES.items():
+        firsts = {c.at.timestamp() // period_s: c.id for c in reversed(record.checkpoints)}
+        # The period in which the run began is no milestone: its first checkpoint is untrained.
+        firsts.pop(record.created_at.timestamp() // period_s, None)
+        kept |= {firsts[period] for period in sorted(firsts)[-count:]}
+    record.checkpoints = [each for each in record.checkpoints if each.id in kept]

@@ -1,0 +1,95 @@
+"""The next record while it is being decided, and the changes that every concern shares."""
+
+from spotrl_contract.record import (
+    EXPORT,
+    PRIMARY,
+    Ending,
+    EndState,
+    Event,
+    EventKind,
+    Job,
+    Record,
+    Wait,
+)
+from spotrl_coordinator.decide import deadlines
+from spotrl_coordinator.decide.facts import Boot, Observation
+
+
+class Draft:
+    def __init__(self, record: Record, seen: Observation) -> None:
+        # Parts that are only ever replaced, never changed in place, need no copy.
+        shared = {"spec": record.spec, "events": [], "checkpoints": []}
+        self.record = Record.model_validate(record.model_dump(exclude=set(shared)) | shared)
+        self.record.events = list(record.events)
+        self.record.checkpoints = list(record.checkpoints)
+        self.seen = seen
+        self.now = seen.now
+        self.waits: list[Wait] = []
+        self.warnings: dict[str, str] = {}
+
+    @property
+    def training(self) -> bool:
+        return self.record.admitted_at is not None and self.record.training_ending is None
+
+    def job(self, slot: str, role: str = "current") -> Job | None:
+        jobs = self.record.jobs.values()
+        return next((job for job in jobs if job.slot == slot and job.role == role), None)
+
+    def boots(self, job: Job) -> list[Boot]:
+        return self.seen.boots.get(job.name, [])
+
+    def head_boot(self) -> Boot | None:
+        head = self.record.head
+        boots = self.seen.boots.get(head.job, []) if head else []
+        return next((boot for boot in boots if head and boot.id == head.boot), None)
+
+    def note(self, kind: EventKind, text: str, job: Job | None = None) -> None:
+        events = self.record.events
+        events.append(
+            Event(
+                number=events[-1].number + 1 if events else 1,
+                at=self.now,
+                kind=kind,
+                text=f"{job.slot}: {text}" if job else text,
+                slot=job.slot if job else None,
+                job=job.name if job else None,
+            )
+        )
+
+    def release(self, job: Job, why: str) -> None:
+        """A released job is stopped, and never wanted again."""
+        if job.wanted:
+            job.role, job.released_at = "released", self.now
+            job.failed_calls, job.retry_at, job.obstacle = 0, None, None
+            self.note("release", f"stopping {job.name}: {why}", job)
+
+    def end(self, slot: str, state: EndState, reason: str, traceback: str | None = None) -> None:
+        """Ends the export if `slot` is the export's, and training otherwise."""
+        ending = Ending(state=state, reason=reason, traceback=traceback)
+        if slot == EXPORT:
+            self.record.export, self.record.export_ending = None, ending
+        elif self.record.training_ending is None:
+            self.record.training_ending, self.record.pause = ending, None
+
+    def give_up(self, slot: str, reason: str, traceback: str | None = None) -> None:
+        """A run outlives its secondaries, but not its primary or its export."""
+        if slot == EXPORT:
+            reason += ". The checkpoints are kept: request the export again"
+        if slot in (PRIMARY, EXPORT):
+            self.end(slot, "failed", f"{slot}: {reason}", traceback)
+        else:
+            self.record.slots[slot].given_up = reason
+
+    def fail(self, job: Job, reason: str, traceback: str | None = None) -> None:
+        """A system error: the slot gets a new job, a bounded number of times."""
+        slot, was_standby = self.record.slots[job.slot], job.role == "standby"
+        self.note("failure", reason, job)
+        self.release(job, "it failed")
+        if was_standby:
+            slot.standby_not_before = self.now + deadlines.STANDBY_RETRY
+            return
+        slot.failures += 1
+        slot.not_before = self.now + deadlines.after_failure(slot.failures)
+        if slot.failures > self.record.spec.limits.retries:
+            tries = f"failure {slot.failures} with no progress in between (limits.retries)"
+            self.give_up(job.slot, f"{reason}; that was {tries}", traceback)

@@ -1,0 +1,38 @@
+"""The export job turns one checkpoint into a model. The record's pointer publishes it."""
+
+from spotrl_contract import keys
+from spotrl_contract.record import EXPORT, ExportOrder, Job, Model
+from spotrl_coordinator.decide import checkpoints
+from spotrl_coordinator.decide.draft import Draft
+
+
+def order(draft: Draft, choice: str) -> None:
+    record, checkpoint = draft.record, draft.record.checkpoint(choice)
+    checkpoints.close(record)
+    if checkpoint is None:
+        draft.end(EXPORT, "failed", f"export: checkpoint {choice} is corrupt; choose another")
+    else:
+        record.export = ExportOrder(choice=choice, checkpoint=checkpoint.id)
+        record.export_ending = None
+
+
+def choose_again(draft: Draft, job: Job) -> None:
+    draft.release(job, "its checkpoint is corrupt")
+    if draft.record.export:
+        order(draft, draft.record.export.choice)
+
+
+def publish(draft: Draft) -> None:
+    record, job, manifest = draft.record, draft.job(EXPORT), draft.seen.model
+    if job is None or manifest is None or record.export is None:
+        return
+    record.model = Model(
+        prefix=keys.RunKeys(record.name).model(job.name),
+        checkpoint=record.export.checkpoint,
+        episode_return=manifest.episode_return,
+    )
+    record.export = None
+    for note in manifest.notes:
+        draft.note("run", note, job)
+    draft.note("run", f"published the model of checkpoint {record.model.checkpoint}", job)
+    draft.release(job, "the model is published")

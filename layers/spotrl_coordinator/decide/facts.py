@@ -1,0 +1,97 @@
+"""What a step has seen, in the project's own terms."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Literal
+
+from spotrl_contract.keys import RequestKind
+from spotrl_contract.node_files import (
+    CheckpointManifest,
+    Heartbeat,
+    IpConfig,
+    ModelManifest,
+    Ready,
+    Termination,
+)
+from spotrl_contract.spec import Spec
+
+EndCause = Literal["exited", "stopped", "time_limit", "no_capacity", "machine_fault", "failed"]
+
+
+@dataclass(frozen=True)
+class JobReport:
+    """A successful Describe. A failed one gives no report, and so changes nothing."""
+
+    status: Literal["absent", "waiting", "running", "ended"]
+    since: datetime
+    cause: EndCause | None = None
+    failure: str = ""
+    interruptions: int = 0
+    interrupted_at: datetime | None = None
+    machine_s: float = 0
+    billable_s: float | None = None
+
+
+@dataclass(frozen=True)
+class CallResult:
+    """What became of a Create or a Stop."""
+
+    outcome: Literal["created", "stopping", "throttled", "unknown", "quota_in_use", "impossible"]
+    message: str = ""
+
+
+@dataclass
+class Boot:
+    """One boot's folder. Files are read only when they can matter to the decision."""
+
+    job: str
+    host: str
+    id: str
+    written_at: dict[str, datetime] = field(default_factory=dict)
+    ip: IpConfig | None = None
+    ready: Ready | None = None
+    heartbeat: Heartbeat | None = None
+    termination: Termination | None = None
+
+    @property
+    def seen_at(self) -> datetime:
+        return max(self.written_at.values())
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A checkpoint's folder. It has a manifest here only if it is new and whole."""
+
+    id: str
+    keys: list[str]
+    at: datetime
+    manifest: CheckpointManifest | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    kind: RequestKind
+    stamp: str
+    errors: list[str] = field(default_factory=list)
+    reason: str | None = None
+    checkpoint: str | None = None
+    spec: Spec | None = None
+    images: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Observation:
+    now: datetime
+    job_prefix: str
+    max_run_time: timedelta
+    admitted: bool = False
+    boots: dict[str, list[Boot]] = field(default_factory=dict)  # By job, oldest first.
+    reports: dict[str, JobReport] = field(default_factory=dict)
+    calls: dict[str, CallResult] = field(default_factory=dict)
+    uploads: list[Upload] = field(default_factory=list)
+    model: ModelManifest | None = None
+    requests: list[Request] = field(default_factory=list)
+
+
+def newest_by_host(boots: list[Boot]) -> dict[str, Boot]:
+    return {boot.host: boot for boot in boots}

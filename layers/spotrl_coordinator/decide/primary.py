@@ -1,0 +1,116 @@
+"""The head: who holds the epoch, how far it is, and whether it is still there."""
+
+from spotrl_contract import durations, keys
+from spotrl_contract.node_files import Heartbeat, IpConfig
+from spotrl_contract.record import HEAD_HOST, PRIMARY, Head, Job, Record
+from spotrl_coordinator.decide import checkpoints, deadlines, export
+from spotrl_coordinator.decide.draft import Draft
+from spotrl_coordinator.decide.facts import Boot
+
+
+def watch(draft: Draft) -> None:
+    head, boot = draft.record.head, draft.head_boot()
+    if head is None:
+        return
+    job = draft.record.jobs.get(head.job)
+    if boot and job:
+        _take_files(draft, head, boot, job)
+    if job and job.interrupted_at and job.interrupted_at > head.started_at:
+        head.lost = True
+    if job and job.released_at and draft.now - job.released_at > deadlines.LAST_CHECKPOINT:
+        head.lost = True
+    if boot and job and job.wanted and not head.lost:
+        _watch_progress(draft, head, boot, job)
+
+
+def _take_files(draft: Draft, head: Head, boot: Boot, job: Job) -> None:
+    record = draft.record
+    if boot.ready and boot.ready.epoch == record.epoch and not head.ready:
+        head.ready, record.progressed_at = True, draft.now
+        checkpoints.drop_corrupt(draft, boot.ready.corrupt)
+        draft.note("ready", f"training in epoch {record.epoch}", job)
+        for note in boot.ready.notes:
+            draft.note("run", note)
+    said = boot.termination
+    if heartbeat := said.heartbeat if said else boot.heartbeat:
+        _take_heartbeat(draft, heartbeat)
+    if said:
+        head.lost = True
+    if said and said.outcome == "finished" and draft.training:
+        if record.latest is None:
+            draft.end(PRIMARY, "failed", "training finished, but left no whole checkpoint")
+        else:
+            draft.note("run", f"training is done: {said.reason}")
+            draft.end(PRIMARY, "succeeded", said.reason)
+            export.order(draft, record.spec.export.checkpoint)
+
+
+def _take_heartbeat(draft: Draft, heartbeat: Heartbeat) -> None:
+    record, progress = draft.record, heartbeat.progress
+    if progress is None:
+        return
+    before = record.progress
+    if (progress.iteration, progress.env_steps) != (before.iteration, before.env_steps):
+        record.progressed_at = draft.now
+    if progress.env_crashes > before.env_crashes and heartbeat.last_env_crash:
+        last_line = heartbeat.last_env_crash.strip().rpartition("\n")[2][:200]
+        count = progress.env_crashes
+        draft.note("run", f"the environment was restarted ({count} so far): {last_line}")
+    record.progress = progress
+    record.last_env_crash = heartbeat.last_env_crash or record.last_env_crash
+
+
+def _watch_progress(draft: Draft, head: Head, boot: Boot, job: Job) -> None:
+    """Measured to the last heartbeat, so that an outage of S3 is never taken for a stall."""
+    record, limit = draft.record, draft.record.spec.limits.stall
+    since = record.progressed_at or head.granted_at
+    if boot.seen_at - since > 2 * limit:
+        draft.fail(job, f"no progress for {durations.show(2 * limit)} (twice limits.stall)")
+    elif boot.seen_at - since > limit:
+        draft.warnings["stalled"] = (
+            f"no progress since {since:%H:%M:%S} UTC; "
+            f"the head is restarted at {since + 2 * limit:%H:%M:%S}"
+        )
+    elif head.ready and checkpoints.overdue(record, head, boot.seen_at):
+        draft.warnings["unsaved"] = "training goes on, but no new checkpoint arrives; see the log"
+
+
+def may_lead(record: Record, job: Job, ask: IpConfig) -> bool:
+    """The epoch check: a late or dead boot must never depose a healthy head."""
+    if ask.replaces_epoch != record.epoch:
+        return False
+    if job.interrupted_at and job.interrupted_at > ask.started_at:
+        return False
+    if record.head and record.head.job == job.name:
+        return ask.started_at > record.head.started_at
+    return record.live_head is None  # A released head is first given time to checkpoint.
+
+
+def grant(draft: Draft) -> None:
+    record, job = draft.record, draft.job(PRIMARY)
+    if job is None or not draft.training:
+        return
+    asks = {
+        boot.id: boot.ip
+        for boot in draft.boots(job)
+        if boot.host == HEAD_HOST and boot.ip and keys.TERMINATION not in boot.written_at
+        if may_lead(record, job, boot.ip)
+    }
+    if not asks:
+        return
+    boot_id, ask = max(asks.items(), key=lambda pair: pair[1].started_at)
+    record.epoch += 1
+    record.high_water = keys.checkpoint_id(record.epoch, 0)
+    record.progressed_at = draft.now
+    record.head = Head(
+        job=job.name,
+        boot=boot_id,
+        address=ask.address,
+        port=ask.port,
+        started_at=ask.started_at,
+        granted_at=draft.now,
+        resume_from=[c.id for c in reversed(record.checkpoints) if c.id <= (record.latest or "")],
+    )
+    latest = record.checkpoint("latest")
+    start = f"checkpoint {latest.id} (iteration {latest.progress.iteration})" if latest else "zero"
+    draft.note("epoch", f"leads epoch {record.epoch} at {ask.address}, from {start}", job)

@@ -1,0 +1,70 @@
+"""Stop, resume and export. The record remembers each answer, so a request applies once."""
+
+from spotrl_contract.record import EXPORT, PRIMARY, Answer
+from spotrl_coordinator.decide import export
+from spotrl_coordinator.decide.draft import Draft
+from spotrl_coordinator.decide.facts import Request
+
+
+def apply(draft: Draft) -> None:
+    record = draft.record
+    for request in draft.seen.requests:
+        answer = record.answers.get(request.kind)
+        if answer and answer.request == request.stamp:
+            continue
+        winding_down = record.training_ending is not None and not record.ended
+        if request.kind != "stop" and winding_down:
+            continue  # It stays in the inbox until the run has ended.
+        errors = request.errors or _objections(draft, request)
+        record.answers[request.kind] = Answer(request=request.stamp, errors=errors)
+        if errors:
+            draft.note("run", f"refused to {request.kind}: {errors[0]}")
+        else:
+            {"stop": _stop, "resume": _resume, "export": _export}[request.kind](draft, request)
+
+
+def _objections(draft: Draft, request: Request) -> list[str]:
+    record = draft.record
+    if request.kind == "stop":
+        return []
+    if not record.ended:
+        return [f"{record.name} is still {record.state}; stop it first"]
+    checkpoint = record.checkpoint(request.checkpoint or "latest")
+    if checkpoint is None and (request.checkpoint or request.kind == "export"):
+        kept = ", ".join(each.id for each in record.checkpoints) or "none"
+        return [f"{record.name} has no checkpoint {request.checkpoint or 'yet'}; it has: {kept}"]
+    if request.spec is None:
+        return []
+    if met := checkpoint and checkpoint.progress.rule_met(request.spec.stop):
+        return [f"{met}; raise that rule in the request"]
+    used, limit = record.instance_hours(draft.now), request.spec.limits.instance_hours
+    if limit and used >= limit:
+        return [f"{used:.3g} instance-hours are used; raise limits.instance_hours in the request"]
+    return []
+
+
+def _stop(draft: Draft, request: Request) -> None:
+    slot = EXPORT if draft.record.export else PRIMARY
+    draft.end(slot, "stopped", request.reason or "it was asked to stop")
+
+
+def _resume(draft: Draft, request: Request) -> None:
+    record = draft.record
+    _next_generation(draft)
+    record.training_ending = record.export_ending = record.short_since = None
+    record.spec, record.images = request.spec or record.spec, request.images
+    if checkpoint := record.checkpoint(request.checkpoint or "latest"):
+        record.latest, record.progress = checkpoint.id, checkpoint.progress
+    draft.note("run", f"resuming from {record.latest or 'the beginning'}")
+
+
+def _export(draft: Draft, request: Request) -> None:
+    _next_generation(draft)
+    export.order(draft, request.checkpoint or draft.record.spec.export.checkpoint)
+
+
+def _next_generation(draft: Draft) -> None:
+    record = draft.record
+    record.generation += 1
+    record.state, record.state_since = "queued", draft.now
+    record.admitted_at = record.head = None

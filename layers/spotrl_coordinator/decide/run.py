@@ -1,0 +1,93 @@
+"""The run as a whole: its turn in the queue, its limits, and the state that users read."""
+
+from spotrl_contract import durations
+from spotrl_contract.record import EXPORT, PRIMARY, Record, State, Wait
+from spotrl_coordinator.decide import checkpoints, deadlines
+from spotrl_coordinator.decide.draft import Draft
+
+
+def _queued(record: Record) -> bool:
+    has_work = record.training_ending is None or record.export is not None
+    return has_work and record.admitted_at is None
+
+
+def admit(draft: Draft) -> None:
+    record = draft.record
+    if not _queued(record):
+        return
+    until = record.state_since + deadlines.QUEUE
+    if draft.seen.admitted:
+        record.admitted_at = draft.now
+    elif draft.now >= until:
+        reason = "its turn never came; stop other runs, or raise the stack's MaxConcurrentRuns"
+        draft.end(EXPORT if record.export else PRIMARY, "stopped", reason)
+    else:
+        what = "its turn (the stack's MaxConcurrentRuns)"
+        draft.waits.append(Wait(what=what, since=record.state_since, until=until))
+
+
+def enforce_limits(draft: Draft) -> None:
+    record, limit = draft.record, draft.record.spec.limits.instance_hours
+    if not draft.training or record.admitted_at is None:
+        return
+    if limit and record.instance_hours(draft.now) >= limit:
+        reason = f"it used its {limit:g} instance-hours; resume with higher limits.instance_hours"
+        draft.end(PRIMARY, "stopped", reason)
+    elif draft.now - record.admitted_at >= draft.seen.max_run_time:
+        longest = durations.show(draft.seen.max_run_time)
+        draft.end(PRIMARY, "stopped", f"it ran for the stack's limit of {longest}; resume to go on")
+
+
+def settle(draft: Draft) -> None:
+    record = draft.record
+    if record.ended:
+        return
+    if (state := _state(record)) != record.state:
+        record.state, record.state_since = state, draft.now
+    ending = record.export_ending or record.training_ending
+    record.reason = ending.reason if ending else None
+    record.traceback = ending.traceback if ending else None
+    if ending:
+        draft.warnings.clear()
+    for key, text in draft.warnings.items():
+        if key not in record.warnings:
+            draft.note("warning", text)
+    record.warnings, record.waiting = draft.warnings, _waits(draft)
+    if record.ended:
+        checkpoints.close(record)
+        draft.note("end", f"{record.state}: {record.reason}")
+
+
+def _state(record: Record) -> State:
+    ending = record.export_ending or record.training_ending
+    if _queued(record):
+        return "queued"
+    if record.export:
+        return "exporting"
+    if ending:
+        billing = any(job.phase != "planned" for job in record.jobs.values())
+        return "stopping" if billing else ending.state
+    if record.pause:
+        return "paused"
+    if record.live_head and record.live_head.ready:
+        return "training"
+    return "starting" if record.state in ("queued", "starting") else "recovering"
+
+
+def _waits(draft: Draft) -> list[Wait]:
+    record, head = draft.record, draft.record.live_head
+    since, lead = record.state_since, draft.job(EXPORT) or draft.job(PRIMARY)
+    if record.state == "stopping":
+        asked_at = max(job.stop_sent_at or job.released_at or since for job in record.jobs.values())
+        return [Wait(what="its jobs to end", since=since, until=asked_at + deadlines.STOP_AGAIN)]
+    if lead is None or lead.phase != "running" or record.state == "training":
+        return [] if record.ended else draft.waits
+    since = max(since, lead.since)
+    if lead.slot == EXPORT:
+        wait = Wait(what="the export", since=since, until=lead.since + deadlines.LONGEST_EXPORT)
+    elif head:
+        until = head.granted_at + 2 * record.spec.limits.stall
+        wait = Wait(what="the head to start training", since=head.granted_at, until=until)
+    else:
+        wait = Wait(what="the primary to boot", since=since, until=since + deadlines.START_UP)
+    return [wait, *draft.waits]

@@ -1,0 +1,173 @@
+"""Reads a run's files and jobs, with as few calls as the decision allows.
+
+The order matters. A head writes its checkpoint, then its termination, then exits, and only then
+can a new boot write an IP file. Reading in the opposite order never sees an effect without its
+cause.
+"""
+
+import itertools
+import re
+from collections import defaultdict
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from spotrl_contract import keys, node_files
+from spotrl_contract.bucket import Entry
+from spotrl_contract.files import File
+from spotrl_contract.node_files import (
+    CheckpointManifest,
+    Heartbeat,
+    IpConfig,
+    Manifest,
+    ModelManifest,
+    Ready,
+    Termination,
+)
+from spotrl_contract.record import EXPORT, HEAD_HOST, PRIMARY, Record
+from spotrl_contract.spec import CHECKPOINT_ID
+from spotrl_coordinator.cloud import Cloud, logger
+from spotrl_coordinator.decide import checkpoints, jobs
+from spotrl_coordinator.decide.facts import Boot, JobReport, Observation, Upload, newest_by_host
+
+NodeFile = TypeVar("NodeFile", bound=File)
+
+# Bounds on one step's work, whatever a run has written.
+_MOST_KEYS = 20_000
+_MOST_DESCRIBES = 25
+_MOST_NEW_CHECKPOINTS = 20
+_BOOT_FILE = re.compile(r"([\w-]+)/(algo-\d+)/([\w-]{1,64})/([\w.]+)")
+
+
+def observe(cloud: Cloud, record: Record, woken_job: str | None) -> Observation:
+    observer, now = _Observer(cloud, record), cloud.now()
+    boots = observer.boots() if record.jobs else {}
+    asks = observer.asks(boots)
+    reports = observer.reports(boots, woken_job)
+    if asks or any(report.status == "ended" for report in reports.values()):
+        boots = observer.boots()
+    observer.read_files(boots, asks)
+    has_uploads = record.epoch > 0 and record.state != "queued"
+    return Observation(
+        now=now,
+        job_prefix=cloud.settings.job_prefix,
+        max_run_time=cloud.settings.max_run_time,
+        boots=boots,
+        reports=reports,
+        uploads=observer.uploads() if has_uploads else [],
+        model=observer.model(),
+    )
+
+
+class _Observer:
+    def __init__(self, cloud: Cloud, record: Record) -> None:
+        self._cloud, self._record, self._keys = cloud, record, keys.RunKeys(record.name)
+
+    def boots(self) -> dict[str, list[Boot]]:
+        found: dict[tuple[str, ...], Boot] = {}
+        for entry in self._list(self._keys.nodes):
+            if match := _BOOT_FILE.fullmatch(entry.key.removeprefix(self._keys.nodes)):
+                job, host, boot, name = match.groups()
+                found.setdefault((job, host, boot), Boot(job, host, boot))
+                found[job, host, boot].written_at[name] = entry.modified_at
+        by_job = defaultdict(list)
+        for _, each in sorted(found.items()):  # A boot's id begins with its start time.
+            by_job[each.job].append(each)
+        return dict(by_job)
+
+    def asks(self, boots: dict[str, list[Boot]]) -> dict[str, IpConfig]:
+        head = self._record.head
+        return {
+            boot.id: ask
+            for job in self._record.jobs.values()
+            if job.slot == PRIMARY and job.wanted
+            for boot in [b for b in boots.get(job.name, []) if b.host == HEAD_HOST][-3:]
+            if not (head and head.job == job.name and boot.id <= head.boot)
+            if (ask := self._boot_file(boot, keys.IP, IpConfig))
+        }
+
+    def reports(self, boots: dict[str, list[Boot]], woken_job: str | None) -> dict[str, JobReport]:
+        record, now = self._record, self._cloud.now()
+        due = [
+            job
+            for job in record.jobs.values()
+            if job.name == woken_job or jobs.check_due(record, job, boots.get(job.name, []), now)
+        ]
+        due.sort(key=lambda job: (job.name != woken_job, job.checked_at or record.created_at))
+        reports = {}
+        for job in due[:_MOST_DESCRIBES]:
+            if (report := self._cloud.sagemaker.describe(job.name, now)) is None:
+                logger.warning("describe failed", run=record.name, job=job.name)
+                break
+            reports[job.name] = report
+        return reports
+
+    def read_files(self, boots: dict[str, list[Boot]], asks: dict[str, IpConfig]) -> None:
+        head, epoch = self._record.head, self._record.epoch
+        for job in self._record.jobs.values():
+            newest = newest_by_host(boots.get(job.name, []))
+            for boot in boots.get(job.name, []):
+                boot.ip = asks.get(boot.id)
+                leads = head is not None and boot.id == head.boot
+                if not (leads or (job.wanted and boot is newest[boot.host])):
+                    continue
+                boot.termination = self._boot_file(boot, keys.TERMINATION, Termination)
+                if head and leads and not head.lost:
+                    boot.heartbeat = self._boot_file(boot, keys.HEARTBEAT, Heartbeat)
+                if head and (not head.ready if leads else job.ready_epoch != epoch):
+                    boot.ready = self._boot_file(boot, keys.READY, Ready)
+
+    def uploads(self) -> list[Upload]:
+        folders = defaultdict(list)
+        for entry in self._list(self._keys.checkpoints):
+            folders[entry.key.removeprefix(self._keys.checkpoints).partition("/")[0]].append(entry)
+        ids = sorted(name for name in folders if re.fullmatch(CHECKPOINT_ID, name))
+        new = [name for name in ids if checkpoints.acceptable(self._record, name)]
+        return [
+            Upload(
+                name,
+                [entry.key for entry in folders[name]],
+                max(entry.modified_at for entry in folders[name]),
+                self._whole(
+                    self._keys.checkpoint(name),
+                    keys.CHECKPOINT_MANIFEST,
+                    CheckpointManifest,
+                    folders[name],
+                )
+                if name in new[-_MOST_NEW_CHECKPOINTS:]
+                else None,
+            )
+            for name in ids
+        ]
+
+    def model(self) -> ModelManifest | None:
+        for job in self._record.jobs.values():
+            if job.slot == EXPORT and job.wanted and job.phase != "planned":
+                prefix = self._keys.model(job.name)
+                return self._whole(prefix, keys.MODEL_MANIFEST, ModelManifest, self._list(prefix))
+        return None
+
+    def _whole(
+        self, prefix: str, name: str, kind: type[NodeFile], entries: list[Entry]
+    ) -> NodeFile | None:
+        sizes = {entry.key.removeprefix(prefix): entry.size_bytes for entry in entries}
+        manifest = self._file(prefix + name, kind) if name in sizes else None
+        if not isinstance(manifest, Manifest):
+            return None
+        whole = all(sizes.get(path) == file.size_bytes for path, file in manifest.files.items())
+        return manifest if whole else None
+
+    def _list(self, prefix: str) -> list[Entry]:
+        return list(itertools.islice(self._cloud.bucket.entries(prefix), _MOST_KEYS))
+
+    def _boot_file(self, boot: Boot, name: str, kind: type[NodeFile]) -> NodeFile | None:
+        key = self._keys.boot(boot.job, boot.host, boot.id) + name
+        return self._file(key, kind) if name in boot.written_at else None
+
+    def _file(self, key: str, kind: type[NodeFile]) -> NodeFile | None:
+        stored = self._cloud.bucket.get(key, node_files.MAX_BYTES)
+        try:
+            return kind.model_validate_json(stored.body) if stored else None
+        except ValidationError:
+            logger.warning("ignored an unreadable file", key=key)
+            return None

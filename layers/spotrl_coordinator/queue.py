@@ -1,0 +1,53 @@
+"""Which runs are active, and which of them may hold machines.
+
+A marker is written before the commit that starts a generation, and deleted once that generation
+is over. `admitted.json` lists the markers whose turn has come. It is replaced conditionally, and
+can always be rebuilt from the markers, so there is no lock to go stale.
+"""
+
+import re
+import secrets
+
+from spotrl_contract import keys
+from spotrl_contract.bucket import ABSENT, Bucket, ConflictError, Entry
+from spotrl_contract.files import File
+from spotrl_contract.record import Record
+
+
+class Admitted(File):
+    revision: int = 0
+    markers: list[str] = []
+
+
+def mark(bucket: Bucket, record: Record) -> None:
+    # A new body each time, so that deleting a marker seen as stale spares one written since.
+    body = f'{{"format": 1, "nonce": "{secrets.token_hex(8)}"}}'.encode()
+    bucket.put(keys.RunKeys(record.name).marker(record.generation), body)
+
+
+def markers(bucket: Bucket) -> list[Entry]:
+    """Oldest first."""
+    found = (e for e in bucket.entries(keys.ACTIVE) if re.fullmatch(r"active/[^/]+/\d+", e.key))
+    return sorted(found, key=lambda entry: (entry.modified_at, entry.key))
+
+
+def admit(bucket: Bucket, most: int) -> tuple[list[str], list[Entry]]:
+    """Gives free places to the oldest markers. Returns those with a place, and all markers."""
+    while True:
+        stored = bucket.get(keys.ADMITTED, 1024**2)
+        try:
+            before = Admitted.model_validate_json(stored.body) if stored else Admitted()
+        except ValueError:
+            before = Admitted()
+        active = markers(bucket)
+        order, placed = [entry.key for entry in active], set(before.markers)
+        admitted = [key for key in order if key in placed]
+        admitted += [key for key in order if key not in placed][: max(most - len(admitted), 0)]
+        if set(admitted) <= placed:
+            return admitted, active
+        after = Admitted(revision=before.revision + 1, markers=admitted)
+        try:
+            bucket.put(keys.ADMITTED, after.to_bytes(), stored.etag if stored else ABSENT)
+        except ConflictError:
+            continue
+        return admitted, active

@@ -1,0 +1,41 @@
+"""The stack's settings, as template.yaml hands them to every function."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Annotated, Self
+
+from pydantic import BaseModel, BeforeValidator
+
+
+def _split(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+Items = Annotated[list[str], BeforeValidator(_split)]
+
+
+class Settings(BaseModel, frozen=True):
+    region: str
+    bucket: str
+    job_prefix: str
+    trainer_role: str
+    repository: str
+    topic: str
+    subnets: Items
+    security_groups: Items
+    kms_key: str
+    allowed_instance_types: Items
+    allowed_registries: Items
+    max_instances_per_run: int
+    max_run_hours: float
+    max_concurrent_runs: int
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str]) -> Self:
+        return cls.model_validate(
+            {name: environment[f"SPOTRL_{name.upper()}"] for name in cls.model_fields}
+        )
+
+    @property
+    def max_run_time(self) -> timedelta:
+        return timedelta(hours=self.max_run_hours)

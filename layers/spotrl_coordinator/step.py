@@ -1,0 +1,137 @@
+"""The one step that every function runs: observe, decide, commit, act."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from spotrl_contract import keys, records
+from spotrl_contract.bucket import ConflictError
+from spotrl_contract.record import History, Job, Record
+from spotrl_coordinator import announce, queue, requests
+from spotrl_coordinator.cloud import Cloud, logger
+from spotrl_coordinator.decide import actions, decide
+from spotrl_coordinator.decide.facts import CallResult
+from spotrl_coordinator.job_request import job_request
+from spotrl_coordinator.observe import observe
+
+_MOST_ROUNDS = 12
+_EVENTS_KEPT = 40
+_TIME_BUDGET = timedelta(seconds=30)
+_THROTTLE_PAUSE_S = 1.0
+
+
+@dataclass(frozen=True)
+class Wake:
+    """Why a step runs. It narrows what is read and retried, and never changes a decision."""
+
+    job: str | None = None
+    requests: bool = False
+    retry_stops: bool = False
+    retry_launches: bool = False
+    until: datetime | None = None
+
+
+def step(cloud: Cloud, run: str, wake: Wake = Wake()) -> Record | None:
+    """Goes round until the record calls for nothing new. Returns the last record seen."""
+    wake = replace(wake, until=wake.until or cloud.now() + _TIME_BUDGET)
+    record = None
+    calls: dict[str, CallResult] = {}
+    for _ in range(_MOST_ROUNDS):
+        found = records.load(cloud.bucket, run)
+        if found is None:
+            return None
+        before, etag = found
+        record = before
+        try:
+            record = _advance(cloud, before, etag, wake, calls)
+        except ConflictError:
+            continue
+        calls = _call_sagemaker(cloud, record, wake)
+        resumed = record.generation > before.generation
+        just_ended = record.ended and not before.ended  # A request may have waited for this.
+        if not (calls or resumed or just_ended):
+            break
+        wake = replace(wake, job=None, requests=wake.requests or just_ended)
+        if calls:
+            wake = replace(wake, retry_stops=False, retry_launches=False)
+    return record
+
+
+def _advance(
+    cloud: Cloud, before: Record, etag: str, wake: Wake, calls: dict[str, CallResult]
+) -> Record:
+    bucket, run_keys = cloud.bucket, keys.RunKeys(before.name)
+    asked = requests.read(cloud, before) if wake.requests else []
+    admitted = before.state == "queued" and (
+        run_keys.marker(before.generation)
+        in queue.admit(bucket, cloud.settings.max_concurrent_runs)[0]
+    )
+    seen = observe(cloud, before, wake.job)
+    seen = replace(seen, admitted=admitted, calls=calls, requests=[each for each, _ in asked])
+    record = decide(before, seen)
+    if record != before:
+        _commit(cloud, before, record, etag)
+    for request, file in asked:
+        answer = record.answers.get(request.kind)
+        if answer and answer.request == request.stamp:
+            requests.answer(cloud, file, answer.errors)
+    bucket.delete(actions.garbage(record, seen))
+    if oldest := actions.replay_needed_from(before, record):
+        stale = (e.key for e in bucket.entries(run_keys.replay) if e.key < run_keys.replay + oldest)
+        bucket.delete(list(stale))
+    if actions.is_over(record) and not actions.is_over(before):
+        bucket.delete([run_keys.marker(record.generation)])
+    return record
+
+
+def _commit(cloud: Cloud, before: Record, record: Record, etag: str) -> None:
+    fresh = record.events[len(before.events) :]
+    record.revision += 1
+    if record.generation > before.generation:
+        queue.mark(cloud.bucket, record)
+    if len(before.events) >= 2 * _EVENTS_KEPT:
+        # These are already committed, so every writer of this key writes the same bytes.
+        for start in range(0, len(before.events) - 2 * _EVENTS_KEPT + 1, _EVENTS_KEPT):
+            chunk = before.events[start : start + _EVENTS_KEPT]
+            key = records.history_key(record.name, chunk[0].number)
+            cloud.bucket.put(key, History(events=chunk).to_bytes())
+            del record.events[:_EVENTS_KEPT]
+    cloud.bucket.put(keys.RunKeys(record.name).status, record.to_bytes(), expect=etag)
+    for event in fresh:
+        logger.info(event.text, run=record.name, kind=event.kind, epoch=record.epoch)
+    announce.announce(cloud, before, record, fresh)
+
+
+def _call_sagemaker(cloud: Cloud, record: Record, wake: Wake) -> dict[str, CallResult]:
+    def create(job: Job) -> CallResult:
+        return cloud.sagemaker.create(job_request(record, job, cloud.settings), cloud.now())
+
+    def stop(job: Job) -> CallResult:
+        return cloud.sagemaker.stop(job.name)
+
+    stops = actions.stops(record, cloud.now(), wake.retry_stops)
+    launches = actions.launches(record, cloud.now(), wake.retry_launches)
+    results = _call_each(cloud, stops, stop, wake.until, patient=wake.retry_stops)
+    return results | _call_each(cloud, launches, create, wake.until, patient=wake.retry_launches)
+
+
+def _call_each(
+    cloud: Cloud,
+    jobs: list[Job],
+    call: Callable[[Job], CallResult],
+    until: datetime | None,
+    patient: bool,
+) -> dict[str, CallResult]:
+    """After one throttled call the rest are left to the sweep, which alone waits its turn."""
+    results = {}
+    throttled = None
+    for job in jobs:
+        if until and cloud.now() >= until:
+            break
+        result = throttled or call(job)
+        while result.outcome == "throttled" and patient and until and cloud.now() < until:
+            cloud.sleep(_THROTTLE_PAUSE_S)
+            result = call(job)
+        throttled = result if result.outcome == "throttled" else None
+        results[job.name] = result
+    return results

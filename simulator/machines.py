@@ -1,0 +1,81 @@
+"""The stand-in's machines, each a real `Node` with scripted work."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+
+from simulator.scripted import Script, ScriptedWork
+from spotrl_contract.bucket import Bucket
+from spotrl_contract.node_files import Termination
+from spotrl_local.sagemaker import Job
+from spotrl_trainer.host import Host
+from spotrl_trainer.node import Node
+
+
+@dataclass
+class Machine:
+    host: Host
+    node: Node
+    work: ScriptedWork
+    started_at: datetime
+    age_s: float = 0
+    signalled: bool = False
+    ending: Termination | None = None
+    frozen: bool = False
+    cut_off: bool = False
+    troubled: bool = False  # Something was done to it that may justify replacing it.
+    zombie: bool = False  # It outlives its job's hold on the machine.
+
+    @property
+    def healthy(self) -> bool:
+        script = self.work.script
+        faulty = script.hung or script.ending or script.export_ending or not script.can_join
+        return not (self.ending or self.signalled or self.troubled or faulty)
+
+
+class Machines:
+    def __init__(
+        self, bucket_for: Callable[[Callable[[], bool]], Bucket], now: Callable[[], datetime]
+    ) -> None:
+        """`bucket_for` is given a function that says whether the machine is cut off."""
+        self._bucket_for, self._now = bucket_for, now
+        self.script = Script()  # Each boot gets a copy.
+        self.of_job: dict[str, list[Machine]] = {}
+        self.zombies: list[Machine] = []
+
+    def everyone(self) -> list[Machine]:
+        every = [*(m for machines in self.of_job.values() for m in machines), *self.zombies]
+        return [machine for machine in every if machine.ending is None]
+
+    def tick(self) -> None:
+        for machine in self.everyone():
+            machine.age_s = (self._now() - machine.started_at).total_seconds()
+            if not machine.frozen:
+                machine.ending = machine.node.tick(machine.signalled)
+
+    def start(self, job: Job) -> None:
+        count = job["ResourceConfig"]["InstanceCount"]
+        self.of_job[job["TrainingJobName"]] = [self._boot(job, n + 1) for n in range(count)]
+
+    def _boot(self, job: Job, number: int) -> Machine:
+        run, slot = job["Environment"]["SPOTRL_RUN"], job["Environment"]["SPOTRL_SLOT"]
+        host = Host(Path(), run, job["TrainingJobName"], slot, f"algo-{number}", "127.0.0.1", 4)
+        bucket = self._bucket_for(lambda: machine.cut_off)
+        work = ScriptedWork(host, bucket, self._now, replace(self.script))
+        machine: Machine = Machine(host, Node(host, bucket, work, self._now), work, self._now())
+        return machine
+
+    def terminate(self, name: str) -> None:
+        for machine in self.of_job.get(name, []):
+            machine.signalled = True
+
+    def kill(self, name: str) -> None:
+        self.zombies += [machine for machine in self.of_job.pop(name, []) if machine.zombie]
+
+    def exit_codes(self, name: str) -> list[int | None]:
+        endings = (machine.ending for machine in self.of_job[name])
+        return [int(ending.outcome.endswith("error")) if ending else None for ending in endings]
+
+    def failure(self, name: str) -> str:
+        return next(m.ending.reason for m in self.of_job[name] if m.ending)

@@ -1,0 +1,159 @@
+"""Work that only pretends to train, under the real node protocol and with real files."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from spotrl_contract import keys
+from spotrl_contract.bucket import Bucket, UnavailableError
+from spotrl_contract.node_files import (
+    CheckpointManifest,
+    Digest,
+    Heartbeat,
+    Manifest,
+    ModelManifest,
+    Progress,
+    Ready,
+    Termination,
+)
+from spotrl_contract.record import Head, Record
+from spotrl_trainer.host import Host
+from spotrl_trainer.node import Report
+
+
+@dataclass
+class Script:
+    iteration_s: float = 20
+    hung: bool = False
+    can_join: bool = True
+    can_checkpoint: bool = True
+    ending: Termination | None = None
+    export_ending: Termination | None = None
+    score: Callable[[int], float] = float
+
+
+def _files(name: str, body: bytes) -> dict[str, Digest]:
+    return {name: Digest(size_bytes=len(body), sha256=hashlib.sha256(body).hexdigest())}
+
+
+class ScriptedWork:
+    port = 6379
+
+    def __init__(
+        self, host: Host, bucket: Bucket, now: Callable[[], datetime], script: Script
+    ) -> None:
+        self._host, self._bucket, self._now, self.script = host, bucket, now, script
+        self._keys = keys.RunKeys(host.run)
+        self._record: Record | None = None
+        self._report = Report()
+        self._pending: list[tuple[str, bytes]] = []  # One a tick, so a kill can come between two.
+        self._outcome: Termination | None = None
+        self._saved = self._sequence = 0
+        self._iterated_at = now()
+        self.progress = Progress()
+        self.winding_down = False
+
+    def prepare(self, record: Record) -> None: ...
+
+    def warm_up(self, token: str) -> None: ...
+
+    def lead(self, record: Record) -> None:
+        self._record = record
+
+    export = lead
+
+    def follow(self, head: Head, epoch: int, token: str) -> None:
+        lost = Termination(outcome="system_error", reason="could not connect")
+        self._report = Report(Ready(epoch=epoch)) if self.script.can_join else Report(ending=lost)
+
+    def wind_down(self) -> None:
+        self.winding_down = True
+
+    def halt(self) -> None:
+        self._record, self._report = None, Report()
+
+    def report(self) -> Report:
+        if self._record is None or self.script.hung:
+            return self._report
+        with suppress(UnavailableError):
+            if self._outcome is None:
+                (self._export if self._host.slot == "export" else self._train)(self._record)
+            if self._pending:
+                self._bucket.put(*self._pending[0])
+                del self._pending[0]
+        return replace(self._report, ending=None if self._pending else self._outcome)
+
+    def _train(self, record: Record) -> None:
+        if self._report.ready is None:
+            self._restore(record)
+        elapsed_s = (self._now() - self._iterated_at).total_seconds()
+        if elapsed_s >= self.script.iteration_s and not self.progress.rule_met(record.spec.stop):
+            count, self._iterated_at = self.progress.iteration + 1, self._now()
+            self.progress = Progress(
+                iteration=count,
+                env_steps=1000 * count,
+                episodes=10 * count,
+                episode_return=self.script.score(count),
+                training_s=self.progress.training_s + elapsed_s,
+            )
+            self._report = replace(self._report, heartbeat=Heartbeat(progress=self.progress))
+        if met := self.progress.rule_met(record.spec.stop):
+            self._outcome = Termination(outcome="finished", reason=met)
+        elif self.winding_down:
+            self._outcome = Termination(outcome="signalled", reason="asked to wind down")
+        every = 1 if self._outcome else record.spec.checkpoint.iterations or 1
+        if self.progress.iteration >= self._saved + every and self.script.can_checkpoint:
+            self._save(record)
+        self._outcome = self._outcome or self.script.ending
+
+    def _restore(self, record: Record) -> None:
+        corrupt = []
+        for candidate in record.head.resume_from if record.head else []:
+            if manifest := self._load(candidate):
+                self.progress, self._saved = manifest.progress, manifest.progress.iteration
+                break
+            corrupt.append(candidate)
+        self._iterated_at = self._now()
+        ready = Ready(epoch=record.epoch, corrupt=corrupt)
+        self._report = Report(ready, Heartbeat(progress=self.progress))
+
+    def _load(self, checkpoint: str) -> CheckpointManifest | None:
+        folder = self._keys.checkpoint(checkpoint)
+        stored = self._bucket.get(folder + keys.CHECKPOINT_MANIFEST)
+        state = self._bucket.get(folder + "state")
+        manifest = CheckpointManifest.model_validate_json(stored.body) if stored else None
+        return (
+            manifest
+            if manifest and state and manifest.files == _files("state", state.body)
+            else None
+        )
+
+    def _save(self, record: Record) -> None:
+        self._saved, self._sequence = self.progress.iteration, self._sequence + 1
+        folder = self._keys.checkpoint(keys.checkpoint_id(record.epoch, self._sequence))
+        body, score = f"iteration {self._saved}".encode(), self.progress.settled_return
+        manifest = CheckpointManifest(
+            files=_files("state", body), progress=self.progress, score=score
+        )
+        self._queue(folder, manifest, keys.CHECKPOINT_MANIFEST, body)
+
+    def _export(self, record: Record) -> None:
+        assert record.export
+        checkpoint = record.export.checkpoint
+        if self.script.export_ending:
+            self._outcome = self.script.export_ending
+        elif self._load(checkpoint) is None:
+            self._outcome = Termination(
+                outcome="system_error", reason="corrupt", corrupt=[checkpoint]
+            )
+        else:
+            body = checkpoint.encode()
+            manifest = ModelManifest(files=_files("model.onnx", body), episode_return=1.0)
+            self._queue(self._keys.model(self._host.job), manifest, keys.MODEL_MANIFEST, body)
+            self._outcome = Termination(outcome="finished", reason="exported")
+
+    def _queue(self, folder: str, manifest: Manifest, name: str, body: bytes) -> None:
+        self._pending += [(folder + file, body) for file in manifest.files]
+        self._pending.append((folder + name, manifest.to_bytes()))

@@ -1,0 +1,239 @@
+"""A simulated AWS account with the stack deployed in it."""
+
+import io
+import json
+import logging
+import pkgutil
+import random
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack, redirect_stdout
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+from unittest import mock
+
+from botocore.exceptions import ReadTimeoutError
+
+from simulator.clock import Clock
+from simulator.machines import Machine, Machines
+from simulator.promises import Promises
+from simulator.s3 import S3, Request, failure
+from spotrl_contract import keys
+from spotrl_contract.bucket import Bucket, UnavailableError
+from spotrl_contract.record import Record
+from spotrl_coordinator.cloud import Cloud
+from spotrl_local import BUCKET, events
+from spotrl_local.api import describe_images
+from spotrl_local.sagemaker import ApiError, Conditions, SageMaker
+from spotrl_local.template import Function, Template
+
+_TICK_S = 5
+_LAMBDA_RETRIES_S = (60, 120)
+
+
+@dataclass
+class Faults:
+    """Chances, for each event or each AWS call, and switches."""
+
+    event_lost: float = 0
+    event_repeated: float = 0
+    event_late: float = 0
+    call_slow: float = 0
+    call_failed: float = 0
+    reply_lost: float = 0
+    crash: float = 0
+    coordinator_down: bool = False
+    s3_down: bool = False
+
+
+class Crash(BaseException):
+    """An invocation dies, or reaches its timeout."""
+
+
+class _Client:
+    def __init__(self, call: Callable[[str, Request], Any]) -> None:
+        self._call = call
+
+    def __getattr__(self, operation: str) -> Callable[..., Any]:
+        return lambda **request: self._call(operation, request)
+
+
+class World:
+    """Use it in a `with` block. Its promises are checked at every write and every call."""
+
+    def __init__(self, seed: int = 0, **parameters: object) -> None:
+        self.random, self.clock, self.faults = random.Random(seed), Clock(), Faults()
+        self.template = Template(**parameters)
+        self._functions, self._environment = self.template.functions, self.template.environment
+        self._timeout_s = self.template.part("Globals", "Function", "Timeout")
+        self.s3 = S3(self.clock.now, self._object_changed)
+        self.machines = Machines(self._node_bucket, self.clock.now)
+        conditions = Conditions(starting_s=30, downloading_s=15)
+        self.sagemaker = SageMaker(self.machines, self.clock.now, self._emit, conditions)
+        most_runs = int(self._environment["SPOTRL_MAX_CONCURRENT_RUNS"])
+        self.promises = Promises(self.s3, self.sagemaker, self.machines, most_runs)
+        self.calls: Counter[tuple[str, str]] = Counter()
+        self.notifications: list[str] = []
+        self.errors: list[Exception] = []
+        self.missing_images: set[str] = set()
+        # Called before each of the coordinator's calls. It may sleep, or raise.
+        self.before_call: Callable[[str, Request], object] = lambda operation, request: None
+        self.after_call = self.before_call
+        self.clock.every(_TICK_S, self._tick)
+        self.clock.every(60, self._schedule)
+
+    def __enter__(self) -> Self:
+        self._patches = stack = ExitStack()
+        stack.enter_context(mock.patch("spotrl_functions.cloud", self._cloud))
+        stack.enter_context(
+            mock.patch("secrets.token_hex", lambda n: self.random.randbytes(n).hex())
+        )
+        stack.enter_context(redirect_stdout(io.StringIO()))
+        logging.disable()
+        stack.callback(logging.disable, logging.NOTSET)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._patches.close()
+
+    def submit(self, name: str = "run", **spec: Any) -> None:
+        least = {"algorithm": "PPO", "env": "CartPole-v1", "stop": {"iterations": 30}}
+        self.s3.write(f"{keys.JOBS}{name}.json", json.dumps(least | spec).encode())
+
+    def request(self, kind: keys.RequestKind, run: str = "run", **asked: Any) -> None:
+        self.s3.write(keys.RunKeys(run).request(kind), json.dumps(asked).encode() if asked else b"")
+
+    def record(self, run: str = "run") -> Record:
+        return self.promises.records[run]
+
+    def head(self, run: str = "run") -> Machine:
+        head = self.record(run).head
+        return next(m for m in self.machines.everyone() if head and m.node.boot == head.boot)
+
+    def run_for(self, seconds: float) -> None:
+        end_s = self.clock.seconds + seconds
+        self.run_until(lambda: self.clock.seconds >= end_s, seconds + _TICK_S)
+
+    def run_until(self, condition: Callable[[], object], within_s: float = 6 * 3600) -> None:
+        end_s = self.clock.seconds + within_s
+        while not condition():
+            assert self.clock.seconds <= end_s, f"did not happen within {within_s} s"
+            self.clock.advance()
+
+    def until(self, condition: Callable[[Record], object], run: str = "run") -> Record:
+        self.run_until(lambda: run in self.promises.records and condition(self.record(run)))
+        return self.record(run)
+
+    def finish(self, within_s: float = 6 * 3600) -> None:
+        """Runs until every inbox is empty, every run is over, and nothing is billing."""
+        busy = (keys.ACTIVE, keys.JOBS, keys.REQUESTS)
+        self.run_until(lambda: not (self.sagemaker.live or any(map(self.s3.keys, busy))), within_s)
+        unended = [name for name, record in self.promises.records.items() if not record.ended]
+        assert not unended, f"{unended} will never be visited again"
+
+    def _chance(self, probability: float) -> bool:
+        return probability > 0 and self.random.random() < probability
+
+    def _tick(self) -> None:
+        self.machines.tick()
+        self.sagemaker.tick()
+
+    def _schedule(self) -> None:
+        for function in self._functions:
+            if function.scheduled:
+                self.clock.spawn(
+                    0, partial(self._invoke, function, events.scheduled(self.clock.now()), ())
+                )
+
+    def _object_changed(self, key: str) -> None:
+        self.promises.object_changed(key)
+        if item := self.s3.items.get(key):
+            self._emit(events.object_created(BUCKET, key, len(item.body), item.etag, item.at))
+
+    def _emit(self, event: events.Event) -> None:
+        for function in self._functions:
+            if function.wakes_on(event) and not self._chance(self.faults.event_lost):
+                for _ in range(1 + self._chance(self.faults.event_repeated)):
+                    delay_s = self.random.uniform(
+                        0, 600 if self._chance(self.faults.event_late) else 1
+                    )
+                    self.clock.spawn(
+                        delay_s, partial(self._invoke, function, event, _LAMBDA_RETRIES_S)
+                    )
+
+    def _invoke(self, function: Function, event: events.Event, retries_s: tuple[int, ...]) -> None:
+        if self.faults.coordinator_down:
+            return
+        self.calls["coordinator", "invoke"] += 1
+        try:
+            pkgutil.resolve_name(function.handler)(event, events.LambdaContext(function.name))
+        except (Crash, UnavailableError):
+            if retries_s:
+                self.clock.spawn(
+                    retries_s[0], partial(self._invoke, function, event, retries_s[1:])
+                )
+        except Exception as error:
+            self.errors.append(error)
+
+    def _cloud(self) -> Cloud:
+        client = _Client(partial(self._coordinator_call, self.clock.seconds + self._timeout_s))
+        cloud = Cloud.connect(self._environment, lambda *_, **__: client)
+        return replace(cloud, now=self.clock.now, sleep=self.clock.sleep)
+
+    def _coordinator_call(self, timeout_at_s: float, operation: str, request: Request) -> Any:
+        slow = self._chance(self.faults.call_slow)
+        self.clock.sleep(self.random.uniform(0.005, 40 if slow else 0.04))
+        self.before_call(operation, request)
+        if self.clock.seconds >= timeout_at_s:
+            self.calls["coordinator", "timeout"] += 1
+            raise Crash
+        if self._chance(self.faults.crash):
+            raise Crash
+        reply = self._call("coordinator", operation, request)
+        self.after_call(operation, request)
+        if self._chance(self.faults.crash):
+            raise Crash
+        return reply
+
+    def _node_bucket(self, is_cut_off: Callable[[], bool]) -> Bucket:
+        def call(operation: str, request: Request) -> Any:
+            if is_cut_off():
+                raise ReadTimeoutError(endpoint_url="s3")
+            if request["Key"].endswith(keys.IP) and self._chance(self.faults.event_late):
+                self.clock.after(self.random.uniform(0, 300), partial(self.s3.put_object, request))
+                raise ReadTimeoutError(endpoint_url="s3")
+            return self._call("node", operation, request)
+
+        client: Any = _Client(call)
+        return Bucket(client, BUCKET)
+
+    def _call(self, caller: str, operation: str, request: Request) -> Any:
+        self.calls[caller, operation] += 1
+        in_s3, conditional = (
+            hasattr(self.s3, operation),
+            "IfMatch" in request or "IfNoneMatch" in request,
+        )
+        writes = conditional and operation == "put_object"
+        if (in_s3 and self.faults.s3_down) or self._chance(self.faults.call_failed):
+            codes = ["InternalError", "SlowDown" if in_s3 else "ThrottlingException"]
+            raise failure(self.random.choice(codes + ["ConditionalRequestConflict"] * writes))
+        reply = getattr(self.s3, operation)(request) if in_s3 else self._serve(operation, request)
+        if self._chance(self.faults.reply_lost):
+            # The SDK's own retry of a conditional write loses to its first attempt.
+            raise failure("PreconditionFailed") if writes else ReadTimeoutError(endpoint_url="aws")
+        return reply
+
+    def _serve(self, operation: str, request: Request) -> Any:
+        if operation == "publish":
+            return self.notifications.append(request["Message"])
+        if operation == "describe_images":
+            if request["imageIds"][0].get("imageTag") in self.missing_images:
+                raise failure("ImageNotFoundException")
+            return describe_images(request)
+        try:
+            reply = self.sagemaker.call(operation.title().replace("_", ""), request)
+        except ApiError as error:
+            raise failure(error.code, str(error)) from None
+        self.promises.sagemaker_called(operation, request["TrainingJobName"])
+        return reply

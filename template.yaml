@@ -1,0 +1,544 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: spotrl, a serverless coordinator for reinforcement learning on SageMaker spot machines
+
+Parameters:
+  AllowedInstanceTypes:
+    Type: CommaDelimitedList
+    Default: ml.c5.*,ml.c6i.*,ml.c7i.*,ml.m5.*,ml.m6i.*,ml.g4dn.xlarge,ml.g4dn.2xlarge,ml.g5.xlarge,ml.g5.2xlarge
+    Description: The instance types that a spec may name. A * matches anything.
+  MaxInstancesPerRun:
+    Type: Number
+    Default: 16
+    MinValue: 1
+  MaxRunHours:
+    Type: Number
+    Default: 240
+    MinValue: 1
+    Description: A run is stopped this long after it starts or resumes.
+  MaxConcurrentRuns:
+    Type: Number
+    Default: 5
+    MinValue: 1
+    Description: How many runs may hold machines at once. The rest wait in order, unbilled.
+  AllowedRegistries:
+    Type: String
+    Default: ""
+    Description: ECR registry hosts whose images a spec may name, with commas between them.
+  KmsKeyArn:
+    Type: String
+    Default: ""
+    AllowedPattern: (arn:[\w-]+:kms:[\w-]+:\d{12}:key/[\w-]+)?
+    Description: Your own key for the bucket. Without one, S3 manages the key.
+  SubnetIds:
+    Type: String
+    Default: ""
+    Description: Your own subnets, with commas between them. Without them, the stack makes a VPC.
+  SecurityGroupIds:
+    Type: String
+    Default: ""
+    Description: Goes with SubnetIds. One of the groups must allow all traffic from itself.
+  NotificationEmail:
+    Type: String
+    Default: ""
+    Description: Receives alarms, and a message when a run ends, stalls or falls back to on-demand.
+
+Rules:
+  OwnNetworkIsWhole:
+    Assertions:
+      - AssertDescription: Give both SubnetIds and SecurityGroupIds, or neither.
+        Assert: !Or
+          - !And [!Equals [!Ref SubnetIds, ""], !Equals [!Ref SecurityGroupIds, ""]]
+          - !And [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
+
+Conditions:
+  MakeNetwork: !Equals [!Ref SubnetIds, ""]
+  HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
+  HasRegistries: !Not [!Equals [!Ref AllowedRegistries, ""]]
+  HasEmail: !Not [!Equals [!Ref NotificationEmail, ""]]
+
+Globals:
+  Function:
+    CodeUri: functions
+    Runtime: python3.13
+    Architectures: [arm64]
+    MemorySize: 512
+    Timeout: 60 # deadlines.FUNCTION_TIMEOUT relies on this.
+    Layers: [!Ref Layer]
+    LoggingConfig:
+      LogGroup: !Ref Logs
+    DeadLetterQueue:
+      Type: SQS
+      TargetArn: !GetAtt DeadLetters.Arn
+    Environment:
+      Variables:
+        SPOTRL_REGION: !Ref AWS::Region
+        SPOTRL_BUCKET: !Ref Bucket
+        SPOTRL_JOB_PREFIX: !Ref Repository
+        SPOTRL_TRAINER_ROLE: !GetAtt TrainerRole.Arn
+        SPOTRL_REPOSITORY: !Sub ${AWS::AccountId}.dkr.ecr.${AWS::Region}.${AWS::URLSuffix}/${Repository}
+        SPOTRL_TOPIC: !Ref Topic
+        SPOTRL_SUBNETS: !If [MakeNetwork, !Sub "${SubnetA},${SubnetB}", !Ref SubnetIds]
+        SPOTRL_SECURITY_GROUPS: !If [MakeNetwork, !Ref SecurityGroup, !Ref SecurityGroupIds]
+        SPOTRL_KMS_KEY: !Ref KmsKeyArn
+        SPOTRL_ALLOWED_INSTANCE_TYPES: !Join [",", !Ref AllowedInstanceTypes]
+        SPOTRL_ALLOWED_REGISTRIES: !Ref AllowedRegistries
+        SPOTRL_MAX_INSTANCES_PER_RUN: !Ref MaxInstancesPerRun
+        SPOTRL_MAX_RUN_HOURS: !Ref MaxRunHours
+        SPOTRL_MAX_CONCURRENT_RUNS: !Ref MaxConcurrentRuns
+
+Resources:
+  # The coordinator. Nothing that it writes matches these rules, so it never wakes itself.
+
+  Layer:
+    Type: AWS::Serverless::LayerVersion
+    Metadata:
+      BuildMethod: makefile
+      BuildArchitecture: arm64
+    Properties:
+      LayerName: !Ref Repository
+      ContentUri: layers
+      CompatibleRuntimes: [python3.13]
+      CompatibleArchitectures: [arm64]
+      RetentionPolicy: Delete
+
+  OnUpload:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      Handler: spotrl_functions.on_upload.handler
+      Role: !GetAtt CoordinatorRole.Arn
+      Events:
+        Inbox:
+          Type: EventBridgeRule
+          Properties:
+            Pattern:
+              source: [aws.s3]
+              detail-type: [Object Created]
+              detail:
+                bucket: {name: [!Ref Bucket]}
+                object:
+                  key: [prefix: jobs/, prefix: requests/]
+
+  OnNodeFile:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      Handler: spotrl_functions.on_node_file.handler
+      Role: !GetAtt CoordinatorRole.Arn
+      Events:
+        NodeFile:
+          Type: EventBridgeRule
+          Properties:
+            Pattern:
+              source: [aws.s3]
+              detail-type: [Object Created]
+              detail:
+                bucket: {name: [!Ref Bucket]}
+                object:
+                  key:
+                    - suffix: /ip.json
+                    - suffix: /ready.json
+                    - suffix: /checkpoint.json
+                    - suffix: /termination.json
+
+  OnJobChange:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      Handler: spotrl_functions.on_job_change.handler
+      Role: !GetAtt CoordinatorRole.Arn
+      Events:
+        JobChange:
+          Type: EventBridgeRule
+          Properties:
+            Pattern:
+              source: [aws.sagemaker]
+              detail-type: [SageMaker Training Job State Change]
+              detail:
+                TrainingJobName: [prefix: !Sub "${Repository}-"]
+
+  Sweep:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      Handler: spotrl_functions.sweep.handler
+      Role: !GetAtt CoordinatorRole.Arn
+      EventInvokeConfig: # The next sweep is the retry.
+        MaximumRetryAttempts: 0
+        MaximumEventAgeInSeconds: 60
+      Events:
+        EveryMinute:
+          Type: Schedule
+          Properties:
+            Schedule: rate(1 minute)
+
+  # Storage
+
+  Bucket:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      NotificationConfiguration:
+        EventBridgeConfiguration: {EventBridgeEnabled: true}
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      OwnershipControls:
+        Rules: [ObjectOwnership: BucketOwnerEnforced]
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - BucketKeyEnabled: true
+            ServerSideEncryptionByDefault: !If
+              - HasKey
+              - {SSEAlgorithm: "aws:kms", KMSMasterKeyID: !Ref KmsKeyArn}
+              - {SSEAlgorithm: AES256}
+      LifecycleConfiguration:
+        Rules:
+          - Id: abandoned-uploads
+            Status: Enabled
+            AbortIncompleteMultipartUpload: {DaysAfterInitiation: 1}
+          - Id: old-receipts
+            Status: Enabled
+            Prefix: receipts/
+            ExpirationInDays: 30
+
+  BucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Properties:
+      Bucket: !Ref Bucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: TlsOnly
+            Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
+            Condition:
+              Bool: {aws:SecureTransport: "false"}
+
+  Repository:
+    Type: AWS::ECR::Repository
+    Properties:
+      # Unique to this stack and in lower case, so it also prefixes the names of its jobs.
+      RepositoryName: !Sub
+        - spotrl-${Id}
+        - Id: !Select [0, !Split ["-", !Select [2, !Split [/, !Ref AWS::StackId]]]]
+      EmptyOnDelete: true
+
+  # Who may do what
+
+  CoordinatorRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: coordinate
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt Bucket.Arn
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+                Resource: !Sub ${Bucket.Arn}/*
+              - Effect: Deny
+                Action: s3:GetObject
+                Resource: !Sub ${Bucket.Arn}/runs/*/nodes/*/token
+              - Effect: Allow
+                Action: sagemaker:CreateTrainingJob
+                Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:training-job/${Repository}-*
+                Condition:
+                  ForAllValues:StringLike: {sagemaker:InstanceTypes: !Ref AllowedInstanceTypes}
+              - Effect: Allow
+                Action: [sagemaker:AddTags, sagemaker:DescribeTrainingJob, sagemaker:StopTrainingJob]
+                Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:training-job/${Repository}-*
+              - Effect: Allow
+                Action: iam:PassRole
+                Resource: !GetAtt TrainerRole.Arn
+                Condition:
+                  StringEquals: {iam:PassedToService: sagemaker.amazonaws.com}
+              - Effect: Allow
+                Action: ecr:DescribeImages
+                Resource: !If
+                  - HasRegistries
+                  - !Sub arn:${AWS::Partition}:ecr:${AWS::Region}:*:repository/*
+                  - !GetAtt Repository.Arn
+              - Effect: Allow
+                Action: sns:Publish
+                Resource: !Ref Topic
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt DeadLetters.Arn
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt Logs.Arn
+              - !If
+                - HasKey
+                - Effect: Allow
+                  Action: [kms:Decrypt, kms:DescribeKey, kms:GenerateDataKey]
+                  Resource: !Ref KmsKeyArn
+                - !Ref AWS::NoValue
+
+  TrainerRole: # Runs users' code: it cannot delete, or write a spec, a request or a record.
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: sagemaker.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: train
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [s3:ListBucket, s3:GetBucketLocation]
+                Resource: !GetAtt Bucket.Arn
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: [!Sub "${Bucket.Arn}/runs/*", !Sub "${Bucket.Arn}/sources/*"]
+              - Effect: Allow
+                Action: [s3:PutObject, s3:AbortMultipartUpload]
+                Resource:
+                  - !Sub ${Bucket.Arn}/runs/*/nodes/*
+                  - !Sub ${Bucket.Arn}/runs/*/checkpoints/*
+                  - !Sub ${Bucket.Arn}/runs/*/replay/*
+                  - !Sub ${Bucket.Arn}/runs/*/metrics/*
+                  - !Sub ${Bucket.Arn}/runs/*/model/*
+                  - !Sub ${Bucket.Arn}/runs/*/sagemaker/*
+              - Effect: Allow
+                Action: [ecr:BatchCheckLayerAvailability, ecr:BatchGetImage, ecr:GetDownloadUrlForLayer]
+                Resource: !If
+                  - HasRegistries
+                  - !Sub arn:${AWS::Partition}:ecr:${AWS::Region}:*:repository/*
+                  - !GetAtt Repository.Arn
+              - Effect: Allow
+                Action: [logs:CreateLogGroup, logs:CreateLogStream, logs:DescribeLogStreams, logs:PutLogEvents]
+                Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws/sagemaker/TrainingJobs:*
+              - Effect: Allow # SageMaker needs these to attach a job to the VPC.
+                Action:
+                  - cloudwatch:PutMetricData
+                  - ecr:GetAuthorizationToken
+                  - ec2:CreateNetworkInterface
+                  - ec2:CreateNetworkInterfacePermission
+                  - ec2:DeleteNetworkInterface
+                  - ec2:DeleteNetworkInterfacePermission
+                  - ec2:DescribeDhcpOptions
+                  - ec2:DescribeNetworkInterfaces
+                  - ec2:DescribeSecurityGroups
+                  - ec2:DescribeSubnets
+                  - ec2:DescribeVpcs
+                Resource: "*"
+              - !If
+                - HasKey
+                - Effect: Allow
+                  Action: [kms:Decrypt, kms:DescribeKey, kms:Encrypt, kms:GenerateDataKey]
+                  Resource: !Ref KmsKeyArn
+                - !Ref AWS::NoValue
+
+  SubmitterPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Attach to a person who submits and steers this stack's runs.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: cloudformation:DescribeStacks
+            Resource: !Ref AWS::StackId
+          - Effect: Allow
+            Action: s3:ListBucket
+            Resource: !GetAtt Bucket.Arn
+          - Effect: Allow
+            Action: s3:GetObject
+            Resource: !Sub ${Bucket.Arn}/*
+          - Effect: Deny
+            Action: s3:GetObject
+            Resource: !Sub ${Bucket.Arn}/runs/*/nodes/*/token
+          - Effect: Allow
+            Action: [s3:PutObject, s3:AbortMultipartUpload]
+            Resource:
+              - !Sub ${Bucket.Arn}/jobs/*
+              - !Sub ${Bucket.Arn}/requests/*
+              - !Sub ${Bucket.Arn}/sources/*
+          - Effect: Deny
+            Action: s3:PutObject
+            Resource: !Sub ${Bucket.Arn}/sources/frozen/*
+          - Effect: Allow
+            Action: ecr:DescribeImages
+            Resource: !GetAtt Repository.Arn
+          - Effect: Allow
+            Action: [logs:DescribeLogStreams, logs:FilterLogEvents, logs:GetLogEvents]
+            Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws/sagemaker/TrainingJobs:*
+          - Effect: Allow # For `spotrl doctor`.
+            Action:
+              - ec2:DescribeRouteTables
+              - ec2:DescribeSecurityGroups
+              - ec2:DescribeSubnets
+              - servicequotas:ListServiceQuotas
+            Resource: "*"
+          - !If
+            - HasKey
+            - Effect: Allow
+              Action: [kms:Decrypt, kms:GenerateDataKey]
+              Resource: !Ref KmsKeyArn
+            - !Ref AWS::NoValue
+
+  # The network. It has no way to the internet, and nothing in it is billed by the hour.
+
+  Vpc:
+    Type: AWS::EC2::VPC
+    Condition: MakeNetwork
+    Properties:
+      CidrBlock: 10.77.0.0/16
+      EnableDnsHostnames: true
+      EnableDnsSupport: true
+
+  SubnetA:
+    Type: AWS::EC2::Subnet
+    Condition: MakeNetwork
+    Properties:
+      VpcId: !Ref Vpc
+      CidrBlock: 10.77.0.0/18
+      AvailabilityZone: !Select [0, !GetAZs ""]
+
+  SubnetB:
+    Type: AWS::EC2::Subnet
+    Condition: MakeNetwork
+    Properties:
+      VpcId: !Ref Vpc
+      CidrBlock: 10.77.64.0/18
+      AvailabilityZone: !Select [1, !GetAZs ""]
+
+  Routes:
+    Type: AWS::EC2::RouteTable
+    Condition: MakeNetwork
+    Properties:
+      VpcId: !Ref Vpc
+
+  RoutesOfA:
+    Type: AWS::EC2::SubnetRouteTableAssociation
+    Condition: MakeNetwork
+    Properties: {RouteTableId: !Ref Routes, SubnetId: !Ref SubnetA}
+
+  RoutesOfB:
+    Type: AWS::EC2::SubnetRouteTableAssociation
+    Condition: MakeNetwork
+    Properties: {RouteTableId: !Ref Routes, SubnetId: !Ref SubnetB}
+
+  S3Endpoint:
+    Type: AWS::EC2::VPCEndpoint
+    Condition: MakeNetwork
+    Properties:
+      VpcId: !Ref Vpc
+      VpcEndpointType: Gateway
+      ServiceName: !Sub com.amazonaws.${AWS::Region}.s3
+      RouteTableIds: [!Ref Routes]
+
+  SecurityGroup:
+    Type: AWS::EC2::SecurityGroup
+    Condition: MakeNetwork
+    Properties:
+      VpcId: !Ref Vpc
+      GroupDescription: spotrl nodes, open only to each other
+
+  NodeToNode: # Several of Ray's ports are chosen at random.
+    Type: AWS::EC2::SecurityGroupIngress
+    Condition: MakeNetwork
+    Properties:
+      GroupId: !Ref SecurityGroup
+      SourceSecurityGroupId: !Ref SecurityGroup
+      IpProtocol: "-1"
+
+  # Knowing when something is wrong
+
+  Logs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: 30
+
+  DeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      MessageRetentionPeriod: 1209600
+      SqsManagedSseEnabled: true
+
+  Topic:
+    Type: AWS::SNS::Topic
+
+  Email:
+    Type: AWS::SNS::Subscription
+    Condition: HasEmail
+    Properties: {TopicArn: !Ref Topic, Protocol: email, Endpoint: !Ref NotificationEmail}
+
+  DeadLetterAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A spotrl function gave up on an event. Its log says why.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt DeadLetters.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+
+  SweepFailingAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The spotrl sweep keeps failing, so lost jobs may not be stopped or replaced.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref Sweep}]
+      Statistic: Sum
+      Period: 600
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 4
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+
+  SweepSilentAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The spotrl sweep is not running, so no deadline or limit is enforced.
+      Namespace: AWS/Lambda
+      MetricName: Invocations
+      Dimensions: [{Name: FunctionName, Value: !Ref Sweep}]
+      Statistic: Sum
+      Period: 900
+      EvaluationPeriods: 1
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref Topic]
+
+Outputs:
+  Bucket:
+    Value: !Ref Bucket
+  Repository:
+    Value: !Sub ${AWS::AccountId}.dkr.ecr.${AWS::Region}.${AWS::URLSuffix}/${Repository}
+  Subnets:
+    Value: !If [MakeNetwork, !Sub "${SubnetA},${SubnetB}", !Ref SubnetIds]
+  SecurityGroups:
+    Value: !If [MakeNetwork, !Ref SecurityGroup, !Ref SecurityGroupIds]
+  Topic:
+    Value: !Ref Topic
+  SubmitterPolicy:
+    Value: !Ref SubmitterPolicy

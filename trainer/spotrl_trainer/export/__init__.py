@@ -1,0 +1,1 @@
+"""The export task: a checkpoint goes in, and models that match the trained policy come out."""

@@ -1,0 +1,149 @@
+"""Writes a TensorFlow SavedModel by running the ONNX graph's operators in TensorFlow."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import tensorflow as tf
+
+
+class UnsupportedError(Exception):
+    """The graph has operators with no counterpart here."""
+
+
+def _gemm(a: Any, b: Any, c: Any = 0.0, *, alpha: float = 1, beta: float = 1, **flip: int) -> Any:
+    product = tf.matmul(a, b, bool(flip.get("transA")), bool(flip.get("transB")))
+    return alpha * product + beta * c
+
+
+def _arg_max(x: Any, axis: int = 0, keepdims: int = 1, **_: Any) -> Any:
+    index = tf.argmax(x, axis)
+    return tf.expand_dims(index, axis) if keepdims else index
+
+
+def _clip(x: Any, low: Any = None, high: Any = None) -> Any:
+    x = x if low is None else tf.maximum(x, low)
+    return x if high is None else tf.minimum(x, high)
+
+
+def _slice(x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
+    index = [slice(None)] * len(x.shape)
+    for n, axis in enumerate(range(len(starts)) if axes is None else axes):
+        index[axis] = slice(starts[n], ends[n], 1 if steps is None else steps[n])
+    return x[tuple(index)]
+
+
+def _split(x: Any, sizes: Any = None, axis: int = 0, num_outputs: int = 0) -> Any:
+    return tf.split(x, num_outputs if sizes is None else sizes, axis)
+
+
+def _unsqueeze(x: Any, axes: Any) -> Any:
+    return functools.reduce(tf.expand_dims, sorted(np.ravel(axes)), x)
+
+
+def _reduction(reduce: Any) -> Callable[..., Any]:
+    return lambda x, axes=None, keepdims=1, **_: reduce(x, axes, bool(keepdims))
+
+
+def _conv(x: Any, kernel: Any, bias: Any = 0.0, **options: Any) -> Any:
+    if options.get("group", 1) != 1 or len(x.shape) != 4:
+        raise UnsupportedError("Conv (grouped, or not two-dimensional)")
+    top, left, bottom, right = options.get("pads", [0] * 4)
+    # TensorFlow's CPU kernels take channels last.
+    x = tf.pad(tf.transpose(x, [0, 2, 3, 1]), [[0, 0], [top, bottom], [left, right], [0, 0]])
+    strides, dilations = options.get("strides", 1), options.get("dilations")
+    y = tf.nn.conv2d(x, tf.transpose(kernel, [2, 3, 1, 0]), strides, "VALID", dilations=dilations)
+    return tf.transpose(y + bias, [0, 3, 1, 2])
+
+
+def _pad(x: Any, pads: Any, value: Any = None, mode: bytes = b"constant") -> Any:
+    pairs = np.reshape(pads, (2, -1)).T
+    return tf.pad(x, pairs, mode.decode(), 0 if value is None else value)
+
+
+def _layer_norm(x: Any, scale: Any, bias: Any = 0.0, **options: Any) -> Any:
+    axes = list(range(options.get("axis", -1) % len(x.shape), len(x.shape)))
+    mean, variance = tf.nn.moments(x, axes, keepdims=True)
+    return (x - mean) * tf.math.rsqrt(variance + options.get("epsilon", 1e-5)) * scale + bias
+
+
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "Abs": tf.abs,
+    "Add": tf.add,
+    "ArgMax": _arg_max,
+    "Cast": lambda x, to, **_: tf.cast(x, onnx.helper.tensor_dtype_to_np_dtype(to)),
+    "Clip": _clip,
+    "Concat": lambda *parts, axis: tf.concat(parts, axis),
+    "Conv": _conv,
+    "Div": tf.divide,
+    "Elu": lambda x, alpha=1.0: tf.where(x > 0, x, alpha * tf.nn.elu(x)),
+    "Equal": tf.equal,
+    "Exp": tf.exp,
+    "Expand": lambda x, shape: x + tf.zeros(shape, x.dtype),
+    "Gather": lambda x, indices, axis=0: tf.gather(
+        x, indices % tf.shape(x, tf.int64)[axis], axis=axis
+    ),
+    "Gemm": _gemm,
+    "Greater": tf.greater,
+    "Identity": tf.identity,
+    "LayerNormalization": _layer_norm,
+    "LeakyRelu": lambda x, alpha=0.01: tf.nn.leaky_relu(x, alpha),
+    "Log": tf.math.log,
+    "MatMul": tf.matmul,
+    "Max": lambda *parts: functools.reduce(tf.maximum, parts),
+    "Min": lambda *parts: functools.reduce(tf.minimum, parts),
+    "Mul": tf.multiply,
+    "Neg": tf.negative,
+    "Pad": _pad,
+    "ReduceMean": _reduction(tf.reduce_mean),
+    "ReduceSum": _reduction(tf.reduce_sum),
+    "Relu": tf.nn.relu,
+    "Reshape": lambda x, shape, **_: tf.reshape(x, shape),
+    "Shape": lambda x, start=0, end=None: tf.shape(x, tf.int64)[start:end],
+    "Sigmoid": tf.sigmoid,
+    "Slice": _slice,
+    "Softmax": lambda x, axis=-1: tf.nn.softmax(x, axis),
+    "Split": _split,
+    "Squeeze": lambda x, axes=None: tf.squeeze(x, None if axes is None else axes.tolist()),
+    "Sub": tf.subtract,
+    "Tanh": tf.tanh,
+    "Transpose": lambda x, perm=None: tf.transpose(x, perm),
+    "Unsqueeze": _unsqueeze,
+    "Where": tf.where,
+}
+
+
+def write(model: onnx.ModelProto, folder: Path) -> None:
+    graph = model.graph
+    if unknown := sorted({node.op_type for node in graph.node} - _OPERATORS.keys()):
+        raise UnsupportedError(", ".join(unknown))
+    constants = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+
+    def serve(*inputs: Any) -> dict[str, Any]:
+        values: dict[str, Any] = {"": None, **constants}
+        values |= {each.name: value for each, value in zip(graph.input, inputs, strict=True)}
+        for node in graph.node:
+            options = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+            result = _OPERATORS[node.op_type](*(values[name] for name in node.input), **options)
+            values |= zip(
+                node.output, result if isinstance(result, list) else [result], strict=False
+            )
+        return {each.name: values[each.name] for each in graph.output}
+
+    module = tf.Module()
+    module.serve = tf.function(serve, [_signature(each) for each in graph.input], autograph=False)
+    tf.saved_model.save(module, str(folder), signatures=module.serve)
+
+
+def _signature(value: onnx.ValueInfoProto) -> Any:
+    tensor = value.type.tensor_type
+    shape = [None, *(dimension.dim_value for dimension in tensor.shape.dim[1:])]
+    return tf.TensorSpec(shape, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type), value.name)
+
+
+def load(folder: Path) -> Callable[[dict[str, Any]], Any]:
+    loaded = tf.saved_model.load(str(folder))
+    return lambda inputs: loaded.signatures["serving_default"](**inputs)["action"].numpy()

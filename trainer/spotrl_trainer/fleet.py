@@ -1,0 +1,268 @@
+"""Fills each batch from whichever runners are alive, in shares that follow their speed.
+
+RLlib sees the whole fleet as one local runner (`algorithm.FleetRunner`). The size of a batch and
+the updates per sample therefore never depend on the machines, and weights and filter statistics
+travel with every order, so no runner can be out of date.
+"""
+
+import logging
+import random
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import ray
+from ray.exceptions import ActorDiedError, OutOfMemoryError, RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from spotrl_contract.spec import Spec
+from spotrl_trainer.ray_node import NODE_LABEL
+from spotrl_trainer.runner import Crash, Piece, Result, Runner
+from spotrl_trainer.tasks import MachineError, UserError
+
+log = logging.getLogger(__name__)
+
+_ROLL_CALL_S = 1.0
+_CRASHES_PER_RUNNER = 5  # In one iteration. More, and the environment is broken, not flaky.
+
+
+@dataclass
+class _Member:
+    node_id: str
+    node: str
+    index: int
+    number: int
+    actor: Any = None
+    stage: Literal["starting", "preparing", "idle", "sampling", "evaluating"] = "starting"
+    task: Any = None
+    death: RayError | None = None
+    ordered: int = 0
+    due_at: float = 0.0
+    steps_per_s: float | None = None
+    piece: Piece | None = None  # Arrived, and not yet part of a batch.
+
+
+class Fleet:
+    def __init__(self) -> None:
+        self.on_wait: Callable[[], None] = lambda: None  # May raise, to abandon the batch.
+        self._members: list[_Member] = []
+        self._config: Any = None
+        self._counted_at = 0.0
+        self._recent_crashes = 0
+        self._head_id = ray.get_runtime_context().get_node_id()
+        self._random = random.Random()
+        self._env_timeout_s = 0.0
+        self._most = 0
+        self._evaluated: list[Result] | None = None
+        self.proven = False  # Whether the environment has ever got through an iteration.
+        self.crashes = 0
+        self.last_crash: str | None = None
+        self.steps_by_node: Counter[str] = Counter()
+        self.results: list[Result] = []
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """Starts runners on nodes as they join, while the caller is busy with something else."""
+        done = threading.Event()
+
+        def gather() -> None:
+            self._roll_call()
+            while not done.wait(0.3):
+                self._roll_call()
+
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(gather)
+            try:
+                yield
+            finally:
+                done.set()
+
+    def configure(self, config: Any, spec: Spec, epoch: int) -> None:
+        self._config, self._info_keys = config, spec.info_keys
+        self._env_timeout_s = spec.limits.env_timeout.total_seconds()
+        # More runners than this would never all have a step to take.
+        useful = config.get_rollout_fragment_length()
+        self._most = min(spec.config.get("num_env_runners") or useful, max(useful, 2))
+        if config.seed is not None:
+            self._random.seed(f"{config.seed} {epoch}")
+        self._roll_call()
+
+    def end_iteration(self) -> None:
+        self.proven, self._recent_crashes = True, 0
+        self.steps_by_node, self.results = Counter(), []
+
+    def sample(self, steps: int, state: dict[str, Any], **options: Any) -> list[Piece]:
+        """At least `steps`, and less than one step of each of a runner's environments more."""
+        shared = ray.put(state)
+        pieces: list[Piece] = []
+        missing = steps
+        while True:
+            for member in self._members:
+                piece = member.piece
+                if piece and missing > 0 and self._fits(piece, missing, steps):
+                    member.piece, missing = None, missing - piece.steps
+                    pieces.append(piece)
+                    self.steps_by_node[member.node] += piece.steps
+                    self.results += piece.results
+            if missing <= 0:
+                return pieces
+            self._attend()
+            self._order(missing, shared, options)
+            self._collect()
+
+    def evaluate(self, state: dict[str, Any], episodes: int) -> list[Result]:
+        """On one of the head's runners, which cannot be lost while the head lives."""
+        self._evaluated = None
+        while self._evaluated is None:
+            self._attend()
+            member = next((m for m in self._members if m.node_id == self._head_id), None)
+            if member and member.stage == "idle":
+                member.stage = "evaluating"
+                member.task = member.actor.evaluate.remote(state, self._env_timeout_s, episodes)
+            self._collect()
+        return self._evaluated
+
+    def _attend(self) -> None:
+        self.on_wait()
+        if time.monotonic() - self._counted_at > _ROLL_CALL_S:
+            self._roll_call()
+
+    def _fits(self, piece: Piece, missing: int, steps: int) -> bool:
+        """A piece that came late, after others had done its work, waits for the next batch."""
+        others_can = any(m.stage in ("idle", "sampling") and not m.piece for m in self._members)
+        whole_episodes = self._config.batch_mode == "complete_episodes"
+        spare = piece.steps - missing
+        return spare < self._envs or missing == steps or whole_episodes or not others_can
+
+    @property
+    def _envs(self) -> int:
+        return int(self._config.num_envs_per_env_runner)
+
+    def _roll_call(self) -> None:
+        self._counted_at = time.monotonic()
+        alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
+        for member in [m for m in self._members if m.node_id not in alive]:
+            log.info("lost runner %d on %s", member.index, member.node)
+            self._members.remove(member)
+        cpus_each = max(self._config.num_cpus_per_env_runner, 0.01) if self._config else 1
+        for node_id, node in sorted(alive.items(), key=lambda item: item[0] != self._head_id):
+            # The learner has one of the head's cores to itself.
+            cpus = node["Resources"].get("CPU", 0) - (node_id == self._head_id)
+            present = sum(member.node_id == node_id for member in self._members)
+            for index in range(present, max(int(cpus / cpus_each), 1)):
+                if index == 0 or len(self._members) < self._most:
+                    taken = {member.number for member in self._members}
+                    number = min(set(range(1, len(taken) + 2)) - taken)
+                    member = _Member(node_id, node["Labels"][NODE_LABEL], index, number)
+                    self._members.append(member)
+                    self._spawn(member)
+
+    def _spawn(self, member: _Member) -> None:
+        place = NodeAffinitySchedulingStrategy(member.node_id, soft=False)
+        actor_class: Any = ray.remote(Runner)
+        member.actor = actor_class.options(num_cpus=0, scheduling_strategy=place).remote(
+            member.index
+        )
+        member.stage, member.task = "starting", member.actor.last_words.remote()
+
+    def _prepare(self, member: _Member) -> None:
+        config = self._config.copy(copy_frozen=False)
+        if config.seed is not None:  # RLlib's own offsets would overlap between runners.
+            config.seed = self._random.randrange(2**30)
+        member.stage = "preparing"
+        member.task = member.actor.prepare.remote(
+            config, member.number, self._info_keys, self._env_timeout_s
+        )
+
+    def _order(self, missing: int, state: Any, options: dict[str, Any]) -> None:
+        now, envs = time.monotonic(), self._envs
+        # What a runner has not delivered in time is ordered again from the others.
+        missing -= sum(m.ordered for m in self._members if m.stage == "sampling" and now < m.due_at)
+        idle = [m for m in self._members if m.stage == "idle" and not m.piece]
+        idle.sort(key=lambda member: (member.steps_per_s is not None, member.due_at))
+        speed = sum(member.steps_per_s or 0 for member in idle)
+        for member in idle:
+            if missing <= 0:
+                return
+            # A newcomer takes one step first, to show its speed.
+            share = round(missing * member.steps_per_s / speed) if member.steps_per_s else envs
+            member.ordered = max(min(share, missing), envs)
+            missing, speed = missing - member.ordered, speed - (member.steps_per_s or 0)
+            expected_s = member.ordered / member.steps_per_s if member.steps_per_s else 0.5
+            member.stage, member.due_at = "sampling", now + 1 + 2 * expected_s
+            # A runner stops only after a step of all its environments, so it is asked for less.
+            amount = {"num_timesteps": member.ordered - envs + 1}
+            member.task = member.actor.sample.remote(
+                state,
+                self._env_timeout_s + 5 * expected_s,
+                **(amount if self._config.batch_mode == "truncate_episodes" else {}),
+                **options,
+            )
+
+    def _collect(self) -> None:
+        busy = {member.task: member for member in self._members if member.task}
+        if not busy:
+            return
+        ray.wait(list(busy), timeout=0.1)
+        for task in ray.wait(list(busy), num_returns=len(busy), timeout=0)[0]:
+            member = busy[task]
+            try:
+                self._receive(member, ray.get(task))
+            except RayError as error:
+                self._replace(member, error)
+
+    def _receive(self, member: _Member, result: Piece | Crash | list[Result] | str | None) -> None:
+        if isinstance(result, str):
+            # Only now is it certain that the runner died, and not its machine.
+            death, member.death = member.death, None
+            if result or isinstance(death, ActorDiedError | OutOfMemoryError):
+                self._count(member, _cause_of_death(result, death))
+            self._prepare(member)
+        elif isinstance(result, Crash):
+            self._count(member, result)
+            self._prepare(member)
+        elif isinstance(result, list):
+            member.stage, member.task, self._evaluated = "idle", None, result
+        else:
+            member.stage, member.task, member.piece = "idle", None, result
+            if result and result.steps:
+                speed, known = result.steps / result.seconds, member.steps_per_s
+                member.steps_per_s = (speed + known) / 2 if known else speed
+
+    def _replace(self, member: _Member, error: RayError) -> None:
+        if member.stage == "starting":
+            self._members.remove(member)  # The next roll call tries again, if its node lives.
+            if member.node_id == self._head_id:
+                raise MachineError(f"a runner could not start: {error}")
+            return
+        ray.kill(member.actor)
+        member.death = error
+        self._spawn(member)
+
+    def _count(self, member: _Member, crash: Crash) -> None:
+        log.warning("the environment failed on %s:\n%s", member.node, crash.traceback)
+        self.crashes, self.last_crash = self.crashes + 1, crash.traceback
+        self._recent_crashes += 1
+        summary = crash.traceback.strip().rpartition("\n")[2].rpartition("UserError: ")[2]
+        if crash.fatal or not self.proven:
+            raise UserError(f"the environment failed: {summary}", crash.traceback)
+        if self._recent_crashes > _CRASHES_PER_RUNNER * len(self._members):
+            times = f"{self._recent_crashes} times in one iteration"
+            raise UserError(f"the environment failed {times}: {summary}", crash.traceback)
+
+
+def _cause_of_death(stack: str, death: RayError | None) -> Crash:
+    if stack.startswith("Timeout"):
+        cause = "it hung for longer than limits.env_timeout"
+    elif stack:
+        cause = stack.partition("\n")[0]
+    elif isinstance(death, OutOfMemoryError):
+        cause = "it ran out of memory; choose a larger instance type"
+    else:
+        cause = "its process exited or was killed, perhaps out of memory"
+    return Crash(f"{stack[:6000]}\n{cause}")

@@ -1,0 +1,49 @@
+"""RLlib's own env runners: one that explores, and one that plays as a served model would."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from ray.rllib.core.distribution.torch.torch_distribution import (
+    TorchDeterministic,
+    TorchSquashedGaussian,
+)
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+MOST_STEPS = 200_000  # Some environments never end an episode.
+
+
+class SquashedMean(TorchSquashedGaussian):
+    """RLlib's own deterministic action leaves out the squashing that SAC trains with."""
+
+    def to_deterministic(self) -> TorchDeterministic:
+        return TorchDeterministic(loc=torch.tanh(self.loc))
+
+
+def env_runner(config: Any, number: int) -> Any:
+    return SingleAgentEnvRunner(config=config, worker_index=number)
+
+
+def greedy(config: Any, state: dict[str, Any], envs: int) -> Any:
+    config = config.copy(copy_frozen=False).env_runners(num_envs_per_env_runner=envs)
+    config.in_evaluation = True
+    player = env_runner(config.env_runners(explore=False), 1)
+    player.set_state(state)
+    if player.module.get_inference_action_dist_cls() is TorchSquashedGaussian:
+        player.module.get_inference_action_dist_cls = lambda: SquashedMean
+    return player
+
+
+def evaluate(config: Any, state: dict[str, Any], episodes: int) -> Iterator[list[Any]]:
+    """Yields chunks of episodes. Only each environment's first counts, or short ones would win."""
+    envs = min(episodes, config.num_envs_per_env_runner)
+    player = greedy(config, state, envs)
+    for played in range(0, episodes, envs):
+        chunks = player.sample(num_timesteps=1, force_reset=True)[: episodes - played]
+        for _ in range(MOST_STEPS // 10):
+            yield chunks
+            going = {chunk.id_ for chunk in chunks if not chunk.is_done}
+            if not going:
+                break
+            chunks = [c for c in player.sample(num_timesteps=10 * envs) if c.id_ in going]
+    player.stop()

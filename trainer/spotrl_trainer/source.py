@@ -1,0 +1,61 @@
+"""Unpacks the user's code. An archive may not reach outside its folder, or fill the disk."""
+
+import shutil
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from spotrl_contract.bucket import Bucket, MissingError
+from spotrl_trainer.tasks import UserError
+
+MAX_BYTES = 4 * 1024**3
+MAX_FILES = 100_000
+
+
+def install(bucket: Bucket, addresses: list[str], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for address in addresses:
+        with tempfile.TemporaryDirectory() as scratch:
+            archive = Path(scratch) / "archive"
+            try:
+                bucket.download(address.removeprefix(f"s3://{bucket.name}/"), archive)
+            except MissingError:
+                raise UserError(f"source: {address} has been deleted") from None
+            unpack(archive, folder)
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    total_bytes = 0
+    try:
+        for count, (name, size_bytes, mode, content) in enumerate(_members(archive)):
+            target, total_bytes = folder / name, total_bytes + size_bytes
+            if not target.resolve().is_relative_to(folder.resolve()):
+                raise UserError(f"source: {name} would be unpacked outside the code's folder")
+            if total_bytes > MAX_BYTES or count >= MAX_FILES:
+                raise UserError(f"source: unpacks to more than 4 GB or {MAX_FILES} files")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("wb") as file:
+                shutil.copyfileobj(content, file)
+            target.chmod(0o755 if mode & 0o100 else 0o644)
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError):
+        raise UserError("source: is not a whole .tar.gz or .zip archive") from None
+
+
+def _members(archive: Path) -> Iterator[tuple[str, int, int, IO[bytes]]]:
+    if not tarfile.is_tarfile(archive):
+        with zipfile.ZipFile(archive) as zipped:
+            for info in zipped.infolist():
+                if not info.is_dir():
+                    yield info.filename, info.file_size, info.external_attr >> 16, zipped.open(info)
+        return
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            if member.isfile() and (content := tar.extractfile(member)):
+                yield member.name, member.size, member.mode, content
+            elif not member.isdir():
+                raise UserError(
+                    f"source: {member.name} is a link or a device; pack the file itself"
+                )

@@ -1,0 +1,38 @@
+"""The variables that Ray and the libraries under it must see before they are first imported."""
+
+import ipaddress
+from pathlib import Path
+
+
+def defaults() -> dict[str, str]:
+    """A spec's `environment` may change these."""
+    return {
+        # There is a runner for each core, so threads inside a process would only compete.
+        "OMP_NUM_THREADS": "1",
+        "RLLIB_TEST_NO_TF_IMPORT": "1",  # Saves 3 s in every process.
+        "TF_CPP_MIN_LOG_LEVEL": "2",
+        "SDL_VIDEODRIVER": "dummy",
+        # Ray's own settings take a minute to notice a lost machine.
+        "RAY_health_check_initial_delay_ms": "1000",
+        "RAY_health_check_period_ms": "1000",
+        "RAY_health_check_timeout_ms": "3000",
+        "RAY_health_check_failure_threshold": "4",
+        "RAY_gcs_rpc_server_reconnect_timeout_s": "15",
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    }
+
+
+def isolation(home: Path, address: str) -> dict[str, str]:
+    """Keeps Ray from asking cloud metadata addresses, posting usage, or routing to public DNS."""
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        "HOME": str(home),
+        "RAY_TMPDIR": str(home),
+        "RAY_AUTH_MODE": "token",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "off:",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"
+        if ipaddress.ip_address(address).is_loopback
+        else "1",
+        "ORT_DISABLE_TELEMETRY": "1",
+    }

@@ -1,0 +1,30 @@
+"""The head's task: joins Ray, waits for its epoch, and trains."""
+
+import logging
+import time
+
+import ray
+
+from spotrl_contract.node_files import Termination
+from spotrl_contract.record import Record
+from spotrl_trainer import host, tasks
+from spotrl_trainer.fleet import Fleet
+
+
+def train(mailbox: tasks.Mailbox) -> Termination:
+    machine, cluster = host.Host.find(), mailbox.folder / "cluster"
+    while not cluster.exists():
+        time.sleep(0.02)
+    try:
+        ray.init(cluster.read_text(), _node_ip_address=machine.address, logging_level=logging.ERROR)
+    except Exception as error:
+        raise tasks.MachineError(f"Ray did not start: {error}") from error
+    fleet = Fleet()
+    with fleet.gathering():  # This import takes seconds, in which the runners do the same.
+        from spotrl_trainer.loop import Loop
+
+    return Loop(mailbox.wait_for(Record), host.connect(), fleet, mailbox).run()
+
+
+if __name__ == "__main__":
+    tasks.run(train)
