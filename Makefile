@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/spotrl run examples/cartpole.yaml --interrupt primary@3 --out out/demo
 
 test: lint .venv-sam/installed
-	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 10
 
 test-fast: .venv/installed
 	$(BIN)/pytest -m "not slow"

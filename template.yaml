@@ -72,6 +72,7 @@ Globals:
       TargetArn: !GetAtt DeadLetters.Arn
     Environment:
       Variables:
+        SPOTRL_STACK: !Ref AWS::StackName
         SPOTRL_REGION: !Ref AWS::Region
         SPOTRL_BUCKET: !Ref Bucket
         SPOTRL_JOB_PREFIX: !Ref Repository
@@ -388,6 +389,7 @@ Resources:
               - ec2:DescribeRouteTables
               - ec2:DescribeSecurityGroups
               - ec2:DescribeSubnets
+              - ec2:DescribeVpcEndpoints
               - servicequotas:ListServiceQuotas
             Resource: "*"
           - !If

@@ -2,7 +2,7 @@
 algorithm: PPO
 env: CartPole-v1
 seed: 1
-stop: {episode_return: 490, env_steps: 300000}
+stop: {episode_return: 475, env_steps: 300000}
 checkpoint: {every: 5 iterations}
 evaluation: {episodes: 16} # The checkpoint that plays best is the one exported.
 
@@ -15,7 +15,7 @@ config:
   train_batch_size_per_learner: 2048
   minibatch_size: 256
   num_epochs: 8
-  lr: [[0, 1e-3], [100000, 1e-4]]
+  lr: 1e-3
   lambda_: 0.95
   vf_loss_coeff: 0.01
   vf_clip_param: 1e4

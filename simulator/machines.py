@@ -8,6 +8,7 @@ from pathlib import Path
 from simulator.scripted import Script, ScriptedWork
 from spotrl_contract.bucket import Bucket
 from spotrl_contract.node_files import Termination
+from spotrl_contract.record import Head
 from spotrl_local.sagemaker import Job
 from spotrl_trainer.host import Host
 from spotrl_trainer.node import Node
@@ -40,13 +41,17 @@ class Machines:
     ) -> None:
         """`bucket_for` is given a function that says whether the machine is cut off."""
         self._bucket_for, self._now = bucket_for, now
-        self.script = Script()  # Each boot gets a copy.
+        self.script = Script(is_alive=self._is_alive)  # Each boot gets a copy.
         self.of_job: dict[str, list[Machine]] = {}
         self.zombies: list[Machine] = []
+        self.linger = False  # Processes hang on their way out, so only SageMaker can end them.
 
     def everyone(self) -> list[Machine]:
         every = [*(m for machines in self.of_job.values() for m in machines), *self.zombies]
         return [machine for machine in every if machine.ending is None]
+
+    def _is_alive(self, head: Head) -> bool:
+        return any(m.node.boot == head.boot and not m.ending for m in self.of_job.get(head.job, []))
 
     def tick(self) -> None:
         for machine in self.everyone():
@@ -74,7 +79,7 @@ class Machines:
         self.zombies += [machine for machine in self.of_job.pop(name, []) if machine.zombie]
 
     def exit_codes(self, name: str) -> list[int | None]:
-        endings = (machine.ending for machine in self.of_job[name])
+        endings = (None if self.linger else machine.ending for machine in self.of_job[name])
         return [int(ending.outcome.endswith("error")) if ending else None for ending in endings]
 
     def failure(self, name: str) -> str:

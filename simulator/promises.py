@@ -1,12 +1,15 @@
 """The promises of docs/recovery.md, checked against what is really so in the simulated world."""
 
 import json
+from datetime import datetime, timedelta
 
 from simulator.machines import Machines
 from simulator.s3 import S3
 from spotrl_contract import keys
 from spotrl_contract.record import PRIMARY, Job, Record
 from spotrl_local.sagemaker import SageMaker
+
+_SOON = timedelta(minutes=10)
 
 
 class BrokenPromise(BaseException):
@@ -23,6 +26,15 @@ class Promises:
         self._s3, self._sagemaker, self._machines = s3, sagemaker, machines
         self._most_runs = most_runs
         self.records: dict[str, Record] = {}
+        self._calm_since: datetime | None = None
+
+    def time_passed(self, now: datetime, calm: bool) -> None:
+        self._calm_since = (self._calm_since or now) if calm else None
+        for record in self.records.values():
+            for job in record.jobs.values():
+                if job.released_at and self._calm_since and job.name in self._sagemaker.live:
+                    late = now - max(job.released_at, self._calm_since) > _SOON
+                    _require(not late, f"3: {job.name} is unwanted, and has not been stopped")
 
     def object_changed(self, key: str) -> None:
         if not key.startswith(keys.RUNS):

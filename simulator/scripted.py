@@ -32,6 +32,7 @@ class Script:
     ending: Termination | None = None
     export_ending: Termination | None = None
     score: Callable[[int], float] = float
+    is_alive: Callable[[Head], bool] = lambda head: True
 
 
 def _files(name: str, body: bytes) -> dict[str, Digest]:
@@ -47,6 +48,7 @@ class ScriptedWork:
         self._host, self._bucket, self._now, self.script = host, bucket, now, script
         self._keys = keys.RunKeys(host.run)
         self._record: Record | None = None
+        self._following: Head | None = None
         self._report = Report()
         self._pending: list[tuple[str, bytes]] = []  # One a tick, so a kill can come between two.
         self._outcome: Termination | None = None
@@ -65,16 +67,17 @@ class ScriptedWork:
     export = lead
 
     def follow(self, head: Head, epoch: int, token: str) -> None:
-        lost = Termination(outcome="system_error", reason="could not connect")
-        self._report = Report(Ready(epoch=epoch)) if self.script.can_join else Report(ending=lost)
+        self._following, self._report = head, Report(Ready(epoch=epoch))
 
     def wind_down(self) -> None:
         self.winding_down = True
 
     def halt(self) -> None:
-        self._record, self._report = None, Report()
+        self._record, self._following, self._report = None, None, Report()
 
     def report(self) -> Report:
+        if self._following and not (self.script.can_join and self.script.is_alive(self._following)):
+            return Report(ending=Termination(outcome="system_error", reason="no connection"))
         if self._record is None or self.script.hung:
             return self._report
         with suppress(UnavailableError):

@@ -31,6 +31,7 @@ class Storm:
         for name, most in _MOST_LIKELY.items():
             setattr(world.faults, name, random.choice([0, random.uniform(0, most), most]))
         world.sagemaker.conditions = self._conditions()
+        world.machines.linger = random.random() < 0.2
         for run in self._runs:
             world.submit(run, **self._spec())
         strikes: list[Callable[[], None]] = [
@@ -115,13 +116,15 @@ class Storm:
     def _trouble(self) -> None:
         if victim := self._victim():
             victim.troubled, script = True, victim.work.script
-            match self._random.randrange(4):
+            match self._random.randrange(5):
                 case 0:
                     script.hung = True
                 case 1:
                     script.ending = Termination(outcome="system_error", reason="a segfault")
+                case 2:
+                    victim.frozen = True  # For good: only a Stop call ends its bill.
                 case kind:
-                    self._for_a_while(victim, "frozen" if kind == 2 else "cut_off")
+                    self._for_a_while(victim, "frozen" if kind == 3 else "cut_off")
 
     def _black_out(self) -> None:
         self._for_a_while(self._world.faults, self._random.choice(["coordinator_down", "s3_down"]))

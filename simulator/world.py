@@ -9,17 +9,18 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 from unittest import mock
 
 from botocore.exceptions import ReadTimeoutError
+from greenlet import getcurrent
 
 from simulator.clock import Clock
 from simulator.machines import Machine, Machines
 from simulator.promises import Promises
 from simulator.s3 import S3, Request, failure
-from spotrl_contract import keys
+from spotrl_contract import keys, records
 from spotrl_contract.bucket import Bucket, UnavailableError
 from spotrl_contract.record import Record
 from spotrl_coordinator.cloud import Cloud
@@ -80,6 +81,9 @@ class World:
         # Called before each of the coordinator's calls. It may sleep, or raise.
         self.before_call: Callable[[str, Request], object] = lambda operation, request: None
         self.after_call = self.before_call
+        client = _Client(self._coordinator_call)
+        self._connected = Cloud.connect(self._environment, lambda *_, **__: client)
+        self._timeouts_at_s: dict[object, float] = {}
         self.clock.every(_TICK_S, self._tick)
         self.clock.every(60, self._schedule)
 
@@ -89,6 +93,7 @@ class World:
         stack.enter_context(
             mock.patch("secrets.token_hex", lambda n: self.random.randbytes(n).hex())
         )
+        stack.enter_context(mock.patch.object(records, "parse", lru_cache(8)(records.parse)))
         stack.enter_context(redirect_stdout(io.StringIO()))
         logging.disable()
         stack.callback(logging.disable, logging.NOTSET)
@@ -138,6 +143,7 @@ class World:
     def _tick(self) -> None:
         self.machines.tick()
         self.sagemaker.tick()
+        self.promises.time_passed(self.clock.now(), calm=self.faults == Faults())
 
     def _schedule(self) -> None:
         for function in self._functions:
@@ -166,6 +172,7 @@ class World:
         if self.faults.coordinator_down:
             return
         self.calls["coordinator", "invoke"] += 1
+        self._timeouts_at_s[getcurrent()] = self.clock.seconds + self._timeout_s
         try:
             pkgutil.resolve_name(function.handler)(event, events.LambdaContext(function.name))
         except (Crash, UnavailableError):
@@ -175,17 +182,16 @@ class World:
                 )
         except Exception as error:
             self.errors.append(error)
+        del self._timeouts_at_s[getcurrent()]
 
     def _cloud(self) -> Cloud:
-        client = _Client(partial(self._coordinator_call, self.clock.seconds + self._timeout_s))
-        cloud = Cloud.connect(self._environment, lambda *_, **__: client)
-        return replace(cloud, now=self.clock.now, sleep=self.clock.sleep)
+        return replace(self._connected, now=self.clock.now, sleep=self.clock.sleep)
 
-    def _coordinator_call(self, timeout_at_s: float, operation: str, request: Request) -> Any:
+    def _coordinator_call(self, operation: str, request: Request) -> Any:
         slow = self._chance(self.faults.call_slow)
         self.clock.sleep(self.random.uniform(0.005, 40 if slow else 0.04))
         self.before_call(operation, request)
-        if self.clock.seconds >= timeout_at_s:
+        if self.clock.seconds >= self._timeouts_at_s[getcurrent()]:
             self.calls["coordinator", "timeout"] += 1
             raise Crash
         if self._chance(self.faults.crash):

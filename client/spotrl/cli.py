@@ -5,7 +5,7 @@ import re
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -107,9 +107,7 @@ def _see_through(
             say(line)
     except KeyboardInterrupt:
         if stack:
-            say(
-                f"{run.name} goes on, and is billed. Stop it: spotrl stop {run.name} --stack {stack}"
-            )
+            say(f"{run.name} goes on. To stop it: spotrl stop {run.name} --stack {stack}")
             raise typer.Exit(1) from None
         say("saving a checkpoint and stopping; interrupt again to leave at once")
         run.stop()
@@ -136,11 +134,9 @@ def list_runs(stack: StackName = None, as_json: Json = False) -> None:
         print(json.dumps([status.model_dump(mode="json") for status in statuses], indent=2))
         return
     width = max((len(status.name) for status in statuses), default=0)
-    for each_status in statuses:
-        when = f"{each_status.created_at.astimezone():%Y-%m-%d %H:%M}"
-        say(
-            f"{each_status.name:{width}}  {when}  {each_status.state:10}  {each_status.reason or ''}"
-        )
+    for row in statuses:
+        when = f"{row.created_at.astimezone():%Y-%m-%d %H:%M}"
+        say(f"{row.name:{width}}  {when}  {row.state:10}  {row.reason or ''}")
 
 
 @app.command()
@@ -192,6 +188,47 @@ def fetch(name: Name, out: Out = None, stack: StackName = None) -> None:
     """Download a run's status, metrics and model."""
     with spotrl.connect(stack) as client:
         say(f"results are in {client.run(name).fetch(out or Path('out') / name)}")
+
+
+@app.command()
+def doctor(
+    spec: Annotated[Path | None, typer.Argument(help="Also check this spec's needs.")] = None,
+    stack: StackName = None,
+    live: Annotated[bool, typer.Option("--live", help="Try two small machines.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask before --live.")] = False,
+) -> None:
+    """Check credentials, stack, image, network and quotas, and give the remedy for each."""
+    from spotrl import doctor
+
+    def report(findings: Iterable[doctor.Finding]) -> None:
+        faults = 0
+        for finding in findings:
+            say(str(finding))
+            faults += finding.fault is not None
+        if faults:
+            raise typer.Exit(1)
+
+    report(doctor.examine(stack, spotrl.validate(spec) if spec else None))
+    if live:
+        if stack and not yes:
+            typer.confirm(doctor.LIVE_QUESTION, abort=True)
+        report([doctor.try_live(stack, say)])
+
+
+@image.command()
+def push(
+    stack: Annotated[str, typer.Option(metavar="NAME", help="Push to this stack's repository.")],
+    gpu: Annotated[bool, typer.Option("--gpu", help="Build the variant with CUDA.")] = False,
+    dockerfile: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="Build this on top.")
+    ] = None,
+    tag: Annotated[str | None, typer.Option(help="The name for a spec's `image`.")] = None,
+    engine: Annotated[str | None, typer.Option(help="docker, podman or buildah.")] = None,
+) -> None:
+    """Build the trainer's image for linux/amd64, and push it."""
+    from spotrl import images
+
+    say(f"pushed {images.push(stack, 'gpu' if gpu else 'cpu', dockerfile, tag, engine)}")
 
 
 @local.command()

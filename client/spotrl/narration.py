@@ -41,9 +41,9 @@ def narrate(run: Run, after_event: int = 0) -> Iterator[str]:
         ending = record.training_ending is not None
         if record.epoch and (ending or time.monotonic() - shown_at > _PROGRESS_EVERY_S):
             lines, shown_at = run.metrics(), time.monotonic()
-            if lines and lines[-1] != shown:
-                shown = lines[-1]
-                yield f"{now}  {progress_line(shown)}"
+            if lines and progress_line(lines[-1]) != shown:
+                shown = progress_line(lines[-1])
+                yield f"{now}  {shown}"
         if record.latest != latest and (checkpoint := record.checkpoint("latest")):
             latest = record.latest
             yield f"{now}  checkpoint {latest} holds iteration {checkpoint.progress.iteration}"
@@ -60,10 +60,12 @@ def summary(record: Record) -> Iterator[str]:
     hours = record.instance_hours(datetime.now().astimezone())
     yield f"{record.interruptions} interruptions, {hours:.2f} instance-hours"
     for wait in record.waiting:
-        yield f"waiting for {wait.what} since {_clock(wait.since)}, until {wait.until.astimezone():%b %d %H:%M}"
+        until = f"{wait.until.astimezone():%b %d %H:%M}"
+        yield f"waiting for {wait.what} since {_clock(wait.since)}, until {until} at the latest"
     yield from (f"warning: {text}" for text in record.warnings.values())
     for job in record.jobs.values():
-        yield f"{job.slot}: {job.phase if job.wanted else 'stopping'}, {job.instance_type}, {job.name}"
+        phase = job.phase if job.wanted else "stopping"
+        yield f"{job.slot}: {phase}, {job.instance_type}, {job.name}"
     for each in record.checkpoints:
         marks = [mark for mark in ("latest", "best") if getattr(record, mark) == each.id]
         yield ", ".join([f"checkpoint {each.id}: iteration {each.progress.iteration}", *marks])

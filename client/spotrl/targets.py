@@ -17,9 +17,9 @@ from spotrl_local.link import Link
 
 Result = TypeVar("Result")
 
-_REMEDIES = {
-    exceptions.NoCredentialsError: "there are no AWS credentials; run `aws configure` or `aws login`",
-    exceptions.NoRegionError: "no AWS region is set; set AWS_DEFAULT_REGION, or run `aws configure`",
+_REMEDIES: dict[type, str] = {
+    exceptions.NoCredentialsError: "no AWS credentials; set AWS_PROFILE, or run `aws configure`",
+    exceptions.NoRegionError: "no AWS region; set AWS_REGION, or run `aws configure`",
 }
 
 
@@ -32,13 +32,17 @@ def aws_errors() -> Iterator[None]:
         raise SpotrlError(_REMEDIES.get(type(error), general)) from error
 
 
+def aws_session() -> boto3.Session:
+    # boto3 reads only AWS_DEFAULT_REGION, but the AWS command line reads both.
+    return boto3.Session(region_name=os.environ.get("AWS_REGION"))
+
+
 class Stack:
     def __init__(self, name: str) -> None:
         self.name, self.flag = name, f" --stack {name}"
         with aws_errors():
-            # boto3 reads only AWS_DEFAULT_REGION, but the AWS and SAM command lines read both.
-            self._session = boto3.Session(region_name=os.environ.get("AWS_REGION"))
-            self.outputs = self._find_outputs()
+            self._session = aws_session()
+            self.outputs, self.parameters = self._describe()
             self.bucket = Bucket(self.client("s3"), self.outputs["Bucket"])
 
     def client(self, service: Any) -> Any:
@@ -53,7 +57,7 @@ class Stack:
     def close(self) -> None:
         self.bucket.client.close()
 
-    def _find_outputs(self) -> dict[str, str]:
+    def _describe(self) -> tuple[dict[str, str], dict[str, str]]:
         try:
             stack = self.client("cloudformation").describe_stacks(StackName=self.name)["Stacks"][0]
         except exceptions.ClientError as error:
@@ -65,7 +69,7 @@ class Stack:
         if not {"Bucket", "Repository"} <= outputs.keys():
             state = f"{self.name} ({stack['StackStatus']})"
             raise SpotrlError(f"the stack {state} is not a deployed spotrl; run `sam deploy`")
-        return outputs
+        return outputs, {p["ParameterKey"]: p["ParameterValue"] for p in stack["Parameters"]}
 
 
 class Local(Link):

@@ -1,4 +1,4 @@
-"""The local cloud: the real handlers and trainer, with stand-ins for the AWS services around them."""
+"""The local cloud: the real handlers and trainer, with stand-ins for AWS around them."""
 
 REGION = "us-east-1"
 ACCOUNT = "123456789012"

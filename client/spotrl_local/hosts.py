@@ -48,6 +48,9 @@ class Hosts:
         files = [host.failure_file for host in self._hosts[name] if host.failure_file.exists()]
         return files[0].read_text() if files else "the container exited with an error"
 
+    def trainer_command(self, environment: dict[str, str]) -> list[str]:
+        return [sys.executable, "-Pum", "spotrl_trainer", "train"]
+
     def _boot(self, job: Job, name: str, names: list[str]) -> _Host:
         # Not under the usual temporary folder, which on macOS is too long for Ray's sockets.
         disk = Path(tempfile.mkdtemp(prefix="rl", dir="/tmp"))
@@ -72,9 +75,10 @@ class Hosts:
         log = self._logs / environment["SPOTRL_RUN"] / f"{job['TrainingJobName']}.{name}.log"
         log.parent.mkdir(parents=True, exist_ok=True)
         failure_file = log.with_suffix(".failure")
+        machine = [sys.executable, "-Pm", "spotrl_local.machine", str(disk), str(failure_file)]
         with log.open("ab") as output:
             process = subprocess.Popen(
-                [sys.executable, "-Pm", "spotrl_local.machine", str(disk), str(failure_file)],
+                [*machine, *self.trainer_command(environment)],
                 env=environment,
                 stdin=subprocess.PIPE,
                 stdout=output,

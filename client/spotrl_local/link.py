@@ -104,10 +104,10 @@ def _client(address: Address) -> Any:
     config = Config(
         retries={"total_max_attempts": 1},
         proxies={},
-        defaults_mode="legacy",  # `auto` would ask the metadata address for the region.
         use_fips_endpoint=False,
         use_dualstack_endpoint=False,
     )
+    session.set_config_variable("defaults_mode", "legacy")  # `auto` asks the metadata address.
     session.set_credentials(address.key, "local")
     endpoint = address.variables["AWS_ENDPOINT_URL"]
     return boto3.Session(botocore_session=session).client(

@@ -18,12 +18,11 @@ import psutil
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(disk: Path, failure_file: Path) -> int:
+def main(disk: Path, failure_file: Path, command: list[str]) -> int:
     if sys.platform == "linux":  # Orphans become this process's children instead of escaping.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signalled: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: signalled.append(number))
-    command = [sys.executable, "-Pum", "spotrl_trainer", "train"]
     trainer = subprocess.Popen(command, stdin=subprocess.DEVNULL)
     while trainer.poll() is None and not select.select([sys.stdin], [], [], 0.1)[0]:
         if signalled:
@@ -42,4 +41,4 @@ def main(disk: Path, failure_file: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2])))
+    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))

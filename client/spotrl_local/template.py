@@ -16,6 +16,7 @@ _NAMES = {
     "AWS::NoValue": _NOTHING,
     "AWS::Partition": "aws",
     "AWS::Region": REGION,
+    "AWS::StackName": "local",
     "AWS::URLSuffix": "amazonaws.com",
     "Bucket": BUCKET,
     "Bucket.Arn": f"arn:aws:s3:::{BUCKET}",
@@ -50,7 +51,7 @@ class _Loader(yaml.SafeLoader):
         return _Call(name, node.value)
 
 
-_Loader.add_multi_constructor("!", _Loader.call)  # type: ignore[no-untyped-call]
+_Loader.add_multi_constructor("!", _Loader.call)
 
 
 @functools.cache

@@ -38,8 +38,8 @@ class Document:
     def problem(self, path: KeyPath, message: str) -> str:
         """`line 7: stop.time: message`, with the line of the nearest key that the file has."""
         known = (path[:n] for n in range(len(path), 0, -1) if path[:n] in self.lines)
-        line = self.lines.get(next(known, ()))
-        place = [f"line {line}" if line and path else "", ".".join(map(str, path))]
+        line = next((self.lines[prefix] for prefix in known), None)
+        place = [f"line {line}" if line else "", ".".join(map(str, path))]
         return ": ".join(part for part in [*place, message] if part)
 
 

@@ -42,7 +42,10 @@ class Cloud:
             # Retrying throttled calls is the sweep's work; every invocation doing so is a storm.
             SageMaker(client("sagemaker", config=_config(1))),
             Registry(
-                client("ecr", config=_config(3)), settings.repository, settings.allowed_registries
+                client("ecr", config=_config(3)),
+                settings.repository,
+                settings.allowed_registries,
+                settings.stack,
             ),
             client("sns", config=_config(2)),
         )

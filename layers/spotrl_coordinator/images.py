@@ -25,6 +25,7 @@ class Registry:
     client: ECRClient
     repository: str
     allowed_registries: list[str]
+    stack: str
 
     def pin(self, image: str) -> str:
         """`image` is a tag in the stack's repository, or a full ECR address."""
@@ -49,6 +50,6 @@ class Registry:
             if not own:
                 raise RefusedError(f"{image} is not in this region, or not readable") from None
             flags = {"cpu": "", "gpu": " --gpu"}.get(image, f" --tag {image}")
-            command = f"spotrl image push --stack STACK{flags}"
+            command = f"spotrl image push --stack {self.stack}{flags}"
             raise RefusedError(f"there is no image {name}:{tag}; run `{command}`") from None
         return f"{name}@{reply['imageDetails'][0]['imageDigest']}"

@@ -24,7 +24,7 @@ from spotrl_contract.node_files import (
     Ready,
     Termination,
 )
-from spotrl_contract.record import EXPORT, HEAD_HOST, PRIMARY, Record
+from spotrl_contract.record import EXPORT, HEAD_HOST, PRIMARY, Head, Record
 from spotrl_contract.spec import CHECKPOINT_ID
 from spotrl_coordinator.cloud import Cloud, logger
 from spotrl_coordinator.decide import checkpoints, jobs
@@ -59,6 +59,11 @@ def observe(cloud: Cloud, record: Record, woken_job: str | None) -> Observation:
     )
 
 
+def _is_answered(boot: Boot, head: Head) -> bool:
+    """A file from before the last grant cannot name the present epoch."""
+    return boot.id == head.boot or boot.written_at[keys.IP] < head.granted_at.replace(microsecond=0)
+
+
 class _Observer:
     def __init__(self, cloud: Cloud, record: Record) -> None:
         self._cloud, self._record, self._keys = cloud, record, keys.RunKeys(record.name)
@@ -82,7 +87,7 @@ class _Observer:
             for job in self._record.jobs.values()
             if job.slot == PRIMARY and job.wanted
             for boot in [b for b in boots.get(job.name, []) if b.host == HEAD_HOST][-3:]
-            if not (head and head.job == job.name and boot.id <= head.boot)
+            if keys.IP in boot.written_at and not (head and _is_answered(boot, head))
             if (ask := self._boot_file(boot, keys.IP, IpConfig))
         }
 

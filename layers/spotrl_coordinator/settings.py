@@ -15,6 +15,7 @@ Items = Annotated[list[str], BeforeValidator(_split)]
 
 
 class Settings(BaseModel, frozen=True):
+    stack: str
     region: str
     bucket: str
     job_prefix: str

@@ -46,7 +46,7 @@ def step(cloud: Cloud, run: str, wake: Wake = Wake()) -> Record | None:
             record = _advance(cloud, before, etag, wake, calls)
         except ConflictError:
             continue
-        calls = _call_sagemaker(cloud, record, wake)
+        calls = _call_sagemaker(cloud, before, record, wake)
         resumed = record.generation > before.generation
         just_ended = record.ended and not before.ended  # A request may have waited for this.
         if not (calls or resumed or just_ended):
@@ -102,15 +102,17 @@ def _commit(cloud: Cloud, before: Record, record: Record, etag: str) -> None:
     announce.announce(cloud, before, record, fresh)
 
 
-def _call_sagemaker(cloud: Cloud, record: Record, wake: Wake) -> dict[str, CallResult]:
+def _call_sagemaker(
+    cloud: Cloud, before: Record, record: Record, wake: Wake
+) -> dict[str, CallResult]:
     def create(job: Job) -> CallResult:
         return cloud.sagemaker.create(job_request(record, job, cloud.settings), cloud.now())
 
     def stop(job: Job) -> CallResult:
         return cloud.sagemaker.stop(job.name)
 
-    stops = actions.stops(record, cloud.now(), wake.retry_stops)
-    launches = actions.launches(record, cloud.now(), wake.retry_launches)
+    stops = actions.stops(record, before, cloud.now(), wake.retry_stops)
+    launches = actions.launches(record, before, cloud.now(), wake.retry_launches)
     results = _call_each(cloud, stops, stop, wake.until, patient=wake.retry_stops)
     return results | _call_each(cloud, launches, create, wake.until, patient=wake.retry_launches)
 

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import secrets
+from contextlib import suppress
 
 from spotrl_contract import document, keys, records
 from spotrl_contract.bucket import ABSENT, ConflictError, Stored
@@ -51,11 +52,9 @@ def _start(cloud: Cloud, upload: Stored) -> Receipt:
         note = note or f"{name} is taken by a run that is {record.state if record else 'damaged'}"
     assert record
     frozen = {"format": 1, **record.spec.model_dump(mode="json"), "images": record.images}
-    try:
-        cloud.bucket.put(keys.RunKeys(name).spec, json.dumps(frozen, indent=1).encode(), ABSENT)
-    except ConflictError:
-        if cloud.bucket.head(keys.RunKeys(name).spec) is None:
-            raise
+    while cloud.bucket.head(keys.RunKeys(name).spec) is None:
+        with suppress(ConflictError):
+            cloud.bucket.put(keys.RunKeys(name).spec, json.dumps(frozen, indent=1).encode(), ABSENT)
     return Receipt(
         upload=hashlib.sha256(upload.body).hexdigest(),
         outcome="started" if record.answers["submit"].request == upload.stamp else "repeated",

@@ -88,7 +88,7 @@ class _Sweep:
         record = step(self._cloud, keys.run_of(marker.key), wake)
         if _is_stale(marker, record, self._start):
             self._cloud.bucket.discard(marker)
-        elif record and actions.launches(record, self._start + _SWEEP_END, retrying=True):
+        elif record and actions.launches(record, record, self._start + _SWEEP_END, retrying=True):
             self._launching.append(record)
 
 

@@ -78,9 +78,9 @@ class FleetRunner(SingleAgentEnvRunner):
     def attach(self, fleet: Fleet, on_episodes: Callable[[list[Any]], None]) -> None:
         self.fleet, self.on_episodes, self._merged = fleet, on_episodes, MetricsLogger(root=False)
 
-    def sample(self, **options: Any) -> list[Any]:  # type: ignore[override]
+    def sample(self, **options: Any) -> list[Any]:
         if self.fleet is None or self.on_episodes is None:
-            return super().sample(**options)
+            return list(super().sample(**options))
         config = self.config
         steps = config.get_rollout_fragment_length() * config.num_envs_per_env_runner
         pieces = self.fleet.sample(options.pop("num_timesteps", steps), self.get_state(), **options)

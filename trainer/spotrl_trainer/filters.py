@@ -42,7 +42,7 @@ class Normalize(ConnectorV2):
     ) -> Any:
         return gym.spaces.Box(-CLIP, CLIP, input_observation_space.shape, np.float32)
 
-    def __call__(self, *, batch: Any, episodes: Any, explore: Any = None, **_: Any) -> Any:  # type: ignore[override]
+    def __call__(self, *, batch: Any, episodes: Any, explore: Any = None, **_: Any) -> Any:
         raw = np.array([episode.get_observations(-1) for episode in episodes], np.float64)
         if explore:
             self._new += Moments(len(raw), raw.mean(0), raw.var(0) * len(raw))

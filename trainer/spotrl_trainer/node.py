@@ -199,7 +199,7 @@ class Node:
                 self._dismiss("dismissed", "there was no head for 30 minutes")
         elif record.epoch == self._epoch and now - max(self._busy_at, head.granted_at) > JOIN:
             where = f"{head.address}:{head.port}"
-            remedy = "the security group must allow all traffic from itself"
+            remedy = "check that the security group allows all traffic from itself"
             self._dismiss("system_error", f"could not join the head at {where}; {remedy}")
         elif not self._working and (now >= self._join_again_at or record.epoch != self._epoch):
             token = self._bucket.get(self._keys.boot(head.job, HEAD_HOST, head.boot) + keys.TOKEN)

@@ -27,6 +27,7 @@ def env_runner(config: Any, number: int) -> Any:
 def greedy(config: Any, state: dict[str, Any], envs: int) -> Any:
     config = config.copy(copy_frozen=False).env_runners(num_envs_per_env_runner=envs)
     config.in_evaluation = True
+    config.seed = None  # Seeding is global, and would replay the explorer's random numbers.
     player = env_runner(config.env_runners(explore=False), 1)
     player.set_state(state)
     if player.module.get_inference_action_dist_cls() is TorchSquashedGaussian:

@@ -18,7 +18,7 @@ def start_node(head: bool, **parameters: Any) -> Any:
     from ray._private.parameter import RayParams
 
     class QuietNode(Node):
-        def start_api_server(self, **_: Any) -> None:  # type: ignore[override]
+        def start_api_server(self, **_: Any) -> None:
             self._webui_url = ""
 
     return QuietNode(RayParams(**parameters), head=head, shutdown_at_exit=False, spawn_reaper=False)

@@ -8,24 +8,31 @@ from spotrl_coordinator.decide import deadlines
 from spotrl_coordinator.decide.facts import Observation
 
 
-def _may_call(job: Job, now: datetime, retrying: bool) -> bool:
-    return job.retry_at is None or (retrying and now >= job.retry_at)
-
-
-def stops(record: Record, now: datetime, retrying: bool) -> list[Job]:
+def stops(record: Record, before: Record, now: datetime, retrying: bool) -> list[Job]:
     """Jobs that hold machines come first."""
     due = [
         job
         for job in record.jobs.values()
-        if not job.wanted and job.phase != "planned" and _may_call(job, now, retrying)
-        if job.stop_sent_at is None or now - job.stop_sent_at > deadlines.STOP_AGAIN
+        if _needs_stop(job, now)
+        if not _needs_stop(before.jobs.get(job.name), now) or _may_retry(job, now, retrying)
     ]
     return sorted(due, key=lambda job: job.phase != "running")
 
 
-def launches(record: Record, now: datetime, retrying: bool) -> list[Job]:
+def launches(record: Record, before: Record, now: datetime, retrying: bool) -> list[Job]:
     planned = (job for job in record.jobs.values() if job.wanted and job.phase == "planned")
-    return [job for job in planned if _may_call(job, now, retrying)]
+    return [j for j in planned if j.name not in before.jobs or _may_retry(j, now, retrying)]
+
+
+def _needs_stop(job: Job | None, now: datetime) -> bool:
+    if job is None or job.wanted or job.phase == "planned":
+        return False
+    return job.stop_sent_at is None or now - job.stop_sent_at > deadlines.STOP_AGAIN
+
+
+def _may_retry(job: Job, now: datetime, retrying: bool) -> bool:
+    """A call is made by the step that called for it, and after that only by the sweep."""
+    return retrying and now >= (job.retry_at or now)
 
 
 def garbage(record: Record, seen: Observation) -> list[str]:

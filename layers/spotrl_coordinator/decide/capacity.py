@@ -80,9 +80,9 @@ def _fill(draft: Draft, name: str, slot: Slot, group: Machines) -> None:
     spot_options = [n for n in _usable(slot, group, slot.standby_option) if group.options[n][1]]
     if current and current.spot and standby:
         draft.release(standby, "the slot is on spot again")
-    elif current and not current.spot and not standby and spot_options:
-        if draft.now >= (slot.standby_not_before or draft.now):
-            _plan(draft, name, group, spot_options[0], standby=True)
+    fell_back = current and not current.spot and spot_options
+    if fell_back and not standby and draft.now >= (slot.standby_not_before or draft.now):
+        _plan(draft, name, group, spot_options[0], standby=True)
 
 
 def _plan(draft: Draft, slot: str, group: Machines, option: int, standby: bool) -> Job:

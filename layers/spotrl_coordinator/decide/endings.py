@@ -67,7 +67,7 @@ def _job_ended(draft: Draft, job: Job, report: JobReport) -> None:
     if record.head and record.head.job == job.name:
         record.head.lost = True
     _account(draft, job, report)
-    if job.wanted:
+    if job.wanted and (record.export if job.slot == EXPORT else draft.training):
         _explain(draft, job, report)
     if report.status == "ended":
         draft.note("job_end", f"{job.name} has ended", job)

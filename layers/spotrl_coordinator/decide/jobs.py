@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from spotrl_contract import keys
-from spotrl_contract.record import Job, Record
+from spotrl_contract.record import EXPORT, Job, Record
 from spotrl_coordinator.decide import capacity, deadlines
 from spotrl_coordinator.decide.draft import Draft
 from spotrl_coordinator.decide.facts import Boot, CallResult, JobReport, newest_by_host
@@ -28,7 +28,8 @@ def check_due(record: Record, job: Job, boots: list[Boot], now: datetime) -> boo
         return True
     if job.phase == "running":
         exited = any(keys.TERMINATION in b.written_at for b in newest_by_host(boots).values())
-        return exited or silent(job, boots, now)
+        late = job.slot == EXPORT and now - job.since > deadlines.LONGEST_EXPORT
+        return exited or late or silent(job, boots, now)
     overdue = capacity.moves_on_at(record, job) <= now
     return overdue or (job.phase == "waiting" and now - checked_at > deadlines.WAITING_CHECK_GAP)
 

@@ -37,10 +37,10 @@ def watch(draft: Draft) -> None:
     for job in draft.record.jobs.values():
         if job.wanted:
             _take_ready(draft, job)
-    if pause := draft.record.pause:
-        _await_capacity(draft, pause)
-    else:
+    if draft.record.pause is None:
         _enforce_min_count(draft)
+    if draft.record.pause:
+        _await_capacity(draft, draft.record.pause)
 
 
 def _take_ready(draft: Draft, job: Job) -> None:
@@ -82,7 +82,7 @@ def _await_capacity(draft: Draft, pause: Pause) -> None:
     record, name = draft.record, f"{pause.group}.0"
     scout, slot = draft.job(name), record.slots.get(name)
     until = pause.at + record.spec.limits.wait
-    if scout and scout.phase == "running":
+    if scout and scout.phase == "running" and scout.since > pause.at:
         record.pause = None
         draft.note("run", f"{pause.group} has capacity again")
     elif slot and slot.given_up:

@@ -67,7 +67,7 @@ class Policy(torch.nn.Module):
         if isinstance(space, spaces.Discrete):
             return parameters.argmax(-1)
         if isinstance(space, spaces.MultiDiscrete):
-            each = parameters.split(space.nvec.tolist(), dim=-1)
+            each = torch.split(parameters, space.nvec.tolist(), dim=-1)
             return torch.stack([logits.argmax(-1) for logits in each], dim=1)
         if isinstance(space, spaces.Box):
             mean = parameters[:, : spaces.flatdim(space)]

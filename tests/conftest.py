@@ -1,0 +1,40 @@
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from simulator.world import World
+from spotrl_trainer import switches
+
+# Set before anything imports Ray, boto3 or SAM: no test may reach beyond this machine.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+_isolation = switches.isolation(Path(tempfile.mkdtemp()), "127.0.0.1")
+os.environ.update(switches.defaults())
+os.environ.update({k: v for k, v in _isolation.items() if k not in ("HOME", "RAY_TMPDIR")})
+os.environ.update(
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    SAM_CLI_TELEMETRY="0",
+    PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+)
+
+
+@pytest.fixture
+def world():
+    with World() as made:
+        yield made
+    assert not made.errors
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPOTRL_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"

@@ -1,0 +1,134 @@
+"""Real processes: the command line, the local cloud, Ray and the export."""
+
+import json
+import signal
+
+import gymnasium as gym
+import iam
+import numpy as np
+import onnxruntime
+import pytest
+from processes import TESTS, command, finish, left_over, puppet_spec
+from waiting import wait_for
+
+from spotrl_local.template import Template
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def status(home, run):
+    path = home / f"bucket/runs/{run}/status.json"
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def mean_return(act):
+    """Twenty new episodes, played as one batch."""
+    envs = gym.make_vec("CartPole-v1", 20, vectorization_mode="sync")
+    observations, _ = envs.reset(seed=12345)
+    returns, going = np.zeros(20), np.ones(20, bool)
+    while going.any():
+        observations, rewards, terminated, truncated, _ = envs.step(act(observations))
+        returns, going = returns + rewards * going, going & ~(terminated | truncated)
+    return returns.mean()
+
+
+def test_the_demo(tmp_path, home):
+    import tensorflow as tf
+
+    out, watch = (
+        tmp_path / "out",
+        {"PYTHONPATH": str(TESTS / "watch"), "WATCH_FOLDER": str(tmp_path)},
+    )
+    spec = TESTS.parent / "examples/cartpole.yaml"
+    code, output = finish(command("run", spec, "--interrupt", "primary@3", "--out", out, **watch))
+    assert code == 0
+    assert left_over() == []
+
+    record, curve = json.loads((out / "status.json").read_text()), lines(out / "metrics.jsonl")
+    assert (record["state"], record["interruptions"], record["serial"]) == ("succeeded", 1, 3)
+    assert [line["iteration"] for line in curve] == list(range(1, len(curve) + 1))
+    assert next(line for line in curve if line["epoch"] == 2)["iteration"] > 15
+    for epoch in (1, 2):
+        nodes = {node for line in curve if line["epoch"] == epoch for node in line["steps_by_node"]}
+        assert nodes == {"primary", "secondary.0.0"}
+    assert all(2048 <= sum(line["steps_by_node"].values()) < 2048 + 16 for line in curve)
+
+    session = onnxruntime.InferenceSession(out / "model/model.onnx")
+    assert mean_return(lambda batch: session.run(["action"], {"observation": batch})[0]) >= 450
+    saved = tf.saved_model.load(str(out / "model/1"))
+    serve = saved.signatures["serving_default"]
+    assert mean_return(lambda batch: serve(observation=batch)["action"].numpy()) >= 450
+
+    assert lines(tmp_path / "contacts") == []
+    needed = [need for call in lines(tmp_path / "calls") for need in iam.needs(*call)]
+    assert {action for action, *_ in needed} == {"s3:GetObject", "s3:PutObject"}
+    template = Template()
+    assert [need for need in needed if not iam.allows(template, "TrainerRole", *need)] == []
+    files = [path for path in home.rglob("*") if path.is_file()]
+    tokens = [path.read_bytes() for path in files if path.name == "token"]
+    everything = output.encode() + b"".join(p.read_bytes() for p in files if p.name != "token")
+    assert len(tokens) == 2
+    assert not any(token in everything for token in tokens)
+
+
+def test_two_commands_at_once_each_end_with_their_user_error(tmp_path):
+    specs = {
+        "unknown": ({"env": "CartPol-v1"}, "Did you mean: `CartPole`"),
+        "broken": ({"env_config": {"broken": True}, "secondary": {}}, 'toys.py", line'),
+    }
+    started = {}
+    for name, (changes, _) in specs.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(puppet_spec(**changes)))
+        started[name] = command("run", tmp_path / f"{name}.json", "--out", tmp_path / name)
+    for name, process in started.items():
+        assert finish(process)[0] == 1
+        record = json.loads((tmp_path / name / "status.json").read_text())
+        assert (record["state"], record["jobs"]) == ("failed", {})
+        assert specs[name][1] in record["traceback"]
+    assert left_over() == []
+
+
+def test_signals_leave_no_process_and_lose_no_checkpoint_even_with_slow_steps(tmp_path, home):
+    spec = puppet_spec(
+        env_config={"step_s": 1},
+        config={"train_batch_size_per_learner": 4, "minibatch_size": 4},
+        primary={"count": 2},
+        checkpoint={"every": "1000 iterations"},
+    )
+    (tmp_path / "slow.json").write_text(json.dumps(spec))
+
+    def curve():
+        return [
+            line for path in sorted(home.glob("bucket/runs/slow/metrics/*")) for line in lines(path)
+        ]
+
+    process = command("run", tmp_path / "slow.json", "--out", tmp_path)
+    wait_for(lambda: any(len(line["steps_by_node"]) == 2 for line in curve()))
+    process.send_signal(signal.SIGTERM)
+    assert finish(process)[0] == 1
+    saved = status(home, "slow")["checkpoints"]
+    assert [each["progress"]["iteration"] for each in saved] == [len(curve())]
+    assert {sum(line["steps_by_node"].values()) for line in curve()} == {4}
+    assert left_over() == []
+
+    process = command("resume", "slow")
+    wait_for(lambda: status(home, "slow")["epoch"] == 2 and curve()[-1]["epoch"] == 2)
+    process.kill()
+    finish(process)
+    wait_for(lambda: not left_over())
+    code, output = finish(command("status", "slow"))
+    assert (code, status(home, "slow")["checkpoints"]) == (0, saved)
+    assert "`spotrl resume` goes on" in output
+    assert status(home, "slow")["epoch"] == 2
+
+
+def test_the_doctor_sees_a_primary_and_a_secondary_reach_each_other():
+    code, output = finish(command("doctor", "--live"))
+    assert (code, output.splitlines()[-1]) == (
+        0,
+        "ok    a primary and a secondary reach each other",
+    )

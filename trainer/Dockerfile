@@ -1,0 +1,31 @@
+# The trainer's image. `spotrl image push` builds it; by hand, build from the repository's root.
+# Both variants come from these same lines, so their Python and Ray cannot differ.
+ARG BASE=python:3.11-slim-bookworm
+FROM ${BASE}
+
+# "cpu", or "gpu" for the usual build of torch, which brings its own CUDA libraries.
+ARG VARIANT=cpu
+ARG CPU_TORCH_INDEX=https://download.pytorch.org/whl/cpu
+
+ENV PATH=/opt/venv/bin:/usr/local/nvidia/bin:$PATH \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64 \
+    NVIDIA_VISIBLE_DEVICES=all \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    PIP_CONSTRAINT=/opt/spotrl/constraints.txt \
+    PIP_NO_CACHE_DIR=1 \
+    PYTHONPATH=/opt/spotrl \
+    PYTHONUNBUFFERED=1
+
+COPY constraints.txt /opt/spotrl/
+RUN python3 -m venv /opt/venv \
+    && if [ "$VARIANT" = cpu ] && [ -n "$CPU_TORCH_INDEX" ]; then \
+        pip install --no-deps --index-url "$CPU_TORCH_INDEX" torch; \
+    fi \
+    && pip install boto3 onnx onnxruntime onnxscript psutil pydantic pyyaml \
+        "ray[rllib]" tensorflow-cpu torch
+
+COPY layers/spotrl_contract /opt/spotrl/spotrl_contract
+COPY trainer/spotrl_trainer /opt/spotrl/spotrl_trainer
+
+# The exec form, so that SageMaker's SIGTERM reaches the supervisor.
+ENTRYPOINT ["python", "-Pm", "spotrl_trainer"]
