@@ -18,7 +18,7 @@ _TRAINING_FILE = "training.pkl"
 
 # Learners adapt these as they train, and RLlib does not save them.
 _TENSORS = ("curr_kl_coeffs_per_module", "curr_log_alpha")
-_COUNTERS = ("last_update_ts_by_module",)
+_COUNTERS = ("last_update_ts_by_mid",)
 
 
 @dataclass
