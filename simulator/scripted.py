@@ -125,11 +125,11 @@ class ScriptedWork:
     def _load(self, checkpoint: str) -> CheckpointManifest | None:
         folder = self._keys.checkpoint(checkpoint)
         stored = self._bucket.get(folder + keys.CHECKPOINT_MANIFEST)
-        state = self._bucket.get(folder + "state")
+        state = self._bucket.get(folder + keys.TRAINING_STATE)
         manifest = CheckpointManifest.model_validate_json(stored.body) if stored else None
         return (
             manifest
-            if manifest and state and manifest.files == _files("state", state.body)
+            if manifest and state and manifest.files == _files(keys.TRAINING_STATE, state.body)
             else None
         )
 
@@ -138,7 +138,7 @@ class ScriptedWork:
         folder = self._keys.checkpoint(keys.checkpoint_id(record.epoch, self._sequence))
         body, score = f"iteration {self._saved}".encode(), self.progress.settled_return
         manifest = CheckpointManifest(
-            files=_files("state", body), progress=self.progress, score=score
+            files=_files(keys.TRAINING_STATE, body), progress=self.progress, score=score
         )
         self._queue(folder, manifest, keys.CHECKPOINT_MANIFEST, body)
 

@@ -142,7 +142,7 @@ class Storm:
         world, run = self._world, self._random.choice(self._runs)
         record = world.promises.records.get(run)
         if record and record.latest and len(record.checkpoints) > 1:
-            key = keys.RunKeys(run).checkpoint(record.latest) + "state"
+            key = keys.RunKeys(run).checkpoint(record.latest) + keys.TRAINING_STATE
             world.s3.write(key, bytes(len(world.s3.items[key].body)))
             self._steered.add(run)  # It may be the only one left when the export comes.
 

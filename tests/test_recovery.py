@@ -154,7 +154,7 @@ def test_half_an_upload_is_never_chosen_and_is_removed(world):
     half = RUN.checkpoint("000001-00005000")
     whole = world.s3.items[RUN.checkpoint(world.record().latest) + "checkpoint.json"]
     world.s3.write(half + "checkpoint.json", whole.body)
-    world.s3.write(half + "state", b"short")
+    world.s3.write(half + "training.pkl", b"short")
     world.run_for(120)
     assert world.record().latest < "000001-00005000"
     world.request("stop")
@@ -167,7 +167,7 @@ def test_a_corrupt_checkpoint_falls_back_to_the_one_before(world):
     world.sagemaker.interrupt(record.head.job)
     world.run_for(20)
     *_, earlier, newest = world.record().checkpoints
-    world.s3.write(RUN.checkpoint(newest.id) + "state", b"iteration ?")
+    world.s3.write(RUN.checkpoint(newest.id) + "training.pkl", b"iteration ?")
     world.until(lambda record: record.epoch == 2 and record.state == "training")
     assert f"checkpoint {newest.id} is corrupt; going back to {earlier.id}" in story(world)
 

@@ -17,7 +17,8 @@ LEAST = "algorithm: PPO\nenv: CartPole-v1\nstop: {iterations: 5}\n"
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-(10**20), 10**20) | st.text()
     | st.floats(allow_nan=False, allow_infinity=False),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text().filter("<<".__ne__), inner, max_size=3),
+    lambda inner: st.lists(inner, max_size=3)
+    | st.dictionaries(st.text().filter("<<".__ne__), inner, max_size=3),
     max_leaves=10,
 )  # fmt: skip
 
@@ -39,7 +40,8 @@ def test_three_keys_are_a_whole_spec_for_one_small_spot_machine():
 
 
 def test_every_fault_is_named_with_its_line_and_what_would_be_right():
-    text = "algorithm: POP\nstop: {time: soon}\nprimary:\n  count: 0\n  instance_type: c5.xlrge\nsecondry: []\n"
+    text = "algorithm: POP\nstop: {time: soon}\n"
+    text += "primary:\n  count: 0\n  instance_type: c5.xlrge\nsecondry: []\n"
     assert sorted(problems(text)) == [
         "env: is required, like `env: CartPole-v1`",
         f"line 1: algorithm: must be {', '.join(ALGORITHMS)} or module:Class, not 'POP'",
@@ -88,6 +90,7 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        (LEAST + "config: {gama: 1}", "PPO has no such setting; did you mean gamma?"),
         ("", "must hold keys and values"),
         (LEAST + "env: other", "line 4: env is given twice (first on line 2)"),
         (LEAST + "config:\n\tlr: 1", "indent with spaces"),

@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import statistics
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -188,6 +189,22 @@ def fetch(name: Name, out: Out = None, stack: StackName = None) -> None:
     """Download a run's status, metrics and model."""
     with spotrl.connect(stack) as client:
         say(f"results are in {client.run(name).fetch(out or Path('out') / name)}")
+
+
+@app.command()
+def evaluate(
+    model: Annotated[Path, typer.Argument(help="A fetched model's folder.")],
+    episodes: Annotated[int, typer.Option(min=1)] = 20,
+    source: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="The env's code.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Play an exported model, with no Ray."""
+    returns = spotrl.evaluate(model, episodes, source or [])
+    mean, spread = statistics.fmean(returns), statistics.pstdev(returns)
+    text = f"return {mean:.1f} ± {spread:.1f} over {episodes} episodes"
+    say(json.dumps({"episode_return": mean, "returns": returns}) if as_json else text)
 
 
 @app.command()

@@ -72,6 +72,9 @@ class Bucket:
     client: S3Client
     name: str
 
+    def key_of(self, address: str) -> str:
+        return address.removeprefix(f"s3://{self.name}/")
+
     def get(self, key: str, max_bytes: int | None = None, unless: str = "") -> Stored | None:
         """None if the key is missing or has the ETag `unless`. Reads at most `max_bytes` + 1."""
         condition: dict[str, Any] = {"IfNoneMatch": unless} if unless else {}
@@ -109,12 +112,12 @@ class Bucket:
             raise ConflictError(f"{key} was deleted by another writer") from error
         return reply["ETag"]
 
-    def copy(self, source: Entry, key: str, source_bucket: str | None = None) -> None:
+    def copy(self, source: Entry, key: str) -> None:
         with _calling(source.key):
             self.client.copy_object(
                 Bucket=self.name,
                 Key=key,
-                CopySource={"Bucket": source_bucket or self.name, "Key": source.key},
+                CopySource={"Bucket": self.name, "Key": source.key},
                 CopySourceIfMatch=source.etag,
             )
 

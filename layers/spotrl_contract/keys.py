@@ -17,6 +17,7 @@ HEARTBEAT = "heartbeat.json"
 TERMINATION = "termination.json"
 TOKEN = "token"
 CHECKPOINT_MANIFEST = "checkpoint.json"
+TRAINING_STATE = "training.pkl"
 MODEL_MANIFEST = "model.json"
 
 RequestKind = Literal["stop", "resume", "export"]

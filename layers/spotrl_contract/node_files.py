@@ -69,6 +69,7 @@ class Progress(BaseModel):
 class Heartbeat(File):
     progress: Progress | None = None
     last_env_crash: Traceback | None = None
+    export_warning: Sentence | None = None
 
 
 Outcome = Literal["finished", "signalled", "dismissed", "user_error", "system_error"]

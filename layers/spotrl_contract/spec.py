@@ -19,7 +19,7 @@ from pydantic import (
 from spotrl_contract import durations
 from spotrl_contract.durations import Duration
 
-ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC")
+ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "DDPG", "TD3")
 CHECKPOINT_ID = r"\d{6}-\d{8}"
 _ITERATIONS = re.compile(r"([1-9]\d{0,8}) ?iterations?")
 
@@ -177,6 +177,8 @@ class Recording(Section):
 class Export(Section):
     checkpoint: Literal["best", "latest"] = "best"
     episodes: Annotated[Count, Field(le=1000)] = 20
+    probabilities: bool = False
+    trial: bool = True
     instance_type: InstanceTypes = ["ml.m5.large", "ml.c5.xlarge"]
 
 
@@ -196,6 +198,7 @@ class Spec(Section):
     source: Annotated[list[str], BeforeValidator(_listed)] = []
     config: dict[str, Any] = {}
     seed: Annotated[Whole, Field(ge=0, lt=2**31)] | None = None
+    warm_start: Annotated[str, Field(max_length=1024)] | None = None
     stop: Stop
     checkpoint: Checkpointing = Checkpointing()
     primary: Machines = Machines()

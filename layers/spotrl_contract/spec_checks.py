@@ -2,9 +2,11 @@
 
 import difflib
 import functools
+import json
 import re
 import typing
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 import botocore.session
@@ -13,7 +15,7 @@ from pydantic_core import ErrorDetails
 
 from spotrl_contract.document import Document, KeyPath
 from spotrl_contract.files import RefusedError
-from spotrl_contract.spec import Spec
+from spotrl_contract.spec import ALGORITHMS, Spec
 
 Model = TypeVar("Model", bound=BaseModel)
 Fault = tuple[KeyPath, str]
@@ -90,6 +92,7 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 def _unknown_names(raw: Any) -> Iterator[Fault]:
     """Checked at submission only: a stored run must still open when these lists have changed."""
+    yield from _unknown_settings(str(raw.get("algorithm")).strip().upper(), raw.get("config"))
     for key in ("primary", "secondary", "export"):
         for path, group in _each(raw.get(key), (key,)):
             names = group.get("instance_type") if isinstance(group, dict) else None
@@ -98,6 +101,20 @@ def _unknown_names(raw: Any) -> Iterator[Fault]:
                 if isinstance(name, str) and full not in _instance_types():
                     hint = suggest(full, _instance_types(), "write it like ml.c5.xlarge")
                     yield place, f"SageMaker has no instance type {name!r}; {hint}"
+
+
+def _unknown_settings(algorithm: str, config: Any) -> Iterator[Fault]:
+    if algorithm in ALGORITHMS and isinstance(config, dict):
+        known = rllib_settings()["*"] + rllib_settings()[algorithm]
+        for name in [name for name in config if name not in known][:_MOST_PROBLEMS]:
+            hint = suggest(name, known, "see RLlib's AlgorithmConfig")
+            yield ("config", name), f"{algorithm} has no such setting; {hint}"
+
+
+@functools.cache
+def rllib_settings() -> dict[str, list[str]]:
+    """Written by `python -m spotrl_trainer.algorithm`. Those under `*` are every algorithm's."""
+    return dict(json.loads(Path(__file__).with_name("rllib_settings.json").read_bytes()))
 
 
 def _each(value: Any, path: KeyPath) -> list[tuple[KeyPath, Any]]:

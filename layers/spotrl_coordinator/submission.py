@@ -40,7 +40,8 @@ def _start(cloud: Cloud, upload: Stored) -> Receipt:
     spec = check_spec(document.read(upload.body))
     images = vetting.vet(cloud, spec, {})
     sources = [vetting.freeze_source(cloud, address) for address in spec.source]
-    spec = spec.model_copy(update={"source": sources})
+    warm_start = spec.warm_start and vetting.freeze_warm_start(cloud, spec.warm_start)
+    spec = spec.model_copy(update={"source": sources, "warm_start": warm_start})
     identity = hashlib.sha256(repr((upload.key, upload.body, sources)).encode()).hexdigest()
     first_name = spec.name or name_from_file(upload.key)
     note = None

@@ -1,10 +1,12 @@
 """Holds a valid spec to the stack's limits, and pins what it refers to."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from spotrl_contract import keys
+from spotrl_contract import keys, records
+from spotrl_contract.bucket import Bucket, ConflictError, Entry, MissingError, UnavailableError
 from spotrl_contract.files import RefusedError
 from spotrl_contract.spec import Spec
 from spotrl_coordinator.cloud import Cloud
@@ -54,13 +56,46 @@ def freeze_source(cloud: Cloud, address: str) -> str:
             f"source: {address} is not in {folder}. Upload a .tar.gz or .zip of your code there "
             "and name it, or submit with `spotrl run`, which uploads folders"
         )
-    entry = bucket.head(address.removeprefix(f"s3://{bucket.name}/"))
+    entry = bucket.head(bucket.key_of(address))
     if entry is None:
         raise RefusedError(f"source: {address} does not exist; upload it before the spec")
     if entry.size_bytes > MAX_SOURCE_BYTES:
-        raise RefusedError(f"source: {address} is larger than 1 GB; pass data through `inputs`")
-    name = hashlib.sha256(f"{entry.key} {entry.etag}".encode()).hexdigest()[:32]
-    frozen = f"{keys.SOURCES}frozen/{name}"
-    if bucket.head(frozen) is None:
-        bucket.copy(entry, frozen)
+        raise RefusedError(f"source: {address} is larger than 1 GB; keep only code in it")
+    return _freeze(bucket, entry)
+
+
+def freeze_warm_start(cloud: Cloud, source: str) -> str:
+    """`source` is RUN, RUN@CHECKPOINT, or the address of a run's or a checkpoint's folder."""
+    bucket, (place, _, choice) = cloud.bucket, source.partition("@")
+    folder = bucket.key_of(place).rstrip("/")
+    if folder.startswith("s3://"):
+        here = f"s3://{bucket.name}/{keys.SOURCES}"
+        raise RefusedError(
+            f"warm_start: {source} is in another bucket; copy a checkpoint to {here}"
+        )
+    if "/" not in (run := folder.removeprefix(keys.RUNS)):
+        try:
+            found = records.load(bucket, run)
+        except records.DamagedError as error:
+            raise RefusedError(f"warm_start: {error}") from None
+        if not (checkpoint := found and found[0].checkpoint(choice or "best")):
+            lack = (
+                f"{run} has no checkpoint {choice or 'yet'}" if found else f"there is no run {run}"
+            )
+            raise RefusedError(f"warm_start: {lack}")
+        folder = keys.RunKeys(run).checkpoint(checkpoint.id).rstrip("/")
+    if (entry := bucket.head(f"{folder}/{keys.TRAINING_STATE}")) is None:
+        raise RefusedError(f"warm_start: there is no checkpoint at {source}")
+    return _freeze(bucket, entry)
+
+
+def _freeze(bucket: Bucket, entry: Entry) -> str:
+    version = hashlib.sha256(f"{entry.key} {entry.etag}".encode()).hexdigest()[:16]
+    origin = re.sub(r"[^\w.-]", "_", entry.key, flags=re.ASCII)[-150:]
+    frozen = f"{keys.SOURCES}frozen/{version}-{origin}"
+    try:
+        if bucket.head(frozen) is None:
+            bucket.copy(entry, frozen)
+    except (ConflictError, MissingError) as error:
+        raise UnavailableError(f"{entry.key} changed while it was being copied") from error
     return f"s3://{bucket.name}/{frozen}"

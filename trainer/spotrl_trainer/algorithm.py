@@ -1,54 +1,155 @@
-"""Turns a spec into an RLlib algorithm whose samples come from the fleet."""
+"""Turns a spec into RLlib's settings. `python -m` prints the names that the contract carries."""
 
 import copy
-from collections.abc import Callable
+import json
+import re
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
-from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
+from gymnasium import spaces
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.tune.registry import register_env
 
 from spotrl_contract.spec import ALGORITHMS, Spec
 from spotrl_contract.spec_checks import suggest
-from spotrl_trainer import environments, ray_private
-from spotrl_trainer.environments import Env
+from spotrl_trainer import encoding, environments
+from spotrl_trainer.algorithms.masking import MASKED
+from spotrl_trainer.encoding import Encoding
 from spotrl_trainer.filters import Normalize
-from spotrl_trainer.fleet import Fleet
+from spotrl_trainer.fleet_runner import ManyAgentRunner, OneAgentRunner
 from spotrl_trainer.tasks import UserError
 
 _ENV = "spotrl-env"
-_BUILT_IN = {name: f"ray.rllib.algorithms.{name.lower()}:{name}" for name in ALGORITHMS}
+_BUILT_IN = {name: f"ray.rllib.algorithms.{name.lower()}:{name}" for name in ALGORITHMS} | {
+    "DDPG": "spotrl_trainer.algorithms.ddpg:DDPG",
+    "TD3": "spotrl_trainer.algorithms.ddpg:TD3",
+}
+_ALSO_KNOWN = {"callbacks", "framework", "lambda", "model_config", "rl_module"}
+_NAMES_CODE = re.compile(r"callbacks.*|rl_module|.*_(class|cls|connector|fn|function)")
 
 
-def env_creator(spec: Spec, wrap: Callable[[Env], Env] = lambda env: env) -> Callable[[Any], Env]:
-    """`wrap` is applied to the raw environment, before its observations are encoded."""
-    name = spec.env
-    return lambda config: environments.Encoded(wrap(environments.make(name, config)))
+@dataclass(frozen=True)
+class Setup:
+    config: Any
+    encodings: dict[str, Encoding]  # By policy.
+    policy_of: dict[Any, str]  # By agent.
+
+    @property
+    def spaces(self) -> str:
+        return "; ".join(
+            f"{each.raw} observations and {each.actions} actions"
+            for each in self.encodings.values()
+        )
 
 
-def configure(spec: Spec, gpus: int = 0) -> Any:
-    settings = copy.deepcopy(spec.config)
-    register_env(_ENV, env_creator(spec))
-    kind = environments.resolve("algorithm", _BUILT_IN.get(spec.algorithm, spec.algorithm))
-    config = kind.get_default_config()
-    config.algo_class = kind
+def configure(spec: Spec, gpus: int = 0) -> Setup:
+    config = _default_config(spec.algorithm)
+    settings = _checked(config, copy.deepcopy(spec.config))
+    own_module, name = settings.pop("rl_module", None), spec.env
+    as_is = own_module is not None
+    register_env(_ENV, lambda options: encoding.encoded(environments.make(name, options), as_is))
+    with environments.make(name, copy.deepcopy(spec.env_config)) as env:
+        by_agent = encoding.encodings(env, as_is)
     config.environment(_ENV, env_config=spec.env_config, disable_env_checking=True)
     config.debugging(seed=spec.seed)
-    if settings.pop("observation_filter", "NoFilter") != "NoFilter":
-        config.env_runners(env_to_module_connector=lambda *_, **__: Normalize())
-    _apply(config, settings)
-    config.env_runners(num_env_runners=0, env_runner_cls=FleetRunner)
+    config.rl_module(model_config=settings.pop("model_config", {}))
+    filtered = settings.pop("observation_filter", "NoFilter")
+    policy_of = _assign_policies(config, settings, by_agent)
+    config.update_from_dict(settings)
+    setup = Setup(config, {policy_of[agent]: each for agent, each in by_agent.items()}, policy_of)
+    _choose_modules(setup, own_module)
+    _add_filter(setup, filtered)
     _place_learners(config, gpus)
+    runner = ManyAgentRunner if config.is_multi_agent else OneAgentRunner
+    config.env_runners(num_env_runners=0, env_runner_cls=runner)
+    return setup
+
+
+def _default_config(algorithm: str) -> Any:
+    kind = environments.resolve("algorithm", _BUILT_IN.get(algorithm, algorithm))
+    if not hasattr(kind, "get_default_config"):
+        raise UserError(f"algorithm: {algorithm} is not a subclass of RLlib's Algorithm")
+    config = kind.get_default_config()
+    config.algo_class = kind
     return config
 
 
-def _apply(config: Any, settings: dict[str, Any]) -> None:
-    known = {name.lstrip("_") for name in vars(config)} | {"lambda", "callbacks", "framework"}
-    for name in settings.keys() - known - vars(config).keys():
-        raise UserError(f"config.{name}: unknown setting; {suggest(name, known, 'see RLlib')}")
-    if model_config := settings.pop("model_config", None):
-        config.rl_module(model_config=model_config)
-    config.update_from_dict(settings)
+def _setting_names(config: Any) -> set[str]:
+    properties = {name[1:] for name in vars(config) if _is_settable(config, name[1:])}
+    return set(vars(config)) | properties | _ALSO_KNOWN
+
+
+def _is_settable(config: Any, name: str) -> bool:
+    return getattr(getattr(type(config), name, None), "fset", None) is not None
+
+
+def _checked(config: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    known = _setting_names(config)
+    for name, value in settings.items():
+        if name not in known:
+            raise UserError(f"config.{name}: unknown setting; {suggest(name, known, 'see RLlib')}")
+        if _NAMES_CODE.fullmatch(name) and isinstance(value, str) and ":" in value:
+            settings[name] = environments.resolve(f"config.{name}", value)
+    if "train_batch_size" in settings:  # Some algorithms would silently ignore the older name.
+        settings.setdefault("train_batch_size_per_learner", settings["train_batch_size"])
+    return settings
+
+
+def _own_policy(agent: Any, *_: Any, **__: Any) -> str:
+    return str(agent)
+
+
+def _assign_policies(
+    config: Any, settings: dict[str, Any], agents: dict[Any, Any]
+) -> dict[Any, str]:
+    if None in agents:
+        return {None: DEFAULT_MODULE_ID}
+    mapping = settings.pop("policy_mapping_fn", _own_policy)
+    settings.pop("policies", None)  # They follow from the mapping.
+    policy_of = {agent: mapping(agent, None) for agent in agents}
+    config.multi_agent(policies=set(policy_of.values()), policy_mapping_fn=mapping)
+    if buffer := getattr(config, "replay_buffer_config", None):
+        buffer["type"] = "MultiAgent" + buffer["type"]
+    return policy_of
+
+
+def _choose_modules(setup: Setup, own_module: Any) -> None:
+    config, specs = setup.config, {}
+    for policy, each in setup.encodings.items():
+        module = own_module or config.get_default_rl_module_spec().module_class
+        if each.mask_size:
+            if module not in MASKED or each.actions != spaces.Discrete(each.mask_size):
+                raise UserError(
+                    "action_mask needs PPO, APPO, IMPALA or DQN, and a Discrete action space with "
+                    "one entry of the mask for each action; otherwise bring a `config.rl_module`"
+                )
+            module = MASKED[module]
+        specs[policy] = RLModuleSpec(module, each.space, each.actions)
+    many = config.is_multi_agent
+    config.rl_module(
+        rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs)
+        if many
+        else specs[DEFAULT_MODULE_ID]
+    )
+
+
+def _add_filter(setup: Setup, name: str) -> None:
+    if name == "NoFilter":
+        return
+    each = setup.encodings.get(DEFAULT_MODULE_ID)
+    if name != "MeanStdFilter" or each is None or not isinstance(each.space, spaces.Box):
+        raise UserError(
+            "config.observation_filter: must be NoFilter or MeanStdFilter, and the latter needs "
+            "a single agent whose network takes a Box"
+        )
+    setup.config.env_runners(env_to_module_connector=partial(_normalize, each.mask_size))
+
+
+def _normalize(mask_size: int, *_: Any, **__: Any) -> Normalize:
+    return Normalize(untouched=mask_size)
 
 
 def _place_learners(config: Any, gpus: int) -> None:
@@ -62,37 +163,11 @@ def _place_learners(config: Any, gpus: int) -> None:
     )
 
 
-class FleetRunner(SingleAgentEnvRunner):
-    """RLlib's one local runner. It holds the weights and filters, and has the fleet sample."""
+def names_by_algorithm() -> dict[str, list[str]]:
+    names = {name: _setting_names(_default_config(name)) for name in ALGORITHMS}
+    shared = set.intersection(*names.values())
+    return {"*": sorted(shared)} | {name: sorted(own - shared) for name, own in names.items()}
 
-    fleet: Fleet | None = None
-    on_episodes: Callable[[list[Any]], None] | None = None
 
-    def make_env(self) -> None:
-        """One environment is enough to learn the spaces from."""
-        wanted = self.config.num_envs_per_env_runner
-        self.config.num_envs_per_env_runner = 1
-        super().make_env()
-        self.config.num_envs_per_env_runner = wanted
-
-    def attach(self, fleet: Fleet, on_episodes: Callable[[list[Any]], None]) -> None:
-        self.fleet, self.on_episodes, self._merged = fleet, on_episodes, MetricsLogger(root=False)
-
-    def sample(self, **options: Any) -> list[Any]:
-        if self.fleet is None or self.on_episodes is None:
-            return list(super().sample(**options))
-        config = self.config
-        steps = config.get_rollout_fragment_length() * config.num_envs_per_env_runner
-        pieces = self.fleet.sample(options.pop("num_timesteps", steps), self.get_state(), **options)
-        for connector in ray_private.observation_pipeline(self).connectors:
-            name = type(connector).__name__
-            if states := [piece.connectors[name] for piece in pieces if name in piece.connectors]:
-                connector.set_state(connector.merge_states(states))
-        self._merged.aggregate([piece.metrics for piece in pieces])
-        self.num_env_steps_sampled_lifetime += sum(piece.steps for piece in pieces)
-        episodes = [episode for piece in pieces for episode in piece.episodes]
-        self.on_episodes(episodes)
-        return episodes
-
-    def get_metrics(self) -> Any:
-        return self._merged.reduce() if self.fleet else super().get_metrics()
+if __name__ == "__main__":
+    print(json.dumps(names_by_algorithm(), indent=0))

@@ -5,12 +5,12 @@ import pkgutil
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from gymnasium import spaces
 
 from spotrl_trainer.tasks import UserError
 
 Env = gym.Env[Any, Any]
+Space = spaces.Space[Any]
 
 
 def resolve(key: str, name: str) -> Any:
@@ -34,22 +34,12 @@ def make(name: str, config: dict[str, Any]) -> Env:
     return env
 
 
-def is_image(space: spaces.Space[Any]) -> bool:
-    return isinstance(space, spaces.Box) and len(space.shape) == 3
-
-
-class Encoded(gym.ObservationWrapper[Any, Any, Any]):
-    """RLlib's own networks take one float vector or image. Exported models do this themselves."""
-
-    def __init__(self, env: Env) -> None:
-        super().__init__(env)
-        raw = env.observation_space
-        self._scale = 255 if is_image(raw) and raw.dtype == np.uint8 else 1
-        shape = raw.shape if is_image(raw) else (spaces.flatdim(raw),)
-        self.observation_space = spaces.Box(-np.inf, np.inf, shape, np.float32)
-
-    def observation(self, observation: Any) -> Any:
-        raw = self.env.observation_space
-        values = observation if isinstance(raw, spaces.Box) else spaces.flatten(raw, observation)
-        encoded = np.array(values, np.float32).reshape(self.observation_space.shape or ())
-        return encoded / np.float32(255) if self._scale == 255 else encoded
+def agent_spaces(env: Any) -> dict[Any, tuple[Space, Space]]:
+    """Each agent's observation and action space. A single agent is named None."""
+    inner = env.unwrapped
+    if not hasattr(inner, "get_observation_space"):  # RLlib's MultiAgentEnv, without importing it.
+        return {None: (env.observation_space, env.action_space)}
+    agents = inner.possible_agents or inner.agents
+    return {
+        name: (inner.get_observation_space(name), inner.get_action_space(name)) for name in agents
+    }

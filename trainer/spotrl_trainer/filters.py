@@ -33,8 +33,10 @@ class Moments:
 
 
 class Normalize(ConnectorV2):
-    def __init__(self, **arguments: Any) -> None:
+    def __init__(self, untouched: int = 0, **arguments: Any) -> None:
+        """The last `untouched` values of a vector, an action mask, pass through."""
         super().__init__(**arguments)
+        self._untouched = untouched
         self.known, self._new = Moments(), Moments()
 
     def recompute_output_observation_space(
@@ -46,12 +48,19 @@ class Normalize(ConnectorV2):
         raw = np.array([episode.get_observations(-1) for episode in episodes], np.float64)
         if explore:
             self._new += Moments(len(raw), raw.mean(0), raw.var(0) * len(raw))
-        moments = self.known + self._new
-        scaled = np.clip((raw - moments.mean) / moments.deviation, -CLIP, CLIP).astype(np.float32)
+        mean, deviation = self.scaling()
+        scaled = np.clip((raw - mean) / deviation, -CLIP, CLIP).astype(np.float32)
         for episode, observation in zip(episodes, scaled, strict=True):
             episode.set_observations(at_indices=-1, new_data=observation)
             episode.observation_space = self.observation_space
         return batch
+
+    def scaling(self) -> tuple[Any, Any]:
+        moments, zeros = self.known + self._new, np.zeros(self.input_observation_space.shape)
+        mean, deviation = zeros + moments.mean, zeros + moments.deviation
+        if self._untouched:
+            mean[-self._untouched :], deviation[-self._untouched :] = 0, 1
+        return mean, deviation
 
     def get_state(self, *_: Any, **__: Any) -> dict[str, Any]:
         return {"known": vars(self.known), "new": vars(self._new)}

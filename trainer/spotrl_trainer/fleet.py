@@ -1,6 +1,6 @@
 """Fills each batch from whichever runners are alive, in shares that follow their speed.
 
-RLlib sees the whole fleet as one local runner (`algorithm.FleetRunner`). The size of a batch and
+RLlib sees the whole fleet as one local runner (`fleet_runner`). The size of a batch and
 the updates per sample therefore never depend on the machines, and weights and filter statistics
 travel with every order, so no runner can be out of date.
 """
@@ -28,6 +28,7 @@ from spotrl_trainer.tasks import MachineError, UserError
 log = logging.getLogger(__name__)
 
 _ROLL_CALL_S = 1.0
+_MOST_RUNNERS = 10_000
 _CRASHES_PER_RUNNER = 5  # In one iteration. More, and the environment is broken, not flaky.
 
 
@@ -82,11 +83,13 @@ class Fleet:
             finally:
                 done.set()
 
-    def configure(self, config: Any, spec: Spec, epoch: int) -> None:
+    def configure(self, config: Any, spec: Spec, epoch: int, streaming: bool) -> None:
+        """With `streaming`, runners never wait for the learner, and each sends whole fragments."""
+        self._streaming = streaming
         self._config, self._info_keys = config, spec.info_keys
         self._env_timeout_s = spec.limits.env_timeout.total_seconds()
         # More runners than this would never all have a step to take.
-        useful = config.get_rollout_fragment_length()
+        useful = _MOST_RUNNERS if streaming else config.get_rollout_fragment_length()
         self._most = min(spec.config.get("num_env_runners") or useful, max(useful, 2))
         if config.seed is not None:
             self._random.seed(f"{config.seed} {epoch}")
@@ -102,16 +105,19 @@ class Fleet:
         pieces: list[Piece] = []
         missing = steps
         while True:
-            for member in self._members:
+            for member in sorted(self._members, key=lambda member: member.due_at):
                 piece = member.piece
                 if piece and missing > 0 and self._fits(piece, missing, steps):
                     member.piece, missing = None, missing - piece.steps
                     pieces.append(piece)
                     self.steps_by_node[member.node] += piece.steps
                     self.results += piece.results
+            self._attend()
+            if self._streaming:
+                for member in self._idle():
+                    self._send(member, steps, steps, shared, options)
             if missing <= 0:
                 return pieces
-            self._attend()
             self._order(missing, shared, options)
             self._collect()
 
@@ -183,26 +189,30 @@ class Fleet:
         now, envs = time.monotonic(), self._envs
         # What a runner has not delivered in time is ordered again from the others.
         missing -= sum(m.ordered for m in self._members if m.stage == "sampling" and now < m.due_at)
-        idle = [m for m in self._members if m.stage == "idle" and not m.piece]
-        idle.sort(key=lambda member: (member.steps_per_s is not None, member.due_at))
+        idle = sorted(self._idle(), key=lambda m: (m.steps_per_s is not None, m.due_at))
         speed = sum(member.steps_per_s or 0 for member in idle)
         for member in idle:
             if missing <= 0:
                 return
             # A newcomer takes one step first, to show its speed.
             share = round(missing * member.steps_per_s / speed) if member.steps_per_s else envs
-            member.ordered = max(min(share, missing), envs)
-            missing, speed = missing - member.ordered, speed - (member.steps_per_s or 0)
-            expected_s = member.ordered / member.steps_per_s if member.steps_per_s else 0.5
-            member.stage, member.due_at = "sampling", now + 1 + 2 * expected_s
+            steps = max(min(share, missing), envs)
+            missing, speed = missing - steps, speed - (member.steps_per_s or 0)
             # A runner stops only after a step of all its environments, so it is asked for less.
-            amount = {"num_timesteps": member.ordered - envs + 1}
-            member.task = member.actor.sample.remote(
-                state,
-                self._env_timeout_s + 5 * expected_s,
-                **(amount if self._config.batch_mode == "truncate_episodes" else {}),
-                **options,
-            )
+            self._send(member, steps, steps - envs + 1, state, options)
+
+    def _idle(self) -> list[_Member]:
+        return [member for member in self._members if member.stage == "idle" and not member.piece]
+
+    def _send(
+        self, member: _Member, steps: int, least: int, state: Any, options: dict[str, Any]
+    ) -> None:
+        expected_s = steps / member.steps_per_s if member.steps_per_s else 0.5
+        member.stage, member.ordered = "sampling", steps
+        member.due_at = time.monotonic() + 1 + 2 * expected_s
+        amount = {"num_timesteps": least} if self._config.batch_mode == "truncate_episodes" else {}
+        timeout_s = self._env_timeout_s + 5 * expected_s
+        member.task = member.actor.sample.remote(state, timeout_s, **amount, **options)
 
     def _collect(self) -> None:
         busy = {member.task: member for member in self._members if member.task}

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.algorithms.impala import IMPALA
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from spotrl_contract import keys
@@ -23,10 +23,11 @@ from spotrl_contract.spec import Evaluation
 from spotrl_trainer import saving, state
 from spotrl_trainer.algorithm import configure
 from spotrl_trainer.fleet import Fleet
-from spotrl_trainer.replay import ReplayLog
+from spotrl_trainer.replay import ReplayLog, episode_class
 from spotrl_trainer.runner import means
 from spotrl_trainer.tasks import Mailbox, UserError
-from spotrl_trainer.uploads import Uploads
+from spotrl_trainer.trial_export import TrialExport
+from spotrl_trainer.uploads import Uploads, patiently
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +42,10 @@ class Loop:
     def __init__(self, record: Record, bucket: Bucket, fleet: Fleet, mailbox: Mailbox) -> None:
         self._record, self._bucket, self._fleet, self._mailbox = record, bucket, fleet, mailbox
         spec, run, epoch = record.spec, record.name, record.epoch
-        config = configure(spec, gpus=int(ray.cluster_resources().get("GPU", 0)))
+        self._setup = configure(spec, gpus=int(ray.cluster_resources().get("GPU", 0)))
+        self._trial, config = TrialExport(mailbox.folder / "trial"), self._setup.config
         self._algorithm = config.build_algo()
-        fleet.configure(config, spec, epoch)
+        fleet.configure(config, spec, epoch, streaming=isinstance(self._algorithm, IMPALA))
         self._uploads = Uploads()
         self._metrics = saving.MetricsLog(bucket, run, epoch, self._uploads)
         buffer = self._algorithm.local_replay_buffer
@@ -54,6 +56,7 @@ class Loop:
         self._schedule = saving.Schedule(spec.checkpoint, self._tally.progress.iteration)
         self._sequence, self._beat_at, self._evaluate_at = 0, 0.0, 0.0
         self._warned_at: float | None = None
+        self._export_warning: str | None = None
         self._uploading: Path | None = None
         fleet.on_wait, fleet.proven = self._while_sampling, self._tally.progress.iteration > 0
         fleet.crashes = max(self._tally.progress.env_crashes, record.progress.env_crashes)
@@ -86,13 +89,22 @@ class Loop:
         record, folder = self._record, self._mailbox.folder / "restored"
         candidates = record.head.resume_from if record.head else []
         corrupt = saving.download_checkpoint(self._bucket, record.name, candidates, folder)
-        tally = state.Tally() if corrupt == candidates else state.restore(self._algorithm, folder)
-        notes = self._replay.refill(tally.replay_segments, SingleAgentEpisode)
+        tally = self._begin() if corrupt == candidates else state.restore(self._algorithm, folder)
+        notes = self._replay.refill(tally.replay_segments, episode_class(self._setup.config))
         return tally, Ready(epoch=record.epoch, corrupt=corrupt, notes=notes)
+
+    def _begin(self) -> state.Tally:
+        spec, path = self._record.spec, self._mailbox.folder / "warm_start"
+        if spec.warm_start:
+            patiently(partial(self._bucket.download, self._bucket.key_of(spec.warm_start), path))
+            state.warm_start(self._algorithm, self._setup.spaces, path)
+        if spec.export.trial:
+            self._trial.start(self._record)
+        return state.Tally()
 
     def _iterate(self) -> float:
         fleet, tally, started = self._fleet, self._tally, time.monotonic()
-        losses = _losses(self._algorithm.train())
+        losses = finite_losses(self._algorithm.train())
         iteration_s, before = time.monotonic() - started, tally.progress
         tally.recent_results.extend(fleet.results)
         recent = means(tally.recent_results)
@@ -119,7 +131,7 @@ class Loop:
         folder.mkdir()
         self._metrics.flush()
         self._replay.close_segment(tally.replay_segments, self._uploads, final)
-        state.save(self._algorithm, tally, folder)
+        state.save(self._algorithm, tally, self._setup.spaces, folder)
         replay_from = min(tally.replay_segments, default=None)
         upload = partial(saving.upload_checkpoint, self._bucket, self._record.name, folder)
         self._uploads.add(partial(upload, tally.progress, score, replay_from))
@@ -155,7 +167,13 @@ class Loop:
         fleet, progress = self._fleet, self._tally.progress
         steps = progress.env_steps + fleet.steps_by_node.total()
         progress = progress.model_copy(update={"env_steps": steps, "env_crashes": fleet.crashes})
-        self._mailbox.post(Heartbeat(progress=progress, last_env_crash=fleet.last_crash))
+        self._mailbox.post(
+            Heartbeat(
+                progress=progress,
+                last_env_crash=fleet.last_crash,
+                export_warning=self._export_warning,
+            )
+        )
         self._beat_at = time.monotonic()
 
     def _warned_s(self) -> float | None:
@@ -167,6 +185,7 @@ class Loop:
         if self._warned_s() is not None:
             raise _WindDownError
         if time.monotonic() - self._beat_at > 1:
+            self._export_warning = self._trial.warning()
             self._beat()
 
     def _while_learning(self, *_: Any) -> None:
@@ -175,7 +194,7 @@ class Loop:
             raise _WindDownError
 
 
-def _losses(result: dict[str, Any]) -> dict[str, float]:
+def finite_losses(result: dict[str, Any]) -> dict[str, float]:
     losses = {
         name: float(value)
         for values in result.get("learners", {}).values()

@@ -17,6 +17,7 @@ from spotrl_trainer.host import Host
 log = logging.getLogger(__name__)
 
 HEARTBEAT = timedelta(seconds=55)
+NEWS = timedelta(seconds=5)  # A crash or a warning does not wait for the next heartbeat.
 POLL_WAITING = timedelta(seconds=0.5)
 POLL_WORKING = timedelta(seconds=3)
 ALONE = timedelta(minutes=30)  # Without a record, an epoch or a head.
@@ -61,7 +62,8 @@ class Node:
         self._epoch: int | None = None
         self._join_again_at = self._started_at
         self._written: dict[str, bytes] = {}
-        self._beat_at: datetime | None = None
+        self._beat_at = self._started_at
+        self._news: tuple[str | None, str | None] = (None, None)
         self._report = Report()
         self._leaving: tuple[Termination, datetime] | None = None
 
@@ -211,10 +213,12 @@ class Node:
     def _tell(self, now: datetime) -> None:
         if self._report.ready:
             self._write(keys.READY, self._report.ready)
-        if now - (self._beat_at or self._started_at) >= HEARTBEAT:
+        beat, age = self._report.heartbeat, now - self._beat_at
+        news = (beat.export_warning, beat.last_env_crash) != self._news and age >= NEWS
+        if news or age >= HEARTBEAT:
             self._written.pop(keys.HEARTBEAT, None)
-            self._write(keys.HEARTBEAT, self._report.heartbeat)
-            self._beat_at = now
+            self._write(keys.HEARTBEAT, beat)
+            self._beat_at, self._news = now, (beat.export_warning, beat.last_env_crash)
 
     def _write(self, name: str, content: File | bytes) -> None:
         body = content if isinstance(content, bytes) else content.to_bytes()

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.distribution.torch.torch_distribution import (
     TorchDeterministic,
     TorchSquashedGaussian,
 )
+from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 MOST_STEPS = 200_000  # Some environments never end an episode.
@@ -21,7 +23,13 @@ class SquashedMean(TorchSquashedGaussian):
 
 
 def env_runner(config: Any, number: int) -> Any:
-    return SingleAgentEnvRunner(config=config, worker_index=number)
+    kind = MultiAgentEnvRunner if config.is_multi_agent else SingleAgentEnvRunner
+    return kind(config=config, worker_index=number)
+
+
+def networks(player: Any) -> dict[str, Any]:
+    many = player.config.is_multi_agent
+    return dict(sorted(player.module.items())) if many else {DEFAULT_MODULE_ID: player.module}
 
 
 def greedy(config: Any, state: dict[str, Any], envs: int) -> Any:
@@ -30,8 +38,9 @@ def greedy(config: Any, state: dict[str, Any], envs: int) -> Any:
     config.seed = None  # Seeding is global, and would replay the explorer's random numbers.
     player = env_runner(config.env_runners(explore=False), 1)
     player.set_state(state)
-    if player.module.get_inference_action_dist_cls() is TorchSquashedGaussian:
-        player.module.get_inference_action_dist_cls = lambda: SquashedMean
+    for network in networks(player).values():
+        if network.action_dist_cls is TorchSquashedGaussian:
+            network.action_dist_cls = SquashedMean
     return player
 
 

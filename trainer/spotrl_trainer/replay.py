@@ -7,9 +7,13 @@ uploaded as a segment, and a resume adds the segments to an empty buffer again.
 import logging
 import pickle
 import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 from spotrl_contract import keys
 from spotrl_contract.bucket import Bucket, MissingError
@@ -19,6 +23,10 @@ log = logging.getLogger(__name__)
 
 _SEGMENT_S = 60
 _SEGMENTS_PER_BUFFER = 100  # Keeps a slowly filling buffer from becoming thousands of files.
+
+
+def episode_class(config: Any) -> Any:
+    return MultiAgentEpisode if config.is_multi_agent else SingleAgentEpisode
 
 
 class ReplayLog:
@@ -53,19 +61,26 @@ class ReplayLog:
         self._bucket.upload(path, self._prefix + path.name)
         path.unlink()
 
-    def refill(self, segments: dict[str, int], episode_class: Any) -> list[str]:
+    def refill(self, segments: dict[str, int], kind: Any) -> list[str]:
         """Returns a note if part of the buffer is gone. Training can go on without it."""
         path, lost = self._folder / "segment", 0
+        unfinished: set[str] = set()
+        cut: set[str] = set()  # An episode cannot be continued across a gap.
         for name, steps in sorted(segments.items()):
             try:
                 patiently(partial(self._bucket.download, self._prefix + name, path))
-                with path.open("rb") as file:
-                    while file.peek(1):
-                        # An episode cannot be continued across a gap, so each side has its own id.
-                        states = [s | {"id_": f"{s['id_']}-{lost}"} for s in pickle.load(file)]
-                        self._buffer.add([episode_class.from_state(state) for state in states])
+                for episode in map(kind.from_state, _states(path)):
+                    if episode.id_ not in cut:
+                        self._buffer.add([episode])
+                        (unfinished.discard if episode.is_done else unfinished.add)(episode.id_)
             except (MissingError, pickle.UnpicklingError, EOFError) as error:
                 log.warning("replay segment %s is lost: %s", name, error)
-                lost += steps
+                lost, cut = lost + steps, set(unfinished)
         path.unlink(missing_ok=True)
         return [f"{lost} steps of the replay buffer could not be restored"] if lost else []
+
+
+def _states(path: Path) -> Iterator[Any]:
+    with path.open("rb") as file:
+        while file.peek(1):
+            yield from pickle.load(file)

@@ -6,7 +6,7 @@ import math
 import os
 import time
 import traceback
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -113,12 +113,14 @@ class Runner:
             if not math.isfinite(self._returns[chunk.id_]):
                 raise UserError(f"it gave a reward of {self._returns[chunk.id_]}")
         return [
-            {"episode_return": self._returns.pop(chunk.id_)} | self._numbers(chunk.get_infos(-1))
+            {"episode_return": self._returns.pop(chunk.id_)} | self._numbers(chunk)
             for chunk in chunks
             if chunk.is_done
         ]
 
-    def _numbers(self, info: dict[str, Any]) -> Result:
+    def _numbers(self, chunk: Any) -> Result:
+        agents = chunk.agent_episodes.values() if hasattr(chunk, "agent_episodes") else [chunk]
+        info = ChainMap(*(agent.get_infos(-1) for agent in agents if self._info_keys))
         values = {key: float(info[key]) for key in self._info_keys if key in info}
         return {key: value for key, value in values.items() if math.isfinite(value)}
 

@@ -21,7 +21,7 @@ def install(bucket: Bucket, addresses: list[str], folder: Path) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             archive = Path(scratch) / "archive"
             try:
-                bucket.download(address.removeprefix(f"s3://{bucket.name}/"), archive)
+                bucket.download(bucket.key_of(address), archive)
             except MissingError:
                 raise UserError(f"source: {address} has been deleted") from None
             unpack(archive, folder)

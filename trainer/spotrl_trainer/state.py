@@ -10,11 +10,11 @@ import numpy as np
 import torch
 import tree
 
+from spotrl_contract import keys
 from spotrl_contract.node_files import Progress
 from spotrl_trainer.tasks import UserError
 
 _POLICY_FILE = "policy.pkl"
-_TRAINING_FILE = "training.pkl"
 
 # Learners adapt these as they train, and RLlib does not save them.
 _TENSORS = ("curr_kl_coeffs_per_module", "curr_log_alpha")
@@ -35,17 +35,20 @@ def capture(algorithm: Any) -> dict[str, Any]:
     return {"rllib": algorithm.get_state(), "adapted": adapted}
 
 
-def save(algorithm: Any, tally: Tally, folder: Path) -> None:
-    policy = algorithm.env_runner.get_state()
-    if not all(np.isfinite(weights).all() for weights in tree.flatten(policy["rl_module"])):
-        raise UserError("the policy's weights are NaN or infinite; try a lower `lr` or `grad_clip`")
+def save(algorithm: Any, tally: Tally, spaces: str, folder: Path) -> None:
+    policy, training = algorithm.env_runner.get_state(), capture(algorithm)
+    if not all(np.isfinite(weights).all() for weights in tree.flatten(_weights(training))):
+        raise UserError(
+            "the network's weights are NaN or infinite; try a lower `lr` or `grad_clip`"
+        )
     tallied = {
         "progress": tally.progress.model_dump(),
         "recent_results": list(tally.recent_results),
         "replay_segments": tally.replay_segments,
+        "spaces": spaces,
     }
     (folder / _POLICY_FILE).write_bytes(pickle.dumps(policy))
-    (folder / _TRAINING_FILE).write_bytes(pickle.dumps(capture(algorithm) | tallied))
+    (folder / keys.TRAINING_STATE).write_bytes(pickle.dumps(training | tallied))
 
 
 def read_policy(folder: Path) -> dict[str, Any]:
@@ -55,7 +58,7 @@ def read_policy(folder: Path) -> dict[str, Any]:
 
 def restore(algorithm: Any, folder: Path) -> Tally:
     """Only into a fresh build: a runner that has trained keeps its own, newer weights."""
-    saved = pickle.loads((folder / _TRAINING_FILE).read_bytes())
+    saved = pickle.loads((folder / keys.TRAINING_STATE).read_bytes())
     algorithm.set_state(saved["rllib"])
     adapted = saved["adapted"]
     for result in algorithm.learner_group.foreach_learner(lambda each: _adapt(each, adapted)):
@@ -63,6 +66,27 @@ def restore(algorithm: Any, folder: Path) -> Tally:
     return Tally(
         Progress(**saved["progress"]), deque(saved["recent_results"]), saved["replay_segments"]
     )
+
+
+def warm_start(algorithm: Any, spaces: str, path: Path) -> None:
+    """Takes another run's weights and filters, and nothing of its progress."""
+    saved = pickle.loads(path.read_bytes())
+    if saved["spaces"] != spaces:
+        raise UserError(f"warm_start: that run has {saved['spaces']}, but this one has {spaces}")
+    theirs, ours = (tree.flatten_with_path(_weights(each)) for each in (saved, capture(algorithm)))
+    shapes = [{(place, np.shape(value)) for place, value in each} for each in (theirs, ours)]
+    if different := sorted(shapes[0] ^ shapes[1]):
+        where = "/".join(different[0][0])
+        raise UserError(
+            f"warm_start: the networks differ at {where}; use that run's algorithm and layers"
+        )
+    algorithm.set_state({"learner_group": {"learner": {"rl_module": _weights(saved)}}})
+    filters = saved["rllib"]["env_runner"]["env_to_module_connector"]
+    algorithm.env_runner.set_state({"env_to_module_connector": filters})
+
+
+def _weights(training: dict[str, Any]) -> Any:
+    return training["rllib"]["learner_group"]["learner"]["rl_module"]
 
 
 def _adapted(learner: Any) -> dict[str, dict[str, Any]]:

@@ -76,15 +76,15 @@ def ending_for(error: BaseException, otherwise: Outcome) -> Termination:
     return Termination(outcome=outcome, reason=reason, traceback=details)
 
 
-def run(task: Callable[[Mailbox], Termination]) -> NoReturn:
+def run(task: Callable[[Mailbox], Termination], otherwise: Outcome = "user_error") -> NoReturn:
+    """Almost all that can raise in a task is the user's environment, settings or model."""
     set_up_logging()
     mailbox = Mailbox(Path(sys.argv[1]))
     faulthandler.enable((mailbox.folder / "crash").open("w"), all_threads=False)
     try:
         ending = task(mailbox)
     except (Exception, SystemExit) as error:
-        # Almost all that can raise here is the user's environment, settings or model.
-        ending = ending_for(error, otherwise="user_error")
+        ending = ending_for(error, otherwise)
         print(ending.traceback)
     sys.stdout.flush()
     mailbox.post(ending)

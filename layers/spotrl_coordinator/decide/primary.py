@@ -47,6 +47,8 @@ def _take_files(draft: Draft, head: Head, boot: Boot, job: Job) -> None:
 
 def _take_heartbeat(draft: Draft, heartbeat: Heartbeat) -> None:
     record, progress = draft.record, heartbeat.progress
+    if heartbeat.export_warning:
+        draft.warnings["export"] = heartbeat.export_warning
     if progress is None:
         return
     before = record.progress

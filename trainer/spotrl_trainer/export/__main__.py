@@ -3,7 +3,7 @@ from functools import partial
 from spotrl_contract import folders, keys
 from spotrl_contract.node_files import Termination
 from spotrl_contract.record import Record
-from spotrl_trainer import host, saving, tasks, uploads
+from spotrl_trainer import host, saving, state, tasks, uploads
 from spotrl_trainer.export.model import write_model
 
 
@@ -14,7 +14,8 @@ def export(mailbox: tasks.Mailbox) -> Termination:
     wanted = [record.export.checkpoint]
     if corrupt := saving.download_checkpoint(bucket, record.name, wanted, checkpoint):
         return Termination(outcome="system_error", reason="corrupt checkpoint", corrupt=corrupt)
-    manifest = write_model(record.spec, checkpoint, model)
+    origin = {"run": record.name, "checkpoint": record.export.checkpoint}
+    manifest = write_model(record.spec, state.read_policy(checkpoint), model, origin)
     key = keys.RunKeys(record.name).model(host.Host.find().job) + keys.MODEL_MANIFEST
     uploads.patiently(partial(folders.publish, bucket, model, manifest, key))
     return Termination(outcome="finished", reason="the model is written")

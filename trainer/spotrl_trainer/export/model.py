@@ -1,143 +1,130 @@
-"""Writes the model folder, and proves it against RLlib playing the checkpoint itself."""
+"""Writes the model folder, and proves it against RLlib playing the same weights itself."""
 
-import copy
-from collections.abc import Callable
+import json
+import re
+import shutil
+import tarfile
+from importlib import metadata
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import gymnasium as gym
-import numpy as np
 import onnx
-import onnxruntime
 import torch
 
 from spotrl_contract import folders
 from spotrl_contract.node_files import ModelManifest
 from spotrl_contract.spec import Spec
-from spotrl_trainer import algorithm, players, state
-from spotrl_trainer.environments import Env
+from spotrl_trainer import algorithm, play, players
+from spotrl_trainer.encoding import Tape
 from spotrl_trainer.export import saved_model
-from spotrl_trainer.export.policy import Policy, input_dtype, input_spaces
-from spotrl_trainer.tasks import UserError
-
-Inputs = dict[str, Any]
+from spotrl_trainer.export.policy import ExportError, Policy
+from spotrl_trainer.export.verification import verify
 
 _MOST_COMPARED = 2000
-_BATCH_SIZES = (1, 7, 256)
-_TOLERANCE = 1e-4  # Of a continuous action's size.
-_TIES = 0.002  # The share of discrete actions that rounding may tip the other way.
+_LIBRARIES = ("ray", "torch", "gymnasium", "onnx", "onnxruntime")
 
 
-class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
-    """Sees what a served model would be given, and what the trained policy did about it."""
-
-    def __init__(self, env: Env) -> None:
-        super().__init__(env)
-        self.steps: list[tuple[Any, Any]] = []
-        self.returns: list[float] = []
-        self.count = 0
-        self._random = np.random.default_rng(0)
-
-    def reset(self, **options: Any) -> Any:
-        self._seen, info = self.env.reset(**options)
-        self._return = 0.0
-        return self._seen, info
-
-    def step(self, action: Any) -> Any:
-        self.count += 1
-        # A uniform sample of all the steps, in bounded memory.
-        place = (
-            self.count - 1 if self.count <= _MOST_COMPARED else self._random.integers(self.count)
+def write_model(
+    spec: Spec,
+    weights: dict[str, Any],
+    folder: Path,
+    origin: dict[str, Any],
+    most_steps: int = players.MOST_STEPS,
+) -> ModelManifest:
+    setup, tape = algorithm.configure(spec), Tape(_MOST_COMPARED)
+    env_runner = players.greedy(setup.config, weights, envs=1)
+    env_runner.env.unwrapped.envs[0].set_wrapper_attr("tape", tape)
+    while len(tape.returns) < spec.export.episodes and tape.count < most_steps:
+        env_runner.sample(num_timesteps=10)
+        env_runner.get_metrics()  # Lets go of the episodes.
+    entries, notes = [], []
+    for name, network in players.networks(env_runner).items():
+        agents = [agent for agent, policy in setup.policy_of.items() if policy == name]
+        steps = [step for agent in agents for step in tape.steps[agent]]
+        encoding = setup.encodings[name]
+        policy = Policy(env_runner, network, encoding, spec.export.probabilities)
+        place = "." if agents == [None] else re.sub(r"\W", "_", name, flags=re.ASCII)
+        errors, lacking = _write_formats(policy, steps, folder / place)
+        notes += [f"there will be ONNX but no SavedModel: {lacking}"] if lacking else []
+        entries.append(
+            {
+                "folder": place,
+                "agents": agents,
+                "observation_space": str(encoding.raw),
+                "action_space": str(encoding.actions),
+                "inputs": policy.inputs,
+                "outputs": policy.outputs,
+                "steps_compared": len(steps),
+                "largest_error": errors,
+            }
         )
-        if place < _MOST_COMPARED:
-            self.steps[place : place + 1] = [copy.deepcopy((self._seen, action))]
-        self._seen, reward, terminated, truncated, info = self.env.step(action)
-        self._return += float(reward)
-        self.returns += [self._return] if terminated or truncated else []
-        return self._seen, reward, terminated, truncated, info
-
-
-def write_model(spec: Spec, checkpoint: Path, folder: Path) -> ModelManifest:
-    env_runner, recorder = _play(spec, checkpoint)
-    space = recorder.observation_space
-    inputs = {
-        name: np.array(
-            [
-                seen[name] if isinstance(space, gym.spaces.Dict) else seen
-                for seen, _ in recorder.steps
-            ],
-            input_dtype(part),
-        ).reshape(-1, *(part.shape or ()))
-        for name, part in input_spaces(space).items()
+    returns = tape.returns[: spec.export.episodes]
+    mean = fmean(returns) if returns else None
+    card = {
+        "format": 1,
+        **spec.model_dump(
+            mode="json", include={"algorithm", "env", "env_config", "config", "seed"}
+        ),
+        **origin,
+        "episode_return": mean,
+        "episodes": len(returns),
+        "policies": entries,
+        "versions": {name: metadata.version(name) for name in _LIBRARIES} | saved_model.VERSION,
+        "notes": notes,
     }
-    actions = np.array([action for _, action in recorder.steps])
-    folder.mkdir(parents=True)
-    _write_onnx(Policy(env_runner, space, recorder.action_space), inputs, folder / "model.onnx")
-    session = onnxruntime.InferenceSession(folder / "model.onnx")
-    compare("ONNX", lambda batch: session.run(["action"], batch)[0], inputs, actions)
-    notes = []
+    (folder / play.CARD).write_text(json.dumps(card, indent=1))
+    _pack_for_serving(folder)
+    return ModelManifest(files=folders.digests(folder), episode_return=mean, notes=notes[:20])
+
+
+def _write_formats(policy: Policy, steps: list[Any], folder: Path) -> tuple[dict[str, float], str]:
+    """Returns each format's largest error, and why there is no SavedModel, if there is none."""
+    if not steps:
+        raise ExportError(f"{folder.name} never acted, so its model could not be checked")
+    folder.mkdir(parents=True, exist_ok=True)
+    _write_onnx(policy, folder / "model.onnx")
+    errors = {"onnx": verify("ONNX", play.load_onnx(folder / "model.onnx"), policy.inputs, steps)}
     try:
         saved_model.write(onnx.load(folder / "model.onnx"), folder / "1")
-        compare("SavedModel", saved_model.load(folder / "1"), inputs, actions)
-    except saved_model.UnsupportedError as error:
-        notes.append(f"there is no SavedModel, only ONNX: no counterpart for the operator {error}")
-    returns = recorder.returns[: spec.export.episodes]
-    if returns:
-        notes.append(
-            f"the model's mean return over {len(returns)} episodes is {fmean(returns):.1f}"
+        errors["saved_model"] = verify(
+            "SavedModel", saved_model.load(folder / "1"), policy.inputs, steps
         )
-    return ModelManifest(
-        files=folders.digests(folder),
-        episode_return=fmean(returns) if returns else None,
-        notes=notes,
+    except ExportError as error:
+        shutil.rmtree(folder / "1", ignore_errors=True)
+        return errors, str(error)
+    return errors, ""
+
+
+def _write_onnx(policy: Policy, path: Path) -> None:
+    example = tuple(
+        torch.zeros(3, *each["shape"], dtype=getattr(torch, each["dtype"]))
+        for each in policy.inputs.values()
     )
+    try:
+        torch.onnx.export(
+            policy.eval(),
+            example,
+            path,
+            input_names=list(policy.inputs),
+            output_names=policy.outputs,
+            dynamic_shapes=(tuple({0: torch.export.Dim("batch")} for _ in example),),
+            external_data=False,
+            dynamo=True,
+            verbose=False,
+        )
+    except torch.onnx.OnnxExporterError as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise ExportError(f"no ONNX model can be made: {str(cause).splitlines()[0]}") from error
 
 
-def _play(spec: Spec, checkpoint: Path) -> tuple[Any, _Recorder]:
-    recorders: list[_Recorder] = []
-
-    def record(env: Env) -> Env:
-        recorders.append(_Recorder(env))
-        return recorders[-1]
-
-    config = algorithm.configure(spec)
-    config.env = algorithm.env_creator(spec, record)
-    env_runner = players.greedy(config, state.read_policy(checkpoint), envs=1)
-    recorder = recorders[-1]
-    while len(recorder.returns) < spec.export.episodes and recorder.count < players.MOST_STEPS:
-        env_runner.sample(num_timesteps=50)
-        env_runner.get_metrics()  # Lets go of the episodes.
-    return env_runner, recorder
-
-
-def _write_onnx(policy: Policy, inputs: Inputs, path: Path) -> None:
-    example = tuple(torch.from_numpy(values[:3].copy()) for values in inputs.values())
-    batch = torch.export.Dim("batch")
-    torch.onnx.export(
-        policy.eval(),
-        example,
-        path,
-        input_names=list(inputs),
-        output_names=["action"],
-        dynamic_shapes=(tuple({0: batch} for _ in example),),
-        external_data=False,
-        dynamo=True,
-        verbose=False,
-    )
-
-
-def compare(name: str, model: Callable[[Inputs], Any], inputs: Inputs, expected: Any) -> None:
-    for size in _BATCH_SIZES:
-        starts = range(0, len(expected), size)[:100]
-        batches = ({k: values[at : at + size] for k, values in inputs.items()} for at in starts)
-        actions = np.concatenate([model(batch) for batch in batches])
-        wanted = expected[: len(actions)]
-        if actions.shape != wanted.shape:
-            raise UserError(f"the {name} model's actions are {actions.shape}, not {wanted.shape}")
-        if np.issubdtype(actions.dtype, np.integer):
-            error, limit = np.mean(actions != wanted), _TIES
-        else:
-            error, limit = np.abs(actions - wanted).max() / max(np.abs(wanted).max(), 1), _TOLERANCE
-        if not error <= limit:
-            raise UserError(f"the {name} model differs from the trained policy by {error:.2g}")
+def _pack_for_serving(folder: Path) -> None:
+    """`<model>/<version>/saved_model.pb`, as SageMaker's TensorFlow Serving container wants it."""
+    if versions := sorted(path.parent for path in folder.rglob("saved_model.pb")):
+        with tarfile.open(folder / "model.tar.gz", "w:gz") as tar:
+            for version in versions:
+                tar.add(
+                    version, f"{'model' if version.parent == folder else version.parent.name}/1"
+                )

@@ -1,69 +1,95 @@
 """The trained policy as one torch module: raw observations in, actions for `env.step` out."""
 
+import copy
 from typing import Any
 
 import numpy as np
 import torch
+import tree
 from gymnasium import spaces
 from ray.rllib.core.columns import Columns
 
-from spotrl_trainer import environments, filters, ray_private
+from spotrl_trainer import filters, ray_private
+from spotrl_trainer.encoding import Encoding, is_pixels
+from spotrl_trainer.environments import Space
+from spotrl_trainer.export import recurrence
+from spotrl_trainer.play import STATE_IN, STATE_OUT
 from spotrl_trainer.players import SquashedMean
 from spotrl_trainer.tasks import UserError
 
-Space = spaces.Space[Any]
-
 # Connectors that only move data into a batch, and so need nothing inside a model.
 _PLUMBING = {
-    "AddObservationsFromEpisodesToBatch", "AddTimeDimToBatchAndZeroPad",
+    "AddObservationsFromEpisodesToBatch", "AddTimeDimToBatchAndZeroPad", "AgentToModuleMapping",
     "AddStatesFromEpisodesToBatch", "BatchIndividualItems", "NumpyToTensor",
 }  # fmt: skip
 
 
-def input_spaces(space: Space) -> dict[str, Space]:
-    return dict(space.spaces) if isinstance(space, spaces.Dict) else {"observation": space}
-
-
-def input_dtype(space: Space) -> Any:
-    """Floats are float32 whatever the space says; images stay bytes; other integers are int64."""
-    if isinstance(space, spaces.Box) and space.dtype == np.uint8:
-        return np.uint8
-    return np.float32 if np.issubdtype(space.dtype or np.float32, np.floating) else np.int64
+class ExportError(UserError):
+    """This policy cannot be made into a model, however well it is trained."""
 
 
 class Policy(torch.nn.Module):
-    def __init__(self, env_runner: Any, observation_space: Space, action_space: Space) -> None:
+    def __init__(
+        self, env_runner: Any, network: Any, encoding: Encoding, probabilities: bool
+    ) -> None:
         super().__init__()
-        self.network, self._config = env_runner.module, env_runner.config
-        self._observation_space, self._action_space = observation_space, action_space
-        self._moments: filters.Moments | None = None
+        self._config, self._encoding = env_runner.config, encoding
+        self._squashed = network.action_dist_cls is SquashedMean
+        self._initial_state = network.get_initial_state()
+        self.network = copy.deepcopy(network)
+        recurrence.unroll(self.network)
+        self._filter: filters.Normalize | None = None
         for connector in ray_private.observation_pipeline(env_runner).connectors:
             if isinstance(connector, filters.Normalize):
-                self._moments = connector.known
+                self._filter = connector
             elif (name := type(connector).__name__) not in _PLUMBING:
-                raise UserError(f"the connector {name} cannot be exported; do its work in the env")
-        self._squashed = self.network.get_inference_action_dist_cls() is SquashedMean
+                raise ExportError(
+                    f"the connector {name} cannot be exported; do its work in the env"
+                )
+        states = {
+            "".join(f"_{part}" for part in path): list(value.shape)
+            for path, value in tree.flatten_with_path(self._initial_state)
+        }
+        self.inputs = {name: _input(name, space) for name, space in encoding.parts.items()}
+        self.inputs |= {STATE_IN + n: {"shape": s, "dtype": "float32"} for n, s in states.items()}
+        self._probabilities = probabilities and isinstance(encoding.actions, spaces.Discrete)
+        self.outputs = ["action", *["probabilities"] * self._probabilities]
+        self.outputs += [STATE_OUT + name for name in states]
 
-    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        observation = self._encode(inputs)
-        if self._moments:
-            mean, deviation = _constant(self._moments.mean), _constant(self._moments.deviation)
-            observation = ((observation - mean) / deviation).clamp(-filters.CLIP, filters.CLIP)
-        output = self.network.forward_inference({Columns.OBS: observation})
-        if Columns.ACTIONS in output:
-            return self._to_env(output[Columns.ACTIONS])
-        return self._to_env(self._most_likely(output[Columns.ACTION_DIST_INPUTS]))
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        count = len(self._encoding.parts)
+        batch, states = {Columns.OBS: self._observe(inputs[:count])}, inputs[count:]
+        if states:
+            batch = tree.map_structure(lambda each: each.unsqueeze(1), batch)
+            batch[Columns.STATE_IN] = tree.unflatten_as(self._initial_state, list(states))
+        output = self.network.forward_inference(batch)
+        chooses = Columns.ACTIONS in output
+        values = output[Columns.ACTIONS if chooses else Columns.ACTION_DIST_INPUTS]
+        values = values.squeeze(1) if states else values
+        results = [self._to_env(values if chooses else self._most_likely(values))]
+        if self._probabilities:
+            choices = spaces.flatdim(self._encoding.actions)
+            results.append(_one_hot(values, 0, choices) if chooses else values.softmax(-1))
+        return *results, *(tree.flatten(output[Columns.STATE_OUT]) if states else [])
 
-    def _encode(self, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
-        """What `environments.Encoded` does during training."""
-        space = self._observation_space
-        if environments.is_image(space):
-            return inputs[0].float() / (255 if space.dtype == np.uint8 else 1)
-        parts = zip(inputs, input_spaces(space).values(), strict=True)
-        return torch.cat([_flatten(values, part) for values, part in parts], dim=1)
+    def _observe(self, inputs: tuple[torch.Tensor, ...]) -> Any:
+        """What `Encoding` and the filter do during training."""
+        encoding = self._encoding
+        if encoding.as_is and isinstance(encoding.raw, spaces.Dict):
+            return dict(zip(encoding.parts, inputs, strict=True))
+        if encoding.as_is:
+            observation = inputs[0]
+        elif encoding.is_image:
+            observation = inputs[0].float() / (255 if is_pixels(encoding.raw) else 1)
+        else:
+            observation = torch.cat(list(map(_flatten, inputs, encoding.parts.values())), dim=1)
+        if self._filter is None:
+            return observation
+        mean, deviation = map(_constant, self._filter.scaling())
+        return ((observation - mean) / deviation).clamp(-filters.CLIP, filters.CLIP)
 
     def _most_likely(self, parameters: torch.Tensor) -> torch.Tensor:
-        space = self._action_space
+        space = self._encoding.actions
         if isinstance(space, spaces.Discrete):
             return parameters.argmax(-1)
         if isinstance(space, spaces.MultiDiscrete):
@@ -72,10 +98,10 @@ class Policy(torch.nn.Module):
         if isinstance(space, spaces.Box):
             mean = parameters[:, : spaces.flatdim(space)]
             return torch.tanh(mean) if self._squashed else mean
-        raise UserError(f"actions of the space {space} cannot be exported")
+        raise ExportError(f"actions of the space {space} cannot be exported")
 
     def _to_env(self, action: torch.Tensor) -> torch.Tensor:
-        space = self._action_space
+        space = self._encoding.actions
         if not isinstance(space, spaces.Box):
             return action
         action = action.reshape(-1, *space.shape)
@@ -85,6 +111,15 @@ class Policy(torch.nn.Module):
         elif not self._config.clip_actions:
             return action
         return torch.minimum(torch.maximum(action, low), high)
+
+
+def _input(name: str, space: Space) -> dict[str, Any]:
+    """Floats are float32 whatever the space says; pixels stay bytes; other integers are int64."""
+    if space.shape is None:
+        raise ExportError(f"{name}: the space {space} cannot be a model's input; use a flat Dict")
+    floating = np.issubdtype(space.dtype or np.float32, np.floating)
+    dtype = "uint8" if is_pixels(space) else "float32" if floating else "int64"
+    return {"shape": [int(size) for size in space.shape], "dtype": dtype}
 
 
 def _constant(values: Any) -> torch.Tensor:
@@ -97,9 +132,7 @@ def _flatten(values: torch.Tensor, space: Space) -> torch.Tensor:
     if isinstance(space, spaces.MultiDiscrete):
         columns = enumerate(zip(space.start.tolist(), space.nvec.tolist(), strict=True))
         return torch.cat([_one_hot(values[:, n], *choices) for n, choices in columns], dim=1)
-    if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return values.float().reshape(-1, spaces.flatdim(space))
-    raise UserError(f"observations of the space {space} cannot be exported")
+    return values.float().reshape(-1, spaces.flatdim(space)) / (255 if is_pixels(space) else 1)
 
 
 def _one_hot(values: torch.Tensor, start: int, count: int) -> torch.Tensor:

@@ -9,9 +9,10 @@ import numpy as np
 import onnx
 import tensorflow as tf
 
+from spotrl_trainer.export.policy import ExportError
+from spotrl_trainer.play import Model
 
-class UnsupportedError(Exception):
-    """The graph has operators with no counterpart here."""
+VERSION = {"tensorflow": tf.__version__}
 
 
 def _gemm(a: Any, b: Any, c: Any = 0.0, *, alpha: float = 1, beta: float = 1, **flip: int) -> Any:
@@ -50,7 +51,7 @@ def _reduction(reduce: Any) -> Callable[..., Any]:
 
 def _conv(x: Any, kernel: Any, bias: Any = 0.0, **options: Any) -> Any:
     if options.get("group", 1) != 1 or len(x.shape) != 4:
-        raise UnsupportedError("Conv (grouped, or not two-dimensional)")
+        raise NotImplementedError("it is grouped, or not two-dimensional")
     top, left, bottom, right = options.get("pads", [0] * 4)
     # TensorFlow's CPU kernels take channels last.
     x = tf.pad(tf.transpose(x, [0, 2, 3, 1]), [[0, 0], [top, bottom], [left, right], [0, 0]])
@@ -119,7 +120,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 def write(model: onnx.ModelProto, folder: Path) -> None:
     graph = model.graph
     if unknown := sorted({node.op_type for node in graph.node} - _OPERATORS.keys()):
-        raise UnsupportedError(", ".join(unknown))
+        raise ExportError(f"there is no translation for the operator {', '.join(unknown)}")
     constants = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
 
     def serve(*inputs: Any) -> dict[str, Any]:
@@ -127,7 +128,10 @@ def write(model: onnx.ModelProto, folder: Path) -> None:
         values |= {each.name: value for each, value in zip(graph.input, inputs, strict=True)}
         for node in graph.node:
             options = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
-            result = _OPERATORS[node.op_type](*(values[name] for name in node.input), **options)
+            try:
+                result = _OPERATORS[node.op_type](*(values[name] for name in node.input), **options)
+            except Exception as error:
+                raise ExportError(f"the operator {node.op_type} failed: {error}") from error
             values |= zip(
                 node.output, result if isinstance(result, list) else [result], strict=False
             )
@@ -144,6 +148,10 @@ def _signature(value: onnx.ValueInfoProto) -> Any:
     return tf.TensorSpec(shape, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type), value.name)
 
 
-def load(folder: Path) -> Callable[[dict[str, Any]], Any]:
+def load(folder: Path) -> Model:
     loaded = tf.saved_model.load(str(folder))
-    return lambda inputs: loaded.signatures["serving_default"](**inputs)["action"].numpy()
+
+    def serve(inputs: dict[str, Any]) -> dict[str, Any]:
+        return {k: v.numpy() for k, v in loaded.signatures["serving_default"](**inputs).items()}
+
+    return serve

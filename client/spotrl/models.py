@@ -1,0 +1,28 @@
+"""Plays a fetched model on this machine."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from spotrl_contract.files import RefusedError, SpotrlError
+
+
+def evaluate(
+    model: str | Path, episodes: int = 20, source: Iterable[str | Path] = ()
+) -> list[float]:
+    """The return of each episode. They are seeded 0, 1, 2 and so on."""
+    try:
+        from spotrl_trainer import play
+    except ModuleNotFoundError as error:
+        raise SpotrlError(
+            f"playing a model needs {error.name}: install gymnasium and onnxruntime"
+        ) from None
+    folders = [path for path in (Path(model), Path(model) / "model") if (path / play.CARD).exists()]
+    if not folders:
+        raise RefusedError(f"{model} has no {play.CARD}; name the `model` folder of a fetched run")
+    before = list(sys.path)
+    sys.path[:0] = map(str, source)
+    try:
+        return play.play(folders[0], episodes, seed=0)
+    finally:
+        sys.path[:] = before

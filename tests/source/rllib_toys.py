@@ -1,0 +1,50 @@
+"""What users write against RLlib itself."""
+
+import torch
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+from toys import Guess
+
+
+class Pair(MultiAgentEnv):
+    def __init__(self):
+        self.games = {"left": Guess(), "right": Guess("discrete")}
+        self.agents = self.possible_agents = list(self.games)
+        self.observation_spaces = {
+            name: game.observation_space for name, game in self.games.items()
+        }
+        self.action_spaces = {name: game.action_space for name, game in self.games.items()}
+        super().__init__()
+
+    def reset(self, *, seed=None, options=None):
+        return {name: game.reset(seed=seed)[0] for name, game in self.games.items()}, {}
+
+    def step(self, actions):
+        steps = {name: self.games[name].step(action) for name, action in actions.items()}
+        seen, rewards, ends, _, infos = ({k: v[n] for k, v in steps.items()} for n in range(5))
+        return seen, rewards, ends | {"__all__": all(ends.values())}, {"__all__": False}, infos
+
+
+class Own(TorchRLModule, ValueFunctionAPI):
+    """Takes the raw Dict of `Guess("dict")`, through whichever function its config names."""
+
+    def setup(self):
+        self.layer = torch.nn.Linear(4, 4)
+
+    def outputs(self, batch):
+        return getattr(torch, self.model_config["function"])(
+            self.layer(batch["obs"]["a"].flatten(1))
+        )
+
+    def _forward(self, batch, **_):
+        return {"action_dist_inputs": self.outputs(batch)[:, :3]}
+
+    def compute_values(self, batch, embeddings=None):
+        return self.outputs(batch)[:, 3]
+
+
+class Counting(RLlibCallback):
+    def on_episode_end(self, *, metrics_logger, **_):
+        metrics_logger.log_value("counted", 1, reduce="sum")

@@ -1,0 +1,26 @@
+"""Exports the untrained policy, to learn early what the real export will make of it."""
+
+from pathlib import Path
+
+from spotrl_contract.node_files import Termination
+from spotrl_contract.record import Record
+from spotrl_contract.spec import Spec
+from spotrl_trainer import tasks
+from spotrl_trainer.export.model import write_model
+from spotrl_trainer.export.policy import ExportError
+
+
+def verdict(spec: Spec, folder: Path) -> Termination:
+    try:
+        manifest = write_model(spec, {}, folder, {}, most_steps=10)
+    except ExportError as error:
+        return Termination(outcome="user_error", reason=str(error))
+    return Termination(outcome="finished", reason="; ".join(manifest.notes))
+
+
+if __name__ == "__main__":
+    # A flaky environment says nothing about the export.
+    tasks.run(
+        lambda box: verdict(box.wait_for(Record).spec, box.folder / "model"),
+        otherwise="system_error",
+    )
