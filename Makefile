@@ -5,31 +5,31 @@ SAM_VERSION = 1.170.0
 
 .PHONY: demo test test-fast lint image-test constraints
 
-demo: .venv/installed
+demo: .venv/with-local
 	$(BIN)/spotrl run examples/cartpole.yaml --interrupt primary@3 --out out/demo
 
 test: lint .venv-sam/installed
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 10
 
-test-fast: .venv/installed
-	$(BIN)/pytest -m "not slow"
+test-fast: .venv/with-dev
+	$(BIN)/pytest --numprocesses 2 -m "not slow"
 
-lint: .venv/installed
+lint: .venv/with-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 # Needs root, buildah and debootstrap.
-image-test: .venv/installed
+image-test: .venv/with-dev
 	$(BIN)/pytest tests/image/in_the_image.py --timeout 3600
 
-constraints: .venv/installed
+constraints:
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
 
-.venv/installed: pyproject.toml
+.venv/with-%: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
 	touch $@
 
 .venv-sam/installed:

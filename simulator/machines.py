@@ -14,7 +14,7 @@ from spotrl_trainer.host import Host
 from spotrl_trainer.node import Node
 
 
-@dataclass
+@dataclass(eq=False)
 class Machine:
     host: Host
     node: Node
@@ -44,6 +44,8 @@ class Machines:
         self.script = Script(is_alive=self._is_alive)  # Each boot gets a copy.
         self.of_job: dict[str, list[Machine]] = {}
         self.zombies: list[Machine] = []
+        self.addresses = 250  # How many there are to go round. With one, every boot has the same.
+        self._boots = 0
         self.linger = False  # Processes hang on their way out, so only SageMaker can end them.
 
     def everyone(self) -> list[Machine]:
@@ -65,11 +67,19 @@ class Machines:
 
     def _boot(self, job: Job, number: int) -> Machine:
         run, slot = job["Environment"]["SPOTRL_RUN"], job["Environment"]["SPOTRL_SLOT"]
-        host = Host(Path(), run, job["TrainingJobName"], slot, f"algo-{number}", "127.0.0.1", 4)
+        self._boots += 1
+        address = f"10.0.0.{self._boots % self.addresses + 1}"
+        host = Host(Path(), run, job["TrainingJobName"], slot, f"algo-{number}", address, 4)
         bucket = self._bucket_for(lambda: machine.cut_off)
         work = ScriptedWork(host, bucket, self._now, replace(self.script))
         machine: Machine = Machine(host, Node(host, bucket, work, self._now), work, self._now())
         return machine
+
+    def restart_alone(self, job: Job, machine: Machine) -> None:
+        machines = self.of_job[machine.host.job]
+        place = machines.index(machine)
+        machines[place] = self._boot(job, place + 1)
+        machines[place].signalled = machine.signalled
 
     def terminate(self, name: str) -> None:
         for machine in self.of_job.get(name, []):

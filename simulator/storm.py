@@ -31,12 +31,13 @@ class Storm:
         for name, most in _MOST_LIKELY.items():
             setattr(world.faults, name, random.choice([0, random.uniform(0, most), most]))
         world.sagemaker.conditions = self._conditions()
+        world.machines.addresses = random.choice([1, 250])
         world.machines.linger = random.random() < 0.2
         for run in self._runs:
             world.submit(run, **self._spec())
         strikes: list[Callable[[], None]] = [
             *[self._interrupt] * 4, self._zombify, self._trouble, self._withhold, self._black_out,
-            self._corrupt, self._steer,
+            self._corrupt, self._steer, self._restart_one_host,
         ]  # fmt: skip
         for _ in range(random.randrange(25)):
             world.clock.after(random.uniform(0, _STORM_S), random.choice(strikes))
@@ -105,6 +106,10 @@ class Storm:
     def _interrupt(self) -> None:
         if victim := self._victim():
             self._world.sagemaker.interrupt(victim.host.job, self._random.choice([0, 0, 7, 120]))
+
+    def _restart_one_host(self) -> None:
+        if victim := self._victim():
+            self._world.machines.restart_alone(self._world.sagemaker.jobs[victim.host.job], victim)
 
     def _zombify(self) -> None:
         """SageMaker restarts the job, but the old process lives on, and comes back."""

@@ -206,7 +206,11 @@ class World:
         def call(operation: str, request: Request) -> Any:
             if is_cut_off():
                 raise ReadTimeoutError(endpoint_url="s3")
-            if request["Key"].endswith(keys.IP) and self._chance(self.faults.event_late):
+            if (
+                "Body" in request
+                and request["Key"].endswith(keys.IP)
+                and self._chance(self.faults.event_late)
+            ):
                 self.clock.after(self.random.uniform(0, 300), partial(self.s3.put_object, request))
                 raise ReadTimeoutError(endpoint_url="s3")
             return self._call("node", operation, request)

@@ -1,18 +1,23 @@
-"""Drives the trainer's parts without a supervisor, a bucket or any Ray actor."""
+"""Drives the trainer's parts without a supervisor or a bucket."""
 
 import contextlib
 import os
 import pickle
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import psutil
 import ray
+from ray.rllib.algorithms.impala import IMPALA
+from waiting import wait_for
 
 from spotrl_trainer import ray_private, state
 from spotrl_trainer.algorithm import configure
+from spotrl_trainer.ray_node import NODE_LABEL
 from spotrl_trainer.replay import ReplayLog, episode_class
 from spotrl_trainer.runner import Crash, Runner
 from spotrl_trainer.tasks import UserError
@@ -23,18 +28,32 @@ def cluster(home):
     """APPO and IMPALA pass batches through Ray's object store, even within one process."""
     with (
         tempfile.TemporaryDirectory(dir="/tmp") as short,
-        mock.patch.dict(os.environ, HOME=str(home), RAY_TMPDIR=short, RAY_AUTH_TOKEN="test"),
+        mock.patch.dict(
+            os.environ,
+            HOME=str(home),
+            RAY_TMPDIR=short,
+            RAY_AUTH_TOKEN="test",
+            PYTHONPATH=str(Path(__file__).parent / "source"),
+        ),
     ):
-        node = ray_private.start_node(
-            True, node_ip_address="127.0.0.1", temp_dir=short, num_cpus=0, no_monitor=True,
-            object_store_memory=2**28, dashboard_agent_listen_port=0,
-        )  # fmt: skip
+        alike = {
+            "node_ip_address": "127.0.0.1", "temp_dir": short, "num_cpus": 1, "no_monitor": True,
+            "object_store_memory": 2**28, "dashboard_agent_listen_port": 0,
+            "min_worker_port": 0, "max_worker_port": 0,
+        }  # fmt: skip
+        nodes = [ray_private.start_node(True, labels={NODE_LABEL: "primary"}, **alike)]
         try:
-            ray.init(node.gcs_address, _node_ip_address="127.0.0.1")
+            address = nodes[0].gcs_address
+            ray.init(address, _node_ip_address="127.0.0.1")
+            labels = {NODE_LABEL: "secondary"}
+            nodes.append(ray_private.start_node(False, gcs_address=address, labels=labels, **alike))
             yield
         finally:
             ray.shutdown()
-            node.kill_all_processes(check_alive=False)
+            for process in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    if process.environ().get("RAY_TMPDIR") == short:
+                        process.kill()
 
 
 class Trainer:
@@ -72,7 +91,22 @@ class Trainer:
     def train(self, iterations):
         for _ in range(iterations):
             self.algorithm.train()
+        if isinstance(self.algorithm, IMPALA):
+            self.await_learner_thread()
         return self
+
+    def await_learner_thread(self):
+        learner = self.algorithm.learner_group._learner
+        asleep = lambda frame: frame.f_code.co_name in ("sample", "wait", "step", "get")  # noqa: E731
+        wait_for(
+            lambda: (
+                not learner._learner_thread_in_queue.qsize()
+                and asleep(sys._current_frames()[learner._learner_thread.ident])
+            )
+        )
+        self.algorithm.env_runner_group.sync_weights(
+            None, self.algorithm.learner_group, inference_only=True
+        )
 
     def save(self, folder):
         folder.mkdir()

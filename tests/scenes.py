@@ -11,7 +11,9 @@ RUN = keys.RunKeys("run")
 def start(world, **spec):
     """A run that is training, has checkpoints, and will not finish by itself."""
     world.submit(**{"stop": LONG} | spec)
-    return world.until(lambda record: record.state == "training" and len(record.checkpoints) > 1)
+    return world.until(
+        lambda record: record.state == "training" and record.checkpoints_committed > 1
+    )
 
 
 def job(world, slot="primary", role="current"):

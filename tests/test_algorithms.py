@@ -92,6 +92,25 @@ def test_it_trains_resumes_and_exports(trainer, tmp_path, algorithm):
     }
 
 
+def test_every_algorithm_learns_from_the_samples_of_a_secondary(trainer, tmp_path):
+    from spotrl_trainer.fleet import Fleet
+    from spotrl_trainer.loop import finite_losses
+
+    fleet = Fleet()
+    for algorithm in ALGORITHMS:
+        spec = spec_for(algorithm, actions="discrete" if algorithm == "DQN" else "continuous")
+        trained, losses = trainer(spec, tmp_path), {}
+        fleet.configure(trained.setup.config, spec, 1, streaming=algorithm in ("APPO", "IMPALA"))
+        for member in fleet._members:  # Runners take seconds to start, so they are used again.
+            member.piece = None
+            fleet._prepare(member)
+        trained.algorithm.env_runner.attach(fleet, trained.replay.add)
+        while not (losses and fleet.steps_by_node.keys() == {"primary", "secondary"}):
+            fleet.end_iteration()
+            losses = finite_losses(trained.algorithm.train())
+        assert fleet.crashes == 0
+
+
 MASKED = {"observations": "masked"}
 LSTM = {
     "model_config": {"use_lstm": True, "lstm_cell_size": 8, "max_seq_len": 4, "fcnet_hiddens": [8]}
@@ -191,7 +210,13 @@ def test_what_is_not_finite_is_named_and_never_saved(trainer, tmp_path):
     with pytest.raises(UserError, match="a reward of nan"):
         trainer(spec_for("PPO", reward="nan"), tmp_path).train(1)
     with pytest.raises(UserError, match="vf_loss is inf"):
-        finite_losses({"learners": {"default_policy": {"vf_loss": np.float32("inf")}}})
+        finite_losses(
+            {
+                "learners": {
+                    "default_policy": {"vf_loss": np.float32("inf"), "num_module_steps_trained": 1}
+                }
+            }
+        )
     trained = trainer(spec_for("PPO"), tmp_path)
     trained.algorithm.learner_group.foreach_learner(
         lambda learner: next(learner.module["default_policy"].vf.parameters()).data.fill_(np.nan)

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from scenes import LONG, RUN, job, launched, machine, raising, start, story
 
@@ -209,3 +211,28 @@ def test_nodes_end_by_themselves_without_a_head_or_a_record(world):
     world.s3.remove(RUN.status)
     world.run_until(lambda: not world.sagemaker.live, within_s=60)
     assert head.ending.reason == "the run has no record"
+
+
+def test_the_best_checkpoint_survives_interruptions_and_is_the_one_exported(world):
+    world.machines.script.score = lambda iteration: -abs(iteration - 2)
+    world.sagemaker.interrupt(
+        start(world, stop={"iterations": 20}, checkpoint={"keep": 1}).head.job
+    )
+    world.finish()
+    assert world.record().checkpoint(world.record().model.checkpoint).progress.iteration == 2
+
+
+def test_replay_segments_go_once_no_recent_checkpoint_needs_them(world):
+    start(world, checkpoint={"keep": 1})
+    world.head().work.script.can_checkpoint = False
+    world.run_for(60)
+    latest, newer = RUN.checkpoint(world.record().latest), RUN.checkpoint("000001-00000099")
+    segments = [f"{RUN.replay}000001-0000000{n}" for n in (1, 2, 3)]
+    for key in segments:
+        world.s3.write(key, b"")
+    manifest = json.loads(world.s3.items[latest + "checkpoint.json"].body)
+    world.s3.write(newer + "training.pkl", world.s3.items[latest + "training.pkl"].body)
+    manifest["replay_from"] = "000001-00000002"
+    world.s3.write(newer + "checkpoint.json", json.dumps(manifest).encode())
+    world.run_for(10)
+    assert world.s3.keys(RUN.replay) == segments[1:]

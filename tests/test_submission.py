@@ -64,6 +64,8 @@ def test_the_same_file_starts_nothing_and_another_takes_the_next_name(world):
             "AllowedRegistries",
         ),
         ({"primary": {"instance_type": "ml.g5.xlarge"}}, "`spotrl image push --stack local --gpu`"),
+        ({"warm_start": "nobody"}, "there is no run nobody"),
+        ({"warm_start": "s3://spotrl/runs/a/checkpoints/1"}, "there is no checkpoint at"),
         ({"source": "./src"}, "submit with `spotrl run`"),
         ({"source": "s3://spotrl/sources/none.tar.gz"}, "does not exist"),
     ],
@@ -119,3 +121,17 @@ def test_the_record_and_the_bucket_stay_bounded_and_no_event_is_lost(world):
     assert len(world.record().events) < 100
     assert len(world.s3.keys(RUN.nodes)) < 100
     assert story(world).count("taken back") == world.record().interruptions == 40
+
+
+@pytest.mark.parametrize("form", ["run", "run@latest", "s3://spotrl/runs/run/", "address"])
+def test_a_warm_start_is_copied_and_leaves_its_source_untouched(world, form):
+    world.machines.script.score = lambda iteration: -iteration
+    world.submit(stop={"iterations": 3})
+    world.finish()
+    before = {key: world.s3.items[key] for key in world.s3.keys(RUN.root)}
+    address = f"s3://spotrl/{RUN.checkpoint(world.record().latest)}"
+    world.submit("next", warm_start=address if form == "address" else form)
+    copy = world.until(lambda record: record.ended, "next").spec.warm_start
+    expected = b"iteration 3" if form in ("run@latest", "address") else b"iteration 1"
+    assert world.s3.items[copy.removeprefix("s3://spotrl/")].body == expected
+    assert {key: world.s3.items[key] for key in world.s3.keys(RUN.root)} == before

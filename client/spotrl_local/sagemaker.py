@@ -43,6 +43,7 @@ class Conditions:
     clean_exit_on_reclaim_completes: bool = False
     clean_exit_on_stop_completes: bool = False
     one_host_failing_fails_job: bool = True
+    first_clean_exit_completes: bool = False
     stop_while_stopping_fails: bool = False
 
 
@@ -175,7 +176,7 @@ class SageMaker:
                 self._lose_machines(name)
         elif not life.has_processes:
             self._provide(name)
-        elif clean:
+        elif clean or (0 in codes and self.conditions.first_clean_exit_completes):
             self._end(name, "Completed", "Completed")
         elif exited:
             self._end(name, "Failed", "Failed", f"AlgorithmError: {self._machines.failure(name)}")

@@ -198,6 +198,7 @@ def finite_losses(result: dict[str, Any]) -> dict[str, float]:
     losses = {
         name: float(value)
         for values in result.get("learners", {}).values()
+        if values.get("num_module_steps_trained", 0) > 0  # Otherwise RLlib reports NaN for none.
         for name, value in values.items()
         if name.endswith("loss") and isinstance(value, numbers.Real)
     }

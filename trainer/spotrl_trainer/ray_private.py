@@ -1,4 +1,4 @@
-"""Every use of a name that Ray keeps private. tests/test_ray_private.py fails when one changes."""
+"""Every private Ray name in use. tests/test_algorithms.py fails when one changes."""
 
 from __future__ import annotations
 

@@ -60,6 +60,8 @@ def restore(algorithm: Any, folder: Path) -> Tally:
     """Only into a fresh build: a runner that has trained keeps its own, newer weights."""
     saved = pickle.loads((folder / keys.TRAINING_STATE).read_bytes())
     algorithm.set_state(saved["rllib"])
+    # RLlib has just zeroed the runner's count of steps, which exploration is scheduled by.
+    algorithm.env_runner.set_state(saved["rllib"]["env_runner"])
     adapted = saved["adapted"]
     for result in algorithm.learner_group.foreach_learner(lambda each: _adapt(each, adapted)):
         result.get()

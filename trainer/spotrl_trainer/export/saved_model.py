@@ -30,6 +30,10 @@ def _clip(x: Any, low: Any = None, high: Any = None) -> Any:
     return x if high is None else tf.minimum(x, high)
 
 
+def _is_inf(x: Any, detect_negative: int = 1, detect_positive: int = 1) -> Any:
+    return tf.math.is_inf(x) & tf.where(x < 0, bool(detect_negative), bool(detect_positive))
+
+
 def _slice(x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
     index = [slice(None)] * len(x.shape)
     for n, axis in enumerate(range(len(starts)) if axes is None else axes):
@@ -74,6 +78,7 @@ def _layer_norm(x: Any, scale: Any, bias: Any = 0.0, **options: Any) -> Any:
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "Abs": tf.abs,
     "Add": tf.add,
+    "And": tf.logical_and,
     "ArgMax": _arg_max,
     "Cast": lambda x, to, **_: tf.cast(x, onnx.helper.tensor_dtype_to_np_dtype(to)),
     "Clip": _clip,
@@ -90,15 +95,22 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Gemm": _gemm,
     "Greater": tf.greater,
     "Identity": tf.identity,
+    "IsInf": _is_inf,
+    "IsNaN": tf.math.is_nan,
     "LayerNormalization": _layer_norm,
     "LeakyRelu": lambda x, alpha=0.01: tf.nn.leaky_relu(x, alpha),
+    "Less": tf.less,
     "Log": tf.math.log,
     "MatMul": tf.matmul,
     "Max": lambda *parts: functools.reduce(tf.maximum, parts),
     "Min": lambda *parts: functools.reduce(tf.minimum, parts),
     "Mul": tf.multiply,
     "Neg": tf.negative,
+    "Not": tf.logical_not,
+    "Or": tf.logical_or,
     "Pad": _pad,
+    "Pow": lambda x, power: tf.pow(x, tf.cast(power, x.dtype)),
+    "ReduceMax": _reduction(tf.reduce_max),
     "ReduceMean": _reduction(tf.reduce_mean),
     "ReduceSum": _reduction(tf.reduce_sum),
     "Relu": tf.nn.relu,
@@ -108,6 +120,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Slice": _slice,
     "Softmax": lambda x, axis=-1: tf.nn.softmax(x, axis),
     "Split": _split,
+    "Sqrt": tf.sqrt,
     "Squeeze": lambda x, axes=None: tf.squeeze(x, None if axes is None else axes.tolist()),
     "Sub": tf.subtract,
     "Tanh": tf.tanh,

@@ -1,0 +1,75 @@
+"""`python -m benchmarks.learning [EXAMPLE...]` trains examples through one interruption.
+
+Each exported model then plays 100 episodes. One line of JSON is printed for each.
+"""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import fmean, pstdev
+from typing import Any
+
+import numpy as np
+
+import spotrl
+from spotrl_trainer import environments
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+EPISODES = 100
+GOALS = {"CartPole-v1": 475.0, "Pendulum-v1": -180.0}
+USUAL = ["cartpole", "cartpole-dqn", "pendulum-sac", "pendulum-ddpg", "pendulum-td3", "pricing"]
+
+
+def best_fixed_price() -> float:
+    """The best mean takings of any whole price, on the very episodes that the model plays."""
+    sys.path.append(str(EXAMPLES / "pricing"))
+    env = environments.make("tickets:Tickets", {})
+
+    def takings(price: int, seed: int) -> float:
+        env.reset(seed=seed)
+        total, ended = 0.0, False
+        while not ended:
+            _, reward, ended, _, _ = env.step(np.array([price]))
+            total += float(reward)
+        return total
+
+    return max(fmean(takings(price, seed) for seed in range(EPISODES)) for price in range(20, 301))
+
+
+def measure(example: str) -> dict[str, Any]:
+    started, spec = time.monotonic(), spotrl.validate(EXAMPLES / f"{example}.yaml")
+    with tempfile.TemporaryDirectory() as folder, spotrl.connect(home=folder) as client:
+        run = client.submit(EXAMPLES / f"{example}.yaml")
+        run.interrupt("primary", after_checkpoints=3)
+        status = run.wait()
+        exported = status.model and status.checkpoint(status.model.checkpoint)
+        if not exported:
+            return {
+                "example": example,
+                "reached": False,
+                "reason": status.traceback or status.reason,
+            }
+        returns = spotrl.evaluate(run.fetch(Path(folder) / "out"), EPISODES, spec.source)
+    goal = best_fixed_price() if example == "pricing" else GOALS.get(spec.env)
+    return {
+        "example": example,
+        "return": round(fmean(returns), 1),
+        "deviation": round(pstdev(returns), 1),
+        "goal": goal,
+        "reached": goal is None or fmean(returns) >= goal,
+        "steps_trained": status.progress.env_steps,
+        "steps_of_exported": exported.progress.env_steps,
+        "interruptions": status.interruptions,
+        "seconds": round(time.monotonic() - started),
+    }
+
+
+if __name__ == "__main__":
+    missed = False
+    for name in sys.argv[1:] or USUAL:
+        result = measure(name)
+        print(json.dumps(result), flush=True)
+        missed |= not result["reached"]
+    sys.exit(missed)

@@ -1,0 +1,7 @@
+# TD3 swings a pendulum up, with its default settings.
+algorithm: TD3
+env: Pendulum-v1
+seed: 1
+stop: {env_steps: 10000}
+checkpoint: {every: 5 iterations}
+evaluation: {episodes: 10}

@@ -1,0 +1,29 @@
+"""Sell 100 seats over 20 days. Late buyers will pay more, and an unsold seat earns nothing."""
+
+import gymnasium as gym
+import numpy as np
+
+SEATS, DAYS, VISITORS_A_DAY = 100, 20, 20
+
+
+class Tickets(gym.Env):
+    observation_space = gym.spaces.Box(0, 1, (2,))  # The share of days gone, and of seats left.
+    action_space = gym.spaces.Box(20, 300, (1,))  # Today's price.
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day, self.seats = 0, SEATS
+        return self.observe(), {}
+
+    def observe(self):
+        return np.float32([self.day / DAYS, self.seats / SEATS])
+
+    def step(self, action):
+        price = float(action[0])
+        typical_budget = 60 + 160 * self.day / (DAYS - 1)
+        visitors = self.np_random.poisson(VISITORS_A_DAY)
+        budgets = self.np_random.normal(typical_budget, 0.25 * typical_budget, visitors)
+        sold = min(int((budgets >= price).sum()), self.seats)
+        self.day, self.seats = self.day + 1, self.seats - sold
+        ended = self.day == DAYS or self.seats == 0
+        return self.observe(), price * sold, ended, False, {"unsold": self.seats}
