@@ -95,7 +95,8 @@ def test_two_commands_at_once_each_end_with_their_user_error(tmp_path):
 def test_signals_leave_no_process_and_lose_no_checkpoint_even_with_slow_steps(tmp_path, home):
     spec = puppet_spec(
         env_config={"step_s": 1},
-        config={"train_batch_size_per_learner": 4, "minibatch_size": 4},
+        algorithm="DQN",
+        config={"rollout_fragment_length": 4, "min_sample_timesteps_per_iteration": 4},
         primary={"count": 2},
         checkpoint={"every": "1000 iterations"},
     )
@@ -113,6 +114,7 @@ def test_signals_leave_no_process_and_lose_no_checkpoint_even_with_slow_steps(tm
     saved = status(home, "slow")["checkpoints"]
     assert [each["progress"]["iteration"] for each in saved] == [len(curve())]
     assert {sum(line["steps_by_node"].values()) for line in curve()} == {4}
+    assert (home / "bucket/runs/slow/replay" / saved[0]["replay_from"]).exists()
     assert left_over() == []
 
     process = command("resume", "slow")

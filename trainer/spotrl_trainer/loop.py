@@ -49,7 +49,7 @@ class Loop:
         self._uploads = Uploads()
         self._metrics = saving.MetricsLog(bucket, run, epoch, self._uploads)
         buffer = self._algorithm.local_replay_buffer
-        self._replay = ReplayLog(buffer, bucket, run, epoch, mailbox.folder)
+        self._replay = ReplayLog(buffer, bucket, run, epoch, mailbox.folder / "replay")
         self._tally, ready = self._restore()
         window = config.metrics_num_episodes_for_smoothing
         self._tally.recent_results = deque(self._tally.recent_results, window)

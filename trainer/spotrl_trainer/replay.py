@@ -33,7 +33,8 @@ class ReplayLog:
     def __init__(self, buffer: Any, bucket: Bucket, run: str, epoch: int, folder: Path) -> None:
         self._buffer, self._bucket, self._epoch, self._folder = buffer, bucket, epoch, folder
         self._prefix = keys.RunKeys(run).replay
-        self._open, self._steps, self._sequence = folder / "replay", 0, 0
+        self._open, self._steps, self._sequence = folder / "open", 0, 0
+        folder.mkdir(exist_ok=True)
         self._closed_at = time.monotonic()
 
     def add(self, episodes: list[Any]) -> None:
