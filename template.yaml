@@ -67,9 +67,6 @@ Globals:
     Layers: [!Ref Layer]
     LoggingConfig:
       LogGroup: !Ref Logs
-    DeadLetterQueue:
-      Type: SQS
-      TargetArn: !GetAtt DeadLetters.Arn
     Environment:
       Variables:
         SPOTRL_STACK: !Ref AWS::StackName
@@ -108,6 +105,7 @@ Resources:
     Metadata: {BuildMethod: makefile}
     Properties:
       Handler: spotrl_functions.on_upload.handler
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
       Role: !GetAtt CoordinatorRole.Arn
       Events:
         Inbox:
@@ -126,6 +124,7 @@ Resources:
     Metadata: {BuildMethod: makefile}
     Properties:
       Handler: spotrl_functions.on_node_file.handler
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
       Role: !GetAtt CoordinatorRole.Arn
       Events:
         NodeFile:
@@ -148,6 +147,7 @@ Resources:
     Metadata: {BuildMethod: makefile}
     Properties:
       Handler: spotrl_functions.on_job_change.handler
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
       Role: !GetAtt CoordinatorRole.Arn
       Events:
         JobChange:
@@ -489,7 +489,7 @@ Resources:
   DeadLetterAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: A spotrl function gave up on an event. Its log says why.
+      AlarmDescription: A spotrl function gave up on an event. Its log says why. Purge the queue to reset this.
       Namespace: AWS/SQS
       MetricName: ApproximateNumberOfMessagesVisible
       Dimensions: [{Name: QueueName, Value: !GetAtt DeadLetters.QueueName}]

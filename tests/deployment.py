@@ -14,10 +14,12 @@ import zipfile
 from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import boto3
 from moto.cloudformation import models as cloudformation
 from moto.cloudformation import parsing
+from moto.ec2.models import EC2Backend
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from samtranslator.translator.transform import transform
 from samtranslator.yaml_helper import yaml_parse
@@ -59,6 +61,12 @@ def mend_moto(monkeypatch):
             [item for item in cleaned if item is not None] if isinstance(cleaned, list) else cleaned
         )
 
+    def associate(backend, route_table_id, subnet_id):
+        return SimpleNamespace(
+            id=backend.associate_route_table(route_table_id, subnet_id=subnet_id)
+        )
+
+    monkeypatch.setattr(EC2Backend, "create_subnet_association", associate)
     monkeypatch.setattr(parsing, "clean_json", clean_without_gaps)
     monkeypatch.setattr(
         cloudformation.CloudFormationBackend, "create_change_set", create_translated

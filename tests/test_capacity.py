@@ -115,3 +115,11 @@ def test_a_run_below_min_count_gives_its_primary_back_until_capacity_returns(wor
     world.sagemaker.conditions.has_capacity = lambda *_: True
     world.until(lambda record: record.state == "training" and len(record.jobs) == 3)
     assert "has capacity again" in story(world)
+
+
+def test_a_run_that_never_reaches_min_count_does_not_pause_and_restart_for_ever(world):
+    world.sagemaker.conditions.quotas = {(B, True): 1}
+    group = {"instance_type": B, "count": 2, "min_count": 2, "capacity_wait": "5m"}
+    start(world, secondary=group, limits={"wait": "20m"})
+    world.finish(within_s=3600)
+    assert "stayed below its min_count" in world.record().reason

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from deployment import Account, mend_moto
+from processes import command, finish
 from waiting import wait_for
 
 ROOT = Path(__file__).parent.parent
@@ -33,9 +34,9 @@ def account(tmp_path_factory):
             "LAYER_MACHINE": platform.machine(),
         }
         try:
-            for command in (["validate", "--lint"], ["build"], ["deploy"]):
+            for step in (["validate", "--lint"], ["build"], ["deploy"]):
                 subprocess.run(
-                    [ROOT / ".venv-sam/bin/sam", *command], cwd=folder, env=environment, check=True
+                    [ROOT / ".venv-sam/bin/sam", *step], cwd=folder, env=environment, check=True
                 )
             account.start_functions("spotrl")
             put_image(account, "cpu")
@@ -147,3 +148,13 @@ def test_an_image_is_built_under_the_users_dockerfile_and_pushed(account, tmp_pa
     assert "--build-arg=BASE=localhost/spotrl-trainer:gpu" in own
     assert "--password-stdin" in login
     assert push == f"push {account.outputs['Repository']}:mine"
+
+
+def test_leaving_a_run_on_a_stack_says_how_to_stop_it(account, tmp_path):
+    account.delivering = True
+    (tmp_path / "long.yaml").write_text(SPEC.replace("8", "100000"))
+    process = command("run", tmp_path / "long.yaml", "--stack=spotrl")
+    process.stdout.readline()
+    process.terminate()
+    assert "spotrl stop long --stack spotrl" in finish(process)[1]
+    assert spotrl("stop", "long", "--stack=spotrl") == (0, "long: stopped\n")

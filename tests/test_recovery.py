@@ -4,7 +4,9 @@ import pytest
 from scenes import LONG, RUN, job, launched, machine, raising, start, story
 
 from simulator.s3 import failure
+from simulator.world import World
 from spotrl_contract.node_files import Termination
+from spotrl_coordinator import observe
 
 SEGFAULT = Termination(outcome="system_error", reason="a segfault")
 
@@ -236,3 +238,35 @@ def test_replay_segments_go_once_no_recent_checkpoint_needs_them(world):
     world.s3.write(newer + "checkpoint.json", json.dumps(manifest).encode())
     world.run_for(10)
     assert world.s3.keys(RUN.replay) == segments[1:]
+
+
+@pytest.mark.parametrize("most_keys", [20_000, 41])
+def test_a_long_outage_of_the_coordinator_loses_neither_best_nor_latest(
+    world, monkeypatch, most_keys
+):
+    monkeypatch.setattr(observe, "_MOST_KEYS", most_keys)
+    world.machines.script.score = lambda iteration: -abs(iteration - 9)
+    start(world, stop={"iterations": 250})
+    world.faults.coordinator_down = True
+    world.run_until(lambda: not world.sagemaker.live)
+    world.faults.coordinator_down = False
+    world.finish()
+    kept = [world.record().checkpoint(choice).progress.iteration for choice in ("best", "latest")]
+    assert (world.record().state, kept) == ("succeeded", [9, 250])
+
+
+def test_a_prune_that_keeps_failing_holds_up_no_job(world):
+    denied = raising(failure("AccessDenied"))
+    world.before_call = lambda name, _: name == "delete_objects" and denied()
+    world.submit()
+    world.finish()
+    assert world.record().state == "succeeded"
+
+
+def test_a_missing_permission_fails_the_sweep_and_so_raises_the_alarm():
+    denied = raising(failure("AccessDenied"))
+    with World() as world:
+        world.before_call = lambda name, _: name == "put_object" and denied()
+        world.submit()
+        world.run_for(70)
+    assert "could not handle jobs/run.json" in str(world.errors[0])

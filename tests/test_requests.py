@@ -101,3 +101,14 @@ def test_an_export_job_whose_end_was_not_heard_of_is_checked_at_its_deadline(wor
     world.sagemaker.interrupt(job(world, "export").name)
     world.finish()
     assert world.record().state == "succeeded"
+
+
+def test_a_later_stop_cancels_a_resume_that_was_waiting(world):
+    start(world)
+    world.head().frozen = world.head().troubled = True
+    for kind in ("stop", "resume", "stop"):
+        world.request(kind)
+        world.run_for(10)
+    world.finish()
+    assert (world.record().state, world.record().generation) == ("stopped", 1)
+    assert "cancelled" in receipt(world, RUN.request("resume"))["errors"][0]

@@ -66,6 +66,11 @@ def test_loose_spellings_give_the_same_spec():
     )
 
 
+def test_quoted_numbers_and_switches_reach_rllib_as_numbers_and_switches():
+    spec = read(LEAST + 'config: {lr: "3e-4", use_gae: "false", model_config: {a: ["64", relu]}}')
+    assert spec.config == {"lr": 3e-4, "use_gae": False, "model_config": {"a": [64, "relu"]}}
+
+
 def test_values_keep_their_types_through_the_record():
     spec = read(
         LEAST + 'env_config: {a: 0.0003, b: 3e-4, c: false, d: null, e: [64, 64], f: "007"}'

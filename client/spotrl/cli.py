@@ -6,7 +6,8 @@ import signal
 import statistics
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -74,7 +75,8 @@ def run(
     faults = [_fault(text, has_secondaries, stack) for text in interrupt or []]
     _check_out(out)
     with spotrl.connect(stack) as client:
-        started = client.submit(spec, overrides)
+        with _if_left(stack, "RUN"):
+            started = client.submit(spec, overrides)
         for role, after in faults:
             started.interrupt(role, after)
         _see_through(started, out, stack)
@@ -94,6 +96,19 @@ def _check_out(out: Path | None) -> None:
         raise spotrl.RefusedError(f"--out {out}: a file is in the way; name a folder")
 
 
+@contextmanager
+def _if_left(stack: str | None, name: str) -> Iterator[None]:
+    """Whatever ends the command, a stack's run goes on and is billed, so the user must be told."""
+    try:
+        yield
+    except BaseException as error:
+        if not stack or isinstance(error, spotrl.RefusedError):
+            raise
+        say(f"The run goes on (see `spotrl list --stack {stack}`).", error=True)
+        say(f"To stop it: spotrl stop {name} --stack {stack}", error=True)
+        raise typer.Exit(1) if isinstance(error, KeyboardInterrupt) else error from None
+
+
 def _see_through(
     run: "Run",
     out: Path | None,
@@ -104,12 +119,10 @@ def _see_through(
     from spotrl.narration import narrate
 
     try:
-        for line in narrate(run, after_event):
-            say(line)
+        with _if_left(stack, run.name):
+            for line in narrate(run, after_event):
+                say(line)
     except KeyboardInterrupt:
-        if stack:
-            say(f"{run.name} goes on. To stop it: spotrl stop {run.name} --stack {stack}")
-            raise typer.Exit(1) from None
         say("saving a checkpoint and stopping; interrupt again to leave at once")
         run.stop()
         say(f"{run.wait().state}; go on with: spotrl resume {run.name}")
@@ -169,7 +182,8 @@ def resume(
     """Train an ended run on, follow it, and fetch its results."""
     with spotrl.connect(stack) as client:
         seen = (found := client.run(name)).status().events[-1].number
-        found.resume(checkpoint, _overrides(set_))
+        with _if_left(stack, name):
+            found.resume(checkpoint, _overrides(set_))
         _see_through(found, out, stack, seen)
 
 
@@ -180,7 +194,8 @@ def export(
     """Export a checkpoint of an ended run, and fetch the model."""
     with spotrl.connect(stack) as client:
         seen = (found := client.run(name)).status().events[-1].number
-        found.export(checkpoint)
+        with _if_left(stack, name):
+            found.export(checkpoint)
         _see_through(found, out, stack, seen, goal=lambda status: status.export_ending is None)
 
 

@@ -12,12 +12,9 @@ from typing import Any
 from spotrl import inbox, specs
 from spotrl.targets import Local, Target
 from spotrl_contract import folders, keys, metrics, records
-from spotrl_contract.bucket import UnavailableError
 from spotrl_contract.document import Document
 from spotrl_contract.files import RefusedError, SpotrlError
 from spotrl_contract.record import Event, Record
-
-_OUTAGE_S = 600
 
 
 class Run:
@@ -46,17 +43,10 @@ class Run:
     def watch(self) -> Iterator[Record]:
         """Yields the status again and again, until the run has ended."""
         self._target.follow(self.status().upload_key)
-        read_at = time.monotonic()
         while True:
-            try:
-                record, read_at = self.status(), time.monotonic()
-            except UnavailableError:
-                if time.monotonic() - read_at > _OUTAGE_S:
-                    raise
-            else:
-                yield record
-                if record.ended:
-                    return
+            yield (record := self.status())
+            if record.ended:
+                return
             time.sleep(0.5 if isinstance(self._target, Local) else 3)
 
     def wait(self, until: Callable[[Record], object] = lambda status: status.ended) -> Record:

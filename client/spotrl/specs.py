@@ -22,7 +22,7 @@ def validate(spec: SpecLike, overrides: Mapping[str, Any] | None = None) -> Spec
         read.lines.clear()
     else:
         read, path = read_file(Path(spec)), Path(spec)
-    for key, value in (overrides or {}).items():
+    for key, value in (overrides or {}).items() if isinstance(read.value, dict) else []:
         override(read, key, value)
     checked = check_spec(read)
     sources = [

@@ -1,6 +1,7 @@
 """Where runs go: the local cloud, or a stack on AWS."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,13 +11,14 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
-from spotrl_contract.bucket import Bucket, UnavailableError
+from spotrl_contract.bucket import Bucket, DeniedError, UnavailableError
 from spotrl_contract.files import SpotrlError
 from spotrl_local.home import Home
 from spotrl_local.link import Link
 
 Result = TypeVar("Result")
 
+_PAUSES_S = (1, 4, 15, 40, 60)
 _REMEDIES: dict[type, str] = {
     exceptions.NoCredentialsError: "no AWS credentials; set AWS_PROFILE, or run `aws configure`",
     exceptions.NoRegionError: "no AWS region; set AWS_REGION, or run `aws configure`",
@@ -49,6 +51,14 @@ class Stack:
         return self._session.client(service, config=Config(retries={"mode": "standard"}))
 
     def attempt(self, operation: Callable[[Bucket], Result]) -> Result:
+        """Outlasts a short loss of the network, such as a laptop's sleep."""
+        for pause_s in _PAUSES_S:
+            try:
+                return operation(self.bucket)
+            except DeniedError:
+                raise
+            except UnavailableError:
+                time.sleep(pause_s)
         return operation(self.bucket)
 
     def follow(self, upload_key: str) -> None:

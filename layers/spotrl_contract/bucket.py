@@ -26,6 +26,10 @@ class UnavailableError(SpotrlError):
     """A call failed, and may or may not have taken effect."""
 
 
+class DeniedError(UnavailableError):
+    """A call was not permitted, which waiting will seldom mend."""
+
+
 class ConflictError(SpotrlError):
     """A conditional call lost to another writer."""
 
@@ -62,7 +66,10 @@ def _calling(key: str) -> Iterator[None]:
             raise MissingError(f"{key} does not exist") from error
         if code in ("PreconditionFailed", "ConditionalRequestConflict", "304"):
             raise ConflictError(f"{key} was changed by another writer") from error
-        raise UnavailableError(f"S3 failed on {key}: {error}") from error
+        denied = str(code).startswith(("AccessDenied", "403", "KMS."))
+        raise (DeniedError if denied else UnavailableError)(
+            f"S3 failed on {key}: {error}"
+        ) from error
     except (BotoCoreError, Boto3Error) as error:
         raise UnavailableError(f"S3 failed on {key}: {error}") from error
 
@@ -119,6 +126,7 @@ class Bucket:
                 Key=key,
                 CopySource={"Bucket": self.name, "Key": source.key},
                 CopySourceIfMatch=source.etag,
+                TaggingDirective="REPLACE",  # Copying tags would need two more permissions.
             )
 
     def discard(self, entry: Entry) -> None:

@@ -46,7 +46,7 @@ class Document:
 def read(data: bytes) -> Document:
     if len(data) > MAX_BYTES:
         raise RefusedError(f"the file is larger than {MAX_BYTES // 1024} KB")
-    text = _decode(data)
+    text = _decode(data).replace(":\xa0", ": ")  # As pasted from a web page.
     if text.lstrip().startswith("{"):
         text = text.replace("\t", " ")  # JSON may be indented with tabs; YAML may not.
     try:
@@ -159,18 +159,26 @@ class _Builder:
         return value
 
     def _scalar(self, event: yaml.ScalarEvent) -> Any:
-        word = event.value.lower()
         if event.style or event.tag:
             return _joined(event.value)
-        if word in _WORDS:
-            return _WORDS[word]
-        if _INTEGER.fullmatch(word):
-            return int(word)
-        if not _FLOAT.fullmatch(word):
-            return event.value
-        if word.endswith(("inf", "nan")) or not math.isfinite(float(word)):
-            raise self._refusal(f"{event.value} cannot be stored; use a large number like 1e30")
-        return float(word)
+        try:
+            return typed(event.value)
+        except ValueError as error:
+            raise self._refusal(str(error)) from None
+
+
+def typed(text: str) -> Any:
+    """What this text means without quotes around it."""
+    word = text.lower()
+    if word in _WORDS:
+        return _WORDS[word]
+    if _INTEGER.fullmatch(word):
+        return int(word)
+    if not _FLOAT.fullmatch(word):
+        return text
+    if word.endswith(("inf", "nan")) or not math.isfinite(float(word)):
+        raise ValueError(f"{text} cannot be stored; use a large number like 1e30")
+    return float(word)
 
 
 def _joined(text: str) -> str:

@@ -176,6 +176,7 @@ class Record(File):
     head: Head | None = None
     progressed_at: datetime | None = None
     short_since: datetime | None = None  # Since when a group has been below its `min_count`.
+    starved_since: datetime | None = None  # The same, across pauses that did not mend it.
     pause: Pause | None = None
     training_ending: Ending | None = None
     export: ExportOrder | None = None

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from spotrl_contract import durations
+from spotrl_contract import document, durations
 from spotrl_contract.durations import Duration
 
 ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "DDPG", "TD3")
@@ -39,6 +39,15 @@ def _number(value: Any) -> Any:
     if isinstance(value, str) and re.fullmatch(r"\s*[\d.]+[eE]\+?\d+\s*", value):
         return float(value)
     return value
+
+
+def _unquoted(value: Any) -> Any:
+    """RLlib would take "false" as true, and fail on "8" only once a machine is running."""
+    if isinstance(value, dict):
+        return {key: _unquoted(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_unquoted(each) for each in value]
+    return document.typed(value) if isinstance(value, str) and value else value
 
 
 def _listed(value: Any) -> Any:
@@ -196,7 +205,7 @@ class Spec(Section):
     env: Annotated[str, Field(min_length=1, max_length=256)]
     env_config: dict[str, Any] = {}
     source: Annotated[list[str], BeforeValidator(_listed)] = []
-    config: dict[str, Any] = {}
+    config: Annotated[dict[str, Any], AfterValidator(_unquoted)] = {}
     seed: Annotated[Whole, Field(ge=0, lt=2**31)] | None = None
     warm_start: Annotated[str, Field(max_length=1024)] | None = None
     stop: Stop

@@ -35,7 +35,7 @@ NodeFile = TypeVar("NodeFile", bound=File)
 # Bounds on one step's work, whatever a run has written.
 _MOST_KEYS = 20_000
 _MOST_DESCRIBES = 25
-_MOST_NEW_CHECKPOINTS = 20
+_MOST_NEW_CHECKPOINTS = 100
 _BOOT_FILE = re.compile(r"([\w-]+)/(algo-\d+)/([\w-]{1,64})/([\w.]+)")
 
 
@@ -48,13 +48,15 @@ def observe(cloud: Cloud, record: Record, woken_job: str | None) -> Observation:
         boots = observer.boots()
     observer.read_files(boots, asks)
     has_uploads = record.epoch > 0 and record.state != "queued"
+    uploads, backlog = observer.uploads() if has_uploads else ([], False)
     return Observation(
         now=now,
         job_prefix=cloud.settings.job_prefix,
         max_run_time=cloud.settings.max_run_time,
         boots=boots,
         reports=reports,
-        uploads=observer.uploads() if has_uploads else [],
+        uploads=uploads,
+        backlog=backlog,
         model=observer.model(),
     )
 
@@ -122,28 +124,24 @@ class _Observer:
                 if head and (not head.ready if leads else job.ready_epoch != epoch):
                     boot.ready = self._boot_file(boot, keys.READY, Ready)
 
-    def uploads(self) -> list[Upload]:
-        folders = defaultdict(list)
-        for entry in self._list(self._keys.checkpoints):
+    def uploads(self) -> tuple[list[Upload], bool]:
+        """Oldest first, and whether there are more new ones than one round can read."""
+        entries, folders = self._list(self._keys.checkpoints), defaultdict(list)
+        for entry in entries:
             folders[entry.key.removeprefix(self._keys.checkpoints).partition("/")[0]].append(entry)
-        ids = sorted(name for name in folders if re.fullmatch(CHECKPOINT_ID, name))
-        new = [name for name in ids if checkpoints.acceptable(self._record, name)]
-        return [
-            Upload(
-                name,
-                [entry.key for entry in folders[name]],
-                max(entry.modified_at for entry in folders[name]),
-                self._whole(
-                    self._keys.checkpoint(name),
-                    keys.CHECKPOINT_MANIFEST,
-                    CheckpointManifest,
-                    folders[name],
-                )
-                if name in new[-_MOST_NEW_CHECKPOINTS:]
-                else None,
-            )
-            for name in ids
-        ]
+        uploads: list[Upload] = []
+        read = 0
+        for name in sorted(name for name in folders if re.fullmatch(CHECKPOINT_ID, name)):
+            files, manifest = folders[name], None
+            if checkpoints.acceptable(self._record, name):
+                if read == _MOST_NEW_CHECKPOINTS:
+                    return uploads, True
+                folder = self._keys.checkpoint(name)
+                manifest = self._whole(folder, keys.CHECKPOINT_MANIFEST, CheckpointManifest, files)
+                read += manifest is not None
+            at = max(entry.modified_at for entry in files)
+            uploads.append(Upload(name, [entry.key for entry in files], at, manifest))
+        return uploads, len(entries) == _MOST_KEYS and read > 0
 
     def model(self) -> ModelManifest | None:
         for job in self._record.jobs.values():

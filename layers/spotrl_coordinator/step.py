@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from spotrl_contract import keys, records
-from spotrl_contract.bucket import ConflictError
+from spotrl_contract.bucket import Bucket, ConflictError, UnavailableError
 from spotrl_contract.record import History, Job, Record
 from spotrl_coordinator import announce, queue, requests
 from spotrl_coordinator.cloud import Cloud, logger
 from spotrl_coordinator.decide import actions, decide
-from spotrl_coordinator.decide.facts import CallResult
+from spotrl_coordinator.decide.facts import CallResult, Observation
 from spotrl_coordinator.job_request import job_request
 from spotrl_coordinator.observe import observe
 
@@ -33,7 +33,8 @@ class Wake:
 
 def step(cloud: Cloud, run: str, wake: Wake = Wake()) -> Record | None:
     """Goes round until the record calls for nothing new. Returns the last record seen."""
-    wake = replace(wake, until=wake.until or cloud.now() + _TIME_BUDGET)
+    until = wake.until or cloud.now() + _TIME_BUDGET
+    wake = replace(wake, until=until)
     record = None
     calls: dict[str, CallResult] = {}
     for _ in range(_MOST_ROUNDS):
@@ -43,13 +44,13 @@ def step(cloud: Cloud, run: str, wake: Wake = Wake()) -> Record | None:
         before, etag = found
         record = before
         try:
-            record = _advance(cloud, before, etag, wake, calls)
+            record, backlog = _advance(cloud, before, etag, wake, calls)
         except ConflictError:
             continue
         calls = _call_sagemaker(cloud, before, record, wake)
         resumed = record.generation > before.generation
         just_ended = record.ended and not before.ended  # A request may have waited for this.
-        if not (calls or resumed or just_ended):
+        if not (calls or resumed or just_ended or (backlog and cloud.now() < until)):
             break
         wake = replace(wake, job=None, requests=wake.requests or just_ended)
         if calls:
@@ -59,29 +60,36 @@ def step(cloud: Cloud, run: str, wake: Wake = Wake()) -> Record | None:
 
 def _advance(
     cloud: Cloud, before: Record, etag: str, wake: Wake, calls: dict[str, CallResult]
-) -> Record:
-    bucket, run_keys = cloud.bucket, keys.RunKeys(before.name)
+) -> tuple[Record, bool]:
     asked = requests.read(cloud, before) if wake.requests else []
     admitted = before.state == "queued" and (
-        run_keys.marker(before.generation)
-        in queue.admit(bucket, cloud.settings.max_concurrent_runs)[0]
+        keys.RunKeys(before.name).marker(before.generation)
+        in queue.admit(cloud.bucket, cloud.settings.max_concurrent_runs)[0]
     )
     seen = observe(cloud, before, wake.job)
     seen = replace(seen, admitted=admitted, calls=calls, requests=[each for each, _ in asked])
     record = decide(before, seen)
     if record != before:
         _commit(cloud, before, record, etag)
-    for request, file in asked:
-        answer = record.answers.get(request.kind)
-        if answer and answer.request == request.stamp:
-            requests.answer(cloud, file, answer.errors)
+    try:
+        for request, file in asked:
+            answer = record.answers.get(request.kind)
+            if answer and answer.request == request.stamp:
+                requests.answer(cloud, file, answer.errors)
+        _tidy(cloud.bucket, before, record, seen)
+    except UnavailableError:  # It can wait, and must never hold up a launch or a stop.
+        logger.warning("could not tidy up", run=record.name, exc_info=True)
+    return record, seen.backlog
+
+
+def _tidy(bucket: Bucket, before: Record, record: Record, seen: Observation) -> None:
+    run_keys = keys.RunKeys(record.name)
     bucket.delete(actions.garbage(record, seen))
     if oldest := actions.replay_needed_from(before, record):
         stale = (e.key for e in bucket.entries(run_keys.replay) if e.key < run_keys.replay + oldest)
         bucket.delete(list(stale))
     if actions.is_over(record) and not actions.is_over(before):
         bucket.delete([run_keys.marker(record.generation)])
-    return record
 
 
 def _commit(cloud: Cloud, before: Record, record: Record, etag: str) -> None:

@@ -77,11 +77,10 @@ class _Sweep:
                 return
             try:
                 do()
-            except UnavailableError:
-                logger.warning("left for the next sweep", subject=name, exc_info=True)
-            except Exception:
+            except Exception as error:
                 logger.exception("could not handle", subject=name)
-                self._faulty.append(name)
+                if type(error) is not UnavailableError:  # That alone is expected to pass.
+                    self._faulty.append(name)
 
     def _visit(self, marker: Entry) -> None:
         wake = Wake(retry_stops=True, until=self._start + _VISITS_END)

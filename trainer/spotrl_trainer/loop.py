@@ -80,7 +80,7 @@ class Loop:
         finally:
             self._beat()
             self._metrics.flush()
-        if self._tally.progress.iteration > self._schedule.saved_iteration:
+        if self._tally.progress.iteration > self._schedule.saved_iteration or self._replay.unsaved:
             self._checkpoint(final=True)
         self._uploads.finish()
         return ending

@@ -37,6 +37,10 @@ class ReplayLog:
         folder.mkdir(exist_ok=True)
         self._closed_at = time.monotonic()
 
+    @property
+    def unsaved(self) -> bool:
+        return self._steps > 0
+
     def add(self, episodes: list[Any]) -> None:
         if self._buffer is not None:
             with self._open.open("ab") as file:

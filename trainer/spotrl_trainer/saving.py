@@ -55,8 +55,9 @@ class MetricsLog:
             self.flush()
 
     def amend(self, values: metrics.Line) -> None:
-        self._lines[-1] |= values
-        self._unsent = True
+        for line in self._lines[-1:]:
+            line.update(values)
+            self._unsent = True
 
     def flush(self) -> None:
         if not self._unsent:

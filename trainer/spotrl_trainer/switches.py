@@ -18,6 +18,7 @@ def defaults() -> dict[str, str]:
         "RAY_health_check_timeout_ms": "3000",
         "RAY_health_check_failure_threshold": "4",
         "RAY_gcs_rpc_server_reconnect_timeout_s": "15",
+        "RAY_worker_niceness": "0",  # The learner waits for its runners, so they are not lesser.
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     }
 

@@ -33,6 +33,9 @@ def decide(record: Record, seen: Observation) -> Record:
     # Checkpoints, then terminations, then IP files: the reverse of the order they were read in.
     # A head that finished and was restarted is thus never granted another epoch.
     checkpoints.commit(draft)
+    if seen.backlog:  # After an outage. Nothing may resume from, export or close half the list.
+        checkpoints.prune(draft)
+        return draft.record
     primary.watch(draft)
     export.publish(draft)
     endings.apply(draft)

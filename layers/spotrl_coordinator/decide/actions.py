@@ -40,6 +40,8 @@ def garbage(record: Record, seen: Observation) -> list[str]:
     kept = {each.id for each in record.checkpoints}
     unlisted = (u for u in seen.uploads if u.id <= record.high_water and u.id not in kept)
     doomed = [key for upload in unlisted for key in upload.keys]
+    if seen.backlog:  # The nodes' files have not been acted on yet.
+        return doomed
     head = record.head
     for boot in (boot for boots in seen.boots.values() for boot in boots):
         if seen.now - boot.seen_at > deadlines.NODE_FILES and not (head and head.boot == boot.id):

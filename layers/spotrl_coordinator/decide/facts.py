@@ -89,6 +89,7 @@ class Observation:
     reports: dict[str, JobReport] = field(default_factory=dict)
     calls: dict[str, CallResult] = field(default_factory=dict)
     uploads: list[Upload] = field(default_factory=list)
+    backlog: bool = False  # There are newer checkpoints than these.
     model: ModelManifest | None = None
     requests: list[Request] = field(default_factory=list)
 

@@ -8,14 +8,15 @@ from spotrl_coordinator.decide.facts import Request
 
 def apply(draft: Draft) -> None:
     record = draft.record
-    for request in draft.seen.requests:
-        answer = record.answers.get(request.kind)
-        if answer and answer.request == request.stamp:
-            continue
-        winding_down = record.training_ending is not None and not record.ended
-        if request.kind != "stop" and winding_down:
+    answered = {(kind, answer.request) for kind, answer in record.answers.items()}
+    new = [each for each in draft.seen.requests if (each.kind, each.stamp) not in answered]
+    for place, request in enumerate(new):
+        if any(later.kind == "stop" for later in new[place + 1 :]):
+            errors = ["a later request to stop has cancelled it"]
+        elif request.kind != "stop" and record.training_ending and not record.ended:
             continue  # It stays in the inbox until the run has ended.
-        errors = request.errors or _objections(draft, request)
+        else:
+            errors = request.errors or _objections(draft, request)
         record.answers[request.kind] = Answer(request=request.stamp, errors=errors)
         if errors:
             draft.note("run", f"refused to {request.kind}: {errors[0]}")
@@ -51,7 +52,7 @@ def _stop(draft: Draft, request: Request) -> None:
 def _resume(draft: Draft, request: Request) -> None:
     record = draft.record
     _next_generation(draft)
-    record.training_ending = record.export_ending = record.short_since = None
+    record.training_ending = record.export_ending = record.short_since = record.starved_since = None
     record.spec, record.images = request.spec or record.spec, request.images
     if checkpoint := record.checkpoint(request.checkpoint or "latest"):
         record.latest, record.progress = checkpoint.id, checkpoint.progress

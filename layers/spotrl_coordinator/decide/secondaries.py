@@ -73,22 +73,24 @@ def _enforce_min_count(draft: Draft) -> None:
                 draft.waits.append(Wait(what=what, since=since, until=until))
             else:
                 record.pause, record.short_since = Pause(group=key, at=draft.now), None
+                record.starved_since = record.starved_since or draft.now
                 draft.note("run", f"pausing, after waiting in vain for {what}")
             return
     record.short_since = None
+    record.starved_since = None if record.live_head else record.starved_since
 
 
 def _await_capacity(draft: Draft, pause: Pause) -> None:
     record, name = draft.record, f"{pause.group}.0"
     scout, slot = draft.job(name), record.slots.get(name)
-    until = pause.at + record.spec.limits.wait
-    if scout and scout.phase == "running" and scout.since > pause.at:
+    until = (record.starved_since or pause.at) + record.spec.limits.wait
+    if draft.now >= until:
+        reason = f"{pause.group} stayed below its min_count for all of limits.wait"
+        draft.end(PRIMARY, "stopped", f"{reason}; resume with other instance types")
+    elif scout and scout.phase == "running" and scout.since > pause.at:
         record.pause = None
         draft.note("run", f"{pause.group} has capacity again")
     elif slot and slot.given_up:
         draft.end(PRIMARY, "failed", f"{pause.group} cannot reach its min_count: {slot.given_up}")
-    elif draft.now >= until:
-        reason = f"{pause.group} stayed below its min_count for all of limits.wait"
-        draft.end(PRIMARY, "stopped", f"{reason}; resume with other instance types")
     else:
         draft.waits.append(Wait(what=f"capacity for {pause.group}", since=pause.at, until=until))
