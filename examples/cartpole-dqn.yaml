@@ -2,7 +2,7 @@
 algorithm: DQN
 env: CartPole-v1
 seed: 1
-stop: {env_steps: 50000}
+stop: {env_steps: 40000}
 checkpoint: {every: 2 iterations}
 evaluation: {episodes: 16}
 

@@ -3,7 +3,7 @@ algorithm: DDPG
 env: tickets:Tickets
 source: ./pricing
 seed: 1
-stop: {env_steps: 8000}
+stop: {env_steps: 5000}
 checkpoint: {every: 5 iterations}
 evaluation: {episodes: 100}
 record: {info: unsold}
@@ -17,3 +17,4 @@ config:
   critic_hiddens: [128, 128]
   actor_lr: 5e-4
   tau: 0.05
+  train_batch_size_per_learner: 64

@@ -64,7 +64,7 @@ def test_a_quota_in_use_waits(world):
 def test_the_wait_for_a_primary_has_a_deadline_and_no_secondary_bills_meanwhile(world):
     world.sagemaker.conditions.has_capacity = lambda *_: False
     world.submit(secondary={}, limits={"wait": "1h"})
-    world.finish()
+    world.finish(within_s=3600 + 180)
     assert "waited 1h (limits.wait)" in world.record().reason
     assert len(launched(world)) == 1
 

@@ -27,7 +27,6 @@ class Ordeal:
             checkpoint={"every": "2 iterations"},
             limits={"env_timeout": "15s", "retries": 0},
             secondary={},
-            export={"episodes": 3},
         )
         self.run = client.submit(spec)
 

@@ -11,6 +11,7 @@ import pytest
 from processes import TESTS, command, finish, left_over, puppet_spec
 from waiting import wait_for
 
+import spotrl
 from spotrl_local.template import Template
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
@@ -134,3 +135,27 @@ def test_the_doctor_sees_a_primary_and_a_secondary_reach_each_other():
         0,
         "ok    a primary and a secondary reach each other",
     )
+
+
+def test_a_module_without_a_saved_model_is_announced_early_and_can_start_another_run(tmp_path):
+    spec = puppet_spec(
+        env="toys:Guess",
+        env_config={"observations": "dict"},
+        config={"rl_module": "rllib_toys:Own", "model_config": {"function": "sin"}, "lr": 0.01},
+        checkpoint={"every": "5 iterations", "best_by": "-cost"},
+        export={},
+    )
+    with spotrl.connect() as client:
+        first = client.submit(spec)
+        warned = first.wait(lambda status: status.warnings and status.progress.iteration > 20)
+        assert "operator Sin" in warned.warnings["export"]
+        first.stop()
+        best = first.wait().checkpoint("best")
+        assert best.score == -first.metrics()[best.progress.iteration - 1]["info"]["cost"]
+        changes = {"warm_start": first.name, "stop.iterations": 1, "export.trial": False}
+        second = client.submit(spec, changes)
+        assert second.wait().state == "succeeded"
+        # Choosing at random earns 0.6 an episode, and the best policy 1.2.
+        assert second.metrics()[0]["episode_return"] > 1
+        files = {path.name for path in (second.fetch(tmp_path / "out") / "model").iterdir()}
+    assert files == {"card.json", "model.json", "model.onnx"}

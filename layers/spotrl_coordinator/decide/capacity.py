@@ -183,17 +183,22 @@ def _watch_wait(draft: Draft, name: str, slot: Slot) -> None:
     if job is None:
         what, until = f"{name} to be tried again", slot.not_before or draft.now
     else:
-        what = f"a {_market(job.spot)} {job.instance_type} for {name}".replace("a on", "an on")
+        what = f"{'a spot' if job.spot else 'an on-demand'} {job.instance_type} for {name}"
         what += f" ({job.obstacle})" if job.obstacle else ""
         until = moves_on_at(draft.record, job)
-    if name not in (PRIMARY, EXPORT):
-        until = min(until, (draft.record.admitted_at or since) + draft.seen.max_run_time)
-    elif draft.now >= since + limit and (
-        not job or job.phase == "planned" or _known_to_wait(draft, job)
-    ):
-        remedy = "list more instance types, or allow on_demand_fallback"
-        draft.give_up(name, f"waited {durations.show(limit)} (limits.wait) for {what}; {remedy}")
-        return
+    if name not in (
+        PRIMARY,
+        EXPORT,
+    ):  # Waiting is free, so it is tried for as long as the run lasts.
+        deadline = (draft.record.admitted_at or since) + draft.seen.max_run_time
     else:
-        until = min(until, since + limit)
-    draft.waits.append(Wait(what=what, since=since, until=until))
+        deadline = since + limit
+        if draft.now >= deadline and (
+            not job or job.phase == "planned" or _known_to_wait(draft, job)
+        ):
+            remedy = "list more instance types, or allow on_demand_fallback"
+            draft.give_up(
+                name, f"waited {durations.show(limit)} (limits.wait) for {what}; {remedy}"
+            )
+            return
+    draft.waits.append(Wait(what=what, since=since, until=min(until, deadline)))

@@ -30,8 +30,10 @@ def check_due(record: Record, job: Job, boots: list[Boot], now: datetime) -> boo
         exited = any(keys.TERMINATION in b.written_at for b in newest_by_host(boots).values())
         late = job.slot == EXPORT and now - job.since > deadlines.LONGEST_EXPORT
         return exited or late or silent(job, boots, now)
-    overdue = capacity.moves_on_at(record, job) <= now
-    return overdue or (job.phase == "waiting" and now - checked_at > deadlines.WAITING_CHECK_GAP)
+    if capacity.moves_on_at(record, job) <= now:
+        return True
+    overdue = any(wait.until <= now for wait in record.waiting)
+    return job.phase == "waiting" and (overdue or now - checked_at > deadlines.WAITING_CHECK_GAP)
 
 
 def _restarted(boot: Boot, job: Job, boots: list[Boot]) -> bool:
