@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 
 from simulator.machines import Machines
 from simulator.s3 import S3
-from spotrl_contract import keys
+from spotrl_contract import keys, records
+from spotrl_contract.bucket import Stored
 from spotrl_contract.record import PRIMARY, Job, Record
 from spotrl_local.sagemaker import SageMaker
 
@@ -41,7 +42,10 @@ class Promises:
             return
         run, item = keys.run_of(key), self._s3.items.get(key)
         if key == keys.RunKeys(run).status and item and b'"upload_key"' in item.body:
-            before, record = self.records.get(run), Record.model_validate_json(item.body)
+            before, record = (
+                self.records.get(run),
+                records.parse(Stored(key, item.etag, len(item.body), item.at, item.body)),
+            )
             self.records[run] = record
             self._check_record(record)
             if before and before.id == record.id:

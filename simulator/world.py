@@ -93,7 +93,7 @@ class World:
         stack.enter_context(
             mock.patch("secrets.token_hex", lambda n: self.random.randbytes(n).hex())
         )
-        stack.enter_context(mock.patch.object(records, "parse", lru_cache(8)(records.parse)))
+        stack.enter_context(mock.patch.object(records, "parse", lru_cache(16)(records.parse)))
         stack.enter_context(redirect_stdout(io.StringIO()))
         logging.disable()
         stack.callback(logging.disable, logging.NOTSET)

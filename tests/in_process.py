@@ -18,7 +18,7 @@ from waiting import wait_for
 from spotrl_trainer import ray_private, state
 from spotrl_trainer.algorithm import configure
 from spotrl_trainer.ray_node import NODE_LABEL
-from spotrl_trainer.replay import ReplayLog, episode_class
+from spotrl_trainer.replay import ReplayLog
 from spotrl_trainer.runner import Crash, Runner
 from spotrl_trainer.tasks import UserError
 
@@ -74,10 +74,7 @@ class Trainer:
         )
         if restore:
             self.tally = state.restore(self.algorithm, restore)
-            assert (
-                self.replay.refill(self.tally.replay_segments, episode_class(self.setup.config))
-                == []
-            )
+            assert self.replay.refill(self.tally.replay_segments) == []
         self.algorithm.env_runner.attach(self, self.replay.add)
 
     def sample(self, steps, weights):

@@ -1,5 +1,6 @@
 """Lengths of time as people write them: `90s`, `1h30m`, `2 days`, or a number of seconds."""
 
+import functools
 import re
 from datetime import timedelta
 from typing import Annotated
@@ -17,9 +18,12 @@ _LONGEST = timedelta(days=3650)
 
 
 def parse(value: object) -> timedelta:
-    if isinstance(value, timedelta):
-        return value
-    text = str(value).strip().lower()[:64]
+    return value if isinstance(value, timedelta) else _parse(str(value)[:64])
+
+
+@functools.lru_cache
+def _parse(value: str) -> timedelta:
+    text = value.strip().lower()
     parts = _PART.findall(text)
     units = [unit for _, unit in parts]
     ambiguous = len(units) > 1 and "" in units
@@ -31,6 +35,7 @@ def parse(value: object) -> timedelta:
     return timedelta(seconds=seconds)
 
 
+@functools.lru_cache
 def show(length: timedelta) -> str:
     minutes, seconds = divmod(round(length.total_seconds(), 3), 60)
     hours, minutes = divmod(int(minutes), 60)

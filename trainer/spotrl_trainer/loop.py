@@ -23,7 +23,7 @@ from spotrl_contract.spec import Evaluation
 from spotrl_trainer import saving, state
 from spotrl_trainer.algorithm import configure
 from spotrl_trainer.fleet import Fleet
-from spotrl_trainer.replay import ReplayLog, episode_class
+from spotrl_trainer.replay import ReplayLog
 from spotrl_trainer.runner import means
 from spotrl_trainer.tasks import Mailbox, UserError
 from spotrl_trainer.trial_export import TrialExport
@@ -90,7 +90,7 @@ class Loop:
         candidates = record.head.resume_from if record.head else []
         corrupt = saving.download_checkpoint(self._bucket, record.name, candidates, folder)
         tally = self._begin() if corrupt == candidates else state.restore(self._algorithm, folder)
-        notes = self._replay.refill(tally.replay_segments, episode_class(self._setup.config))
+        notes = self._replay.refill(tally.replay_segments)
         return tally, Ready(epoch=record.epoch, corrupt=corrupt, notes=notes)
 
     def _begin(self) -> state.Tally:

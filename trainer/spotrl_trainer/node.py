@@ -158,6 +158,8 @@ class Node:
             self._prepared, self._busy_at = True, self._now()
         if self._leads:
             self._write(keys.TOKEN, self._token.encode())
+        elif keys.IP in self._written:
+            return
         ip = IpConfig(
             address=self._host.address,
             started_at=self._started_at,

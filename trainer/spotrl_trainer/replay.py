@@ -12,9 +12,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
-from ray.rllib.env.single_agent_episode import SingleAgentEpisode
-
 from spotrl_contract import keys
 from spotrl_contract.bucket import Bucket, MissingError
 from spotrl_trainer.uploads import Uploads, patiently
@@ -23,10 +20,6 @@ log = logging.getLogger(__name__)
 
 _SEGMENT_S = 60
 _SEGMENTS_PER_BUFFER = 100  # Keeps a slowly filling buffer from becoming thousands of files.
-
-
-def episode_class(config: Any) -> Any:
-    return MultiAgentEpisode if config.is_multi_agent else SingleAgentEpisode
 
 
 class ReplayLog:
@@ -44,7 +37,7 @@ class ReplayLog:
     def add(self, episodes: list[Any]) -> None:
         if self._buffer is not None:
             with self._open.open("ab") as file:
-                pickle.dump([episode.get_state() for episode in episodes], file)
+                pickle.dump(episodes, file)
             self._steps += sum(episode.env_steps() for episode in episodes)
 
     def close_segment(self, segments: dict[str, int], uploads: Uploads, final: bool) -> None:
@@ -66,7 +59,7 @@ class ReplayLog:
         self._bucket.upload(path, self._prefix + path.name)
         path.unlink()
 
-    def refill(self, segments: dict[str, int], kind: Any) -> list[str]:
+    def refill(self, segments: dict[str, int]) -> list[str]:
         """Returns a note if part of the buffer is gone. Training can go on without it."""
         path, lost = self._folder / "segment", 0
         unfinished: set[str] = set()
@@ -74,7 +67,7 @@ class ReplayLog:
         for name, steps in sorted(segments.items()):
             try:
                 patiently(partial(self._bucket.download, self._prefix + name, path))
-                for episode in map(kind.from_state, _states(path)):
+                for episode in _episodes(path):
                     if episode.id_ not in cut:
                         self._buffer.add([episode])
                         (unfinished.discard if episode.is_done else unfinished.add)(episode.id_)
@@ -85,7 +78,7 @@ class ReplayLog:
         return [f"{lost} steps of the replay buffer could not be restored"] if lost else []
 
 
-def _states(path: Path) -> Iterator[Any]:
+def _episodes(path: Path) -> Iterator[Any]:
     with path.open("rb") as file:
         while file.peek(1):
             yield from pickle.load(file)
