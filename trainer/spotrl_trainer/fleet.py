@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 _ROLL_CALL_S = 1.0
 _MOST_RUNNERS = 10_000
+# With a slow environment, progress still shows, and a newcomer gets work within the same batch.
+_LONGEST_PIECE_S = 60
 _CRASHES_PER_RUNNER = 5  # In one iteration. More, and the environment is broken, not flaky.
 
 
@@ -196,7 +198,9 @@ class Fleet:
                 return
             # A newcomer takes one step first, to show its speed.
             share = round(missing * member.steps_per_s / speed) if member.steps_per_s else envs
-            steps = max(min(share, missing), envs)
+            steps = max(
+                min(share, missing, int(_LONGEST_PIECE_S * (member.steps_per_s or 0))), envs
+            )
             missing, speed = missing - steps, speed - (member.steps_per_s or 0)
             # A runner stops only after a step of all its environments, so it is asked for less.
             self._send(member, steps, steps - envs + 1, state, options)
