@@ -2,7 +2,7 @@
 algorithm: PPO
 env: CartPole-v1
 seed: 1
-stop: {episode_return: 475, env_steps: 300000}
+stop: {episode_return: 475, env_steps: 100000}
 checkpoint: {every: 5 iterations}
 evaluation: {episodes: 16} # The checkpoint that plays best is the one exported.
 

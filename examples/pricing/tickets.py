@@ -1,9 +1,9 @@
-"""Sell 100 seats over 20 days. Late buyers will pay more, and an unsold seat earns nothing."""
+"""Sell 320 seats over 20 days. Late buyers will pay more, and an unsold seat earns nothing."""
 
 import gymnasium as gym
 import numpy as np
 
-SEATS, DAYS, VISITORS_A_DAY = 100, 20, 20
+SEATS, DAYS, VISITORS_A_DAY = 320, 20, 20
 
 
 class Tickets(gym.Env):
