@@ -2,18 +2,20 @@
 algorithm: DQN
 env: CartPole-v1
 seed: 1
-stop: {env_steps: 40000}
+stop: {env_steps: 24000}
 checkpoint: {every: 2 iterations}
 evaluation: {episodes: 16}
 
 config:
+  observation_filter: MeanStdFilter
   num_envs_per_env_runner: 8
-  rollout_fragment_length: 4
+  rollout_fragment_length: 10
   train_batch_size_per_learner: 64
   training_intensity: 8 # Samples trained on for each one played: an update every 8 steps.
-  n_step: 3
+  n_step: 10
+  td_error_loss_fn: mse
   lr: 1e-3
   epsilon: [[0, 1], [8000, 0.04]]
-  target_network_update_freq: 256
+  target_network_update_freq: 500
   replay_buffer_config: {type: EpisodeReplayBuffer, capacity: 50000}
   model_config: {fcnet_hiddens: [128, 128], fcnet_activation: relu}
