@@ -2,7 +2,7 @@
 algorithm: DQN
 env: CartPole-v1
 seed: 1
-stop: {env_steps: 24000}
+stop: {env_steps: 20000}
 checkpoint: {every: 2 iterations}
 evaluation: {episodes: 16}
 
@@ -12,10 +12,9 @@ config:
   rollout_fragment_length: 8
   train_batch_size_per_learner: 64
   training_intensity: 8 # Samples trained on for each one played: an update every 8 steps.
-  n_step: 5 # Much more, and RLlib's EpisodeReplayBuffer never fills a batch from short episodes.
+  n_step: 5
   td_error_loss_fn: mse
   lr: 1e-3
   epsilon: [[0, 1], [8000, 0.04]]
   target_network_update_freq: 256
-  replay_buffer_config: {type: EpisodeReplayBuffer, capacity: 50000}
   model_config: {fcnet_hiddens: [128, 128], fcnet_activation: relu}

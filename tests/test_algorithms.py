@@ -226,6 +226,11 @@ def test_what_is_not_finite_is_named_and_never_saved(trainer, tmp_path):
     assert not list((tmp_path / "checkpoint").iterdir())
 
 
+def test_n_step_is_refused_with_the_buffer_that_gets_it_wrong(trainer, tmp_path):
+    with pytest.raises(UserError, match=r"config\.n_step"):
+        trainer(spec_for("TD3", {"n_step": 3}, actions="continuous"), tmp_path)
+
+
 def test_callbacks_and_info_reach_the_results(trainer, tmp_path):
     spec = spec_for("PPO", {"callbacks": "rllib_toys:Counting"}, reward=2)
     trained = trainer(
