@@ -25,6 +25,10 @@ Parameters:
     Type: String
     Default: ""
     Description: ECR registry hosts whose images a spec may name, with commas between them.
+  InputBuckets:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Other buckets that a spec's inputs may name. Every run can read all of them.
   KmsKeyArn:
     Type: String
     Default: ""
@@ -55,6 +59,7 @@ Conditions:
   MakeNetwork: !Equals [!Ref SubnetIds, ""]
   HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
   HasRegistries: !Not [!Equals [!Ref AllowedRegistries, ""]]
+  HasInputBuckets: !Not [!Equals [!Join ["", !Ref InputBuckets], ""]]
   HasEmail: !Not [!Equals [!Ref NotificationEmail, ""]]
 
 Globals:
@@ -81,6 +86,7 @@ Globals:
         SPOTRL_KMS_KEY: !Ref KmsKeyArn
         SPOTRL_ALLOWED_INSTANCE_TYPES: !Join [",", !Ref AllowedInstanceTypes]
         SPOTRL_ALLOWED_REGISTRIES: !Ref AllowedRegistries
+        SPOTRL_INPUT_BUCKETS: !Join [",", !Ref InputBuckets]
         SPOTRL_MAX_INSTANCES_PER_RUN: !Ref MaxInstancesPerRun
         SPOTRL_MAX_RUN_HOURS: !Ref MaxRunHours
         SPOTRL_MAX_CONCURRENT_RUNS: !Ref MaxConcurrentRuns
@@ -310,7 +316,21 @@ Resources:
                 Resource: !GetAtt Bucket.Arn
               - Effect: Allow
                 Action: s3:GetObject
-                Resource: [!Sub "${Bucket.Arn}/runs/*", !Sub "${Bucket.Arn}/sources/*"]
+                Resource:
+                  - !Sub ${Bucket.Arn}/inputs/*
+                  - !Sub ${Bucket.Arn}/runs/*
+                  - !Sub ${Bucket.Arn}/sources/*
+              - !If
+                - HasInputBuckets
+                - Effect: Allow
+                  Action: [s3:ListBucket, s3:GetObject]
+                  Resource: !Split # Each bucket and its objects, since a template has no loops.
+                    - ","
+                    - !Sub
+                      - arn:${AWS::Partition}:s3:::${Buckets},arn:${AWS::Partition}:s3:::${Objects}/*
+                      - Buckets: !Join [",arn:*:s3:::", !Ref InputBuckets]
+                        Objects: !Join ["/*,arn:*:s3:::", !Ref InputBuckets]
+                - !Ref AWS::NoValue
               - Effect: Allow
                 Action: [s3:PutObject, s3:AbortMultipartUpload]
                 Resource:
@@ -319,6 +339,9 @@ Resources:
                   - !Sub ${Bucket.Arn}/runs/*/replay/*
                   - !Sub ${Bucket.Arn}/runs/*/metrics/*
                   - !Sub ${Bucket.Arn}/runs/*/model/*
+                  - !Sub ${Bucket.Arn}/runs/*/output/*
+                  - !Sub ${Bucket.Arn}/runs/*/tensorboard/*
+                  - !Sub ${Bucket.Arn}/runs/*/videos/*
                   - !Sub ${Bucket.Arn}/runs/*/sagemaker/*
               - Effect: Allow
                 Action: [ecr:BatchCheckLayerAvailability, ecr:BatchGetImage, ecr:GetDownloadUrlForLayer]
@@ -372,6 +395,7 @@ Resources:
           - Effect: Allow
             Action: [s3:PutObject, s3:AbortMultipartUpload]
             Resource:
+              - !Sub ${Bucket.Arn}/inputs/*
               - !Sub ${Bucket.Arn}/jobs/*
               - !Sub ${Bucket.Arn}/requests/*
               - !Sub ${Bucket.Arn}/sources/*

@@ -42,6 +42,7 @@ def measure(example: str) -> dict[str, Any]:
     started, spec = time.monotonic(), spotrl.validate(EXAMPLES / f"{example}.yaml")
     with tempfile.TemporaryDirectory() as folder, spotrl.connect(home=folder) as client:
         run = client.submit(EXAMPLES / f"{example}.yaml")
+        assert isinstance(run, spotrl.Run)
         run.interrupt("primary", after_checkpoints=3)
         status = run.wait()
         exported = status.model and status.checkpoint(status.model.checkpoint)
@@ -52,7 +53,7 @@ def measure(example: str) -> dict[str, Any]:
                 "reason": status.traceback or status.reason,
             }
         returns = spotrl.evaluate(run.fetch(Path(folder) / "out"), EPISODES, spec.source)
-    goal = best_fixed_price() if example == "pricing" else GOALS.get(spec.env)
+    goal = best_fixed_price() if example == "pricing" else GOALS.get(spec.env or "")
     return {
         "example": example,
         "return": round(fmean(returns), 1),

@@ -9,4 +9,4 @@ build-Layer:
 		--only-binary :all: --python-version $(LAYER_PYTHON) \
 		--platform manylinux2014_$(LAYER_MACHINE) --platform manylinux_2_28_$(LAYER_MACHINE) \
 		--constraint ../constraints.txt aws-lambda-powertools boto3 pydantic pyyaml
-	tar -cf - --exclude __pycache__ spotrl_contract spotrl_coordinator | tar -xf - -C "$(TARGET)"
+	tar -chf - --exclude __pycache__ spotrl_contract spotrl_coordinator | tar -xf - -C "$(TARGET)"

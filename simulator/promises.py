@@ -41,7 +41,7 @@ class Promises:
         if not key.startswith(keys.RUNS):
             return
         run, item = keys.run_of(key), self._s3.items.get(key)
-        if key == keys.RunKeys(run).status and item and b'"upload_key"' in item.body:
+        if key == keys.RunKeys(run).status and item and b'"state_since"' in item.body:
             before, record = (
                 self.records.get(run),
                 records.parse(Stored(key, item.etag, len(item.body), item.at, item.body)),
@@ -50,6 +50,8 @@ class Promises:
             self._check_record(record)
             if before and before.id == record.id:
                 self._check_change(before, record)
+        elif key == keys.RunKeys(run).status and item is None:
+            self.records.pop(run, None)
         elif item is None and run in self.records and "/checkpoints/" in key:
             listed = {each.id for each in self.records[run].checkpoints}
             _require(key.split("/")[3] not in listed, f"2: {key} was deleted while in the record")

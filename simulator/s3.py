@@ -89,6 +89,8 @@ class S3:
         return {}
 
     def list_objects_v2(self, request: Request) -> Request:
+        if "Delimiter" in request:
+            return self._folders(request)
         keys = self.keys(request["Prefix"])
         keys = keys[bisect.bisect_right(keys, request.get("ContinuationToken", "")) :]
         page = [(key, self.items[key]) for key in keys[:_PAGE]]
@@ -99,4 +101,17 @@ class S3:
             ],
             "IsTruncated": len(keys) > _PAGE,
             "NextContinuationToken": page[-1][0] if page else "",
+        }
+
+    def _folders(self, request: Request) -> Request:
+        prefix, found = request["Prefix"], list[str]()
+        at = bisect.bisect_right(self._keys, str(request.get("ContinuationToken", prefix)))
+        while at < len(self._keys) and self._keys[at].startswith(prefix) and len(found) < _PAGE:
+            name, slash, _ = self._keys[at].removeprefix(prefix).partition("/")
+            found += [f"{prefix}{name}/"] if slash else []
+            at = bisect.bisect_left(self._keys, found[-1] + "\uffff") if slash else at + 1
+        return {
+            "CommonPrefixes": [{"Prefix": each} for each in found],
+            "IsTruncated": len(found) == _PAGE,
+            "NextContinuationToken": found[-1] + "\uffff" if found else "",
         }

@@ -76,6 +76,7 @@ class World:
         self.promises = Promises(self.s3, self.sagemaker, self.machines, most_runs)
         self.calls: Counter[tuple[str, str]] = Counter()
         self.notifications: list[str] = []
+        self.printed = io.StringIO()
         self.errors: list[Exception] = []
         self.missing_images: set[str] = set()
         # Called before each of the coordinator's calls. It may sleep, or raise.
@@ -94,7 +95,7 @@ class World:
             mock.patch("secrets.token_hex", lambda n: self.random.randbytes(n).hex())
         )
         stack.enter_context(mock.patch.object(records, "parse", lru_cache(16)(records.parse)))
-        stack.enter_context(redirect_stdout(io.StringIO()))
+        stack.enter_context(redirect_stdout(self.printed))
         logging.disable()
         stack.callback(logging.disable, logging.NOTSET)
         return self

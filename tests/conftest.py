@@ -38,3 +38,11 @@ def world():
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("SPOTRL_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture(scope="module")
+def trainer(tmp_path_factory):
+    from in_process import Trainer, cluster
+
+    with cluster(tmp_path_factory.mktemp("ray")):
+        yield Trainer

@@ -38,6 +38,7 @@ def puppet_spec(**changes):
     config = {"train_batch_size_per_learner": 100, "minibatch_size": 50, "num_epochs": 1}
     least = {"algorithm": "PPO", "env": "toys:Puppet", "source": str(TESTS / "source")}
     least["export"] = {"trial": False, "episodes": 3}  # A trial would take the puppet's orders.
+    least["record"] = {"videos": False}
     return (
         least
         | {"stop": {"episode_return": 400}}

@@ -55,14 +55,6 @@ def spec_for(algorithm, config=(), env="toys:Guess", **env_config):
     )
 
 
-@pytest.fixture(scope="module")
-def trainer(tmp_path_factory):
-    from in_process import Trainer, cluster
-
-    with cluster(tmp_path_factory.mktemp("ray")):
-        yield Trainer
-
-
 def export(spec, trained, folder):
     from spotrl_trainer import state
     from spotrl_trainer.export.model import write_model

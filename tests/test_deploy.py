@@ -20,7 +20,14 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deploy")]
 @pytest.fixture(scope="module")
 def account(tmp_path_factory):
     folder = tmp_path_factory.mktemp("deploy")
-    for name in ("template.yaml", "samconfig.toml", "constraints.txt", "functions", "layers"):
+    for name in (
+        "template.yaml",
+        "samconfig.toml",
+        "constraints.txt",
+        "examples",
+        "functions",
+        "layers",
+    ):
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / name)
     (folder / "metadata.json").write_text('{"lastVersionCheck": 4102444800.5}')
     with pytest.MonkeyPatch.context() as monkeypatch:

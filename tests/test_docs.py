@@ -1,11 +1,15 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import typer
 from pydantic import BaseModel
 
+import spotrl
 from spotrl.cli import app
-from spotrl_contract import spec
+from spotrl_contract import document, presets, spec
+from spotrl_contract.spec_checks import check_spec
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -38,3 +42,44 @@ def test_every_key_of_the_spec_is_in_the_reference():
     assert {
         key for model in models if model is not BaseModel for key in model.model_fields
     } <= words
+
+
+def test_every_command_in_the_readme_and_the_docs_exists_with_its_flags():
+    known = dict(commands(typer.main.get_command(app)))
+    text = "".join(path.read_text() for path in [DOCS.parent / "README.md", *DOCS.glob("*.md")])
+    used = re.findall(
+        r"(?:^|`|bin/)(spotrl [a-z][^`#\n]*)",
+        re.sub(r"(?m)^spotrl [^\n]*\.$", "", text),
+        re.MULTILINE,
+    )
+    assert len(used) > 20
+    for line in used:
+        command = next(known[name] for name in known if f"{line} ".startswith(f"{name} "))
+        assert set(re.findall(r"--[\w-]+", line)) <= {
+            flag for p in command.params for flag in p.opts
+        }, line
+    targets = set(re.findall(r"^([\w-]+):", (DOCS.parent / "Makefile").read_text(), re.MULTILINE))
+    assert set(re.findall(r"(?:^|`)make ([\w-]+)", text, re.MULTILINE)) <= targets
+
+
+def test_every_spec_in_the_docs_is_valid():
+    text = "".join(path.read_text() for path in [DOCS.parent / "README.md", *DOCS.glob("*.md")])
+    blocks = re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)
+    assert len(blocks) > 3
+    for block in blocks:
+        check_spec(presets.extended(document.read(block.encode())))
+
+
+def test_every_public_name_is_in_the_reference():
+    words = set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", (DOCS / "cli.md").read_text()))))
+    methods = {
+        n for kind in (spotrl.Client, spotrl.Run, spotrl.Group) for n in vars(kind) if n[0] != "_"
+    }
+    assert {*spotrl.__all__, *methods} <= words
+
+
+def test_help_loads_nothing_slow():
+    code = (
+        "import sys, spotrl.cli; print({'boto3', 'pydantic', 'rich', 'jinja2'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

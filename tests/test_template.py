@@ -1,8 +1,8 @@
 import re
-import tomllib
 from pathlib import Path
 
 import iam
+import packages
 import pytest
 from scenes import RUN
 
@@ -23,9 +23,11 @@ def recorded():
     with World(KmsKeyArn=KEY, MaxRunHours=10_000) as world:
         world.before_call = lambda op, request: calls.append((op.title().replace("_", ""), request))
         world.s3.write("sources/code.zip", b"code")
+        world.s3.write("inputs/data/a.csv", b"1")
         world.submit(
             name,
             source="s3://spotrl/sources/code.zip",
+            inputs={"c" * 64: "s3://spotrl/inputs/data"},
             tags={f"{n:é>128}": "v" * 256 for n in range(40)},
             primary={
                 "count": 2,
@@ -139,7 +141,20 @@ def test_the_coordinator_knows_its_timeout():
 
 
 def test_the_image_installs_what_the_trainer_needs():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    needed = project["dependencies"] + project["optional-dependencies"]["trainer"]
-    names = {re.match(r"[\w\[\]-]+", each)[0] for each in needed} - {"typer", "tensorflow"}
-    assert names <= set(re.split(r'[\s"]+', (ROOT / "trainer/Dockerfile").read_text()))
+    listed = (ROOT / "trainer/packages.txt").read_text().splitlines()
+    assert listed == packages.needed()
+    assert set(listed) <= set((ROOT / "constraints.txt").read_text().splitlines())
+
+
+def test_the_trainer_reads_just_the_input_buckets_that_the_stack_names():
+    template = Template(InputBuckets="prices,weather")
+    for name, allowed in {
+        "prices": True,
+        "weather/a/b": True,
+        "prices/a": True,
+        "prices2/a": False,
+    }.items():
+        assert (
+            iam.allows(template, "TrainerRole", "s3:GetObject", f"arn:aws:s3:::{name}") == allowed
+        )
+    assert not iam.allows(Template(), "TrainerRole", "s3:GetObject", "arn:aws:s3:::prices/a")

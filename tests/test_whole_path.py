@@ -1,6 +1,7 @@
 """Real processes: the command line, the local cloud, Ray and the export."""
 
 import json
+import re
 import signal
 
 import gymnasium as gym
@@ -8,10 +9,13 @@ import iam
 import numpy as np
 import onnxruntime
 import pytest
+from browser import inspect
 from processes import TESTS, command, finish, left_over, puppet_spec
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from waiting import wait_for
 
 import spotrl
+from spotrl_contract import metrics
 from spotrl_local.template import Template
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
@@ -63,6 +67,19 @@ def test_the_demo(tmp_path, home):
     saved = tf.saved_model.load(str(out / "model/1"))
     serve = saved.signatures["serving_default"]
     assert mean_return(lambda batch: serve(observation=batch)["action"].numpy()) >= 450
+
+    seen = inspect((out / "report.html").read_text(), tmp_path)
+    assert (seen["marks"], seen["videos"]) == (2, [pytest.approx(500 / 30, abs=2)])
+    board = EventAccumulator(str(out / "tensorboard")).Reload().Tensors("iteration")
+    assert [each.step for each in board] == [line["env_steps"] for line in curve]
+    logged = finish(command("logs", "cartpole", "--node", "primary"))[1]
+    assert "secondary.0.0  " not in logged
+    for name, field in {
+        "episode_reward_mean": "episode_return",
+        "timesteps_total": "env_steps",
+    }.items():
+        found = re.findall(metrics.PATTERNS[name], logged)
+        assert {line[field] for line in curve} <= set(map(float, found))
 
     assert lines(tmp_path / "contacts") == []
     needed = [need for call in lines(tmp_path / "calls") for need in iam.needs(*call)]
@@ -137,21 +154,28 @@ def test_the_doctor_sees_a_primary_and_a_secondary_reach_each_other():
     )
 
 
-def test_a_module_without_a_saved_model_is_announced_early_and_can_start_another_run(tmp_path):
+def test_a_module_without_a_saved_model_is_announced_early_and_can_start_another_run(
+    tmp_path, home
+):
     spec = puppet_spec(
         env="toys:Guess",
         env_config={"observations": "dict"},
         config={"rl_module": "rllib_toys:Own", "model_config": {"function": "sin"}, "lr": 0.01},
         checkpoint={"every": "5 iterations", "best_by": "-cost"},
         export={},
+        record={"trajectories": 2, "profile": True, "every": "1s"},
     )
     with spotrl.connect() as client:
         first = client.submit(spec)
         warned = first.wait(lambda status: status.warnings and status.progress.iteration > 20)
         assert "operator Sin" in warned.warnings["export"]
+        wait_for(lambda: any(home.glob(f"bucket/runs/{first.name}/output/trajectories/*")))
         first.stop()
         best = first.wait().checkpoint("best")
         assert best.score == -first.metrics()[best.progress.iteration - 1]["info"]["cost"]
+        assert "there is no video" in first._repr_html_()
+        profile = first.fetch(tmp_path / "first") / "output/profile/epoch-1.txt"
+        assert "training_step" in profile.read_text()
         changes = {"warm_start": first.name, "stop.iterations": 1, "export.trial": False}
         second = client.submit(spec, changes)
         assert second.wait().state == "succeeded"
@@ -159,3 +183,38 @@ def test_a_module_without_a_saved_model_is_announced_early_and_can_start_another
         assert second.metrics()[0]["episode_return"] > 1
         files = {path.name for path in (second.fetch(tmp_path / "out") / "model").iterdir()}
     assert files == {"card.json", "model.json", "model.onnx"}
+
+
+def test_a_new_users_first_two_commands(tmp_path, home):
+    assert finish(command("init", tmp_path / "job.yaml"))[0] == 0
+    assert finish(command("init", tmp_path / "job.yaml"))[0] == 2
+    code, output = finish(command("check", tmp_path / "job.yaml"))
+    assert (code, output.splitlines()[-1]) == (0, "exported and verified: ONNX, SavedModel")
+    assert re.search(r"sampled 2,0\d\d steps, at [\d,]+ a second", output)
+    assert (left_over(), home.exists()) == ([], False)
+
+
+def test_a_submitted_group_outlives_the_command_and_is_steered_as_one(tmp_path, home):
+    def spotrl(*arguments):
+        return finish(command(*arguments))[1]
+
+    (tmp_path / "many.json").write_text(
+        json.dumps(puppet_spec(seed=[1, 2], limits={"instance_hours": 1}))
+    )
+    assert "many can use at most 19 instance-hours" in spotrl("submit", tmp_path / "many.json")
+    following = command("logs", "many.seed2", "--follow", "--json")
+    watching = command("watch", "many", "--json")
+    wait_for(lambda: all(status(home, f"many.seed{n}").get("epoch") for n in (1, 2)))
+    assert spotrl("stop", "many") == "many.seed1: stopped\nmany.seed2: stopped\n"
+    last = json.loads(finish(following)[1].splitlines()[-1])
+    assert (last["node"], last["line"][9:].split(":")[0]) in {
+        ("primary", "signalled"),
+        ("primary", "dismissed"),
+    }
+    assert json.loads(finish(watching)[1].splitlines()[-1])["state"] == "stopped"
+    wait_for(lambda: not left_over())
+    assert re.fullmatch(r"many .* 2 stopped\n", spotrl("list"))
+    spotrl("fetch", "many", "--out", tmp_path / "out")
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"report.html", "seed1", "seed2"}
+    assert spotrl("delete", "many", "--yes") == "deleted many\n"
+    assert [*home.glob("bucket/runs/*"), *home.glob("logs/*/")] == []

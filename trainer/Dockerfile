@@ -11,18 +11,17 @@ ENV PATH=/opt/venv/bin:/usr/local/nvidia/bin:$PATH \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64 \
     NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
-    PIP_CONSTRAINT=/opt/spotrl/constraints.txt \
+    PIP_CONSTRAINT=/opt/spotrl/packages.txt \
     PIP_NO_CACHE_DIR=1 \
     PYTHONPATH=/opt/spotrl \
     PYTHONUNBUFFERED=1
 
-COPY constraints.txt /opt/spotrl/
+COPY trainer/packages.txt /opt/spotrl/
 RUN python3 -m venv /opt/venv \
     && if [ "$VARIANT" = cpu ] && [ -n "$CPU_TORCH_INDEX" ]; then \
         pip install --no-deps --index-url "$CPU_TORCH_INDEX" torch; \
     fi \
-    && pip install boto3 onnx onnxruntime onnxscript psutil pydantic pyyaml \
-        "ray[rllib]" tensorflow-cpu torch
+    && pip install --requirement /opt/spotrl/packages.txt
 
 COPY layers/spotrl_contract /opt/spotrl/spotrl_contract
 COPY trainer/spotrl_trainer /opt/spotrl/spotrl_trainer

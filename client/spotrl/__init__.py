@@ -5,22 +5,47 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spotrl.client import Client, connect
+    from spotrl.doctor import diagnose
+    from spotrl.group import Group
+    from spotrl.images import push_image
     from spotrl.models import evaluate
+    from spotrl.rehearsal import check
     from spotrl.run import Run
-    from spotrl.specs import validate
+    from spotrl.schemas import schema
+    from spotrl.specs import init, validate
     from spotrl_contract.files import RefusedError, SpotrlError
 
-__all__ = ["Client", "RefusedError", "Run", "SpotrlError", "connect", "evaluate", "validate"]
+__all__ = [
+    "Client",
+    "Group",
+    "RefusedError",
+    "Run",
+    "SpotrlError",
+    "check",
+    "connect",
+    "diagnose",
+    "evaluate",
+    "init",
+    "push_image",
+    "schema",
+    "validate",
+]
 
 # Loaded on first use, so that `spotrl --help` does not wait for boto3 and pydantic.
 _HOMES = {
     "Client": "spotrl.client",
-    "connect": "spotrl.client",
-    "evaluate": "spotrl.models",
-    "Run": "spotrl.run",
-    "validate": "spotrl.specs",
+    "Group": "spotrl.group",
     "RefusedError": "spotrl_contract.files",
+    "Run": "spotrl.run",
     "SpotrlError": "spotrl_contract.files",
+    "check": "spotrl.rehearsal",
+    "connect": "spotrl.client",
+    "diagnose": "spotrl.doctor",
+    "evaluate": "spotrl.models",
+    "init": "spotrl.specs",
+    "push_image": "spotrl.images",
+    "schema": "spotrl.schemas",
+    "validate": "spotrl.specs",
 }
 
 

@@ -1,23 +1,21 @@
 """The command line. Imports that take time are inside the commands, to keep `--help` quick."""
 
+import itertools
 import json
+import math
+import os
 import re
 import signal
 import statistics
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import spotrl
-
-if TYPE_CHECKING:
-    from spotrl.run import Run
-    from spotrl_contract.record import Record
 
 app = typer.Typer(
     help="Reinforcement learning on spot machines. Runs locally unless --stack is given.",
@@ -41,9 +39,9 @@ Checkpoint = Annotated[str | None, typer.Option(metavar="ID", help="best, latest
 
 
 def say(text: str, error: bool = False) -> None:
-    from spotrl.narration import plain
+    from spotrl import following
 
-    print(plain(text), file=sys.stderr if error else sys.stdout, flush=True)
+    following.say(text, error)
 
 
 def _overrides(assignments: list[str] | None) -> dict[str, object]:
@@ -52,10 +50,87 @@ def _overrides(assignments: list[str] | None) -> dict[str, object]:
     return parse_overrides(assignments or [])
 
 
+def _runs(found: "spotrl.Run | spotrl.Group") -> "list[spotrl.Run]":
+    return found.runs if isinstance(found, spotrl.Group) else [found]
+
+
+def _single(found: "spotrl.Run | spotrl.Group") -> "spotrl.Run":
+    if isinstance(found, spotrl.Group):
+        names = ", ".join(run.name for run in found.runs)
+        raise spotrl.RefusedError(f"{found.name} is a group; name one of {names}")
+    return found
+
+
+@app.command()
+def init(spec: Annotated[Path, typer.Argument(metavar="SPEC")] = Path("job.yaml")) -> None:
+    """Write a commented spec."""
+    say(f"wrote {spotrl.init(spec)}; try: spotrl run {spec}")
+
+
 @app.command()
 def validate(spec: SpecFile, set_: Set = None) -> None:
     """Print the resolved spec as JSON, or every fault in it."""
     print(spotrl.validate(spec, _overrides(set_)).model_dump_json(indent=2))
+
+
+@app.command()
+def schema() -> None:
+    """Print the spec's JSON Schema, for an editor."""
+    print(json.dumps(spotrl.schema(), indent=1))
+
+
+@app.command()
+def check(spec: SpecFile, set_: Set = None, as_json: Json = False) -> None:
+    """Train one iteration on this machine, export it, and print the speed."""
+    spotrl.validate(spec, overrides := _overrides(set_))
+    say("training one iteration, then exporting", error=True)
+    found = spotrl.check(spec, overrides)
+    lines = [
+        *found.notes,
+        f"sampled {found.steps:,} steps, at {found.steps_per_s:,.0f} a second on one core",
+        f"learnt from them in {found.learning_s:.1f} s",
+        f"exported and verified: {', '.join(found.formats)}",
+    ]
+    say(json.dumps(vars(found)) if as_json else "\n".join(lines))
+
+
+def _submit(
+    client: "spotrl.Client",
+    spec: Path,
+    overrides: dict[str, object],
+    stack: str | None,
+    detach: bool,
+) -> "spotrl.Run | spotrl.Group":
+    from spotrl.following import if_left
+
+    with if_left(stack, "RUN"):
+        return client.submit(spec, overrides, detach=detach)
+
+
+def _ceiling(started: "spotrl.Run | spotrl.Group") -> tuple[int, str]:
+    hours = math.ceil(sum(run.most_instance_hours() for run in _runs(started)))
+    unlimited = _runs(started)[0].status().spec.limits.instance_hours is None
+    hint = "; set limits.instance_hours to lower that" * unlimited
+    return hours, f"{started.name} can use at most {hours:,} instance-hours{hint}"
+
+
+@app.command()
+def submit(
+    spec: SpecFile, set_: Set = None, stack: StackName = None, as_json: Json = False
+) -> None:
+    """Start a run, and leave it running."""
+    spotrl.validate(spec, overrides := _overrides(set_))
+    with spotrl.connect(stack) as client:
+        hours, text = _ceiling(started := _submit(client, spec, overrides, stack, detach=True))
+    text += f"\nfollow it with: spotrl watch {started.name}" + (
+        f" --stack {stack}" if stack else ""
+    )
+    names = [run.name for run in _runs(started)]
+    say(
+        json.dumps({"name": started.name, "runs": names, "most_instance_hours": hours})
+        if as_json
+        else text
+    )
 
 
 @app.command()
@@ -70,16 +145,20 @@ def run(
     ] = None,
 ) -> None:
     """Submit a spec, follow the run, and fetch its results."""
+    from spotrl.following import if_left, see_through
+
     overrides = _overrides(set_)
     has_secondaries = bool(spotrl.validate(spec, overrides).secondary)
     faults = [_fault(text, has_secondaries, stack) for text in interrupt or []]
     _check_out(out)
     with spotrl.connect(stack) as client:
-        with _if_left(stack, "RUN"):
-            started = client.submit(spec, overrides)
-        for role, after in faults:
-            started.interrupt(role, after)
-        _see_through(started, out, stack)
+        started = _submit(client, spec, overrides, stack, detach=False)
+        for each, (role, after) in itertools.product(_runs(started), faults):
+            each.interrupt(role, after)
+        if stack:
+            with if_left(stack, started.name):
+                say(_ceiling(started)[1])
+        see_through(started, out, stack)
 
 
 def _fault(text: str, has_secondaries: bool, stack: str | None) -> tuple[str, int]:
@@ -96,61 +175,27 @@ def _check_out(out: Path | None) -> None:
         raise spotrl.RefusedError(f"--out {out}: a file is in the way; name a folder")
 
 
-@contextmanager
-def _if_left(stack: str | None, name: str) -> Iterator[None]:
-    """Whatever ends the command, a stack's run goes on and is billed, so the user must be told."""
-    try:
-        yield
-    except BaseException as error:
-        if not stack or isinstance(error, spotrl.RefusedError):
-            raise
-        say(f"The run goes on (see `spotrl list --stack {stack}`).", error=True)
-        say(f"To stop it: spotrl stop {name} --stack {stack}", error=True)
-        raise typer.Exit(1) if isinstance(error, KeyboardInterrupt) else error from None
-
-
-def _see_through(
-    run: "Run",
-    out: Path | None,
-    stack: str | None,
-    after_event: int = 0,
-    goal: Callable[["Record"], bool] = lambda status: status.state == "succeeded",
-) -> None:
-    from spotrl.narration import narrate
-
-    try:
-        with _if_left(stack, run.name):
-            for line in narrate(run, after_event):
-                say(line)
-    except KeyboardInterrupt:
-        say("saving a checkpoint and stopping; interrupt again to leave at once")
-        run.stop()
-        say(f"{run.wait().state}; go on with: spotrl resume {run.name}")
-    status, folder = run.status(), run.fetch(out or Path("out") / run.name)
-    if status.traceback:
-        say(status.traceback, error=True)
-    say(f"results are in {folder}")
-    raise typer.Exit(0 if goal(status) else 1)
-
-
 @app.command("list")
 def list_runs(stack: StackName = None, as_json: Json = False) -> None:
-    """List the runs."""
-    statuses = []
+    """List the runs and groups."""
+    from spotrl.narration import table
+
+    listed = {}
     with spotrl.connect(stack) as client:
         for each in client.runs():
             try:
-                statuses.append(each.status())
+                listed[each.name] = [run.status() for run in _runs(each)]
             except spotrl.SpotrlError as error:
                 say(str(error), error=True)
-    statuses.sort(key=lambda status: status.created_at)
+    listed = dict(sorted(listed.items(), key=lambda item: item[1][0].created_at))
     if as_json:
-        print(json.dumps([status.model_dump(mode="json") for status in statuses], indent=2))
-        return
-    width = max((len(status.name) for status in statuses), default=0)
-    for row in statuses:
-        when = f"{row.created_at.astimezone():%Y-%m-%d %H:%M}"
-        say(f"{row.name:{width}}  {when}  {row.state:10}  {row.reason or ''}")
+        print(
+            json.dumps(
+                [s.model_dump(mode="json") for each in listed.values() for s in each], indent=2
+            )
+        )
+    elif listed:
+        say("\n".join(table(listed)))
 
 
 @app.command()
@@ -159,8 +204,44 @@ def status(name: Name, stack: StackName = None, as_json: Json = False) -> None:
     from spotrl.narration import summary
 
     with spotrl.connect(stack) as client:
-        record = client.run(name).status()
-    say(record.model_dump_json(indent=2) if as_json else "\n".join(summary(record)))
+        found = client.run(name)
+        statuses = [run.status() for run in _runs(found)]
+    if as_json:
+        dumped = [each.model_dump(mode="json") for each in statuses]
+        print(json.dumps(dumped if isinstance(found, spotrl.Group) else dumped[0], indent=2))
+    else:
+        say("\n\n".join("\n".join(summary(each)) for each in statuses))
+
+
+@app.command()
+def watch(name: Name, stack: StackName = None, as_json: Json = False) -> None:
+    """Follow a run until it ends. Leaving does not stop it."""
+    from spotrl import following, narration
+
+    with spotrl.connect(stack) as client:
+        runs, revisions = _runs(found := client.run(name)), dict[str, int]()
+        if not as_json:
+            following.show(found, stack)
+        for views, _ in narration.follow(runs, 0) if as_json else []:
+            for record in (view.record for view in views):
+                if revisions.get(record.name) != record.revision:
+                    print(json.dumps(record.model_dump(mode="json")), flush=True)
+                revisions[record.name] = record.revision
+        raise typer.Exit(any(run.status().state != "succeeded" for run in runs))
+
+
+@app.command()
+def logs(
+    name: Name,
+    node: Annotated[str | None, typer.Option(help="Like primary, secondary.0.1 or export.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on until the run ends.")] = False,
+    stack: StackName = None,
+    as_json: Json = False,
+) -> None:
+    """Print the nodes' logs, across restarts."""
+    with spotrl.connect(stack) as client:
+        for who, line in _single(client.run(name)).logs(node, follow):
+            say(json.dumps({"node": who, "line": line}) if as_json else f"{who}  {line}")
 
 
 @app.command()
@@ -168,7 +249,8 @@ def stop(name: Name, stack: StackName = None) -> None:
     """Save a checkpoint and stop a run's machines."""
     with spotrl.connect(stack) as client:
         (found := client.run(name)).stop()
-        say(f"{name}: {found.wait().state}")
+        for each in _runs(found):
+            say(f"{each.name}: {each.wait().state}")
 
 
 @app.command()
@@ -180,11 +262,14 @@ def resume(
     stack: StackName = None,
 ) -> None:
     """Train an ended run on, follow it, and fetch its results."""
+    from spotrl.following import if_left, see_through
+
+    _check_out(out)
     with spotrl.connect(stack) as client:
-        seen = (found := client.run(name)).status().events[-1].number
-        with _if_left(stack, name):
+        seen = (found := _single(client.run(name))).status().events[-1].number
+        with if_left(stack, name):
             found.resume(checkpoint, _overrides(set_))
-        _see_through(found, out, stack, seen)
+        see_through(found, out, stack, seen)
 
 
 @app.command()
@@ -192,18 +277,48 @@ def export(
     name: Name, checkpoint: Checkpoint = None, out: Out = None, stack: StackName = None
 ) -> None:
     """Export a checkpoint of an ended run, and fetch the model."""
+    from spotrl.following import if_left, see_through
+
+    _check_out(out)
     with spotrl.connect(stack) as client:
-        seen = (found := client.run(name)).status().events[-1].number
-        with _if_left(stack, name):
+        seen = (found := _single(client.run(name))).status().events[-1].number
+        with if_left(stack, name):
             found.export(checkpoint)
-        _see_through(found, out, stack, seen, goal=lambda status: status.export_ending is None)
+        see_through(found, out, stack, seen, goal=lambda status: status.export_ending is None)
 
 
 @app.command()
 def fetch(name: Name, out: Out = None, stack: StackName = None) -> None:
-    """Download a run's status, metrics and model."""
+    """Download a run's status, metrics, report, model and files."""
+    _check_out(out)
     with spotrl.connect(stack) as client:
         say(f"results are in {client.run(name).fetch(out or Path('out') / name)}")
+
+
+@app.command()
+def report(name: Name, out: Out = None, stack: StackName = None) -> None:
+    """Write a run's report, one HTML file, during the run or after it."""
+    _check_out(out)
+    with spotrl.connect(stack) as client:
+        page, path = client.run(name).report(), (out or Path("out") / name) / "report.html"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(page, "utf-8")
+    say(f"open {path}")
+
+
+@app.command()
+def delete(
+    name: Name,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    stack: StackName = None,
+) -> None:
+    """Remove an ended run for good, with its checkpoints and its model."""
+    with spotrl.connect(stack) as client:
+        found = client.run(name)
+        if not yes:
+            typer.confirm(f"Delete {name}, with every checkpoint and model?", abort=True)
+        found.delete()
+    say(f"deleted {name}")
 
 
 @app.command()
@@ -258,9 +373,8 @@ def push(
     engine: Annotated[str | None, typer.Option(help="docker, podman or buildah.")] = None,
 ) -> None:
     """Build the trainer's image for linux/amd64, and push it."""
-    from spotrl import images
-
-    say(f"pushed {images.push(stack, 'gpu' if gpu else 'cpu', dockerfile, tag, engine)}")
+    address = spotrl.push_image(stack, gpu=gpu, dockerfile=dockerfile, tag=tag, engine=engine)
+    say(f"pushed {address}")
 
 
 @local.command()
@@ -287,12 +401,14 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app()
+    except BrokenPipeError:  # As with `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         say(f"error: {error}", error=True)
         sys.exit(1)
     except Exception as error:
         if not isinstance(error, spotrl.SpotrlError):
             raise
-        for problem in str(error).splitlines():
+        for problem in getattr(error, "problems", [error]):
             say(f"error: {problem}", error=True)
         sys.exit(2 if isinstance(error, spotrl.RefusedError) else 1)

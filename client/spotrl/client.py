@@ -1,14 +1,17 @@
 """A connection to the local cloud or to a stack."""
 
+import re
 import secrets
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from spotrl import inbox, sources, specs
+from spotrl.group import Group
 from spotrl.run import Run
 from spotrl.targets import Local, Stack, Target
-from spotrl_contract import keys
+from spotrl_contract import keys, records
 
 
 def connect(stack: str | None = None, *, home: str | Path | None = None) -> "Client":
@@ -22,25 +25,45 @@ class Client:
     def __init__(self, target: Target) -> None:
         self._target = target
 
-    def submit(self, spec: specs.SpecLike, overrides: Mapping[str, Any] | None = None) -> Run:
-        """Starts a new run. Raises RefusedError, and launches nothing, if the spec is faulty."""
+    def submit(
+        self,
+        spec: specs.SpecLike,
+        overrides: Mapping[str, Any] | None = None,
+        *,
+        detach: bool = False,
+    ) -> Run | Group:
+        """Starts a run, or a group for a list of seeds. If the spec is faulty, nothing is launched.
+
+        With `detach`, the local cloud stays until they have ended, even if this client is closed.
+        """
         checked, target = specs.validate(spec, overrides), self._target
-        uploaded = target.attempt(lambda b: [sources.upload(b, each) for each in checked.source])
-        body = checked.model_copy(update={"source": uploaded}).model_dump_json(
-            exclude_defaults=True
-        )
+        body = sources.uploaded(checked, target).model_dump_json(exclude_defaults=True)
         key = f"{keys.JOBS}{checked.name}.{secrets.token_hex(6)}.json"
         target.follow(key)
-        return Run(target, inbox.hand_in(target, key, body.encode()).run or "")
+        receipt = inbox.hand_in(target, key, body.encode())
+        name = receipt.run or ""
+        if detach:
+            target.detach(receipt.runs or [name])
+        return Group(target, name, receipt.runs) if receipt.runs else Run(target, name)
 
-    def run(self, name: str) -> Run:
+    def run(self, name: str) -> Run | Group:
         run = Run(self._target, name)
-        run.status()
+        try:
+            run.status()
+        except records.GroupError as error:
+            return Group(self._target, name, error.group.runs)
         return run
 
-    def runs(self) -> list[Run]:
-        names = self._target.attempt(lambda bucket: list(bucket.folders(keys.RUNS)))
-        return [Run(self._target, name) for name in names]
+    def runs(self) -> list[Run | Group]:
+        """A group stands for its runs."""
+        members = defaultdict[str, list[str]](list)
+        for name in self._target.attempt(lambda bucket: list(bucket.folders(keys.RUNS))):
+            match = re.fullmatch(r"(.+)\.seed\d+", name)
+            members[match[1] if match else name] += [name] if match else []
+        return [
+            Group(self._target, name, runs) if runs else Run(self._target, name)
+            for name, runs in members.items()
+        ]
 
     def close(self) -> None:
         self._target.close()

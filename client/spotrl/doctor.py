@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from spotrl import specs
 from spotrl.client import connect
+from spotrl.run import Run
 from spotrl.targets import Local, Stack, aws_errors, aws_session
 from spotrl_contract.files import SpotrlError
 from spotrl_contract.spec import Spec
@@ -42,6 +44,15 @@ def _check(subject: str, check: Callable[[], object]) -> Finding:
     except SpotrlError as error:
         return Finding(subject, str(error))
     return Finding(subject)
+
+
+def diagnose(
+    stack: str | None = None, spec: specs.SpecLike | None = None, live: bool = False
+) -> list[Finding]:
+    """With `live`, and if all else is well, it also starts two small machines."""
+    findings = list(examine(stack, specs.validate(spec) if spec else None))
+    well = not any(finding.fault for finding in findings)
+    return [*findings, try_live(stack, lambda _: None)] if live and well else findings
 
 
 def examine(stack_name: str | None, spec: Spec | None) -> Iterator[Finding]:
@@ -144,10 +155,12 @@ def try_live(stack_name: str | None, say: Callable[[str], None]) -> Finding:
     subject = "a primary and a secondary reach each other"
     with connect(stack_name) as client:
         run, told, reached = client.submit(_LIVE_SPEC), 0, False
+        assert isinstance(run, Run)
         try:
             for status in run.watch():
                 for event in run.events(told):
-                    say(f"      {event.text}")
+                    if event.kind != "phase":
+                        say(f"      {event.text}")
                     told = event.number
                 reached = any(set(line["steps_by_node"]) - {"primary"} for line in run.metrics())
                 if reached or status.warnings:

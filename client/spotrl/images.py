@@ -15,25 +15,33 @@ from spotrl_contract.files import RefusedError, SpotrlError
 _ENGINES = ("docker", "podman", "buildah")
 _CONTEXT = {
     "trainer/Dockerfile": ("spotrl", "Dockerfile"),
-    "constraints.txt": ("spotrl", "constraints.txt"),
+    "trainer/packages.txt": ("spotrl", "packages.txt"),
     "layers/spotrl_contract": ("spotrl_contract", ""),
     "trainer/spotrl_trainer": ("spotrl_trainer", ""),
 }
 
 
-def push(
-    stack_name: str, variant: str, dockerfile: Path | None, tag: str | None, engine: str | None
+def push_image(
+    stack: str,
+    *,
+    gpu: bool = False,
+    dockerfile: str | Path | None = None,
+    tag: str | None = None,
+    engine: str | None = None,
 ) -> str:
+    """Returns the image's address."""
     if tag and not re.fullmatch(r"\w[\w.-]{0,127}", tag, re.ASCII):
         raise RefusedError(f"--tag {tag}: must be letters, digits and - _ .")
-    engine, stack = _find_engine(engine), Stack(stack_name)
-    address = f"{stack.outputs['Repository']}:{tag or variant}"
+    engine, target, variant = _find_engine(engine), Stack(stack), "gpu" if gpu else "cpu"
+    address = f"{target.outputs['Repository']}:{tag or variant}"
     base = f"localhost/spotrl-trainer:{variant}" if dockerfile else address
     build(engine, variant, base)
     if dockerfile:
-        _build(engine, dockerfile, dockerfile.parent, address, [f"--build-arg=BASE={base}"])
+        _build(
+            engine, Path(dockerfile), Path(dockerfile).parent, address, [f"--build-arg=BASE={base}"]
+        )
     with aws_errors():
-        login = stack.client("ecr").get_authorization_token()["authorizationData"][0]
+        login = target.client("ecr").get_authorization_token()["authorizationData"][0]
     user, password = base64.b64decode(login["authorizationToken"]).split(b":", 1)
     registry = address.partition("/")[0]
     _run([engine, "login", "--username", user.decode(), "--password-stdin", registry], password)

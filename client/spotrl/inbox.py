@@ -1,7 +1,10 @@
 """Hands the coordinator a file, and waits for its receipt."""
 
 import hashlib
+import json
+import secrets
 import time
+from typing import Any, Literal
 
 from spotrl.targets import Target
 from spotrl_contract import keys
@@ -9,6 +12,16 @@ from spotrl_contract.files import RefusedError, SpotrlError
 from spotrl_contract.record import Receipt
 
 _ANSWER_S = 420  # A request may wait for jobs to end, and a new stack's events start late.
+
+
+def ask(
+    target: Target,
+    name: str,
+    kind: keys.RequestKind | Literal["delete"],
+    request: dict[str, Any] | None = None,
+) -> None:
+    body = json.dumps({**(request or {}), "id": secrets.token_hex(8)}, default=str).encode()
+    hand_in(target, keys.RunKeys(name).request(kind), body)
 
 
 def hand_in(target: Target, key: str, body: bytes) -> Receipt:

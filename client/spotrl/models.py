@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from spotrl_contract.files import RefusedError, SpotrlError
@@ -12,7 +13,7 @@ def evaluate(
 ) -> list[float]:
     """The return of each episode. They are seeded 0, 1, 2 and so on."""
     try:
-        from spotrl_trainer import play
+        from spotrl_trainer import chatter, play
     except ModuleNotFoundError as error:
         raise SpotrlError(
             f"playing a model needs {error.name}: install gymnasium and onnxruntime"
@@ -23,6 +24,7 @@ def evaluate(
     before = list(sys.path)
     sys.path[:0] = map(str, source)
     try:
-        return play.play(folders[0], episodes, seed=0)
+        with redirect_stdout(chatter.Throttled(sys.stderr)):
+            return play.play(folders[0], episodes, seed=0)
     finally:
         sys.path[:] = before

@@ -3,69 +3,124 @@
 import re
 import time
 from collections.abc import Iterator
-from datetime import datetime
-from typing import Any
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
-from spotrl.run import Run
-from spotrl_contract.record import Record
+from spotrl import accounts
+from spotrl_contract.metrics import Line
+from spotrl_contract.record import EXPORT, PRIMARY, Job, Record
+
+if TYPE_CHECKING:
+    from spotrl.run import Run
 
 _PROGRESS_EVERY_S = 2
 
 
 def plain(text: str) -> str:
     """Text from specs, environments and tracebacks must not drive the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+    uncoloured = re.sub(r"\x1b\[[\d;]*m", "", text)
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", uncoloured)
 
 
-def _clock(at: datetime) -> str:
+def clock(at: datetime) -> str:
     return f"{at.astimezone():%H:%M:%S}"
 
 
-def progress_line(line: dict[str, Any]) -> str:
+def length(seconds: float) -> str:
+    minutes, seconds = divmod(round(max(seconds, 0)), 60)
+    hours, minutes = divmod(minutes, 60)
+    return (
+        f"{hours}h{minutes:02}m"
+        if hours
+        else f"{minutes}m{seconds:02}s"
+        if minutes
+        else f"{seconds}s"
+    )
+
+
+def interruptions(record: Record) -> str:
+    return f"{record.interruptions} interruption{'s' * (record.interruptions != 1)}"
+
+
+def machine(record: Record, job: Job) -> str:
+    head = record.live_head
+    leads = job.slot == PRIMARY and head is not None and head.job == job.name and head.ready
+    if not job.wanted or job.phase != "running":
+        doing = "waiting" if job.wanted else "stopping"
+    elif job.slot == EXPORT:
+        doing = "exporting"
+    else:
+        doing = "training" if leads or (head and job.ready_epoch == record.epoch) else "starting"
+    kind = f"{job.count} {'spot' if job.spot else 'on-demand'} {job.instance_type}"
+    return f"{doing}, {kind}{', as a standby' * (job.role == 'standby')}"
+
+
+def progress_line(line: Line) -> str:
     score = "none yet" if line["episode_return"] is None else f"{line['episode_return']:.1f}"
     text = f"iteration {line['iteration']}, {line['env_steps']:,} steps, return {score}"
     nodes = sorted(line.get("steps_by_node", {}).items())
     shares = ", ".join(f"{node} {steps}" for node, steps in nodes)
-    return (
-        f"{text} (steps from {shares if len(nodes) < 5 else f'{len(nodes)} nodes'})"
-        if nodes
-        else text
-    )
+    source = shares if len(nodes) < 5 else f"{len(nodes)} nodes"
+    return f"{text} (steps from {source})" if nodes else text
 
 
-def narrate(run: Run, after_event: int = 0) -> Iterator[str]:
-    """Yields a line for everything that happens, until the run has ended."""
-    latest, shown, shown_at = None, None, 0.0
-    for record in run.watch():
-        now = _clock(datetime.now())
+@dataclass
+class View:
+    """What has been seen of a run, and so what is news."""
+
+    run: "Run"
+    record: Record
+    told: int
+    curve: list[Line] = field(default_factory=list)
+    read_at: float = 0.0
+
+    def update(self, record: Record, with_progress: bool) -> Iterator[str]:
+        before, self.record, now = self.record, record, clock(datetime.now())
         ending = record.training_ending is not None
-        if record.epoch and (ending or time.monotonic() - shown_at > _PROGRESS_EVERY_S):
-            lines, shown_at = run.metrics(), time.monotonic()
-            if lines and progress_line(lines[-1]) != shown:
-                shown = progress_line(lines[-1])
-                yield f"{now}  {shown}"
-        if record.latest != latest and (checkpoint := record.checkpoint("latest")):
-            latest = record.latest
-            yield f"{now}  checkpoint {latest} holds iteration {checkpoint.progress.iteration}"
-        if record.events[-1].number > after_event:
-            for event in run.events(after_event):
-                if event.number <= record.events[-1].number:
-                    yield f"{_clock(event.at)}  {event.text}"
-            after_event = record.events[-1].number
+        if record.epoch and (ending or time.monotonic() - self.read_at > _PROGRESS_EVERY_S):
+            shown, self.curve, self.read_at = self.curve[-1:], self.run.metrics(), time.monotonic()
+            texts = [progress_line(line) for line in shown + self.curve[-1:]]
+            if with_progress and len(set(texts)) > len(shown):
+                yield f"{now}  {texts[-1]}"
+        checkpoint = record.checkpoint("latest")
+        if with_progress and checkpoint and record.latest != before.latest:
+            held = checkpoint.progress.iteration
+            yield f"{now}  checkpoint {checkpoint.id} holds iteration {held}"
+        if (last := record.events[-1].number) > self.told:
+            for event in self.run.events(self.told):
+                if event.number <= last and event.kind != "phase":
+                    yield f"{clock(event.at)}  {event.text}"
+            self.told = last
+
+
+def follow(
+    runs: list["Run"], after_event: int, with_progress: bool = True
+) -> Iterator[tuple[list[View], list[str]]]:
+    """Yields how the runs stand, and a line for all that has happened, until they have ended."""
+    views = [View(run, run.status(), after_event) for run in runs]
+    going = list(views)
+    while going:
+        # One run's `watch` sets the pace for all.
+        for record in going[0].run.watch():
+            lines = []
+            for view in going:
+                news = view.update(record if view is going[0] else view.run.status(), with_progress)
+                lines += [f"{view.run.name}  {line}" if len(runs) > 1 else line for line in news]
+            yield views, lines
+        going = [view for view in going if not view.record.ended]
 
 
 def summary(record: Record) -> Iterator[str]:
     yield f"{record.name}: {record.state}" + (f": {record.reason}" if record.reason else "")
     yield progress_line(record.progress.model_dump())
-    hours = record.instance_hours(datetime.now().astimezone())
-    yield f"{record.interruptions} interruptions, {hours:.2f} instance-hours"
+    yield f"{interruptions(record)}, {accounts.bill([record], datetime.now(UTC)).summary}"
     for wait in record.waiting:
         until = f"{wait.until.astimezone():%b %d %H:%M}"
-        yield f"waiting for {wait.what} since {_clock(wait.since)}, until {until} at the latest"
+        yield f"waiting for {wait.what} since {clock(wait.since)}, until {until} at the latest"
     yield from (f"warning: {text}" for text in record.warnings.values())
     for job in record.jobs.values():
-        phase = job.phase if job.wanted else "stopping"
-        yield f"{job.slot}: {phase}, {job.instance_type}, {job.name}"
+        yield f"{job.slot}: {machine(record, job)}, {job.name}"
     for each in record.checkpoints:
         marks = [mark for mark in ("latest", "best") if getattr(record, mark) == each.id]
         yield ", ".join([f"checkpoint {each.id}: iteration {each.progress.iteration}", *marks])
@@ -74,3 +129,13 @@ def summary(record: Record) -> Iterator[str]:
         yield record.last_env_crash
     if record.traceback:
         yield record.traceback
+
+
+def table(listed: dict[str, list[Record]]) -> Iterator[str]:
+    """A row for each run or group."""
+    width = max(map(len, listed), default=0)
+    for name, records in listed.items():
+        states = [record.state for record in records]
+        counts = ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
+        about = counts if records[0].group == name else f"{states[0]:10}  {records[0].reason or ''}"
+        yield f"{name:{width}}  {records[0].created_at.astimezone():%Y-%m-%d %H:%M}  {about}".rstrip()

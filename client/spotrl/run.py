@@ -1,29 +1,31 @@
 """One run, as its user sees and steers it."""
 
 import json
-import secrets
-import shutil
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from spotrl import inbox, specs
+from spotrl import accounts, inbox, logs, report, results, specs
+from spotrl.report import Material
 from spotrl.targets import Local, Target
-from spotrl_contract import folders, keys, metrics, records
+from spotrl_contract import keys, metrics, records
 from spotrl_contract.document import Document
-from spotrl_contract.files import RefusedError, SpotrlError
+from spotrl_contract.files import RefusedError
 from spotrl_contract.record import Event, Record
 
 
 class Run:
     def __init__(self, target: Target, name: str) -> None:
-        self.name, self._target, self._keys = name, target, keys.RunKeys(name)
+        self.name, self._target = name, target
         self._curve = metrics.Reader(name)
 
     def __repr__(self) -> str:
         return f"Run({self.name!r})"
+
+    def _repr_html_(self) -> str:
+        return report.framed(self.report())
 
     def status(self) -> Record:
         """The content of `status.json`."""
@@ -62,9 +64,7 @@ class Run:
     ) -> None:
         """`overrides` may change `stop`, `limits`, `primary` and `secondary`."""
         spec = Document(self.status().spec.model_dump(mode="json"))
-        for key, value in (overrides or {}).items():
-            specs.override(spec, key, value)
-        changed = {key.partition(".")[0] for key in overrides or {}}
+        changed = {specs.override(spec, key, value) for key, value in (overrides or {}).items()}
         self._ask("resume", {"checkpoint": checkpoint} | {key: spec.value[key] for key in changed})
 
     def export(self, checkpoint: str | None = None) -> None:
@@ -76,26 +76,49 @@ class Run:
             raise RefusedError("only machines of the local cloud can be interrupted")
         self._target.control("Interrupt", run=self.name, role=role, after=after_checkpoints)
 
+    def delete(self) -> None:
+        """Removes an ended run for good, with its checkpoints and its model."""
+        inbox.ask(self._target, self.name, "delete")
+        self._target.forget(self.name)
+
+    def logs(self, node: str | None = None, follow: bool = False) -> Iterator[tuple[str, str]]:
+        """Each line with its node. `node` may be a start of a name, such as `secondary`."""
+        record = self.status()
+        groups = record.spec.groups
+        if node and not any(
+            f"{a}.".startswith(f"{b}.") for g in groups for a, b in ((g, node), (node, g))
+        ):
+            raise RefusedError(f"{self.name} has no node {node}; it has {', '.join(groups)}")
+        reader, slots, seen = logs.Reader(self._target, record), dict[str, str](), 0
+        for _ in self.watch() if follow else [record]:
+            for event in self.events(seen):
+                slots |= {event.job: event.slot} if event.job and event.slot else {}
+                seen = event.number
+            yield from reader.read(slots, node)
+
+    def most_instance_hours(self) -> float:
+        return accounts.most_instance_hours(self.status())
+
+    def report(self) -> str:
+        """An HTML page, which needs no other file."""
+        return report.of_run(self._material(), isinstance(self._target, Local))
+
     def fetch(self, out: str | Path) -> Path:
-        """Writes the status, the metrics and, if there is one, the model into a folder."""
+        """Writes the status, the metrics, the report, the model and the run's files to a folder."""
         record, folder = self.status(), Path(out)
-        if (folder / "model").exists() and not (folder / "model" / keys.MODEL_MANIFEST).exists():
-            raise SpotrlError(f"{folder / 'model'} is not from spotrl; choose another folder")
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
-            model = Path(scratch) / "model"
-            if record.model:
-                manifest = record.model.prefix + keys.MODEL_MANIFEST
-                self._target.attempt(lambda bucket: folders.fetch(bucket, manifest, model))
-            # An earlier run's model must not pass for this one's.
-            shutil.rmtree(folder / "model", ignore_errors=True)
-            if record.model:
-                model.rename(folder / "model")
+        self._target.attempt(partial(results.fetch_model, record, folder))
         (folder / "status.json").write_bytes(record.to_bytes())
         (folder / "metrics.jsonl").write_text("".join(json.dumps(m) + "\n" for m in self.metrics()))
+        (folder / "report.html").write_text(self.report(), "utf-8")
+        self._target.attempt(partial(results.fetch_files, record, folder))
         return folder
+
+    def _material(self, most_videos: int = 4) -> Material:
+        record, curve = self.status(), self.metrics()
+        return self._target.attempt(
+            lambda bucket: report.gather(bucket, record, curve, most_videos)
+        )
 
     def _ask(self, kind: keys.RequestKind, request: dict[str, Any]) -> None:
         self._target.follow(self.status().upload_key)
-        body = json.dumps(request | {"id": secrets.token_hex(8)}, default=str).encode()
-        inbox.hand_in(self._target, self._keys.request(kind), body)
+        inbox.ask(self._target, self.name, kind, request)

@@ -1,49 +1,58 @@
-"""The client's share of reading a spec: the file, overrides, and folders of code."""
+"""The client's share of reading a spec: the file, overrides, and local folders."""
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from spotrl_contract import document
+from spotrl_contract import document, presets
 from spotrl_contract.document import Document
 from spotrl_contract.files import RefusedError
 from spotrl_contract.spec import Spec, name_from_file
-from spotrl_contract.spec_checks import check_spec
+from spotrl_contract.spec_checks import Fault, check_spec
 
 SpecLike = str | Path | Mapping[str, Any]
+
+
+def init(path: str | Path = "job.yaml") -> Path:
+    """Writes a commented spec, unless the file exists."""
+    if Path(path).exists():
+        raise RefusedError(f"{path} exists; name another file")
+    Path(path).write_text(resources.files(__package__).joinpath("starter.yaml").read_text())
+    return Path(path)
 
 
 def validate(spec: SpecLike, overrides: Mapping[str, Any] | None = None) -> Spec:
     """The resolved spec. Raises RefusedError, which names every fault."""
     if isinstance(spec, Mapping):
-        read, path = document.read(_as_json(spec)), Path("run")
+        read, path = document.read(json.dumps(dict(spec), default=str).encode()), Path("run")
         read.lines.clear()
     else:
-        read, path = read_file(Path(spec)), Path(spec)
-    for key, value in (overrides or {}).items() if isinstance(read.value, dict) else []:
-        override(read, key, value)
+        read, path = presets.read_file(Path(spec)), Path(spec)
+    if isinstance(read.value, dict):
+        changes = dict(overrides or {})
+        read.value["extends"] = changes.pop("extends", read.value.get("extends"))
+        read = presets.extended(read, path.parent)
+        for key, value in changes.items():
+            override(read, key, value)
+        read.value = presets.anchored(read.value, path.parent)
     checked = check_spec(read)
-    sources = [
-        s if s.startswith("s3://") else str((path.parent / s).resolve()) for s in checked.source
-    ]
-    if missing := [s for s in sources if not s.startswith("s3://") and not Path(s).is_dir()]:
-        raise RefusedError(*(read.problem(("source",), f"{s} is not a folder") for s in missing))
-    name = checked.name or name_from_file(path.name)
-    return checked.model_copy(update={"name": name, "source": sources})
+    if missing := list(_missing_files(checked)):
+        raise RefusedError(*(read.problem(*fault) for fault in missing))
+    return checked.model_copy(update={"name": checked.name or name_from_file(path.name)})
 
 
-def _as_json(spec: Mapping[str, Any]) -> bytes:
-    return json.dumps(dict(spec), default=str).encode()
-
-
-def read_file(path: Path) -> Document:
-    try:
-        with path.open("rb") as file:
-            return document.read(file.read(document.MAX_BYTES + 1))
-    except OSError as error:
-        raise RefusedError(f"cannot read {path}: {error.strerror}") from None
+def _missing_files(spec: Spec) -> Iterator[Fault]:
+    local = [Path(each) for each in spec.source if not each.startswith("s3://")]
+    yield from ((("source",), f"{each} is not a folder") for each in local if not each.is_dir())
+    for name, place in spec.inputs.items():
+        if not place.startswith("s3://") and not Path(place).is_dir():
+            yield ("inputs", name), f"{place} is neither a folder nor an s3:// address"
+    script = spec.entry_point
+    if script and len(local) == len(spec.source) and not any((s / script).is_file() for s in local):
+        yield ("entry_point",), f"there is no {script} in {' or '.join(spec.source)}"
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
@@ -60,9 +69,15 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     return overrides
 
 
-def override(read: Document, key: str, value: Any) -> None:
+def override(read: Document, key: str, value: Any) -> str:
+    """Sets a dotted path or an alias of one. Returns the spec's top key that has changed."""
+    aliases = read.value.get("aliases")
+    key = str(aliases.get(key, key)) if isinstance(aliases, dict) else key
+    key = f"hyperparameters.{key}" if key.startswith("rl.") else key
+    # A hyperparameter's name has dots of its own.
+    parts = key.split(".", 1 if key.startswith("hyperparameters.") else -1)
     node, path = read.value, list[str | int]()
-    for depth, part in enumerate(parts := key.split("."), 1):
+    for depth, part in enumerate(parts, 1):
         if path == ["secondary"] and isinstance(node, dict) and part == "0" and depth < len(parts):
             continue  # One group may be written without the list.
         step: str | int = int(part) if isinstance(node, list) and part.isdecimal() else part
@@ -78,3 +93,4 @@ def override(read: Document, key: str, value: Any) -> None:
             container[step] = {}
         node = container[step]
     read.lines[tuple(path)] = 0  # No longer from any line of the file.
+    return parts[0]

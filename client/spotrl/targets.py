@@ -64,6 +64,12 @@ class Stack:
     def follow(self, upload_key: str) -> None:
         """A stack's runs go on whether or not anybody follows them."""
 
+    def detach(self, runs: list[str]) -> None:
+        """The same."""
+
+    def forget(self, run: str) -> None:
+        """CloudWatch's logs are not spotrl's to delete."""
+
     def close(self) -> None:
         self.bucket.client.close()
 

@@ -1,4 +1,4 @@
-"""The local cloud's process. It serves until its standard input closes."""
+"""The local cloud's process. It serves until its standard input closes and no run is detached."""
 
 import json
 import logging
@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from werkzeug.serving import make_server
 
@@ -40,6 +40,7 @@ class LocalCloud:
         self._interruptions: list[dict[str, Any]] = []
         self._jobs = home.root / "jobs"
         self._open = False
+        self._detached: dict[str, IO[bytes] | None] = {}  # Each holds a lock, for commands to see.
 
     def serve(self) -> None:
         address = self._listen()
@@ -48,7 +49,8 @@ class LocalCloud:
         s3.write_durably(self._home.address_file, address.to_bytes(), self._home.root / "partial")
         self._bus.delivering = self._open = True
         threading.Thread(target=self._sweep_forever, daemon=True).start()
-        while not select.select([sys.stdin], [], [], _TICK_S)[0]:
+        while self._detached or not select.select([sys.stdin], [], [], 0)[0]:
+            time.sleep(_TICK_S)
             with self._lock:
                 self._sagemaker.tick()
             self._interrupt_when_due()
@@ -91,6 +93,9 @@ class LocalCloud:
             time.sleep(_SWEEP_S)
             if self._bus.delivering:
                 self._bus.run_schedules()
+            for run in list(self._detached):
+                if (record := self._record(run)) is None or record.ended:
+                    self._detached.pop(run)
 
     def _job_changed(self, event: events.Event) -> None:
         name = event["detail"]["TrainingJobName"]
@@ -109,6 +114,10 @@ class LocalCloud:
                 return {}
             case "Interrupt":
                 self._interruptions += [] if request in self._interruptions else [request]
+                return {}
+            case "Linger":
+                for run in request["runs"]:
+                    self._detached[run] = self._home.lock("lingering", shared=True)
                 return {}
             case "SetDelivery":
                 self._bus.delivering = request["on"]

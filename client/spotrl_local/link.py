@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -56,6 +57,12 @@ class Link:
         if upload_key not in self._followed:
             self._followed[upload_key] = self.home.lock(upload_key, shared=True)
 
+    def detach(self, runs: list[str]) -> None:
+        self.control("Linger", runs=runs)
+
+    def forget(self, run: str) -> None:
+        shutil.rmtree(self.home.logs / run, ignore_errors=True)
+
     def control(self, operation: str, **request: Any) -> None:
         while not _call(self.address, operation, request):
             self.reconnect()
@@ -63,8 +70,10 @@ class Link:
     def close(self) -> None:
         for lock in filter(None, self._followed.values()):
             lock.close()
-        if self._hosted:
-            self._hosted.communicate()
+        if self._hosted and self._hosted.stdin:
+            self._hosted.stdin.close()
+            if not self.home.is_locked("lingering"):
+                self._hosted.wait()
         self._hosted, self._followed = None, {}
 
     def _host(self) -> None:

@@ -97,6 +97,12 @@ class Template:
         match node.name, node.argument:
             case "Ref" | "GetAtt", name:
                 return self._names.get(name, f"local-{name}")
+            case "Sub", [text, names]:
+                for name, value in self._resolve(names).items():
+                    text = text.replace(f"${{{name}}}", value)
+                return self._resolve(_Call("Sub", text))
+            case "Split", [separator, text]:
+                return self._resolve(text).split(separator)
             case "Sub", text:
                 return re.sub(r"\$\{(.+?)}", lambda m: self._resolve(_Call("Ref", m[1])), text)
             case "If", [condition, then, otherwise]:

@@ -7,6 +7,7 @@ JOBS = "jobs/"
 RECEIPTS = "receipts/"
 REQUESTS = "requests/"
 SOURCES = "sources/"
+INPUTS = "inputs/"
 ACTIVE = "active/"
 RUNS = "runs/"
 ADMITTED = "admitted.json"
@@ -19,6 +20,7 @@ TOKEN = "token"
 CHECKPOINT_MANIFEST = "checkpoint.json"
 TRAINING_STATE = "training.pkl"
 MODEL_MANIFEST = "model.json"
+NO_VIDEO = "note.txt"
 
 RequestKind = Literal["stop", "resume", "export"]
 REQUEST_KINDS: tuple[RequestKind, ...] = get_args(RequestKind)
@@ -75,6 +77,18 @@ class RunKeys:
     def replay(self) -> str:
         return f"{self.root}replay/"
 
+    @property
+    def output(self) -> str:
+        return f"{self.root}output/"
+
+    @property
+    def videos(self) -> str:
+        return f"{self.root}videos/"
+
+    @property
+    def tensorboard(self) -> str:
+        return f"{self.root}tensorboard/"
+
     def boot(self, job: str, host: str, boot: str) -> str:
         return f"{self.nodes}{job}/{host}/{boot}/"
 
@@ -84,7 +98,7 @@ class RunKeys:
     def model(self, job: str) -> str:
         return f"{self.root}model/{job}/"
 
-    def request(self, kind: RequestKind) -> str:
+    def request(self, kind: RequestKind | Literal["delete"]) -> str:
         return f"{REQUESTS}{self.run}/{kind}"
 
     def marker(self, generation: int) -> str:

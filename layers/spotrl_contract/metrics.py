@@ -9,6 +9,20 @@ from spotrl_contract.bucket import Bucket
 
 Line = dict[str, Any]
 
+# What CloudWatch reads from the head's log, under the names that RLlib's users know.
+_LOGGED = {
+    "training_iteration": "iteration",
+    "timesteps_total": "env_steps",
+    "episodes_total": "episodes",
+    "time_total_s": "training_s",
+    "episode_reward_mean": "episode_return",
+}
+PATTERNS = {name: rf"spotrl: .*\b{field}=([-+.0-9e]+)" for name, field in _LOGGED.items()}
+
+
+def log_line(line: Line) -> str:
+    return "spotrl: " + " ".join(f"{field}={line[field]}" for field in _LOGGED.values())
+
 
 def chunk_key(run: str, epoch: int, first_iteration: int) -> str:
     return f"{keys.RunKeys(run).metrics}{keys.checkpoint_id(epoch, first_iteration)}.jsonl"

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, FiniteFloat
 
 from spotrl_contract.files import File
-from spotrl_contract.spec import CHECKPOINT_ID, Stop
+from spotrl_contract.spec import Checkpointing, Stop
+from spotrl_contract.values import CHECKPOINT_ID
 
 MAX_BYTES = 256 * 1024
 MIN_EPISODES = 10  # A mean of fewer is too much a matter of luck to stop on or to rank by.
@@ -13,6 +14,7 @@ MIN_EPISODES = 10  # A mean of fewer is too much a matter of luck to stop on or 
 Tally = Annotated[int, Field(ge=0, le=10**18)]
 Seconds = Annotated[FiniteFloat, Field(ge=0, le=10**9)]
 Sentence = Annotated[str, AfterValidator(lambda text: text[:1000])]
+Paragraph = Annotated[str, AfterValidator(lambda text: text[:6000])]
 Traceback = Annotated[str, AfterValidator(lambda text: text[-8000:])]
 CheckpointId = Annotated[str, Field(pattern=f"^{CHECKPOINT_ID}$")]
 CheckpointIds = Annotated[list[CheckpointId], Field(max_length=256)]
@@ -33,7 +35,10 @@ class Ready(File):
 
     epoch: Tally
     corrupt: CheckpointIds = []
-    notes: Annotated[list[Sentence], Field(max_length=20)] = []
+    notes: Annotated[list[Paragraph], Field(max_length=20)] = []
+    # What the head goes by, which a launcher script may have supplied.
+    stop: Stop | None = None
+    checkpoint: Checkpointing | None = None
 
 
 class Progress(BaseModel):
@@ -48,8 +53,10 @@ class Progress(BaseModel):
     def settled_return(self) -> float | None:
         return self.episode_return if self.episodes >= MIN_EPISODES else None
 
-    def toward(self, stop: Stop) -> dict[str, tuple[float | None, float]]:
+    def toward(self, stop: Stop | None) -> dict[str, tuple[float | None, float]]:
         """Where training stands and where it stops, for each rule that is set."""
+        if stop is None:
+            return {}
         pairs = {
             "episode_return": (self.settled_return, stop.episode_return),
             "env_steps": (self.env_steps, stop.env_steps),
@@ -59,7 +66,7 @@ class Progress(BaseModel):
         }
         return {rule: (now, goal) for rule, (now, goal) in pairs.items() if goal is not None}
 
-    def rule_met(self, stop: Stop) -> str | None:
+    def rule_met(self, stop: Stop | None) -> str | None:
         for rule, (now, goal) in self.toward(stop).items():
             if now is not None and now >= goal:
                 return f"stop.{rule} was reached ({round(now, 2)} of {goal:.12g})"

@@ -18,9 +18,11 @@ State = (
     Literal["queued", "starting", "training", "recovering", "paused", "stopping", "exporting"]
     | EndState
 )
+# What the time is going on. Unlike the state, it tells waiting for a machine from starting on one.
+Phase = Literal["waiting", "starting", "training", "recovering", "finishing", "ended"]
 EventKind = Literal[
     "run", "launch", "machine", "release", "job_end", "epoch", "ready", "interruption", "failure",
-    "checkpoint", "fallback", "warning", "end",
+    "checkpoint", "fallback", "warning", "note", "phase", "end",
 ]  # fmt: skip
 
 
@@ -55,6 +57,11 @@ class Job(BaseModel):
     @property
     def wanted(self) -> bool:
         return self.role != "released"
+
+    def instance_s(self, now: datetime) -> float:
+        counted_to = max(self.since, self.checked_at or self.since)
+        uncounted_s = (now - counted_to).total_seconds() if self.phase == "running" else 0
+        return (self.machine_s + uncounted_s) * self.count
 
 
 class Slot(BaseModel):
@@ -163,6 +170,9 @@ class Record(File):
     model: Model | None = None
 
     id: str
+    group: str | None = None
+    deleting: bool = False
+    phase: Phase = "waiting"
     upload_key: str
     upload: str  # A hash of the upload's key, its bytes and its source.
     revision: int = 0  # Makes every version's ETag differ.
@@ -171,6 +181,7 @@ class Record(File):
     admitted_at: datetime | None = None
     spec: Spec
     images: dict[str, str]
+    max_run_hours: float
 
     epoch: int = 0
     head: Head | None = None
@@ -207,12 +218,19 @@ class Record(File):
         return next((each for each in self.checkpoints if each.id == wanted), None)
 
     def instance_hours(self, now: datetime) -> float:
-        seconds = sum(usage.machine_s for usage in self.usage)
-        for job in self.jobs.values():
-            counted_to = max(job.since, job.checked_at or job.since)
-            uncounted_s = (now - counted_to).total_seconds() if job.phase == "running" else 0
-            seconds += (job.machine_s + uncounted_s) * job.count
-        return seconds / 3600
+        ended_s = sum(usage.machine_s for usage in self.usage)
+        return (ended_s + sum(job.instance_s(now) for job in self.jobs.values())) / 3600
+
+
+class Group(File):
+    """In place of a record, under a name that was submitted with several seeds."""
+
+    name: str
+    runs: list[str]
+    upload_key: str
+    upload: str
+    created_at: datetime
+    answers: dict[str, Answer]
 
 
 class History(File):
@@ -225,5 +243,6 @@ class Receipt(File):
     upload: str
     outcome: Literal["started", "repeated", "accepted", "refused"]
     run: str | None = None
+    runs: list[str] = []  # Of a group.
     errors: list[str] = []
     note: str | None = None

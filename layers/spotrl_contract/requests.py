@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from spotrl_contract.spec import CheckpointChoice, Section
+from spotrl_contract.values import CheckpointChoice, Section
 
 
 class Request(Section):

@@ -2,15 +2,13 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     field_validator,
     model_validator,
@@ -18,82 +16,41 @@ from pydantic import (
 
 from spotrl_contract import document, durations
 from spotrl_contract.durations import Duration
+from spotrl_contract.files import RefusedError
+from spotrl_contract.values import (
+    Count,
+    InstanceType,
+    InstanceTypes,
+    Listed,
+    Number,
+    RunName,
+    Section,
+    Seeds,
+    TagKey,
+    TagValue,
+    Text,
+    Variable,
+    Whole,
+    matching,
+    unquoted,
+)
 
 ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "DDPG", "TD3")
-CHECKPOINT_ID = r"\d{6}-\d{8}"
 _ITERATIONS = re.compile(r"([1-9]\d{0,8}) ?iterations?")
 
-
-def _matching(pattern: str, expected: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise ValueError(f"must be {expected}, not {value!r}")
-        return value
-
-    return AfterValidator(check)
+Channel = Annotated[str, matching(r"[A-Za-z0-9_.-]{1,64}", "up to 64 letters, digits and - _ .")]
 
 
-def _number(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"must be a number, not {str(value).lower()}")
-    if isinstance(value, str) and re.fullmatch(r"\s*[\d.]+[eE]\+?\d+\s*", value):
-        return float(value)
-    return value
+def _as_meant(hyperparameters: dict[str, Any]) -> dict[str, Any]:
+    """SageMaker's own are all text, so people write `"0.001"`, `"None"` and `"[64, 64]"`."""
 
+    def meant(value: Any) -> Any:
+        if isinstance(value, str) and value.startswith(("[", "{")):
+            with suppress(RefusedError):
+                return document.read(value.encode()).value
+        return None if value == "None" else unquoted(value)
 
-def _unquoted(value: Any) -> Any:
-    """RLlib would take "false" as true, and fail on "8" only once a machine is running."""
-    if isinstance(value, dict):
-        return {key: _unquoted(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_unquoted(each) for each in value]
-    return document.typed(value) if isinstance(value, str) and value else value
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-def _instance_type(value: str) -> str:
-    return "ml." + value.lower().removeprefix("ml.")
-
-
-def _text(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, bool) else value
-
-
-Whole = Annotated[int, BeforeValidator(_number)]
-Count = Annotated[Whole, Field(ge=1, le=10**15)]
-Number = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
-RunName = Annotated[
-    str, _matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", "up to 64 letters, digits and - _ .")
-]
-InstanceTypes = Annotated[
-    list[Annotated[str, AfterValidator(_instance_type)]],
-    BeforeValidator(_listed),
-    Field(min_length=1, max_length=10),
-]
-CheckpointChoice = Annotated[
-    str, _matching(rf"best|latest|{CHECKPOINT_ID}", "best, latest or a checkpoint's id")
-]
-Variable = Annotated[str, _matching(r"[A-Za-z_]\w{0,127}", "a variable's name")]
-TagKey = Annotated[
-    str, _matching(r"(?!(?i:aws:|spotrl:))[\w .:/=+@-]{1,128}", "letters, digits and _.:/=+-@")
-]
-TagValue = Annotated[str, _matching(r"[\w .:/=+@-]{0,256}", "letters, digits and _.:/=+-@")]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_is_default(cls, value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        return {k: v for k, v in value.items() if v is not None or k not in cls.model_fields}
+    return {name: meant(value) for name, value in hyperparameters.items()}
 
 
 class Stop(Section):
@@ -113,9 +70,9 @@ class Stop(Section):
 
 
 class Checkpointing(Section):
-    every: str = "auto"
+    every: str | None = None  # As a launcher script says, or else `auto`.
     keep: Annotated[Count, Field(le=100)] = 4
-    best_by: Annotated[str, _matching(r"-?\w+", "episode_return, or a key of info")] = (
+    best_by: Annotated[str, matching(r"-?\w+", "episode_return, or a key of info")] = (
         "episode_return"
     )
 
@@ -131,12 +88,21 @@ class Checkpointing(Section):
 
     @property
     def iterations(self) -> int | None:
-        match = _ITERATIONS.fullmatch(self.every)
+        match = _ITERATIONS.fullmatch(self.every or "")
         return int(match[1]) if match else None
 
     @property
     def interval(self) -> timedelta | None:
-        return None if self.every == "auto" or self.iterations else durations.parse(self.every)
+        return (
+            None if self.every in (None, "auto") or self.iterations else durations.parse(self.every)
+        )
+
+
+class RaySettings(Section):
+    """Unset, these follow from the machine."""
+
+    num_cpus: Annotated[Count, Field(le=1024)] | None = None
+    object_store_gb: Annotated[Number, Field(ge=0.1, le=4096)] | None = None
 
 
 class Machines(Section):
@@ -147,8 +113,9 @@ class Machines(Section):
     spot: bool = True
     capacity_wait: Duration = timedelta(minutes=15)
     on_demand_fallback: bool = False
-    image: Annotated[str, _matching(r"[\w./:@-]{1,255}", "a tag or an image address")] | None = None
+    image: Annotated[str, matching(r"[\w./:@-]{1,255}", "a tag or an image address")] | None = None
     volume_gb: Annotated[Count, Field(le=16384)] = 30
+    ray: RaySettings = RaySettings()
 
     @property
     def options(self) -> list[tuple[str, bool]]:
@@ -180,7 +147,11 @@ class Evaluation(Section):
 
 
 class Recording(Section):
-    info: Annotated[list[str], BeforeValidator(_listed), Field(max_length=20)] = []
+    info: Annotated[Listed[str], Field(max_length=20)] = []
+    videos: bool = True
+    trajectories: Annotated[Whole, Field(ge=0, le=100)] = 0  # Episodes, each time.
+    every: Duration = timedelta(minutes=5)
+    profile: bool = False
 
 
 class Export(Section):
@@ -201,25 +172,33 @@ class Limits(Section):
 
 class Spec(Section):
     name: RunName | None = None
-    algorithm: str
-    env: Annotated[str, Field(min_length=1, max_length=256)]
+    extends: str | None = None  # Resolved before the rest is checked, and so never stored.
+    aliases: dict[Variable, Annotated[str, matching(r"[^.\s]+(\.[^.\s]+)*", "a dotted path")]] = {}
+    algorithm: str | None = None
+    env: Annotated[str, Field(min_length=1, max_length=256)] | None = None
+    entry_point: (
+        Annotated[str, matching(r"(?!/|.*\.\./).{1,250}\.py", "a script in `source`")] | None
+    ) = None
+    hyperparameters: Annotated[dict[str, Any], AfterValidator(_as_meant)] = {}
     env_config: dict[str, Any] = {}
-    source: Annotated[list[str], BeforeValidator(_listed)] = []
-    config: Annotated[dict[str, Any], AfterValidator(_unquoted)] = {}
-    seed: Annotated[Whole, Field(ge=0, lt=2**31)] | None = None
+    source: Listed[str] = []
+    inputs: Annotated[
+        dict[Channel, Annotated[str, Field(max_length=1024)]], Field(max_length=20)
+    ] = {}
+    config: Annotated[dict[str, Any], AfterValidator(unquoted)] = {}
+    seed: Seeds | None = None
     warm_start: Annotated[str, Field(max_length=1024)] | None = None
-    stop: Stop
+    stop: Stop | None = None  # A launcher script may bring its own.
     checkpoint: Checkpointing = Checkpointing()
     primary: Machines = Machines()
-    secondary: Annotated[list[Secondaries], BeforeValidator(_listed), Field(max_length=10)] = []
+    secondary: Annotated[Listed[Secondaries], Field(max_length=10)] = []
     evaluation: Evaluation | None = None
     record: Recording = Recording()
     export: Export = Export()
     limits: Limits = Limits()
-    environment: dict[Variable, Annotated[str, BeforeValidator(_text)]] = {}
-    tags: Annotated[
-        dict[TagKey, Annotated[TagValue, BeforeValidator(_text)]], Field(max_length=40)
-    ] = {}
+    environment: dict[Variable, Text] = {}
+    prices: dict[InstanceType, Annotated[Number, Field(ge=0)]] = {}  # Dollars an hour, on demand.
+    tags: Annotated[dict[TagKey, TagValue], Field(max_length=40)] = {}
 
     @field_validator("algorithm")
     @classmethod
@@ -242,6 +221,11 @@ class Spec(Section):
         """Every group of machines, by its key in the spec."""
         secondaries = {f"secondary.{n}": group for n, group in enumerate(self.secondary)}
         return {"primary": self.primary, **secondaries, "export": self.export_machines}
+
+    def group_of(self, slot: str) -> Machines:
+        if slot.startswith("secondary"):
+            return self.secondary[int(slot.split(".")[1])]
+        return self.primary if slot == "primary" else self.export_machines
 
     @property
     def info_keys(self) -> list[str]:

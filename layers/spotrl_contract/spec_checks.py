@@ -25,7 +25,8 @@ _EXAMPLES = {"algorithm": "PPO", "env": "CartPole-v1", "stop": "{env_steps: 1000
 
 
 def check_spec(document: Document) -> Spec:
-    return check(Spec, document, _unknown_names(document.value))
+    raw = document.value if isinstance(document.value, dict) else {}
+    return check(Spec, document, [*_missing(raw), *_unknown_names(raw)])
 
 
 def check(model: type[Model], document: Document, more: Iterable[Fault] = ()) -> Model:
@@ -62,9 +63,6 @@ def _explain(model: type[BaseModel], detail: ErrorDetails) -> Fault:
         case "extra_forbidden":
             known = _keys_at(model, path[:-1])
             return path, f"unknown key; {suggest(key, known, 'use ' + ', '.join(known))}"
-        case "missing":
-            example = f", like `{key}: {_EXAMPLES[key]}`" if key in _EXAMPLES else ""
-            return path, f"is required{example}"
         case "value_error":
             return path, detail["msg"].removeprefix("Value error, ")
         case "model_type":
@@ -88,6 +86,22 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
         yield annotation
     for argument in typing.get_args(annotation):
         yield from _models_in(argument)
+
+
+def _missing(raw: dict[str, Any]) -> Iterator[Fault]:
+    """A spec names either what to train, or a launcher script that does."""
+    given = {key for key, value in raw.items() if value not in (None, {}, [])}
+    if "entry_point" in given:
+        for key in sorted(given & {"algorithm", "env"}):
+            yield (key,), "the script in entry_point chooses this; remove one of the two"
+        if "source" not in given:
+            yield ("source",), "is required with entry_point, like `source: ./src`"
+        return
+    for key, example in _EXAMPLES.items():
+        if raw.get(key) is None:
+            yield (key,), f"is required, like `{key}: {example}`"
+    if "hyperparameters" in given:
+        yield ("hyperparameters",), "are for a script in entry_point; use config or env_config"
 
 
 def _unknown_names(raw: Any) -> Iterator[Fault]:

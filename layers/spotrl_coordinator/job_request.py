@@ -3,24 +3,26 @@
 from datetime import timedelta
 from typing import Any
 
-from spotrl_contract import keys
+from spotrl_contract import keys, metrics
 from spotrl_contract.record import EXPORT, Job, Record
 from spotrl_coordinator.decide import deadlines
-from spotrl_coordinator.decide.capacity import group_of
 from spotrl_coordinator.settings import Settings
 
 
 def job_request(record: Record, job: Job, settings: Settings) -> dict[str, Any]:
-    group = group_of(record, job.slot)
+    group = record.spec.group_of(job.slot)
     # The path also tells `on_job_change` which run a job's event is about.
     output = {"S3OutputPath": f"s3://{settings.bucket}/{keys.RunKeys(record.name).root}sagemaker"}
     tags = record.spec.tags | {"spotrl:run": record.name, "spotrl:slot": job.slot}
+    channels = [_channel(name, address) for name, address in record.spec.inputs.items()]
     return {
+        **({"InputDataConfig": channels} if channels else {}),
         "TrainingJobName": job.name,
         "RoleArn": settings.trainer_role,
         "AlgorithmSpecification": {
             "TrainingImage": record.images[group.image_name],
             "TrainingInputMode": "File",
+            "MetricDefinitions": [{"Name": n, "Regex": r} for n, r in metrics.PATTERNS.items()],
         },
         "Environment": {
             "SPOTRL_BUCKET": settings.bucket,
@@ -39,6 +41,15 @@ def job_request(record: Record, job: Job, settings: Settings) -> dict[str, Any]:
         "StoppingCondition": _stopping_condition(record, job, settings),
         "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
     }
+
+
+def _channel(name: str, address: str) -> dict[str, Any]:
+    source = {
+        "S3DataType": "S3Prefix",
+        "S3Uri": address,
+        "S3DataDistributionType": "FullyReplicated",
+    }
+    return {"ChannelName": name, "DataSource": {"S3DataSource": source}}
 
 
 def _stopping_condition(record: Record, job: Job, settings: Settings) -> dict[str, int]:

@@ -25,7 +25,7 @@ from spotrl_contract.node_files import (
     Termination,
 )
 from spotrl_contract.record import EXPORT, HEAD_HOST, PRIMARY, Head, Record
-from spotrl_contract.spec import CHECKPOINT_ID
+from spotrl_contract.values import CHECKPOINT_ID
 from spotrl_coordinator.cloud import Cloud, logger
 from spotrl_coordinator.decide import checkpoints, jobs
 from spotrl_coordinator.decide.facts import Boot, JobReport, Observation, Upload, newest_by_host

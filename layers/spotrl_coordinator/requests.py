@@ -27,16 +27,20 @@ def read(cloud: Cloud, record: Record) -> list[tuple[Request, Stored]]:
     return sorted(found, key=lambda pair: (pair[1].modified_at, pair[0].kind != "stop"))
 
 
-def _understand(cloud: Cloud, record: Record, kind: RequestKind, file: Stored) -> Request:
+def stop_request(file: Stored) -> Request:
     try:
-        asked = document.read(file.body)
-        asked.value = {} if asked.value is None else asked.value
-        if kind == "stop":
-            return Request(kind, file.stamp, reason=check(StopRequest, asked).reason)
-    except RefusedError:
-        if kind == "stop":  # Machines must not go on billing over a misspelt note.
-            return Request(kind, file.stamp)
-        raise
+        return Request(
+            "stop", file.stamp, reason=check(StopRequest, document.read(file.body)).reason
+        )
+    except RefusedError:  # Machines must not go on billing over a misspelt note.
+        return Request("stop", file.stamp)
+
+
+def _understand(cloud: Cloud, record: Record, kind: RequestKind, file: Stored) -> Request:
+    if kind == "stop":
+        return stop_request(file)
+    asked = document.read(file.body)
+    asked.value = {} if asked.value is None else asked.value
     if kind == "export":
         return Request(kind, file.stamp, checkpoint=check(ExportRequest, asked).checkpoint)
     resume = check(ResumeRequest, asked)
@@ -56,16 +60,3 @@ def answer(cloud: Cloud, file: Stored, errors: list[str]) -> None:
     )
     cloud.bucket.put(keys.receipt(file.key), receipt.to_bytes())
     cloud.bucket.discard(file)
-
-
-def refuse_if_misplaced(cloud: Cloud, key: str) -> bool:
-    run, _, kind = key.removeprefix(keys.REQUESTS).partition("/")
-    if kind not in keys.REQUEST_KINDS:
-        error = f"a request's key must be {keys.REQUESTS}<run>/stop, resume or export"
-    elif cloud.bucket.head(keys.RunKeys(run).status) is None:
-        error = f"there is no run named {run}"
-    else:
-        return False
-    if not key.endswith("/") and (file := cloud.bucket.get(key, document.MAX_BYTES)):
-        answer(cloud, file, [error])
-    return True

@@ -27,6 +27,7 @@ class Settings(BaseModel, frozen=True):
     kms_key: str
     allowed_instance_types: Items
     allowed_registries: Items
+    input_buckets: Items
     max_instances_per_run: int
     max_run_hours: float
     max_concurrent_runs: int

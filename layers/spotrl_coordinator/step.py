@@ -10,7 +10,7 @@ from spotrl_contract.record import History, Job, Record
 from spotrl_coordinator import announce, queue, requests
 from spotrl_coordinator.cloud import Cloud, logger
 from spotrl_coordinator.decide import actions, decide
-from spotrl_coordinator.decide.facts import CallResult, Observation
+from spotrl_coordinator.decide.facts import CallResult, Observation, Request
 from spotrl_coordinator.job_request import job_request
 from spotrl_coordinator.observe import observe
 
@@ -26,6 +26,7 @@ class Wake:
 
     job: str | None = None
     requests: bool = False
+    of_group: Request | None = None
     retry_stops: bool = False
     retry_launches: bool = False
     until: datetime | None = None
@@ -67,7 +68,8 @@ def _advance(
         in queue.admit(cloud.bucket, cloud.settings.max_concurrent_runs)[0]
     )
     seen = observe(cloud, before, wake.job)
-    seen = replace(seen, admitted=admitted, calls=calls, requests=[each for each, _ in asked])
+    wishes = [each for each, _ in asked] + ([wake.of_group] if wake.of_group else [])
+    seen = replace(seen, admitted=admitted, calls=calls, requests=wishes)
     record = decide(before, seen)
     if record != before:
         _commit(cloud, before, record, etag)

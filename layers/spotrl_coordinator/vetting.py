@@ -18,6 +18,7 @@ MAX_SOURCE_BYTES = 1024**3
 def vet(cloud: Cloud, spec: Spec, pinned: dict[str, str]) -> dict[str, str]:
     """Returns the digest of every image that the spec needs, keeping those already `pinned`."""
     problems, images = list(_over_limits(spec, cloud.settings)), dict(pinned)
+    problems += _unreadable_inputs(cloud, spec)
     needed = {group.image_name: key for key, group in reversed(spec.groups.items())}
     for image, key in needed.items():
         try:
@@ -43,8 +44,22 @@ def _over_limits(spec: Spec, settings: Settings) -> Iterator[str]:
             f"count: {spec.instances} machines are more than the stack's "
             f"MaxInstancesPerRun ({settings.max_instances_per_run})"
         )
-    if spec.stop.time and spec.stop.time > settings.max_run_time:
+    if spec.stop and spec.stop.time and spec.stop.time > settings.max_run_time:
         yield f"stop.time: is longer than the stack's MaxRunHours ({settings.max_run_hours:g})"
+
+
+def _unreadable_inputs(cloud: Cloud, spec: Spec) -> Iterator[str]:
+    bucket, others = cloud.bucket, cloud.settings.input_buckets
+    own = f"s3://{bucket.name}/{keys.INPUTS}"
+    for name, address in spec.inputs.items():
+        if address.startswith(own):
+            if next(bucket.entries(bucket.key_of(address)), None) is None:
+                yield f"inputs.{name}: there is nothing at {address}; upload it before the spec"
+        elif not any(f"{address}/".startswith(f"s3://{other}/") for other in others):
+            yield (
+                f"inputs.{name}: {address} is neither in {own} nor in one of the stack's "
+                "InputBuckets. `spotrl run` uploads a folder for you"
+            )
 
 
 def freeze_source(cloud: Cloud, address: str) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
 
-from spotrl_contract import keys
-from spotrl_contract.bucket import Entry, UnavailableError
+from spotrl_contract import document, keys, records
+from spotrl_contract.bucket import Entry, Stored, UnavailableError
 from spotrl_contract.record import Record
-from spotrl_coordinator import queue, requests, submission
+from spotrl_coordinator import deletion, queue, requests, submission
 from spotrl_coordinator.cloud import Cloud, logger
 from spotrl_coordinator.decide import actions, deadlines
 from spotrl_coordinator.step import Wake, step
@@ -25,10 +25,32 @@ class SweepError(Exception):
 
 def on_upload(cloud: Cloud, key: str) -> None:
     if key.startswith(keys.JOBS):
-        if run := submission.submit(cloud, key):
-            step(cloud, run)
-    elif not requests.refuse_if_misplaced(cloud, key):
-        step(cloud, keys.run_of(key), Wake(requests=True))
+        until = cloud.now() + _VISITS_END
+        for run in submission.submit(cloud, key):
+            if cloud.now() < until:
+                step(cloud, run, Wake(until=until))
+    elif not key.endswith("/") and (file := cloud.bucket.get(key, document.MAX_BYTES)):
+        _route(cloud, file)
+
+
+def _route(cloud: Cloud, file: Stored) -> None:
+    name, _, kind = file.key.removeprefix(keys.REQUESTS).partition("/")
+    if kind not in (*keys.REQUEST_KINDS, "delete"):
+        error = f"a request's key must be {keys.REQUESTS}<run>/stop, resume, export or delete"
+        requests.answer(cloud, file, [error])
+    elif (holder := records.find(cloud.bucket, name)) is None:
+        requests.answer(cloud, file, [f"there is no run named {name}"])
+    elif kind == "delete":
+        requests.answer(cloud, file, deletion.delete(cloud.bucket, holder, file.modified_at))
+    elif isinstance(holder, Record):
+        step(cloud, name, Wake(requests=True))
+    elif kind == "stop":
+        wake = Wake(of_group=requests.stop_request(file), until=cloud.now() + _VISITS_END)
+        stepped = [step(cloud, run, wake) for run in holder.runs]
+        if all(each is None or each.training_ending for each in stepped):
+            requests.answer(cloud, file, [])
+    else:
+        requests.answer(cloud, file, [str(records.GroupError(holder))])
 
 
 def on_node_file(cloud: Cloud, key: str) -> None:
@@ -54,7 +76,11 @@ class _Sweep:
 
     def run(self) -> None:
         cloud, start = self._cloud, self._start
-        for prefix in (keys.REQUESTS, keys.JOBS):
+        # Lists are most of an idle stack's bill, and this one saves three.
+        present = {f"{folder}/" for folder in cloud.bucket.folders("")}
+        if not present & {keys.REQUESTS, keys.JOBS, keys.ACTIVE}:
+            return
+        for prefix in (prefix for prefix in (keys.REQUESTS, keys.JOBS) if prefix in present):
             inbox = sorted(cloud.bucket.entries(prefix), key=lambda entry: entry.modified_at)
             self._each({e.key: partial(on_upload, cloud, e.key) for e in inbox}, _INBOXES_END)
         admitted, markers = queue.admit(cloud.bucket, cloud.settings.max_concurrent_runs)

@@ -27,12 +27,15 @@ _BUILT_IN = {name: f"ray.rllib.algorithms.{name.lower()}:{name}" for name in ALG
     "DDPG": "spotrl_trainer.algorithms.ddpg:DDPG",
     "TD3": "spotrl_trainer.algorithms.ddpg:TD3",
 }
+_FROM_SCRIPT = "spotrl_trainer.legacy.experiment:as_spec"
 _ALSO_KNOWN = {"callbacks", "framework", "lambda", "model_config", "rl_module"}
 _NAMES_CODE = re.compile(r"callbacks.*|rl_module|.*_(class|cls|connector|fn|function)")
 
 
 @dataclass(frozen=True)
 class Setup:
+    spec: Spec  # With all that a launcher script adds to it.
+    notes: list[str]
     config: Any
     encodings: dict[str, Encoding]  # By policy.
     policy_of: dict[Any, str]  # By agent.
@@ -46,6 +49,12 @@ class Setup:
 
 
 def configure(spec: Spec, gpus: int = 0) -> Setup:
+    notes = []
+    if spec.entry_point:
+        spec, table = environments.resolve("entry_point", _FROM_SCRIPT)(spec)
+        notes.append(table)
+    assert spec.algorithm
+    assert spec.env
     config = _default_config(spec.algorithm)
     settings = _checked(config, copy.deepcopy(spec.config))
     own_module, name = settings.pop("rl_module", None), spec.env
@@ -60,7 +69,8 @@ def configure(spec: Spec, gpus: int = 0) -> Setup:
     policy_of = _assign_policies(config, settings, by_agent)
     config.update_from_dict(settings)
     _check_n_step(config)
-    setup = Setup(config, {policy_of[agent]: each for agent, each in by_agent.items()}, policy_of)
+    by_policy = {policy_of[agent]: each for agent, each in by_agent.items()}
+    setup = Setup(spec, notes, config, by_policy, policy_of)
     _choose_modules(setup, own_module)
     _add_filter(setup, filtered)
     _place_learners(config, gpus)

@@ -103,6 +103,7 @@ class _OneAgent(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, encoding: Encoding) -> None:
         super().__init__(env)
         self.observation_space, self._encode = encoding.space, encoding.encode
+        self.picture = env.render
         self.tape: Tape | None = None
 
     def reset(self, **options: Any) -> Any:
@@ -124,6 +125,7 @@ class _OneAgent(gym.Wrapper[Any, Any, Any, Any]):
 class _ManyAgents(MultiAgentEnv):
     def __init__(self, env: Any, by_agent: dict[Any, Encoding]) -> None:
         self._env, self._by_agent = env, by_agent
+        self.picture = env.render
         self.possible_agents, self.agents = list(by_agent), list(env.unwrapped.agents or by_agent)
         self.observation_spaces = {agent: each.space for agent, each in by_agent.items()}
         self.action_spaces = {agent: each.actions for agent, each in by_agent.items()}

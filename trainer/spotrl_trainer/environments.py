@@ -2,43 +2,117 @@
 
 import inspect
 import pkgutil
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 from gymnasium import spaces
 
+from spotrl_trainer import ml_root, old_libraries
+from spotrl_trainer.adapter import Adapter
 from spotrl_trainer.tasks import UserError
 
 Env = gym.Env[Any, Any]
 Space = spaces.Space[Any]
 
+_PROBE_STEPS, _PROBE_S = 50, 2
+_wants_scalar: dict[str, bool] = {}
+
+
+class Config(dict[str, Any]):
+    """As RLlib hands it to an environment, which may ask for its place among the runners."""
+
+    worker_index = vector_index = num_workers = 0
+
 
 def resolve(key: str, name: str) -> Any:
     """The object that `module:name` names, in the user's source or any installed package."""
+    old_libraries.restore()
     try:
         return pkgutil.resolve_name(name)
     except (ModuleNotFoundError, AttributeError) as error:
-        raise UserError(f"{key}: cannot load {name} ({error}); is it in `source`?") from error
+        remedy = "is it in `source`, or in its requirements.txt?"
+        raise UserError(f"{key}: cannot load {name} ({error}); {remedy}") from error
 
 
 def make(name: str, config: dict[str, Any]) -> Env:
-    if not name.partition(":")[2].replace(".", "_").isidentifier():
-        try:
-            return gym.make(name, **config)
-        except gym.error.Error as error:
-            raise UserError(f"env: {error}") from error
-    factory = resolve("env", name)
-    parameters = list(inspect.signature(factory).parameters)
-    takes_whole = parameters[:1] and parameters[0] not in config and "config" in parameters[0]
-    env: Env = factory(config) if takes_whole else factory(**config)
-    return env
+    placed = Config(ml_root.relocated(config))
+    vars(placed).update(getattr(config, "__dict__", {}))
+    create = partial(create_as_written, name, placed)
+    if _is_multi_agent(env := create()):
+        return env  # type: ignore[no-any-return]
+    adapted, kind = Adapter(env), repr((name, config))
+    if not (isinstance(adapted.action_space, spaces.Box) and adapted.action_space.shape == (1,)):
+        return adapted
+    if kind not in _wants_scalar:
+        _wants_scalar[kind] = _trips_on_an_array(env) and not _trips_on_an_array(create(), True)
+        env = create()
+    return Adapter(env, _wants_scalar[kind])
+
+
+def create_as_written(name: str, config: dict[str, Any]) -> Any:
+    module, _, inner = name.rpartition(":")
+    if module and inner.replace(".", "_").isidentifier():
+        return call(resolve("env", name), config)
+    if module:
+        resolve("env", module)  # It registers the id.
+    old_gym = sys.modules.get("gym")
+    if inner not in gym.registry and old_gym and inner in old_gym.envs.registry:
+        return old_gym.make(inner, **config)
+    try:
+        return gym.make(inner, **config)
+    except gym.error.Error as error:
+        raise UserError(f"env: {error}") from error
+
+
+def call(factory: Callable[..., Any], config: dict[str, Any]) -> Any:
+    """With the whole config, if its first parameter is for that, and otherwise with keywords."""
+    parameters = list(inspect.signature(factory).parameters.values())
+    first = next((p for p in parameters[:1] if p.kind <= p.POSITIONAL_OR_KEYWORD), None)
+    if first is None or first.name in config:
+        return factory(**config)
+    for_one_value = len(parameters) > 1 and config.keys() & {each.name for each in parameters}
+    unmet = first.default is first.empty and not for_one_value
+    return (
+        factory(config)
+        if unmet or "config" in first.name or "cfg" in first.name
+        else factory(**config)
+    )
+
+
+def _trips_on_an_array(env: Any, scalar_action: bool = False) -> bool:
+    """NumPy 1 took a one-element array wherever a number would do. This uses the env up."""
+    probe, until = Adapter(env, scalar_action), time.monotonic() + _PROBE_S
+    try:
+        ended = True
+        for _ in range(_PROBE_STEPS):
+            if ended:
+                probe.reset()
+            ended = any(probe.step(probe.action_space.sample())[2:4])
+            if time.monotonic() > until:
+                break
+    except Exception as error:  # Any other will come again in training, and be reported there.
+        return "with a sequence" in str(error) or "Python scalars" in str(error)
+    finally:
+        with suppress(Exception):
+            env.close()
+    return False
+
+
+def _is_multi_agent(env: Any) -> bool:
+    """RLlib's MultiAgentEnv, without importing it."""
+    return hasattr(getattr(env, "unwrapped", env), "get_observation_space")
 
 
 def agent_spaces(env: Any) -> dict[Any, tuple[Space, Space]]:
     """Each agent's observation and action space. A single agent is named None."""
-    inner = env.unwrapped
-    if not hasattr(inner, "get_observation_space"):  # RLlib's MultiAgentEnv, without importing it.
+    if not _is_multi_agent(env):
         return {None: (env.observation_space, env.action_space)}
+    inner = env.unwrapped
     agents = inner.possible_agents or inner.agents
     return {
         name: (inner.get_observation_space(name), inner.get_action_space(name)) for name in agents

@@ -67,6 +67,9 @@ class Fleet:
         self.last_crash: str | None = None
         self.steps_by_node: Counter[str] = Counter()
         self.results: list[Result] = []
+        self.sampling_s = self.runner_s = (
+            0.0  # How long the learner waited; and all runners worked.
+        )
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
@@ -100,10 +103,11 @@ class Fleet:
     def end_iteration(self) -> None:
         self.proven, self._recent_crashes = True, 0
         self.steps_by_node, self.results = Counter(), []
+        self.sampling_s = self.runner_s = 0.0
 
     def sample(self, steps: int, state: dict[str, Any], **options: Any) -> list[Piece]:
         """At least `steps`, and less than one step of each of a runner's environments more."""
-        shared = ray.put(state)
+        started, shared = time.monotonic(), ray.put(state)
         pieces: list[Piece] = []
         missing = steps
         while True:
@@ -114,11 +118,13 @@ class Fleet:
                     pieces.append(piece)
                     self.steps_by_node[member.node] += piece.steps
                     self.results += piece.results
+                    self.runner_s += piece.seconds
             self._attend()
             if self._streaming:
                 for member in self._idle():
                     self._send(member, steps, steps, shared, options)
             if missing <= 0:
+                self.sampling_s += time.monotonic() - started
                 return pieces
             self._order(missing, shared, options)
             self._collect()
@@ -263,6 +269,7 @@ class Fleet:
         self.crashes, self.last_crash = self.crashes + 1, crash.traceback
         self._recent_crashes += 1
         summary = crash.traceback.strip().rpartition("\n")[2].rpartition("UserError: ")[2]
+        summary += crash.place
         if crash.fatal or not self.proven:
             raise UserError(f"the environment failed: {summary}", crash.traceback)
         if self._recent_crashes > _CRASHES_PER_RUNNER * len(self._members):

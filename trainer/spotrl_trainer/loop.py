@@ -15,7 +15,7 @@ import ray
 from ray.rllib.algorithms.impala import IMPALA
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from spotrl_contract import keys
+from spotrl_contract import keys, metrics
 from spotrl_contract.bucket import Bucket
 from spotrl_contract.node_files import MIN_EPISODES, Heartbeat, Progress, Ready, Termination
 from spotrl_contract.record import Record
@@ -23,10 +23,11 @@ from spotrl_contract.spec import Evaluation
 from spotrl_trainer import saving, state
 from spotrl_trainer.algorithm import configure
 from spotrl_trainer.fleet import Fleet
+from spotrl_trainer.profiling import Profile
 from spotrl_trainer.replay import ReplayLog
 from spotrl_trainer.runner import means
+from spotrl_trainer.side_tasks import Rollouts, TrialExport
 from spotrl_trainer.tasks import Mailbox, UserError
-from spotrl_trainer.trial_export import TrialExport
 from spotrl_trainer.uploads import Uploads, patiently
 
 log = logging.getLogger(__name__)
@@ -41,13 +42,16 @@ class _WindDownError(BaseException):
 class Loop:
     def __init__(self, record: Record, bucket: Bucket, fleet: Fleet, mailbox: Mailbox) -> None:
         self._record, self._bucket, self._fleet, self._mailbox = record, bucket, fleet, mailbox
-        spec, run, epoch = record.spec, record.name, record.epoch
-        self._setup = configure(spec, gpus=int(ray.cluster_resources().get("GPU", 0)))
-        self._trial, config = TrialExport(mailbox.folder / "trial"), self._setup.config
+        self._setup = configure(record.spec, gpus=int(ray.cluster_resources().get("GPU", 0)))
+        self._spec = spec = self._setup.spec
+        run, epoch = record.name, record.epoch
+        config = self._setup.config
+        self._trial, self._rollouts = TrialExport(mailbox.folder), Rollouts(record, mailbox.folder)
         self._algorithm = config.build_algo()
         fleet.configure(config, spec, epoch, streaming=isinstance(self._algorithm, IMPALA))
         self._uploads = Uploads()
         self._metrics = saving.MetricsLog(bucket, run, epoch, self._uploads)
+        self._profile = Profile(record, bucket, self._uploads)
         buffer = self._algorithm.local_replay_buffer
         self._replay = ReplayLog(buffer, bucket, run, epoch, mailbox.folder / "replay")
         self._tally, ready = self._restore()
@@ -68,8 +72,10 @@ class Loop:
     def run(self) -> Termination:
         ending = Termination(outcome="signalled", reason="asked to wind down")
         try:
-            while not (met := self._tally.progress.rule_met(self._record.spec.stop)):
+            while not (met := self._tally.progress.rule_met(self._spec.stop)):
                 iteration_s = self._iterate()
+                self._profile.after_iteration()
+                self._rollouts.start_if_due(self._tally.progress, self._algorithm.env_runner)
                 # A slow upload delays the next checkpoint; it never queues them up.
                 due = self._schedule.due(self._tally.progress.iteration, iteration_s)
                 if due and not (self._uploading and self._uploading.exists()):
@@ -80,6 +86,7 @@ class Loop:
         finally:
             self._beat()
             self._metrics.flush()
+            self._profile.finish()
         if self._tally.progress.iteration > self._schedule.saved_iteration or self._replay.unsaved:
             self._checkpoint(final=True)
         self._uploads.finish()
@@ -91,10 +98,16 @@ class Loop:
         corrupt = saving.download_checkpoint(self._bucket, record.name, candidates, folder)
         tally = self._begin() if corrupt == candidates else state.restore(self._algorithm, folder)
         notes = self._replay.refill(tally.replay_segments)
-        return tally, Ready(epoch=record.epoch, corrupt=corrupt, notes=notes)
+        notes += self._setup.notes if corrupt == candidates else []
+        for note in notes:
+            log.info(note)
+        stop, schedule = self._spec.stop, self._spec.checkpoint
+        return tally, Ready(
+            epoch=record.epoch, corrupt=corrupt, notes=notes, stop=stop, checkpoint=schedule
+        )
 
     def _begin(self) -> state.Tally:
-        spec, path = self._record.spec, self._mailbox.folder / "warm_start"
+        spec, path = self._spec, self._mailbox.folder / "warm_start"
         if spec.warm_start:
             patiently(partial(self._bucket.download, self._bucket.key_of(spec.warm_start), path))
             state.warm_start(self._algorithm, self._setup.spaces, path)
@@ -118,8 +131,9 @@ class Loop:
         )
         line = {"epoch": self._record.epoch, **tally.progress.model_dump(), "time": time.time()}
         line |= {"steps_by_node": dict(fleet.steps_by_node), "losses": losses}
+        line |= {"sampling_s": round(fleet.sampling_s, 3), "runner_s": round(fleet.runner_s, 4)}
         self._metrics.add(line | ({"info": recent} if recent else {}))
-        log.info(" ".join(f"{name}={value}" for name, value in tally.progress))
+        log.info(metrics.log_line(line))
         fleet.end_iteration()
         return iteration_s
 
@@ -129,7 +143,7 @@ class Loop:
         self._sequence += 1
         folder = self._mailbox.folder / keys.checkpoint_id(self._record.epoch, self._sequence)
         folder.mkdir()
-        self._metrics.flush()
+        self._metrics.settle()
         self._replay.close_segment(tally.replay_segments, self._uploads, final)
         state.save(self._algorithm, tally, self._setup.spaces, folder)
         replay_from = min(tally.replay_segments, default=None)
@@ -139,7 +153,7 @@ class Loop:
         self._schedule.saved(tally.progress.iteration, time.monotonic() - started)
 
     def _score(self, final: bool) -> float | None:
-        spec, tally = self._record.spec, self._tally
+        spec, tally = self._spec, self._tally
         if spec.evaluation is None:
             values = means(tally.recent_results) if tally.progress.episodes >= MIN_EPISODES else {}
         elif final or time.monotonic() >= self._evaluate_at:

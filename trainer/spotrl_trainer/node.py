@@ -46,6 +46,7 @@ class Work(Protocol):
     def report(self) -> Report: ...
     def wind_down(self) -> None: ...
     def halt(self) -> None: ...
+    def finish(self) -> None: ...
 
 
 class Node:
@@ -77,7 +78,7 @@ class Node:
         return None
 
     def leave(self, ending: Termination) -> Termination:
-        self._work.halt()
+        self._work.finish()
         ending = ending.model_copy(
             update={"epoch": self._epoch, "heartbeat": self._report.heartbeat}
         )

@@ -20,7 +20,7 @@ def main(folder: Path, role: str, cluster: str) -> None:
         **({"gcs_server_port": int(cluster.split(":")[1])} if head else {"gcs_address": cluster}),
         node_ip_address=host.address,
         temp_dir=os.environ["RAY_TMPDIR"],
-        labels={NODE_LABEL: f"{host.slot}.{host.name}".removesuffix(".algo-1")},
+        labels={NODE_LABEL: host.node},
         num_cpus=host.cpus,
         # Only the head offers GPUs, so no learner can land on another machine.
         num_gpus=None if head else 0,
@@ -41,7 +41,9 @@ def main(folder: Path, role: str, cluster: str) -> None:
 
 def _object_store_bytes(host: Host) -> int:
     """A fifth of this host's memory, within `/dev/shm`, whose size SageMaker does not document."""
-    share = psutil.virtual_memory().total * host.cpus / (os.cpu_count() or 1) / 5
+    if chosen_gb := os.environ.get("SPOTRL_OBJECT_STORE_GB"):
+        return int(float(chosen_gb) * 1024**3)
+    share = psutil.virtual_memory().total * min(host.cpus / (os.cpu_count() or 1), 1) / 5
     room = psutil.disk_usage("/dev/shm").free * 0.9 if Path("/dev/shm").exists() else 2 * 1024**3
     return int(max(min(share, room), 256 * 1024**2))
 

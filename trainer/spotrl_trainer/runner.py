@@ -13,7 +13,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from spotrl_trainer.tasks import UserError
+from spotrl_trainer import chatter, old_libraries
+from spotrl_trainer.tasks import UserError, blame
 
 _CONNECTORS = "env_to_module_connector"
 
@@ -36,12 +37,14 @@ class Piece:
 class Crash:
     traceback: str
     fatal: bool = False
+    place: str = ""
 
 
 def _crash(error: BaseException) -> Crash:
     # RLlib wraps an environment's exception in an empty one of its own.
     cause = error.__cause__ if error.__cause__ and not str(error) else error
-    return Crash("".join(traceback.format_exception(cause)), isinstance(cause, UserError))
+    details = "".join(traceback.format_exception(cause))
+    return Crash(details, isinstance(cause, UserError), blame(details))
 
 
 class Runner:
@@ -51,6 +54,8 @@ class Runner:
         self._last_words = path.read_text() if path.exists() else ""
         self._stack_file = path.open("w")
         faulthandler.enable(self._stack_file, all_threads=False)
+        chatter.throttle()
+        old_libraries.restore()  # Before the settings arrive, which may import the user's code.
         self._env_runner: Any = None
         self._returns: dict[str, float] = defaultdict(float)
         self._players = importlib.import_module("spotrl_trainer.players")  # Takes seconds.

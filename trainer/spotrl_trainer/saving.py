@@ -11,13 +11,14 @@ from spotrl_contract import folders, keys, metrics
 from spotrl_contract.bucket import Bucket
 from spotrl_contract.node_files import CheckpointManifest, Progress
 from spotrl_contract.spec import Checkpointing
+from spotrl_trainer import tensorboard
 from spotrl_trainer.uploads import Uploads, patiently
 
 log = logging.getLogger(__name__)
 
 _AUTO_S = 10
 _AUTO_SHARE = 0.01  # Of the training time, spent on saving.
-_METRICS_S = 2
+_METRICS_S = 4
 _CHUNK_LINES = 200
 
 
@@ -44,11 +45,12 @@ class MetricsLog:
         self._bucket, self._run, self._epoch, self._uploads = bucket, run, epoch, uploads
         self._lines: list[metrics.Line] = []
         self._unsent, self._sent_at = False, 0.0
+        self._board = tensorboard.EventFile()
 
     def add(self, line: metrics.Line) -> None:
         if len(self._lines) >= _CHUNK_LINES:
-            self.flush()
-            self._lines = []
+            self.settle()
+            self._lines, self._board = [], tensorboard.EventFile()
         self._lines.append(line)
         self._unsent = True
         if self._uploads.idle and time.monotonic() - self._sent_at >= _METRICS_S:
@@ -58,6 +60,14 @@ class MetricsLog:
         for line in self._lines[-1:]:
             line.update(values)
             self._unsent = True
+
+    def settle(self) -> None:
+        """Before a checkpoint, after which these iterations will not be repeated."""
+        self.flush()
+        if body := self._board.extended(self._lines):
+            name = tensorboard.file_name(self._epoch, self._lines[0]["iteration"])
+            key = keys.RunKeys(self._run).tensorboard + name
+            self._uploads.add(partial(self._bucket.put, key, body))
 
     def flush(self) -> None:
         if not self._unsent:

@@ -1,14 +1,18 @@
 """Unpacks the user's code. An archive may not reach outside its folder, or fill the disk."""
 
+import re
 import shutil
+import sys
 import tarfile
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 from typing import IO
 
 from spotrl_contract.bucket import Bucket, MissingError
+from spotrl_trainer import ml_root
 from spotrl_trainer.tasks import UserError
 
 MAX_BYTES = 4 * 1024**3
@@ -25,6 +29,24 @@ def install(bucket: Bucket, addresses: list[str], folder: Path) -> None:
             except MissingError:
                 raise UserError(f"source: {address} has been deleted") from None
             unpack(archive, folder)
+    ml_root.relocate_code(folder)
+    _check_requirements(folder)
+
+
+def _check_requirements(folder: Path) -> None:
+    """Only the client installs them, so an archive that was uploaded by hand may lack some."""
+    file = folder / "requirements.txt"
+    text = file.read_text(errors="replace") if file.is_file() else ""
+    # Lines with a condition or an address are left to the import to find.
+    for name in re.findall(r"^([A-Za-z0-9][\w.-]*)(?:[ <>=!~\[][^;:/\n]*)?$", text, re.MULTILINE):
+        names = [name, f"{name}-cpu"]
+        if not any(
+            any(metadata.distributions(name=n, path=[str(folder), *sys.path])) for n in names
+        ):
+            raise UserError(
+                f"requirements.txt: the image has no {name}, and jobs have no internet; submit "
+                "the folder with `spotrl run`, which brings the packages along"
+            )
 
 
 def unpack(archive: Path, folder: Path) -> None:

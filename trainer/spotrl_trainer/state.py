@@ -14,7 +14,7 @@ from spotrl_contract import keys
 from spotrl_contract.node_files import Progress
 from spotrl_trainer.tasks import UserError
 
-_POLICY_FILE = "policy.pkl"
+POLICY_FILE = "policy.pkl"
 
 # Learners adapt these as they train, and RLlib does not save them.
 _TENSORS = ("curr_kl_coeffs_per_module", "curr_log_alpha")
@@ -47,13 +47,13 @@ def save(algorithm: Any, tally: Tally, spaces: str, folder: Path) -> None:
         "replay_segments": tally.replay_segments,
         "spaces": spaces,
     }
-    (folder / _POLICY_FILE).write_bytes(pickle.dumps(policy))
+    (folder / POLICY_FILE).write_bytes(pickle.dumps(policy))
     (folder / keys.TRAINING_STATE).write_bytes(pickle.dumps(training | tallied))
 
 
 def read_policy(folder: Path) -> dict[str, Any]:
     """The weights and filters that act, which is all that an export needs."""
-    return dict(pickle.loads((folder / _POLICY_FILE).read_bytes()))
+    return dict(pickle.loads((folder / POLICY_FILE).read_bytes()))
 
 
 def restore(algorithm: Any, folder: Path) -> Tally:

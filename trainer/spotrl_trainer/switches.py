@@ -12,6 +12,7 @@ def defaults() -> dict[str, str]:
         "RLLIB_TEST_NO_TF_IMPORT": "1",  # Saves 3 s in every process.
         "TF_CPP_MIN_LOG_LEVEL": "2",
         "SDL_VIDEODRIVER": "dummy",
+        "SDL_AUDIODRIVER": "dummy",
         # Ray's own settings take a minute to notice a lost machine.
         "RAY_health_check_initial_delay_ms": "1000",
         "RAY_health_check_period_ms": "1000",

@@ -8,6 +8,7 @@ import errno
 import faulthandler
 import logging
 import os
+import re
 import sys
 import time
 import traceback
@@ -19,6 +20,7 @@ from typing import NoReturn, TypeVar
 from spotrl_contract.bucket import UnavailableError
 from spotrl_contract.files import File, SpotrlError
 from spotrl_contract.node_files import Outcome, Termination
+from spotrl_trainer import chatter, ml_root
 
 Message = TypeVar("Message", bound=File)
 
@@ -61,9 +63,16 @@ def set_up_logging() -> None:
     logger.propagate = False
 
 
+def blame(details: str) -> str:
+    """The last line of the user's own code in a traceback."""
+    code = re.escape(str(ml_root.find() / "code"))
+    places = re.findall(rf'File "{code}/(.+?)", line (\d+)', details)
+    return f" (at {':'.join(places[-1])})" if places else ""
+
+
 def ending_for(error: BaseException, otherwise: Outcome) -> Termination:
     details = "".join(traceback.format_exception(error))
-    reason, kind = f"{type(error).__name__}: {error}", type(error)
+    reason, kind = f"{type(error).__name__}: {error}{blame(details)}", type(error)
     outcome: Outcome = "system_error"
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
         reason = "the disk is full; raise volume_gb"
@@ -79,13 +88,14 @@ def ending_for(error: BaseException, otherwise: Outcome) -> Termination:
 def run(task: Callable[[Mailbox], Termination], otherwise: Outcome = "user_error") -> NoReturn:
     """Almost all that can raise in a task is the user's environment, settings or model."""
     set_up_logging()
+    chatter.throttle()
     mailbox = Mailbox(Path(sys.argv[1]))
     faulthandler.enable((mailbox.folder / "crash").open("w"), all_threads=False)
     try:
         ending = task(mailbox)
     except (Exception, SystemExit) as error:
         ending = ending_for(error, otherwise)
-        print(ending.traceback)
+        print(ending.traceback, file=sys.stderr)
     sys.stdout.flush()
     mailbox.post(ending)
     os._exit(0)  # Ray's and RLlib's own shutdown can hang; the supervisor ends what is left.

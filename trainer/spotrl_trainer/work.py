@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -14,9 +15,10 @@ import psutil
 from spotrl_contract.bucket import Bucket
 from spotrl_contract.node_files import Heartbeat, Ready, Termination
 from spotrl_contract.record import Head, Record
-from spotrl_trainer import source, switches
+from spotrl_trainer import ml_root, source, switches
 from spotrl_trainer.host import Host
 from spotrl_trainer.node import Report
+from spotrl_trainer.outputs import Outputs
 from spotrl_trainer.tasks import Mailbox
 
 _MARK = "SPOTRL_BOOT_FOLDER"
@@ -31,16 +33,22 @@ class Processes:
         self._ray: subprocess.Popen[bytes] | None = None
         self._task: subprocess.Popen[bytes] | None = None
         self._epoch = 0
+        self._outputs = Outputs(host, bucket)
         with socket.create_server((host.address, 0)) as probe:
             self.port: int = probe.getsockname()[1]
 
     def prepare(self, record: Record) -> None:
         source.install(self._bucket, record.spec.source, self._code)
+        ray = record.spec.group_of(self._host.slot).ray
+        host = replace(self._host, cpus=ray.num_cpus or self._host.cpus)
         search_path = filter(None, [str(self._code), os.environ.get("PYTHONPATH")])
         self._environment = {
             **switches.defaults(),
             **os.environ,
-            **record.spec.environment,
+            **host.variables(),
+            **ml_root.relocated(record.spec.environment),
+            "SPOTRL_CPUS": str(host.cpus),
+            "SPOTRL_OBJECT_STORE_GB": str(ray.object_store_gb or ""),
             **switches.isolation(self._scratch, self._host.address),
             "PYTHONPATH": os.pathsep.join(search_path),
             _MARK: str(self._scratch),
@@ -82,6 +90,10 @@ class Processes:
         for child in filter(None, (self._task, self._ray)):
             child.wait()
         self._ray = self._task = None
+
+    def finish(self) -> None:
+        self.halt()
+        self._outputs.finish()
 
     def _orphans(self) -> list[psutil.Process]:
         everyone = psutil.process_iter(["environ"])

@@ -17,12 +17,6 @@ from spotrl_coordinator.decide.facts import newest_by_host
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
-def group_of(record: Record, slot: str) -> Machines:
-    if slot in (PRIMARY, EXPORT):
-        return record.spec.primary if slot == PRIMARY else record.spec.export_machines
-    return record.spec.secondary[int(slot.split(".")[1])]
-
-
 def staff(draft: Draft) -> None:
     record = draft.record
     lead = [slot for slot in (PRIMARY, EXPORT) if _lead_wanted(draft, slot)]
@@ -52,7 +46,7 @@ def _why_unwanted(record: Record) -> str:
 
 def _staff_slot(draft: Draft, name: str) -> None:
     slot = draft.record.slots.setdefault(name, Slot(empty_since=draft.now))
-    group = group_of(draft.record, name)
+    group = draft.record.spec.group_of(name)
     _hand_over(draft, name)
     for job in filter(None, [draft.job(name), draft.job(name, "standby")]):
         if _known_to_wait(draft, job) and draft.now >= moves_on_at(draft.record, job):
@@ -116,12 +110,12 @@ def _usable(slot: Slot, group: Machines, first: int) -> list[int]:
 
 
 def _option_of(record: Record, job: Job) -> int:
-    return group_of(record, job.slot).options.index((job.instance_type, job.spot))
+    return record.spec.group_of(job.slot).options.index((job.instance_type, job.spot))
 
 
 def _next_option(record: Record, job: Job) -> int:
     """A standby goes round the spot options. Once on demand, the current job stays on demand."""
-    slot, group = record.slots[job.slot], group_of(record, job.slot)
+    slot, group = record.slots[job.slot], record.spec.group_of(job.slot)
     option = _option_of(record, job)
     following = _usable(slot, group, option + 1)
     if job.role == "standby" or not job.spot:
@@ -134,7 +128,7 @@ def moves_on_at(record: Record, job: Job) -> datetime:
     waits = job.phase == "waiting" or (job.phase == "planned" and job.quota_in_use)
     if not waits or _next_option(record, job) == _option_of(record, job):
         return _NEVER
-    return job.since + group_of(record, job.slot).capacity_wait
+    return job.since + record.spec.group_of(job.slot).capacity_wait
 
 
 def move_on(draft: Draft, job: Job) -> None:

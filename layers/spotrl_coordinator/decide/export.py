@@ -33,7 +33,7 @@ def publish(draft: Draft) -> None:
     )
     record.export = None
     for note in manifest.notes:
-        draft.note("run", note, job)
+        draft.note("note", note, job)
     score = "" if manifest.episode_return is None else f"; it scores {manifest.episode_return:.1f}"
     draft.note("run", f"published the model of checkpoint {record.model.checkpoint}{score}", job)
     draft.release(job, "the model is published")

@@ -30,7 +30,10 @@ def _take_files(draft: Draft, head: Head, boot: Boot, job: Job) -> None:
         checkpoints.drop_corrupt(draft, boot.ready.corrupt)
         draft.note("ready", f"training in epoch {record.epoch}", job)
         for note in boot.ready.notes:
-            draft.note("run", note)
+            draft.note("note", note)
+        if record.spec.entry_point:
+            learnt = {key: getattr(boot.ready, key) for key in ("stop", "checkpoint")}
+            record.spec = record.spec.model_copy(update={k: v for k, v in learnt.items() if v})
     said = boot.termination
     if heartbeat := said.heartbeat if said else boot.heartbeat:
         _take_heartbeat(draft, heartbeat)

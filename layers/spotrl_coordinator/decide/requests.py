@@ -28,6 +28,8 @@ def _objections(draft: Draft, request: Request) -> list[str]:
     record = draft.record
     if request.kind == "stop":
         return []
+    if record.deleting:
+        return [f"{record.name} is being deleted"]
     if not record.ended:
         return [f"{record.name} is still {record.state}; stop it first"]
     checkpoint = record.checkpoint(request.checkpoint or "latest")

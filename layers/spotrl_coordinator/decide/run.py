@@ -1,7 +1,7 @@
 """The run as a whole: its turn in the queue, its limits, and the state that users read."""
 
 from spotrl_contract import durations
-from spotrl_contract.record import EXPORT, PRIMARY, Record, State, Wait
+from spotrl_contract.record import EXPORT, PRIMARY, Phase, Record, State, Wait
 from spotrl_coordinator.decide import checkpoints, deadlines
 from spotrl_coordinator.decide.draft import Draft
 
@@ -53,6 +53,9 @@ def settle(draft: Draft) -> None:
         if key not in record.warnings:
             draft.note("warning", text)
     record.warnings, record.waiting = draft.warnings, _waits(draft)
+    if (phase := _phase(draft)) != record.phase:
+        record.phase = phase
+        draft.note("phase", phase)
     if record.ended:
         checkpoints.close(record)
         draft.note("end", f"{record.state}: {record.reason}")
@@ -72,6 +75,18 @@ def _state(record: Record) -> State:
     if record.live_head and record.live_head.ready:
         return "training"
     return "starting" if record.state in ("queued", "starting") else "recovering"
+
+
+def _phase(draft: Draft) -> Phase:
+    record, primary = draft.record, draft.job(PRIMARY)
+    match record.state:
+        case "training":
+            return "training"
+        case "starting" | "recovering" if primary and primary.phase == "running":
+            return record.state
+        case "exporting" | "stopping":
+            return "finishing"
+    return "ended" if record.ended else "waiting"
 
 
 def _waits(draft: Draft) -> list[Wait]:

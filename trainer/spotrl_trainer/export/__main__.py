@@ -1,10 +1,14 @@
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from spotrl_contract import folders, keys
 from spotrl_contract.node_files import Termination
 from spotrl_contract.record import Record
-from spotrl_trainer import host, saving, state, tasks, uploads
+from spotrl_trainer import host, rollout, saving, state, tasks, uploads
 from spotrl_trainer.export.model import write_model
+
+_FILMING_S = 120
 
 
 def export(mailbox: tasks.Mailbox) -> Termination:
@@ -15,7 +19,16 @@ def export(mailbox: tasks.Mailbox) -> Termination:
     if corrupt := saving.download_checkpoint(bucket, record.name, wanted, checkpoint):
         return Termination(outcome="system_error", reason="corrupt checkpoint", corrupt=corrupt)
     origin = {"run": record.name, "checkpoint": record.export.checkpoint}
-    manifest = write_model(record.spec, state.read_policy(checkpoint), model, origin)
+    weights = state.read_policy(checkpoint)
+    # Rendering can crash or hang, which must not cost the model.
+    filming = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+    film = filming.submit(rollout.capture, record, weights, "final")
+    manifest = write_model(record.spec, weights, model, origin)
+    try:
+        note = film.result(_FILMING_S)
+    except Exception as error:
+        note = f"there is no video: playing for it failed ({type(error).__name__})"
+    manifest.notes = [*manifest.notes, note[:1000]][:20] if note else manifest.notes
     key = keys.RunKeys(record.name).model(host.Host.find().job) + keys.MODEL_MANIFEST
     uploads.patiently(partial(folders.publish, bucket, model, manifest, key))
     return Termination(outcome="finished", reason="the model is written")

@@ -33,6 +33,7 @@ def write_model(
     most_steps: int = players.MOST_STEPS,
 ) -> ModelManifest:
     setup, tape = algorithm.configure(spec), Tape(_MOST_COMPARED)
+    spec = setup.spec
     env_runner = players.greedy(setup.config, weights, envs=1)
     env_runner.env.unwrapped.envs[0].set_wrapper_attr("tape", tape)
     while len(tape.returns) < spec.export.episodes and tape.count < most_steps:
@@ -63,9 +64,7 @@ def write_model(
     mean = fmean(returns) if returns else None
     card = {
         "format": 1,
-        **spec.model_dump(
-            mode="json", include={"algorithm", "env", "env_config", "config", "seed"}
-        ),
+        **{key: getattr(spec, key) for key in ("algorithm", "env", "env_config", "config", "seed")},
         **origin,
         "episode_return": mean,
         "episodes": len(returns),
@@ -73,7 +72,7 @@ def write_model(
         "versions": {name: metadata.version(name) for name in _LIBRARIES} | saved_model.VERSION,
         "notes": notes,
     }
-    (folder / play.CARD).write_text(json.dumps(card, indent=1))
+    (folder / play.CARD).write_text(json.dumps(card, indent=1, default=repr))
     _pack_for_serving(folder)
     return ModelManifest(files=folders.digests(folder), episode_return=mean, notes=notes[:20])
 

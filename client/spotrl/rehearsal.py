@@ -1,0 +1,63 @@
+"""`spotrl check`: one iteration and an export, on a local cloud that is then thrown away."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from spotrl import specs
+from spotrl.client import connect
+from spotrl.run import Run
+from spotrl_contract.files import RefusedError, SpotrlError
+
+_SMALLEST = {
+    "stop": {"iterations": 1},
+    "secondary": [],
+    "primary.count": 1,
+    "primary.ray": None,
+    "seed": None,
+    "warm_start": None,
+    "evaluation": None,
+    "checkpoint": None,
+    "limits.retries": 0,
+    "export.trial": False,
+    "export.episodes": 1,
+    "record.videos": False,
+}
+
+
+@dataclass(frozen=True)
+class Checked:
+    steps: int
+    steps_per_s: float  # Of one runner, which has one core.
+    learning_s: float
+    formats: list[str]
+    notes: list[str]
+
+
+def check(spec: specs.SpecLike, overrides: Mapping[str, Any] | None = None) -> Checked:
+    """Raises SpotrlError, with the traceback, if the spec would fail on a machine."""
+    whole = specs.validate(spec, overrides)
+    if remote := [
+        each for each in [*whole.source, *whole.inputs.values()] if each.startswith("s3://")
+    ]:
+        raise RefusedError(
+            f"a check cannot read {remote[0]}; name a local folder for it with --set"
+        )
+    changes = dict(_SMALLEST)
+    if whole.algorithm in ("DQN", "SAC", "DDPG", "TD3"):  # Or the iteration would learn nothing.
+        changes["config.num_steps_sampled_before_learning_starts"] = 100
+        changes["config.min_sample_timesteps_per_iteration"] = 150
+    with tempfile.TemporaryDirectory() as home, connect(home=home) as client:
+        run = client.submit(whole.model_dump(mode="json"), changes)
+        assert isinstance(run, Run)
+        if (status := run.wait()).state != "succeeded":
+            raise SpotrlError(f"{status.reason}\n{status.traceback or ''}".strip())
+        (line,), model = run.metrics(), run.fetch(f"{home}/out") / "model"
+        return Checked(
+            steps=line["env_steps"],
+            steps_per_s=line["env_steps"] / line["runner_s"],
+            learning_s=line["training_s"] - line["sampling_s"],
+            formats=["ONNX", *["SavedModel"] * any(model.rglob("saved_model.pb"))],
+            notes=[event.text for event in run.events() if event.kind == "note"],
+        )

@@ -1,0 +1,99 @@
+"""One HTML page about a run or a group. It has no script, and loads nothing."""
+
+import base64
+import html
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import jinja2
+
+from spotrl import accounts
+from spotrl.narration import length, plain
+from spotrl.report import charts, timeline
+from spotrl_contract import keys, records
+from spotrl_contract.bucket import Bucket
+from spotrl_contract.metrics import Line
+from spotrl_contract.record import Event, Record
+
+_LARGEST_VIDEO_BYTES = 5 * 1024**2
+_LARGEST_TEXT_BYTES = 256 * 1024
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__name__, "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {"length": length, "number": charts.number, "plain": plain}
+
+
+@dataclass(frozen=True)
+class Material:
+    record: Record
+    curve: list[Line]
+    events: list[Event]
+    card: str
+    videos: dict[str, str]  # By caption, in base 64.
+    no_video: str
+
+
+def gather(bucket: Bucket, record: Record, curve: list[Line], most_videos: int) -> Material:
+    def text(key: str) -> str:
+        stored = bucket.get(key, _LARGEST_TEXT_BYTES)
+        return stored.body.decode(errors="replace") if stored else ""
+
+    prefix, videos = keys.RunKeys(record.name).videos, {}
+    entries = [e for e in bucket.entries(prefix) if e.size_bytes <= _LARGEST_VIDEO_BYTES]
+    for key in charts.spread([e.key for e in entries if e.key.endswith(".mp4")], most_videos):
+        name = key.removeprefix(prefix).removesuffix(".mp4")
+        caption = f"After {int(name):,} steps" if name.isdecimal() else "The exported policy"
+        if stored := bucket.get(key):
+            videos[caption] = base64.b64encode(stored.body).decode()
+    card = text(f"{record.model.prefix}card.json") if record.model else ""
+    return Material(
+        record, curve, records.events(bucket, record), card, videos, text(prefix + keys.NO_VIDEO)
+    )
+
+
+def of_run(material: Material, local: bool) -> str:
+    record, curve, now = material.record, material.curve, datetime.now(UTC)
+    until = record.state_since if record.ended else now
+    losses = sorted({name for line in curve for name in line.get("losses", {})})
+    return _templates.get_template("run.html").render(
+        **vars(material),
+        **_shared([record], local, now),
+        returns=charts.returns(record, curve, material.events),
+        losses=[charts.loss(curve, name) for name in losses[:8]],
+        lanes=timeline.lanes(material.events, record.created_at, until),
+        span_s=(until - record.created_at).total_seconds(),
+        spent=timeline.spent(material.events, curve, until),
+    )
+
+
+def of_group(name: str, materials: list[Material], local: bool) -> str:
+    return _templates.get_template("group.html").render(
+        **_shared([each.record for each in materials], local, datetime.now(UTC)),
+        name=name,
+        runs=materials,
+        chart=charts.over_seeds([each.curve for each in materials]),
+    )
+
+
+def _shared(statuses: list[Record], local: bool, now: datetime) -> dict[str, Any]:
+    left_out = {"name", "seed"} if len(statuses) > 1 else set()
+    settings = statuses[0].spec.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
+    return {
+        "now": now,
+        "local": local,
+        "bill": accounts.bill(statuses, now),
+        "settings": json.dumps(settings, indent=1, ensure_ascii=False),
+    }
+
+
+def framed(page: str) -> str:
+    """For a notebook, whose own styles must stay as they are."""
+    style = "width:100%;height:900px;border:0"
+    return f'<iframe sandbox style="{style}" srcdoc="{html.escape(page)}"></iframe>'

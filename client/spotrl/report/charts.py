@@ -1,0 +1,136 @@
+"""Lays out charts, for the templates to draw as SVG."""
+
+import bisect
+import math
+import random
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import TypeVar
+
+from spotrl_contract.metrics import Line
+from spotrl_contract.record import Event, Record
+
+Item = TypeVar("Item")
+Point = tuple[float, float]
+
+_MOST_POINTS = 400
+_RESAMPLES = 500
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 468, 10, 200
+
+
+def spread(items: Sequence[Item], most: int) -> list[Item]:
+    """Evenly spaced ones, always with the last."""
+    if len(items) <= most:
+        return list(items)
+    return [items[(len(items) - 1) * (n + (most == 1)) // max(most - 1, 1)] for n in range(most)]
+
+
+def number(value: float) -> str:
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e4, "k")):
+        if abs(value) >= size:
+            return f"{value / min(size, 1e3 if suffix == 'k' else size):.4g}{suffix}"
+    return f"{value:.4g}"
+
+
+class Axis:
+    def __init__(self, values: Iterable[float], start: float, end: float) -> None:
+        values = list(values) or [0]
+        self._low, self._start, self._end = min(values), start, end
+        self._span = max(values) - self._low
+        if self._span <= 1e-9 * abs(self._low):
+            self._low, self._span = self._low - max(abs(self._low), 1) / 2, max(abs(self._low), 1)
+
+    def at(self, value: float) -> float:
+        return round(self._start + (value - self._low) / self._span * (self._end - self._start), 1)
+
+    @property
+    def ticks(self) -> list[float]:
+        unit = 10 ** math.floor(math.log10(self._span / 5))
+        gap = next(unit * n for n in (1, 2, 5, 10) if unit * n >= self._span / 6)
+        first, last = math.ceil(self._low / gap), math.floor((self._low + self._span) / gap)
+        return [n * gap for n in range(first, last + 1)]
+
+
+@dataclass
+class Chart:
+    title: str
+    unit: str
+    line: list[Point]
+    faint: list[list[Point]] = field(default_factory=list)
+    band: list[Point] = field(default_factory=list)
+    marks: list[tuple[float, str]] = field(default_factory=list)  # Interruptions.
+    best: Point | None = None
+
+    def __post_init__(self) -> None:
+        every = [*self.line, *self.band, *(point for line in self.faint for point in line)]
+        every += [self.best] if self.best else []
+        self.x = Axis([0, *(x for x, _ in every), *(x for x, _ in self.marks)], _LEFT, _RIGHT)
+        self.y = Axis((y for _, y in every), _BOTTOM, _TOP)
+
+    def path(self, points: list[Point]) -> str:
+        return " ".join(f"{self.x.at(x)},{self.y.at(y)}" for x, y in spread(points, _MOST_POINTS))
+
+
+def _scored(curve: list[Line]) -> list[Line]:
+    return [line for line in curve if line.get("episode_return") is not None]
+
+
+def returns(record: Record, curve: list[Line], events: list[Event]) -> list[Chart]:
+    """Against steps, and against the clock."""
+    scored, best = _scored(curve), record.checkpoint(record.best)
+    if not scored:
+        return []
+    start, times = record.created_at.timestamp(), [line["time"] for line in curve]
+    unit, size = ("hours", 3600) if times[-1] - start > 7200 else ("minutes", 60)
+    lost = [
+        (event.at.timestamp(), event.text)
+        for event in events
+        if event.kind in ("interruption", "failure")
+    ]
+    at_best = next((n for n in scored if best and n["iteration"] == best.progress.iteration), None)
+
+    def steps(time: float) -> float:
+        return float(curve[done - 1]["env_steps"]) if (done := bisect.bisect(times, time)) else 0
+
+    return [
+        Chart(
+            f"Return against {against}",
+            label,
+            [(place(line["time"]), line["episode_return"]) for line in scored],
+            marks=[(place(time), text) for time, text in spread(lost, _MOST_POINTS)],
+            best=(place(at_best["time"]), at_best["episode_return"]) if at_best else None,
+        )
+        for against, label, place in (
+            ("steps", "steps", steps),
+            ("time", f"{unit} since submission", lambda time: (time - start) / size),
+        )
+    ]
+
+
+def loss(curve: list[Line], name: str) -> Chart:
+    lines = (line for line in curve if name in line.get("losses", {}))
+    return Chart(name, "steps", [(line["env_steps"], line["losses"][name]) for line in lines])
+
+
+def interquartile_mean(values: Iterable[float]) -> float:
+    ordered = sorted(values)
+    return fmean(ordered[len(ordered) // 4 : len(ordered) - len(ordered) // 4])
+
+
+def over_seeds(curves: list[list[Line]]) -> Chart | None:
+    """With a 95% bootstrap interval (Agarwal et al., 2021). A run that has ended keeps its last."""
+    runs = [[(n["env_steps"], n["episode_return"]) for n in s] for s in map(_scored, curves) if s]
+    if not runs:
+        return None
+    first, last = max(run[0][0] for run in runs), max(run[-1][0] for run in runs)
+    chance, line, lows, highs = random.Random(0), [], [], []
+    draws = [chance.choices(range(len(runs)), k=len(runs)) for _ in range(_RESAMPLES)]
+    for steps in (first + (last - first) * n / 100 for n in range(101)):
+        values = [run[bisect.bisect(run, (steps, math.inf)) - 1][1] for run in runs]
+        means = sorted(interquartile_mean(values[n] for n in draw) for draw in draws)
+        line.append((steps, interquartile_mean(values)))
+        lows.append((steps, means[_RESAMPLES // 40]))
+        highs.append((steps, means[-1 - _RESAMPLES // 40]))
+    title = f"Interquartile mean of {len(runs)} runs' returns, with a 95% confidence band"
+    return Chart(title, "steps", line, faint=runs, band=lows + highs[::-1])

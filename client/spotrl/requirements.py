@@ -1,0 +1,132 @@
+"""Installs a source's `requirements.txt` into a folder, here, since jobs have no internet."""
+
+import re
+import subprocess
+import sys
+import tempfile
+import zipfile
+from importlib import resources
+from pathlib import Path
+
+from spotrl_contract.files import RefusedError
+
+# The image is Debian 12 with Python 3.11. pip does not infer the older platforms from the newest.
+_PLATFORMS = [
+    *(f"manylinux_2_{n}" for n in range(17, 37)),
+    "manylinux2014",
+    "manylinux2010",
+    "manylinux1",
+]
+_IMAGE = ["--python-version=3.11", *(f"--platform={name}_x86_64" for name in _PLATFORMS)]
+# pip is shown empty wheels for these, so that it never downloads them.
+_HEAVY = ("ray", "torch", "tensorflow", "tensorflow-cpu")
+_NO_WHEEL = re.compile(r"No matching distribution found for (\S+)")
+
+
+def image_packages() -> dict[str, str]:
+    lines = resources.files(__package__).joinpath("packages.txt").read_text().splitlines()
+    pins = {_name(line): line.partition("==")[2] for line in lines if "==" in line}
+    return pins | {"tensorflow": pins["tensorflow-cpu"]}
+
+
+def install(sources: list[Path], folder: Path, for_image: bool) -> None:
+    """Leaves out what the image has. Without `for_image`, the wheels are for this machine."""
+    files = [each / "requirements.txt" for each in sources if (each / "requirements.txt").is_file()]
+    if not files:
+        return
+    image, target = image_packages(), ["--only-binary=:all:", *_IMAGE * for_image]
+    with tempfile.TemporaryDirectory() as scratch:
+        offered, chosen, pins = (Path(scratch) / name for name in ("offered", "chosen", "pins"))
+        offered.mkdir()
+        for name in _HEAVY:
+            image[name] = _empty_wheel(offered, name, image[name])
+        # One gym runs both of its APIs, so whichever version is asked for counts as present.
+        del image["gym"]
+        for version in _gym_versions(files):
+            _empty_wheel(offered, "gym", version)
+        pins.write_text("".join(f"{name}=={version}\n" for name, version in image.items()))
+        download = ["download", *target, f"--find-links={offered}", f"--constraint={pins}"]
+        download += [f"--dest={chosen}", *(f"--requirement={file}" for file in files)]
+        built: set[str] = set()
+        while complaint := _pip(download, files[0].parent):
+            lacking = _NO_WHEEL.search(complaint)
+            if lacking is None or lacking[1] in built or _name(lacking[1]) in image:
+                raise RefusedError(f"requirements.txt: {_cause(complaint, image)}")
+            built.add(lacking[1])
+            _build(lacking[1], offered)
+        wheels = [
+            w for w in chosen.glob("*.whl") if _name(w.name.split("-")[0]) not in {*image, "gym"}
+        ]
+        unpack = ["install", *target, "--no-deps", "--no-compile", f"--target={folder}"]
+        if wheels and (complaint := _pip([*unpack, *map(str, wheels)], chosen)):
+            raise RefusedError(f"requirements.txt: {_cause(complaint, image)}")
+    for origin in folder.glob("*.dist-info/direct_url.json"):
+        origin.unlink()  # It names the temporary folder.
+
+
+def _name(requirement: str) -> str:
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
+
+
+def _gym_versions(files: list[Path]) -> set[str]:
+    text = "\n".join(
+        file.read_bytes().replace(b"\0", b"").decode("ascii", "ignore") for file in files
+    )
+    asked = re.findall(
+        r"^\s*gym(?:\[.*])?\s*[=~]=\s*([\d.]*\d)", text, re.MULTILINE | re.IGNORECASE
+    )
+    return {"0.17.3", "0.21.0", "0.26.2", *asked}
+
+
+def _empty_wheel(folder: Path, name: str, version: str) -> str:
+    """Its local version makes pip prefer it to the real one, and still meets every pin."""
+    version += "+image"
+    stem = f"{name.replace('-', '_')}-{version}"
+    with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
+        about = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        wheel.writestr(f"{stem}.dist-info/METADATA", about)
+        wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+    return version
+
+
+def _build(requirement: str, folder: Path) -> None:
+    """A package that is published only as source will do, if it is pure Python."""
+    with tempfile.TemporaryDirectory() as scratch:
+        complaint = _pip(["wheel", "--no-deps", f"--wheel-dir={scratch}", requirement], folder)
+        if _NO_WHEEL.search(complaint):
+            raise RefusedError(f"requirements.txt: pip cannot find {requirement}")
+        pure = list(Path(scratch).glob("*-none-any.whl"))
+        if not pure:
+            raise RefusedError(
+                f"requirements.txt: {requirement} has no wheel for the image; ask for a newer "
+                "version, or move it into an image of your own (`spotrl image push --dockerfile`)"
+            )
+        (folder / pure[0].name).write_bytes(pure[0].read_bytes())
+
+
+def _cause(complaint: str, image: dict[str, str]) -> str:
+    needs = re.findall(
+        r"^ +(The user requested|.* depends on) ([^(\s].*)$", complaint, re.MULTILINE
+    )
+    needs += [("", need) for need in _NO_WHEEL.findall(complaint)]
+    for who, need in needs:
+        if version := image.get(_name(need)):
+            asked = f"{who} {need}, which" if "depends" in who else need
+            have = f"{_name(need)} {version.removesuffix('+image')}"
+            return f"{asked} clashes with the image's {have}; loosen or remove that requirement"
+    errors = re.findall(r"^ERROR: (.*)", complaint, re.MULTILINE)
+    return errors[0] if errors else complaint.strip().rpartition("\n")[2]
+
+
+def _pip(arguments: list[str], folder: Path) -> str:
+    """What pip said, if it failed."""
+    command = [
+        sys.executable,
+        "-Pm",
+        "pip",
+        "--disable-pip-version-check",
+        "--no-input",
+        *arguments,
+    ]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    return done.stdout + done.stderr if done.returncode else ""

@@ -1,0 +1,1 @@
+ONLY_IN_THE_COPY = True

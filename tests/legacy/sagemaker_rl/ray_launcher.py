@@ -1,0 +1,1 @@
+raise AssertionError("the copy in the source was imported")

@@ -1,0 +1,1 @@
+"""What a launcher script gets when it imports `sagemaker_rl`."""

@@ -1,0 +1,27 @@
+"""Users' code names `/opt/ml` outright, though a host of the local cloud has it elsewhere."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+_USUAL = "/opt/ml"
+
+
+def find() -> Path:
+    return Path(os.environ.get("SPOTRL_ML_ROOT", _USUAL))
+
+
+def relocated(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: relocated(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [relocated(each) for each in value]
+    inside = isinstance(value, str) and value.startswith(f"{_USUAL}/")
+    return f"{find()}{value.removeprefix(_USUAL)}" if inside else value
+
+
+def relocate_code(folder: Path) -> None:
+    for path in folder.rglob("*.py"):
+        code = path.read_bytes()
+        if (moved := code.replace(_USUAL.encode(), bytes(find()))) != code:
+            path.write_bytes(moved)
