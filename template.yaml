@@ -68,7 +68,7 @@ Globals:
     Runtime: python3.13
     Architectures: [arm64]
     MemorySize: 512
-    Timeout: 60 # deadlines.FUNCTION_TIMEOUT relies on this.
+    Timeout: 90 # deadlines.FUNCTION_TIMEOUT relies on this.
     Layers: [!Ref Layer]
     LoggingConfig:
       LogGroup: !Ref Logs

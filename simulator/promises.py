@@ -113,12 +113,11 @@ class Promises:
         primary = record.slots.get(PRIMARY)
         needless = record.training_ending or record.pause or job.role == "standby"
         headless = job.slot != PRIMARY and primary and primary.empty_since
-        fell_back = not job.spot and any(
-            j.spot and j.slot == job.slot for j in record.jobs.values()
-        )
+        other_market = any(j.spot != job.spot and j.slot == job.slot for j in record.jobs.values())
+        changed_market = other_market and (record.pace or not job.spot)
         # A job may get its machine, or recover by itself, just after the Describe that doomed it.
         settled = job.phase == "running" and machines and all(m.age_s > 60 for m in machines)
-        if settled and not (needless or headless or fell_back):
+        if settled and not (needless or headless or changed_market):
             _require(
                 not all(m.healthy for m in machines), f"4: the healthy {job.name} was released"
             )

@@ -26,6 +26,7 @@ from spotrl_trainer.node import Report
 @dataclass
 class Script:
     iteration_s: float = 20
+    most_at_once: int = 1  # Iterations in one tick.
     hung: bool = False
     can_join: bool = True
     can_checkpoint: bool = True
@@ -95,7 +96,8 @@ class ScriptedWork:
             self._restore(record)
         elapsed_s = (self._now() - self._iterated_at).total_seconds()
         if elapsed_s >= self.script.iteration_s and not self.progress.rule_met(record.spec.stop):
-            count, self._iterated_at = self.progress.iteration + 1, self._now()
+            done = min(round(elapsed_s / self.script.iteration_s), self.script.most_at_once)
+            count, self._iterated_at = self.progress.iteration + done, self._now()
             self.progress = Progress(
                 iteration=count,
                 env_steps=1000 * count,

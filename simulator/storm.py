@@ -49,7 +49,7 @@ class Storm:
         world.faults = Faults()
         self._withheld.clear()
         world.finish()
-        world.run_for(180)  # For stalled invocations to do their worst.
+        world.run_for(240)  # For stalled invocations to do their worst.
         world.finish()
         assert not world.errors, f"a handler raised {world.errors[0]!r}"
         assert sorted(world.promises.records) == self._runs, "an upload started no run, or two"
@@ -86,6 +86,11 @@ class Storm:
                 "capacity_wait": "4m",
             }
 
+        deadline = {
+            "within": random.uniform(300, 3000),
+            "reserve": "2m",
+            "overlap": random.random() < 0.5,
+        }
         return {
             "stop": {"iterations": random.randrange(2, 40)},
             "checkpoint": {
@@ -93,6 +98,7 @@ class Storm:
                 "keep": random.randint(1, 3),
             },
             "limits": {"retries": 20, "stall": "5m"},
+            "deadline": random.choice([None, None, deadline]),
             "primary": group(),
             "secondary": [group() | {"min_count": random.choice([0, 0, 1])}] * random.randint(0, 1),
         }

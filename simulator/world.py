@@ -63,7 +63,7 @@ class _Client:
 class World:
     """Use it in a `with` block. Its promises are checked at every write and every call."""
 
-    def __init__(self, seed: int = 0, **parameters: object) -> None:
+    def __init__(self, seed: int = 0, sweep_s: float = 60, **parameters: object) -> None:
         self.random, self.clock, self.faults = random.Random(seed), Clock(), Faults()
         self.template = Template(**parameters)
         self._functions, self._environment = self.template.functions, self.template.environment
@@ -76,7 +76,7 @@ class World:
         self.promises = Promises(self.s3, self.sagemaker, self.machines, most_runs)
         self.calls: Counter[tuple[str, str]] = Counter()
         self.notifications: list[str] = []
-        self.printed = io.StringIO()
+        self.invocations_s: list[float] = []
         self.errors: list[Exception] = []
         self.missing_images: set[str] = set()
         # Called before each of the coordinator's calls. It may sleep, or raise.
@@ -85,8 +85,9 @@ class World:
         client = _Client(self._coordinator_call)
         self._connected = Cloud.connect(self._environment, lambda *_, **__: client)
         self._timeouts_at_s: dict[object, float] = {}
-        self.clock.every(_TICK_S, self._tick)
-        self.clock.every(60, self._schedule)
+        self.tick_gap_s: Callable[[], float] = lambda: _TICK_S
+        self.clock.after(_TICK_S, self._keep_ticking)
+        self.clock.every(sweep_s, self._schedule)
 
     def __enter__(self) -> Self:
         self._patches = stack = ExitStack()
@@ -95,7 +96,7 @@ class World:
             mock.patch("secrets.token_hex", lambda n: self.random.randbytes(n).hex())
         )
         stack.enter_context(mock.patch.object(records, "parse", lru_cache(16)(records.parse)))
-        stack.enter_context(redirect_stdout(self.printed))
+        stack.enter_context(redirect_stdout(io.StringIO()))
         logging.disable()
         stack.callback(logging.disable, logging.NOTSET)
         return self
@@ -141,7 +142,11 @@ class World:
     def _chance(self, probability: float) -> bool:
         return probability > 0 and self.random.random() < probability
 
-    def _tick(self) -> None:
+    def _keep_ticking(self) -> None:
+        self.tick()
+        self.clock.after(self.tick_gap_s(), self._keep_ticking)
+
+    def tick(self) -> None:
         self.machines.tick()
         self.sagemaker.tick()
         self.promises.time_passed(self.clock.now(), calm=self.faults == Faults())
@@ -173,6 +178,7 @@ class World:
         if self.faults.coordinator_down:
             return
         self.calls["coordinator", "invoke"] += 1
+        started_s = self.clock.seconds
         self._timeouts_at_s[getcurrent()] = self.clock.seconds + self._timeout_s
         try:
             pkgutil.resolve_name(function.handler)(event, events.LambdaContext(function.name))
@@ -184,6 +190,7 @@ class World:
         except Exception as error:
             self.errors.append(error)
         del self._timeouts_at_s[getcurrent()]
+        self.invocations_s.append(self.clock.seconds - started_s)
 
     def _cloud(self) -> Cloud:
         return replace(self._connected, now=self.clock.now, sleep=self.clock.sleep)

@@ -237,3 +237,27 @@ def test_the_contract_carries_rllibs_setting_names():
     from spotrl_trainer.algorithm import names_by_algorithm
 
     assert rllib_settings() == names_by_algorithm()
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "config", "chosen_before", "envs"),
+    [
+        ("PPO", {}, None, 32),
+        ("PPO", {}, 4, 4),
+        ("PPO", {"num_envs_per_env_runner": 3}, 4, 3),
+        ("DQN", {}, None, 1),
+    ],
+    ids=["chosen", "kept on a resume", "explicit", "off-policy"],
+)
+def test_vectorising_leaves_the_batch_and_explicit_settings(algorithm, config, chosen_before, envs):
+    from spotrl_trainer.algorithm import configure, vectorise
+
+    sized = {"train_batch_size_per_learner": 4000, **config}
+    vectorise(
+        setup := configure(spec_for(algorithm, sized, env="CartPole-v1")), chosen_before, cores=2
+    )
+    assert (setup.config.num_envs_per_env_runner, setup.config.total_train_batch_size) == (
+        envs,
+        4000,
+    )
+    assert bool(setup.notes) == (envs == 32)

@@ -100,11 +100,11 @@ def test_the_most_that_a_run_can_use_is_an_upper_bound(world):
     assert accounts.most_instance_hours(record) == 1 + 3 * 5 / 60 + 2
 
 
-def test_the_coordinator_measures_interruptions_recoveries_and_endings(world):
+def test_the_coordinator_measures_interruptions_recoveries_and_endings(world, capsys):
     record = start(world, stop={"iterations": 20})
     world.sagemaker.interrupt(record.head.job)
     world.finish()
-    printed = [json.loads(line) for line in world.printed.getvalue().splitlines()]
+    printed = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     names = [each["_aws"]["CloudWatchMetrics"][0]["Metrics"][0]["Name"] for each in printed]
     assert names == ["Interruptions", "RecoveryTime", "RunsSucceeded"]
     assert 45 <= printed[1]["RecoveryTime"][0] < 90

@@ -61,9 +61,7 @@ def test_the_time_is_all_accounted_for(world):
     lanes = timeline.lanes(found.events, record.created_at, record.state_since)
     assert list(lanes) == ["primary", "secondary.0.0", "export"]
     in_order = sorted(lanes["primary"], key=lambda span: span.start_s)
-    assert [span.doing for span in in_order] == ["waiting", "starting", "training"] * 2 + [
-        "finishing"
-    ]
+    assert [span.doing for span in in_order] == ["waiting", "starting", "training"] * 2
 
 
 @pytest.mark.parametrize("prices", [{}, {"c5.xlarge": 36}])
@@ -96,7 +94,7 @@ def test_the_live_view_says_how_things_stand(world):
         rf"return +▁.*█  {done}",
         r"speed +50 steps a second",
         r"waiting +for a spot ml.c5.xlarge for secondary.0.0, since [\d:]+ \(\d+s\)",
-        r"checkpoint +iteration 15, \d+s ago",
+        r"checkpoint +iteration 15, 1m0\ds ago",
         r"primary +training, 1 spot ml.c5.xlarge",
         r"secondary.0.0 +waiting",
         r"\[bold\]\?\]0;owned\?",

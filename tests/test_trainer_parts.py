@@ -8,7 +8,7 @@ from spotrl_contract import metrics
 from spotrl_contract.bucket import UnavailableError
 from spotrl_contract.node_files import Progress
 from spotrl_contract.spec import Checkpointing, Stop
-from spotrl_trainer import saving
+from spotrl_trainer import saving, vectorising
 from spotrl_trainer.tasks import UserError, ending_for
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -71,3 +71,18 @@ def test_iterations_lost_to_an_interruption_leave_the_curve(world):
     curve = metrics.Reader("run").read(world._node_bucket(lambda: False))
     assert [line["epoch"] for line in curve] == [1] * 5 + [3] * 3
     assert [line["iteration"] for line in curve] == list(range(1, 9))
+
+
+@pytest.mark.parametrize(
+    ("step_s", "megabytes", "batch", "runners", "envs"),
+    [(2e-5, 0, 4000, 1, 32), (2e-3, 0, 4000, 1, 8), (1, 0, 4000, 1, 1), (2e-5, 200, 4000, 1, 2),
+     (2e-5, 0, 4000, 35, 2), (2e-5, 0, 40, 1, 1)],
+    ids=["cheap", "costlier", "slow", "large", "many runners", "a small batch"],
+)  # fmt: skip
+def test_environments_are_stepped_together_where_that_pays(step_s, megabytes, batch, runners, envs):
+    assert vectorising.choose(vectorising.Cost(step_s, megabytes * 2**20), batch, runners) == envs
+
+
+def test_an_environment_that_fails_to_be_measured_stays_alone():
+    assert vectorising.measure("toys:Puppet", {"step_s": 0.02}).step_s >= 0.02
+    assert vectorising.measure("toys:Puppet", {"broken": True}) is None

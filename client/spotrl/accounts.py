@@ -64,9 +64,7 @@ def most_instance_hours(status: Record) -> float:
     spec = status.spec
     groups = [group for key, group in spec.groups.items() if key != "export"]
     # A slot that has fallen back can hold two machines while it hands over.
-    machines = sum(
-        group.count * (1 + (group.spot and group.on_demand_fallback)) for group in groups
-    )
+    machines = sum(group.count * (1 + group.falls_back) for group in groups)
     training = min(machines * status.max_run_hours, spec.limits.instance_hours or float("inf"))
     exports = (spec.limits.retries + 1) * (deadlines.LONGEST_EXPORT / _HOUR)
     return training + machines * (deadlines.STOP_AGAIN / _HOUR) + exports

@@ -58,6 +58,7 @@ def _rows(view: View, now: datetime, brief: bool) -> Iterator[tuple[str, Rendera
     yield from (("warning", text) for text in record.warnings.values())
     if brief:
         return
+    yield from (("deadline", text) for text in narration.deadline(record))
     if speed := _rate(curve, "env_steps"):
         yield "speed", f"{speed:,.0f} steps a second"
     if latest := record.checkpoint("latest"):

@@ -43,6 +43,12 @@ def interruptions(record: Record) -> str:
     return f"{record.interruptions} interruption{'s' * (record.interruptions != 1)}"
 
 
+def deadline(record: Record) -> Iterator[str]:
+    if (pace := record.pace) and not record.training_ending:
+        left = "" if pace.left_s is None else f", with {length(pace.left_s)} of training left"
+        yield f"{pace.due_at.astimezone():%b %d %H:%M}{left}"
+
+
 def machine(record: Record, job: Job) -> str:
     head = record.live_head
     leads = job.slot == PRIMARY and head is not None and head.job == job.name and head.ready
@@ -115,6 +121,7 @@ def summary(record: Record) -> Iterator[str]:
     yield f"{record.name}: {record.state}" + (f": {record.reason}" if record.reason else "")
     yield progress_line(record.progress.model_dump())
     yield f"{interruptions(record)}, {accounts.bill([record], datetime.now(UTC)).summary}"
+    yield from (f"deadline: {text}" for text in deadline(record))
     for wait in record.waiting:
         until = f"{wait.until.astimezone():%b %d %H:%M}"
         yield f"waiting for {wait.what} since {clock(wait.since)}, until {until} at the latest"
@@ -137,5 +144,6 @@ def table(listed: dict[str, list[Record]]) -> Iterator[str]:
     for name, records in listed.items():
         states = [record.state for record in records]
         counts = ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
-        about = counts if records[0].group == name else f"{states[0]:10}  {records[0].reason or ''}"
-        yield f"{name:{width}}  {records[0].created_at.astimezone():%Y-%m-%d %H:%M}  {about}".rstrip()
+        first = records[0]
+        about = counts if first.group == name else f"{first.state:10}  {first.reason or ''}"
+        yield f"{name:{width}}  {first.created_at.astimezone():%Y-%m-%d %H:%M}  {about}".rstrip()

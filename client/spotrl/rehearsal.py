@@ -16,6 +16,7 @@ _SMALLEST = {
     "primary.count": 1,
     "primary.ray": None,
     "seed": None,
+    "deadline": None,
     "warm_start": None,
     "evaluation": None,
     "checkpoint": None,

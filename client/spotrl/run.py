@@ -62,7 +62,7 @@ class Run:
     def resume(
         self, checkpoint: str | None = None, overrides: Mapping[str, Any] | None = None
     ) -> None:
-        """`overrides` may change `stop`, `limits`, `primary` and `secondary`."""
+        """`overrides` may change `stop`, `limits`, `deadline`, `primary` and `secondary`."""
         spec = Document(self.status().spec.model_dump(mode="json"))
         changed = {specs.override(spec, key, value) for key, value in (overrides or {}).items()}
         self._ask("resume", {"checkpoint": checkpoint} | {key: spec.value[key] for key in changed})

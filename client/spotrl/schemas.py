@@ -8,6 +8,7 @@ from spotrl_contract.spec import ALGORITHMS, Spec
 def schema() -> dict[str, Any]:
     made = _loosened(Spec.model_json_schema())
     made["properties"]["algorithm"]["examples"] = list(ALGORITHMS)
+    made["properties"]["deadline"]["anyOf"].append({"type": ["string", "number"]})
     ways = (["algorithm", "env", "stop"], ["entry_point", "source"], ["extends"])
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

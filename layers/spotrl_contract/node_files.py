@@ -39,6 +39,7 @@ class Ready(File):
     # What the head goes by, which a launcher script may have supplied.
     stop: Stop | None = None
     checkpoint: Checkpointing | None = None
+    envs_per_runner: Annotated[int, Field(ge=1, le=1024)] | None = None
 
 
 class Progress(BaseModel):

@@ -106,6 +106,18 @@ class Pause(BaseModel):
     at: datetime
 
 
+class Pace(BaseModel):
+    """How a run stands against its deadline."""
+
+    due_at: datetime
+    left_s: float | None = None  # Of training, once there has been some to go by.
+    change_s: float = 600  # From a billed machine to training, as last seen.
+    measured_s: float = 0
+    measured_share: float = 0
+    mark: tuple[datetime, float] | None = None
+    mark_epoch: int = 0
+
+
 class Ending(BaseModel):
     state: EndState
     reason: str
@@ -189,6 +201,8 @@ class Record(File):
     short_since: datetime | None = None  # Since when a group has been below its `min_count`.
     starved_since: datetime | None = None  # The same, across pauses that did not mend it.
     pause: Pause | None = None
+    pace: Pace | None = None
+    envs_per_runner: int | None = None
     training_ending: Ending | None = None
     export: ExportOrder | None = None
     export_ending: Ending | None = None

@@ -27,3 +27,4 @@ class ResumeRequest(ExportRequest):
     limits: dict[str, Any] | None = None
     primary: dict[str, Any] | None = None
     secondary: Any = None
+    deadline: Any = None

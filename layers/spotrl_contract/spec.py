@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     Field,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -112,15 +113,19 @@ class Machines(Section):
     count: Annotated[Count, Field(le=1000)] = 1
     spot: bool = True
     capacity_wait: Duration = timedelta(minutes=15)
-    on_demand_fallback: bool = False
+    on_demand_fallback: bool | None = None  # Unset, it is allowed if there is a deadline.
     image: Annotated[str, matching(r"[\w./:@-]{1,255}", "a tag or an image address")] | None = None
     volume_gb: Annotated[Count, Field(le=16384)] = 30
     ray: RaySettings = RaySettings()
 
     @property
+    def falls_back(self) -> bool:
+        return self.spot and bool(self.on_demand_fallback)
+
+    @property
     def options(self) -> list[tuple[str, bool]]:
         """Each (instance type, spot) to try, in order of preference."""
-        markets = [True, False] if self.spot and self.on_demand_fallback else [self.spot]
+        markets = [True, False] if self.falls_back else [self.spot]
         return [(name, spot) for spot in markets for name in self.instance_type]
 
     @property
@@ -170,6 +175,17 @@ class Limits(Section):
     env_timeout: Duration = timedelta(minutes=5)
 
 
+class Deadline(Section):
+    within: Duration  # From the submission, or from a resume.
+    reserve: Duration = timedelta(minutes=90)  # To get an on-demand machine, start it, and export.
+    overlap: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, value: Any) -> Any:
+        return value if isinstance(value, dict) else {"within": value}
+
+
 class Spec(Section):
     name: RunName | None = None
     extends: str | None = None  # Resolved before the rest is checked, and so never stored.
@@ -190,7 +206,8 @@ class Spec(Section):
     warm_start: Annotated[str, Field(max_length=1024)] | None = None
     stop: Stop | None = None  # A launcher script may bring its own.
     checkpoint: Checkpointing = Checkpointing()
-    primary: Machines = Machines()
+    deadline: Deadline | None = None
+    primary: Machines = Field(Machines(), validate_default=True)
     secondary: Annotated[Listed[Secondaries], Field(max_length=10)] = []
     evaluation: Evaluation | None = None
     record: Recording = Recording()
@@ -208,6 +225,23 @@ class Spec(Section):
         if not re.fullmatch(r"[\w.]+:[\w.]+", value):
             raise ValueError(f"must be {', '.join(ALGORITHMS)} or module:Class, not {value!r}")
         return value
+
+    @field_validator("deadline")
+    @classmethod
+    def _countable(cls, value: Deadline, info: ValidationInfo) -> Deadline:
+        stop = info.data.get("stop")
+        if stop and stop.model_dump(exclude_none=True).keys() == {"episode_return"}:
+            raise ValueError("needs a stop rule that can be counted, such as env_steps or time")
+        return value
+
+    @field_validator("primary", "secondary")
+    @classmethod
+    def _fall_back_for_a_deadline(cls, value: Any, info: ValidationInfo) -> Any:
+        def settled(group: Machines) -> Machines:
+            unsaid = info.data.get("deadline") and group.on_demand_fallback is None
+            return group.model_copy(update={"on_demand_fallback": True}) if unsaid else group
+
+        return list(map(settled, value)) if isinstance(value, list) else settled(value)
 
     @property
     def export_machines(self) -> Machines:

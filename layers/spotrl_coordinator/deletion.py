@@ -28,7 +28,7 @@ def delete(bucket: Bucket, holder: Record | Group, asked_at: datetime) -> list[s
         return [f"{name} still has jobs; stop it first" for name in busy]
     for record, etag in found:
         run_keys = keys.RunKeys(record.name)
-        closed = record.model_copy(update=_EMPTIED | {"revision": record.revision + 1})
+        closed = record.model_copy(update=_EMPTIED | {"generation": record.generation + 1})
         try:  # From here on no resume is accepted.
             bucket.put(run_keys.status, closed.to_bytes(), etag)
         except ConflictError:

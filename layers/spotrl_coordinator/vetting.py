@@ -44,8 +44,13 @@ def _over_limits(spec: Spec, settings: Settings) -> Iterator[str]:
             f"count: {spec.instances} machines are more than the stack's "
             f"MaxInstancesPerRun ({settings.max_instances_per_run})"
         )
-    if spec.stop and spec.stop.time and spec.stop.time > settings.max_run_time:
-        yield f"stop.time: is longer than the stack's MaxRunHours ({settings.max_run_hours:g})"
+    lengths = {
+        "stop.time": spec.stop and spec.stop.time,
+        "deadline": spec.deadline and spec.deadline.within,
+    }
+    for key, length in lengths.items():
+        if length and length > settings.max_run_time:
+            yield f"{key}: is longer than the stack's MaxRunHours ({settings.max_run_hours:g})"
 
 
 def _unreadable_inputs(cloud: Cloud, spec: Spec) -> Iterator[str]:

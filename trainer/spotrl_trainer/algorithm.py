@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from gymnasium import spaces
+from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
@@ -15,7 +16,7 @@ from ray.tune.registry import register_env
 
 from spotrl_contract.spec import ALGORITHMS, Spec
 from spotrl_contract.spec_checks import suggest
-from spotrl_trainer import encoding, environments
+from spotrl_trainer import encoding, environments, vectorising
 from spotrl_trainer.algorithms.masking import MASKED
 from spotrl_trainer.encoding import Encoding
 from spotrl_trainer.filters import Normalize
@@ -77,6 +78,25 @@ def configure(spec: Spec, gpus: int = 0) -> Setup:
     runner = ManyAgentRunner if config.is_multi_agent else OneAgentRunner
     config.env_runners(num_env_runners=0, env_runner_cls=runner)
     return setup
+
+
+def vectorise(setup: Setup, chosen_before: int | None, cores: int) -> None:
+    """Only where it leaves learning as it was: other algorithms update once for each fragment."""
+    config, spec = setup.config, setup.spec
+    explicit = {"num_envs_per_env_runner", "rollout_fragment_length"} & spec.config.keys()
+    plain = not config.is_multi_agent and config.batch_mode == "truncate_episodes"
+    if explicit or not plain or not issubclass(config.algo_class, PPO):
+        return
+    envs = chosen_before or 1
+    if chosen_before is None and (cost := vectorising.measure(spec.env or "", spec.env_config)):
+        runners = vectorising.expected_runners(spec, cores)
+        envs = vectorising.choose(cost, config.total_train_batch_size, runners)
+        setup.notes.append(
+            f"a step takes {cost.step_s * 1000:.2f} ms and an environment "
+            f"{max(cost.size_bytes, 0) / 2**20:.0f} MB, so each runner steps {envs} at once "
+            "(config.num_envs_per_env_runner)"
+        )
+    config.env_runners(num_envs_per_env_runner=envs)
 
 
 def _default_config(algorithm: str) -> Any:

@@ -20,8 +20,8 @@ from spotrl_contract.bucket import Bucket
 from spotrl_contract.node_files import MIN_EPISODES, Heartbeat, Progress, Ready, Termination
 from spotrl_contract.record import Record
 from spotrl_contract.spec import Evaluation
-from spotrl_trainer import saving, state
-from spotrl_trainer.algorithm import configure
+from spotrl_trainer import host, saving, state
+from spotrl_trainer.algorithm import configure, vectorise
 from spotrl_trainer.fleet import Fleet
 from spotrl_trainer.profiling import Profile
 from spotrl_trainer.replay import ReplayLog
@@ -43,6 +43,7 @@ class Loop:
     def __init__(self, record: Record, bucket: Bucket, fleet: Fleet, mailbox: Mailbox) -> None:
         self._record, self._bucket, self._fleet, self._mailbox = record, bucket, fleet, mailbox
         self._setup = configure(record.spec, gpus=int(ray.cluster_resources().get("GPU", 0)))
+        vectorise(self._setup, record.envs_per_runner, host.Host.find().cpus)
         self._spec = spec = self._setup.spec
         run, epoch = record.name, record.epoch
         config = self._setup.config
@@ -101,9 +102,13 @@ class Loop:
         notes += self._setup.notes if corrupt == candidates else []
         for note in notes:
             log.info(note)
-        stop, schedule = self._spec.stop, self._spec.checkpoint
         return tally, Ready(
-            epoch=record.epoch, corrupt=corrupt, notes=notes, stop=stop, checkpoint=schedule
+            epoch=record.epoch,
+            corrupt=corrupt,
+            notes=notes,
+            stop=self._spec.stop,
+            checkpoint=self._spec.checkpoint,
+            envs_per_runner=self._setup.config.num_envs_per_env_runner,
         )
 
     def _begin(self) -> state.Tally:

@@ -1,5 +1,6 @@
 """The head's task: joins Ray, waits for its epoch, and trains."""
 
+import importlib
 import logging
 import time
 
@@ -13,6 +14,7 @@ from spotrl_trainer.fleet import Fleet
 
 def train(mailbox: tasks.Mailbox) -> Termination:
     machine, cluster = host.Host.find(), mailbox.folder / "cluster"
+    importlib.import_module("torch")  # While Ray starts.
     while not cluster.exists():
         time.sleep(0.02)
     try:

@@ -18,6 +18,7 @@ from spotrl_coordinator.decide import (
     endings,
     export,
     jobs,
+    pace,
     primary,
     requests,
     run,
@@ -42,6 +43,7 @@ def decide(record: Record, seen: Observation) -> Record:
     requests.apply(draft)
     run.admit(draft)
     run.enforce_limits(draft)
+    pace.watch(draft)
     secondaries.watch(draft)
     capacity.staff(draft)
     primary.grant(draft)

@@ -2,7 +2,7 @@
 
 SageMaker restarts an interrupted spot job by itself, so a slot gets a new job only when its last
 one has ended or was released. While a slot has fallen back to on-demand, a standby job waits for
-spot, which is free, and takes over once it is up.
+spot, which is free, and takes over once it is up. With a deadline, `pace` chooses the markets.
 """
 
 from datetime import UTC, datetime
@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from spotrl_contract import durations, keys
 from spotrl_contract.record import EXPORT, HEAD_HOST, PRIMARY, Job, Record, Slot, Wait
 from spotrl_contract.spec import Machines
-from spotrl_coordinator.decide import deadlines, secondaries
+from spotrl_coordinator.decide import deadlines, pace, secondaries
 from spotrl_coordinator.decide.draft import Draft
 from spotrl_coordinator.decide.facts import newest_by_host
 
@@ -57,7 +57,7 @@ def _staff_slot(draft: Draft, name: str) -> None:
     if slot.given_up:
         draft.warnings[name] = f"{name} is given up: {slot.given_up}"
     if not slot.given_up and len(slot.ruled_out) < len(group.options):
-        _fill(draft, name, slot, group)
+        (_fill_for_deadline if _is_paced(draft.record, name) else _fill)(draft, name, slot, group)
         _watch_wait(draft, name, slot)
 
 
@@ -77,6 +77,38 @@ def _fill(draft: Draft, name: str, slot: Slot, group: Machines) -> None:
     fell_back = current and not current.spot and spot_options
     if fell_back and not standby and draft.now >= (slot.standby_not_before or draft.now):
         _plan(draft, name, group, spot_options[0], standby=True)
+
+
+def _is_paced(record: Record, slot: str) -> bool:
+    return record.pace is not None and record.spec.group_of(slot).falls_back
+
+
+def _fill_for_deadline(draft: Draft, name: str, slot: Slot, group: Machines) -> None:
+    held = {job.spot: job for job in filter(None, [draft.job(name), draft.job(name, "standby")])}
+    usable = {group.options[n][1] for n in _usable(slot, group, 0)}
+    on_spot, on_demand = pace.markets(draft, name, held.get(True), held.get(False))
+    wanted = {m for m, yes in ((True, on_spot), (False, on_demand)) if yes} & usable or usable
+    for spot, job in list(held.items()):
+        # Spot is given up only for a machine that is really there.
+        rival = held.get(not spot)
+        relieved = job.role == "standby" or job.phase != "running"
+        if spot not in wanted and (not spot or (relieved and rival and rival.phase == "running")):
+            draft.release(
+                job, "it is too late for spot" if spot else "there is time to wait for spot"
+            )
+    current = draft.job(name) or draft.job(name, "standby")
+    if current:
+        current.role = "current"
+    for spot in sorted(wanted - held.keys()):  # On demand first, since it comes sooner.
+        displaces = current is not None and current.spot and current.phase != "running"
+        not_before = slot.standby_not_before if current and not displaces else slot.not_before
+        if draft.now >= (not_before or draft.now):
+            if current and displaces:
+                current.role, current = "standby", None
+            order = _usable(slot, group, slot.standby_option if current else slot.option)
+            option = next(n for n in order if group.options[n][1] == spot)
+            planned = _plan(draft, name, group, option, standby=current is not None)
+            current = current or planned
 
 
 def _plan(draft: Draft, slot: str, group: Machines, option: int, standby: bool) -> Job:
@@ -118,7 +150,7 @@ def _next_option(record: Record, job: Job) -> int:
     slot, group = record.slots[job.slot], record.spec.group_of(job.slot)
     option = _option_of(record, job)
     following = _usable(slot, group, option + 1)
-    if job.role == "standby" or not job.spot:
+    if job.role == "standby" or not job.spot or _is_paced(record, job.slot):
         following = [n for n in following if group.options[n][1] == job.spot] or following
     return following[0] if following else option
 
@@ -158,9 +190,11 @@ def _hand_over(draft: Draft, name: str) -> None:
         up = booted and boot is not None and boot.seen_at >= standby.since.replace(microsecond=0)
     else:
         up = standby.ready_epoch == draft.record.epoch
-    if up or current is None or current.phase != "running":
+    deadline = draft.record.spec.deadline
+    at_once = standby.spot and deadline is not None and not deadline.overlap
+    if up or at_once or current is None or current.phase != "running":
         if current:
-            draft.release(current, "spot is back")
+            draft.release(current, "spot is back" if standby.spot else "it is too late for spot")
         standby.role = "current"
         draft.record.slots[name].option = _option_of(draft.record, standby)
 
@@ -180,13 +214,11 @@ def _watch_wait(draft: Draft, name: str, slot: Slot) -> None:
         what = f"{'a spot' if job.spot else 'an on-demand'} {job.instance_type} for {name}"
         what += f" ({job.obstacle})" if job.obstacle else ""
         until = moves_on_at(draft.record, job)
-    if name not in (
-        PRIMARY,
-        EXPORT,
-    ):  # Waiting is free, so it is tried for as long as the run lasts.
+    if name not in (PRIMARY, EXPORT):
+        # Waiting is free, so it is tried for as long as the run lasts.
         deadline = (draft.record.admitted_at or since) + draft.seen.max_run_time
     else:
-        deadline = since + limit
+        deadline = max(since + limit, draft.record.pace.due_at if draft.record.pace else since)
         if draft.now >= deadline and (
             not job or job.phase == "planned" or _known_to_wait(draft, job)
         ):

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-FUNCTION_TIMEOUT = timedelta(seconds=60)  # As in template.yaml.
+FUNCTION_TIMEOUT = timedelta(seconds=90)  # As in template.yaml.
 # No invocation that read an earlier record can still be running after this.
 STRAGGLERS = 2 * FUNCTION_TIMEOUT
 

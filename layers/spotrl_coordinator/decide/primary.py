@@ -31,6 +31,9 @@ def _take_files(draft: Draft, head: Head, boot: Boot, job: Job) -> None:
         draft.note("ready", f"training in epoch {record.epoch}", job)
         for note in boot.ready.notes:
             draft.note("note", note)
+        record.envs_per_runner = boot.ready.envs_per_runner
+        if record.pace:
+            record.pace.change_s = (draft.now - job.since).total_seconds()
         if record.spec.entry_point:
             learnt = {key: getattr(boot.ready, key) for key in ("stop", "checkpoint")}
             record.spec = record.spec.model_copy(update={k: v for k, v in learnt.items() if v})

@@ -55,6 +55,7 @@ def _resume(draft: Draft, request: Request) -> None:
     record = draft.record
     _next_generation(draft)
     record.training_ending = record.export_ending = record.short_since = record.starved_since = None
+    record.pace = None
     record.spec, record.images = request.spec or record.spec, request.images
     if checkpoint := record.checkpoint(request.checkpoint or "latest"):
         record.latest, record.progress = checkpoint.id, checkpoint.progress
