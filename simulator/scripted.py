@@ -76,8 +76,6 @@ class ScriptedWork:
     def halt(self) -> None:
         self._record, self._following, self._report = None, None, Report()
 
-    finish = halt
-
     def report(self) -> Report:
         if self._following and not (self.script.can_join and self.script.is_alive(self._following)):
             return Report(ending=Termination(outcome="system_error", reason="no connection"))

@@ -42,8 +42,10 @@ def test_with_no_spot_it_measures_then_waits_as_long_as_it_can_and_still_ends_in
     withhold(world)
     submit(world, "4h")
     world.run_for(2 * 3600)
-    assert hours(world, spot=False) < 0.1
-    assert world.record().pace.left_s == pytest.approx(3600, rel=0.1)
+    assert hours(world, spot=False) < 0.5
+    assert world.record().pace.left_s == pytest.approx(
+        3600 - 20 * world.record().progress.iteration, rel=0.02
+    )
     assert not any(map(world.sagemaker.billing, world.sagemaker.live))
     finishes_in_time(world)
     assert hours(world, spot=False) < 1.1
@@ -71,10 +73,27 @@ def test_a_run_that_slows_down_leaves_spot_before_it_is_too_late(world):
     assert world.record().progress.iteration < 100
 
 
+def test_a_slow_start_causes_no_alarm(world):
+    world.machines.script.iteration_s = 50
+    submit(world, "12h", {"iterations": 2000}, secondary={})
+    world.until(lambda record: record.progress.iteration >= 2)
+    world.head().work.script.iteration_s = 10
+    world.run_for(3600)
+    assert (world.notifications, len(launched(world))) == ([], 2)
+
+
+def test_a_pause_for_too_few_secondaries_lasts_until_it_is_time_for_on_demand(world):
+    world.sagemaker.conditions.has_capacity = lambda name, spot: not spot or name == "ml.c5.xlarge"
+    scarce = {"instance_type": "ml.c6i.xlarge", "min_count": 1, "capacity_wait": "2m"}
+    submit(world, "4h", {"time": "1h"}, secondary=scarce, limits={"wait": "30m"})
+    finishes_in_time(world)
+    assert "pausing" in story(world)
+
+
 def test_a_deadline_that_cannot_be_met_is_announced_within_minutes(world):
     submit(world, "30m")
     record = world.until(lambda record: record.warnings)
-    assert world.clock.seconds < 300
+    assert world.clock.seconds < 600
     assert "training ends 3" in record.warnings["deadline"]
     world.finish()
     assert sum("after its deadline" in text for text in world.notifications) == 1

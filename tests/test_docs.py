@@ -47,10 +47,9 @@ def test_every_key_of_the_spec_is_in_the_reference():
 def test_every_command_in_the_readme_and_the_docs_exists_with_its_flags():
     known = dict(commands(typer.main.get_command(app)))
     text = "".join(path.read_text() for path in [DOCS.parent / "README.md", *DOCS.glob("*.md")])
-    used = re.findall(
-        r"(?:^|`|bin/)(spotrl [a-z][^`#\n]*)",
-        re.sub(r"(?m)^spotrl [^\n]*\.$", "", text),
-        re.MULTILINE,
+    scripts = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    used = re.findall(r"`(spotrl [^`]*)`", text) + re.findall(
+        r"(?:^|bin/)(spotrl [^#\n]*)", scripts, re.MULTILINE
     )
     assert len(used) > 20
     for line in used:

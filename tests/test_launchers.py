@@ -94,6 +94,26 @@ def test_old_settings_become_todays_and_are_shown_in_one_table(launcher):
     assert {"num_workers", "num_gpus", "monitor", "local_dir", "sample_batch_size"} <= table.keys()
 
 
+@pytest.mark.parametrize(
+    ("training", "setting", "value"),
+    [
+        ("config={'framework': 'torch', 'lr': tune.function(0.5)}, stop=None", "lr", 0.5),
+        (
+            "config={'lr_schedule': [[9, 0.5]], 'lr': 1, 'input': 'sampler'}",
+            "lr",
+            [[0, 0.5], [9, 0.5]],
+        ),
+        ("config={'observation_filter': 'ConcurrentMeanStdFilter', 'gamma': 0}", "gamma", 0),
+        ("run='DQN', config={'n_step': 3, 'sample_batch_size': 1}", "rollout_fragment_length", 3),
+        ("env=lambda _: gym.make('Pendulum-v0'), config={'gamma': 0}", "gamma", 0),
+    ],
+)
+def test_odder_settings_carry_over(launcher, training, setting, value):
+    config = configure(launcher(training, stop={"iterations": 1})).config
+    config.validate()
+    assert getattr(config, setting) == value
+
+
 def test_the_specs_stop_and_checkpoint_win(launcher):
     spec = configure(launcher(OLD_PPO, stop={"episodes": 9}, checkpoint={"every": "auto"})).spec
     assert (spec.stop.model_dump(exclude_none=True), spec.checkpoint.every) == (
@@ -156,6 +176,7 @@ def test_a_registered_algorithm_and_a_dropped_environment_version_carry_over(lau
         ({"last": "tune.run('PPO')"}, "calling train_main"),
         ({"last": ""}, "calling train_main"),
         ({"training": "run='A2C'"}, "rl.training.run: PPO"),
+        ({"training": "stop={'episode_reward_mean': 1}", "deadline": "1h"}, "cannot be counted"),
         ({"training": "stop={}"}, "give the spec a `stop`"),
         ({"training": "config={'gama': 1}"}, "did you mean gamma"),
         ({"hyperparameters": {"rl.training.run.x": "__import__('os')"}}, "'PPO' has no such part"),
@@ -197,7 +218,7 @@ def test_a_script_with_its_files_goes_through_an_interruption_to_a_model(tmp_pat
     assert (record["spec"]["stop"]["iterations"], output.count("is read like this")) == (12, 1)
     assert "create_tf_serving_model" in output
     assert (tmp_path / "out/model/1/saved_model.pb").exists()
-    hps = {"nights": 4, "code": "007"}
+    hps = {"nights": "4", "code": "007"}
     hps |= {"rl.training.config.actor_hiddens": [8], "rl.training.config.actor_lr": 2e-3}
     (seen,) = (tmp_path / "out/output/primary").glob("*/intermediate/seen.json")
     assert json.loads(seen.read_text()) == {

@@ -24,6 +24,7 @@ def episode(env, seed=0):
     [
         ("old_envs:Hotel", {"nights": 7}, 7, False),
         ("old_envs:Hotel", {}, 5, False),
+        ("old_envs:Careful", {}, 200, False),
         ("old_envs:Corridor-v0", {}, 4, True),
         ("old_envs:Newer", {"length": 2}, 2, True),
         ("Pendulum-v1", {}, 200, True),
@@ -47,6 +48,22 @@ def test_an_old_seed_method_gyms_wrappers_and_rendering_work():
     assert starts[0] == starts[2] != starts[1]
     assert episode(env)[1][1] == 2
     assert env.render().shape == (30, 50, 3)
+
+
+@pytest.mark.parametrize(
+    ("factory", "config", "given"),
+    [
+        (lambda config_file="a.json", size=1: (config_file, size), {}, ("a.json", 1)),
+        (lambda params=None: params, {"size": 3}, {"size": 3}),
+        (lambda params=None: params, {}, None),
+        (lambda env_config=None: env_config, {}, {}),
+        (lambda _: _, {"size": 3}, {"size": 3}),
+        (lambda render_mode=None, size=1: size, {"size": 3}, 3),
+        (lambda render_mode=None, **more: more, {"size": 3}, {"size": 3}),
+    ],
+)
+def test_a_constructor_gets_its_config_as_it_expects(factory, config, given):
+    assert environments.call(factory, config) == given
 
 
 class Giving(gym.Env):

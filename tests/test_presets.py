@@ -58,6 +58,11 @@ def test_faults_are_named(tmp_path, text, cause):
         spotrl.validate(tmp_path / "job.yaml")
 
 
+def test_an_override_reaches_into_a_deadlines_short_form():
+    deadline = spotrl.validate(LEAST | {"deadline": "8h"}, {"deadline.reserve": "1h"}).deadline
+    assert deadline.within == 8 * deadline.reserve
+
+
 def test_a_plain_upload_may_extend_an_example_but_not_a_file(world):
     world.submit("shipped", extends="cartpole")
     world.submit("own", extends="base.yaml")
@@ -79,10 +84,9 @@ def test_hyperparameters_keep_their_types_as_text_too():
              "[64, 64]": [64, 64], "{'a': 1}": {"a": 1}, "007": "007",
              "1+1": "1+1", "[": "["}  # fmt: skip
     script = {"entry_point": "a.py", "source": "s3://bucket/sources/a.zip"}
-    assert (
-        spotrl.validate(script | {"hyperparameters": {k: k for k in meant}}).hyperparameters
-        == meant
-    )
+    given = {f"rl.{text}": text for text in meant} | {"version": "1.10"}
+    found = spotrl.validate(script | {"hyperparameters": given}).hyperparameters
+    assert list(found.values()) == [*meant.values(), "1.10"]
 
 
 WORDS = st.text("abcxyz_", min_size=1, max_size=4)

@@ -28,6 +28,18 @@ def test_wheels_are_chosen_for_the_image_and_what_it_has_is_left_out(tmp_path):
     }
 
 
+def test_a_package_named_by_its_place_is_built(tmp_path):
+    offer(tmp_path / "own", "own", "1", code="built")
+    (tmp_path / "own/pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    )
+    (tmp_path / "own/backend.py").write_text(
+        "import shutil\ndef build_wheel(folder, *_):\n"
+        "    return shutil.copy('own-1-py3-none-any.whl', folder).rpartition('/')[2]"
+    )
+    assert install(tmp_path, "./own # ours") == {"own.py": "built"}
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

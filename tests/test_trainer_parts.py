@@ -83,6 +83,8 @@ def test_environments_are_stepped_together_where_that_pays(step_s, megabytes, ba
     assert vectorising.choose(vectorising.Cost(step_s, megabytes * 2**20), batch, runners) == envs
 
 
-def test_an_environment_that_fails_to_be_measured_stays_alone():
+def test_an_environment_that_fails_or_shares_its_state_stays_alone():
+    assert vectorising.measure("old_envs:Shared", {}) is None
+    assert vectorising.measure("old_envs:Hotel", {})
     assert vectorising.measure("toys:Puppet", {"step_s": 0.02}).step_s >= 0.02
     assert vectorising.measure("toys:Puppet", {"broken": True}) is None

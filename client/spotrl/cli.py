@@ -103,7 +103,7 @@ def _submit(
 ) -> "spotrl.Run | spotrl.Group":
     from spotrl.following import if_left
 
-    with if_left(stack, "RUN"):
+    with if_left(stack, None):
         return client.submit(spec, overrides, detach=detach)
 
 

@@ -23,15 +23,16 @@ def runs_of(found: Run | Group) -> list[Run]:
 
 
 @contextmanager
-def if_left(stack: str | None, name: str) -> Iterator[None]:
+def if_left(stack: str | None, name: str | None) -> Iterator[None]:
     """Whatever ends the command, a stack's run goes on and is billed, so the user must be told."""
     try:
         yield
     except BaseException as error:
         if not stack or isinstance(error, RefusedError):
             raise
-        say(f"The run goes on (see `spotrl list --stack {stack}`).", error=True)
-        say(f"To stop it: spotrl stop {name} --stack {stack}", error=True)
+        what = "The run goes" if name else "If the spec got through, its run goes"
+        say(f"{what} on (see `spotrl list --stack {stack}`).", error=True)
+        say(f"To stop it: spotrl stop {name or 'RUN'} --stack {stack}", error=True)
         raise typer.Exit(1) if isinstance(error, KeyboardInterrupt) else error from None
 
 

@@ -20,6 +20,9 @@ _PLATFORMS = [
 _IMAGE = ["--python-version=3.11", *(f"--platform={name}_x86_64" for name in _PLATFORMS)]
 # pip is shown empty wheels for these, so that it never downloads them.
 _HEAVY = ("ray", "torch", "tensorflow", "tensorflow-cpu")
+_PLACE = re.compile(
+    r"^(?:-e\s+|[\w.-]+\s*@\s*)?((?:[\w+]+://|[./])\S*)(?<!\.whl)(?=\s|$)", re.MULTILINE
+)
 _NO_WHEEL = re.compile(r"No matching distribution found for (\S+)")
 
 
@@ -53,7 +56,10 @@ def install(sources: list[Path], folder: Path, for_image: bool) -> None:
             if lacking is None or lacking[1] in built or _name(lacking[1]) in image:
                 raise RefusedError(f"requirements.txt: {_cause(complaint, image)}")
             built.add(lacking[1])
-            _build(lacking[1], offered)
+            _build(lacking[1], offered, offered)
+        for file in files:  # pip has fetched what these need, but makes no wheel of them.
+            for place in _PLACE.findall(_text(file)):
+                _build(place, chosen, file.parent)
         wheels = [
             w for w in chosen.glob("*.whl") if _name(w.name.split("-")[0]) not in {*image, "gym"}
         ]
@@ -68,10 +74,13 @@ def _name(requirement: str) -> str:
     return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
 
 
+def _text(file: Path) -> str:
+    """Near enough whatever the encoding: PowerShell writes UTF-16."""
+    return file.read_bytes().replace(b"\0", b"").decode("ascii", "ignore")
+
+
 def _gym_versions(files: list[Path]) -> set[str]:
-    text = "\n".join(
-        file.read_bytes().replace(b"\0", b"").decode("ascii", "ignore") for file in files
-    )
+    text = "\n".join(map(_text, files))
     asked = re.findall(
         r"^\s*gym(?:\[.*])?\s*[=~]=\s*([\d.]*\d)", text, re.MULTILINE | re.IGNORECASE
     )
@@ -89,10 +98,10 @@ def _empty_wheel(folder: Path, name: str, version: str) -> str:
     return version
 
 
-def _build(requirement: str, folder: Path) -> None:
+def _build(requirement: str, folder: Path, beside: Path) -> None:
     """A package that is published only as source will do, if it is pure Python."""
     with tempfile.TemporaryDirectory() as scratch:
-        complaint = _pip(["wheel", "--no-deps", f"--wheel-dir={scratch}", requirement], folder)
+        complaint = _pip(["wheel", "--no-deps", f"--wheel-dir={scratch}", requirement], beside)
         if _NO_WHEEL.search(complaint):
             raise RefusedError(f"requirements.txt: pip cannot find {requirement}")
         pure = list(Path(scratch).glob("*-none-any.whl"))
@@ -101,6 +110,7 @@ def _build(requirement: str, folder: Path) -> None:
                 f"requirements.txt: {requirement} has no wheel for the image; ask for a newer "
                 "version, or move it into an image of your own (`spotrl image push --dockerfile`)"
             )
+        folder.mkdir(exist_ok=True)
         (folder / pure[0].name).write_bytes(pure[0].read_bytes())
 
 

@@ -76,6 +76,8 @@ def override(read: Document, key: str, value: Any) -> str:
     key = f"hyperparameters.{key}" if key.startswith("rl.") else key
     # A hyperparameter's name has dots of its own.
     parts = key.split(".", 1 if key.startswith("hyperparameters.") else -1)
+    if parts[0] == "deadline" and not isinstance(short := read.value.get("deadline") or {}, dict):
+        read.value["deadline"] = {"within": short}
     node, path = read.value, list[str | int]()
     for depth, part in enumerate(parts, 1):
         if path == ["secondary"] and isinstance(node, dict) and part == "0" and depth < len(parts):

@@ -51,7 +51,7 @@ def _as_meant(hyperparameters: dict[str, Any]) -> dict[str, Any]:
                 return document.read(value.encode()).value
         return None if value == "None" else unquoted(value)
 
-    return {name: meant(value) for name, value in hyperparameters.items()}
+    return {name: meant(v) if name.startswith("rl.") else v for name, v in hyperparameters.items()}
 
 
 class Stop(Section):

@@ -54,6 +54,23 @@ class Corridor(gym.Env):
         return np.full((30, 50, 3), self.place + 100, np.uint8)
 
 
+class Shared(Corridor):
+    """All its instances are in one place."""
+
+    where = [0]
+    place = property(lambda self: self.where[0], lambda self, to: self.where.__setitem__(0, to))
+
+
+class Careful(Hotel):
+    """Checks and clips its action first, and needs a number only at the end of a long episode."""
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        action = np.clip(action, self.action_space.low, self.action_space.high)
+        self.night += 1
+        return np.array([10 + action if self.night == 200 else 0, 0, 0]), 0, self.night == 200, {}
+
+
 class Doubled(gym.RewardWrapper):
     def reward(self, reward):
         return 2 * reward

@@ -12,6 +12,7 @@ from pathlib import Path
 from spotrl_contract.node_files import Termination
 from spotrl_trainer import host, tasks
 from spotrl_trainer.node import Node
+from spotrl_trainer.outputs import Outputs
 from spotrl_trainer.work import Processes
 
 _TICK_S = 0.2
@@ -24,6 +25,7 @@ def main() -> int:
     signalled = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: signalled.set())
     machine, bucket = host.Host.find(), host.connect()
+    outputs = Outputs(machine, bucket)
     # Ray's socket paths must stay under 104 bytes, so the folder's name is short.
     with tempfile.TemporaryDirectory(prefix="n", ignore_cleanup_errors=True) as scratch:
         work = Processes(machine, bucket, Path(scratch))
@@ -34,6 +36,7 @@ def main() -> int:
         except Exception as error:
             ending = node.leave(tasks.ending_for(error, otherwise="system_error"))
             traceback.print_exc()
+    outputs.finish()  # After the termination file, which must not wait for a large one.
     return _exit_code(machine, ending)
 
 

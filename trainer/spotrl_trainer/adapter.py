@@ -25,6 +25,9 @@ class _Scalar(np.float64):
     def __iter__(self) -> Any:
         return iter([float(self)])
 
+    def clip(self, *bounds: Any, **options: Any) -> Any:
+        return _Scalar(np.array([float(self)]).clip(*bounds, **options)[0])
+
 
 class _Foreign(gym.Env[Any, Any]):
     """Stands for a `gym` environment, or any object with the same methods."""
@@ -81,6 +84,11 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env if isinstance(env, gym.Env) else _Foreign(env))
         self._own, self._core = env, getattr(env, "unwrapped", env)
         self._scalar_action, self._space = scalar_action, self.observation_space
+        if scalar_action:  # The environment may check its action against its own space.
+            space = self._core.action_space
+            space.contains = lambda value: type(space).contains(
+                space, np.ravel(value).astype(space.dtype)
+            )
         self._reset_takes_seed = _accepts(env.reset, "seed") and _accepts(self._core.reset, "seed")
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:

@@ -96,6 +96,11 @@ def vectorise(setup: Setup, chosen_before: int | None, cores: int) -> None:
             f"{max(cost.size_bytes, 0) / 2**20:.0f} MB, so each runner steps {envs} at once "
             "(config.num_envs_per_env_runner)"
         )
+    elif chosen_before is None:
+        setup.notes.append(
+            "two of these environments could not be shown to be independent, so each runner steps "
+            "one; if they are, config.num_envs_per_env_runner may be much faster"
+        )
     config.env_runners(num_envs_per_env_runner=envs)
 
 
@@ -124,6 +129,8 @@ def _checked(config: Any, settings: dict[str, Any]) -> dict[str, Any]:
             raise UserError(f"config.{name}: unknown setting; {suggest(name, known, 'see RLlib')}")
         if _NAMES_CODE.fullmatch(name) and isinstance(value, str) and ":" in value:
             settings[name] = environments.resolve(f"config.{name}", value)
+    if isinstance(settings.get("n_step"), list):  # A range, which RLlib knows only as a tuple.
+        settings["n_step"] = tuple(settings["n_step"])
     if "train_batch_size" in settings:  # Some algorithms would silently ignore the older name.
         settings.setdefault("train_batch_size_per_learner", settings["train_batch_size"])
     return settings

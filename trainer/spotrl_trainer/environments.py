@@ -19,7 +19,7 @@ from spotrl_trainer.tasks import UserError
 Env = gym.Env[Any, Any]
 Space = spaces.Space[Any]
 
-_PROBE_STEPS, _PROBE_S = 50, 2
+_LEAST_PROBE_STEPS, _MOST_PROBE_STEPS, _PROBE_S = 50, 2000, 2
 _wants_scalar: dict[str, bool] = {}
 
 
@@ -44,12 +44,18 @@ def make(name: str, config: dict[str, Any]) -> Env:
     vars(placed).update(getattr(config, "__dict__", {}))
     create = partial(create_as_written, name, placed)
     if _is_multi_agent(env := create()):
+        if not inspect.signature(env.reset).parameters:
+            remedy = (
+                "give it `reset(seed, options)`, a `step` of five values, and `possible_agents`"
+            )
+            raise UserError(f"env: {type(env).__name__} has RLlib's old multi-agent API; {remedy}")
         return env  # type: ignore[no-any-return]
     adapted, kind = Adapter(env), repr((name, config))
     if not (isinstance(adapted.action_space, spaces.Box) and adapted.action_space.shape == (1,)):
         return adapted
     if kind not in _wants_scalar:
-        _wants_scalar[kind] = _trips_on_an_array(env) and not _trips_on_an_array(create(), True)
+        _close(env)  # It may hold something that two cannot.
+        _wants_scalar[kind] = _wants_a_number(create)
         env = create()
     return Adapter(env, _wants_scalar[kind])
 
@@ -73,34 +79,42 @@ def call(factory: Callable[..., Any], config: dict[str, Any]) -> Any:
     """With the whole config, if its first parameter is for that, and otherwise with keywords."""
     parameters = list(inspect.signature(factory).parameters.values())
     first = next((p for p in parameters[:1] if p.kind <= p.POSITIONAL_OR_KEYWORD), None)
-    if first is None or first.name in config:
+    if first is None or first.name in config or isinstance(first.default, str | int | float):
         return factory(**config)
-    for_one_value = len(parameters) > 1 and config.keys() & {each.name for each in parameters}
-    unmet = first.default is first.empty and not for_one_value
-    return (
-        factory(config)
-        if unmet or "config" in first.name or "cfg" in first.name
-        else factory(**config)
-    )
+    keywords = any(each.name in config or each.kind == each.VAR_KEYWORD for each in parameters)
+    named_so = "config" in first.name or "cfg" in first.name
+    whole = named_so or first.default is first.empty or (config and not keywords)
+    return factory(config) if whole else factory(**config)
 
 
-def _trips_on_an_array(env: Any, scalar_action: bool = False) -> bool:
-    """NumPy 1 took a one-element array wherever a number would do. This uses the env up."""
+def _wants_a_number(create: Callable[[], Any]) -> bool:
+    """NumPy 1 took a one-element array wherever a number would do."""
+    complaint = _complaint(create(), scalar_action=False)
+    about_arrays = "with a sequence" in complaint or "Python scalars" in complaint
+    return about_arrays and not _complaint(create(), scalar_action=True)
+
+
+def _complaint(env: Any, scalar_action: bool) -> str:
+    """What goes wrong in an episode or so. Anything else will come again in training."""
     probe, until = Adapter(env, scalar_action), time.monotonic() + _PROBE_S
     try:
-        ended = True
-        for _ in range(_PROBE_STEPS):
+        probe.reset()
+        for step in range(_MOST_PROBE_STEPS):
+            ended = any(probe.step(probe.action_space.sample())[2:4])
+            if (ended and step >= _LEAST_PROBE_STEPS) or time.monotonic() > until:
+                break
             if ended:
                 probe.reset()
-            ended = any(probe.step(probe.action_space.sample())[2:4])
-            if time.monotonic() > until:
-                break
-    except Exception as error:  # Any other will come again in training, and be reported there.
-        return "with a sequence" in str(error) or "Python scalars" in str(error)
+    except Exception as error:
+        return repr(error)
     finally:
-        with suppress(Exception):
-            env.close()
-    return False
+        _close(env)
+    return ""
+
+
+def _close(env: Any) -> None:
+    with suppress(Exception):
+        env.close()
 
 
 def _is_multi_agent(env: Any) -> bool:

@@ -46,7 +46,6 @@ class Work(Protocol):
     def report(self) -> Report: ...
     def wind_down(self) -> None: ...
     def halt(self) -> None: ...
-    def finish(self) -> None: ...
 
 
 class Node:
@@ -78,7 +77,7 @@ class Node:
         return None
 
     def leave(self, ending: Termination) -> Termination:
-        self._work.finish()
+        self._work.halt()
         ending = ending.model_copy(
             update={"epoch": self._epoch, "heartbeat": self._report.heartbeat}
         )

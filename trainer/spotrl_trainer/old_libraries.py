@@ -51,6 +51,13 @@ def _restore_gym(gym: Any) -> None:
         generator, seed = seeded(seed)
         return _Random(generator.bit_generator), seed
 
+    def make(id: Any, *arguments: Any, make: Any = gym.make, **options: Any) -> Any:
+        options["disable_env_checker"] = True
+        try:
+            return make(id, *arguments, **options)
+        except gym.error.DeprecatedEnv:  # Such as Pendulum-v0. Without a version, it is the newest.
+            return make(id.rpartition("-v")[0], *arguments, **options)
+
     def limited_step(self: Any, action: Any) -> Any:
         *result, ended, info = self.env.step(action)
         self._elapsed_steps += 1
@@ -75,7 +82,7 @@ def _restore_gym(gym: Any) -> None:
     gym.utils.seeding.np_random = np_random
     gym.Env.seed = lambda self, seed=None: []
     gym.Wrapper.seed = lambda self, seed=None: self.env.seed(seed)
-    gym.make = functools.partial(gym.make, disable_env_checker=True)
+    gym.make = make
     gym.wrappers.TimeLimit.step = limited_step
     gym.ObservationWrapper.reset, gym.ObservationWrapper.step = observed_reset, observed_step
     gym.RewardWrapper.step = rewarded_step

@@ -12,7 +12,7 @@ from spotrl_trainer.host import Host
 log = logging.getLogger(__name__)
 
 _EVERY_S = 60
-_LAST_COPY_S = 100  # Sooner than the coordinator would take the node for silent.
+_LAST_COPY_S = 100  # Inside the 120 s that SageMaker gives a job that is being stopped.
 
 
 class Outputs:

@@ -5,13 +5,16 @@ environment nearly all of a runner's time can be saved. With a costly one there 
 """
 
 import copy
+import random
 import re
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import psutil
+from gymnasium.utils.env_checker import data_equivalence
 
 from spotrl_contract.spec import Spec
 from spotrl_trainer import environments
@@ -22,6 +25,7 @@ _POLICY_SHARE = 0.1  # Of a runner's time in the environments; below it, more wo
 _LEAST_STEPS_EACH = 32  # In a batch. Shorter pieces would lean too much on the value function.
 _MOST_BYTES = 512 * 1024**2  # A quarter of what the leanest machines have for each core.
 _MEASURING_S = 0.1
+_COMPARED_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -54,23 +58,48 @@ def expected_runners(spec: Spec, cores_here: int) -> int:
 
 
 def measure(name: str, config: dict[str, Any]) -> Cost | None:
-    """None if two of them cannot live in one process."""
-    process = psutil.Process()
+    """None unless two of them can live in one process without disturbing each other."""
     try:
         with ExitStack() as stack:
+            envs = []
             for _ in range(2):  # The first also pays for imports and caches.
-                before_bytes = process.memory_info().rss
-                env = stack.enter_context(environments.make(name, copy.deepcopy(config)))
-                env.reset()
-            size_bytes, started, steps = (
-                process.memory_info().rss - before_bytes,
-                time.monotonic(),
-                0,
-            )
+                before_bytes = _memory_bytes()
+                envs.append(stack.enter_context(environments.make(name, copy.deepcopy(config))))
+                envs[-1].reset()
+            size_bytes, started, steps = _memory_bytes() - before_bytes, time.monotonic(), 0
             while (elapsed_s := time.monotonic() - started) < _MEASURING_S:
                 steps += 1
-                if any(env.step(env.action_space.sample())[2:4]):
-                    env.reset()
-            return Cost(elapsed_s / steps, size_bytes)
+                _step(envs[1])
+            steps_compared = min(steps, _COMPARED_STEPS)
+            alone, together = (_played(envs[0], each, steps_compared) for each in (None, envs[1]))
+            return (
+                Cost(elapsed_s / steps, size_bytes) if data_equivalence(alone, together) else None
+            )
     except Exception:
         return None
+
+
+def _memory_bytes() -> int:
+    """A simulator may live in a process of its own."""
+    return sum(p.memory_info().rss for p in [psutil.Process(), *psutil.Process().children(True)])
+
+
+def _step(env: environments.Env) -> Any:
+    result = copy.deepcopy(env.step(env.action_space.sample())[:4])
+    if any(result[2:]):
+        env.reset()
+    return result
+
+
+def _played(env: environments.Env, other: environments.Env | None, steps: int) -> tuple[Any, ...]:
+    """Sharing the global random numbers does no harm, so they are set anew for each step."""
+    states, results = (np.random.get_state(), random.getstate()), []
+    for step in range(steps + 1):
+        if other:
+            _step(other)
+        for seed in (np.random.seed, random.seed, env.action_space.seed):
+            seed(step)
+        results.append(_step(env) if step else copy.deepcopy(env.reset(seed=0)[0]))
+    np.random.set_state(states[0])
+    random.setstate(states[1])
+    return tuple(results)

@@ -18,7 +18,6 @@ from spotrl_contract.record import Head, Record
 from spotrl_trainer import ml_root, source, switches
 from spotrl_trainer.host import Host
 from spotrl_trainer.node import Report
-from spotrl_trainer.outputs import Outputs
 from spotrl_trainer.tasks import Mailbox
 
 _MARK = "SPOTRL_BOOT_FOLDER"
@@ -33,7 +32,6 @@ class Processes:
         self._ray: subprocess.Popen[bytes] | None = None
         self._task: subprocess.Popen[bytes] | None = None
         self._epoch = 0
-        self._outputs = Outputs(host, bucket)
         with socket.create_server((host.address, 0)) as probe:
             self.port: int = probe.getsockname()[1]
 
@@ -90,10 +88,6 @@ class Processes:
         for child in filter(None, (self._task, self._ray)):
             child.wait()
         self._ray = self._task = None
-
-    def finish(self) -> None:
-        self.halt()
-        self._outputs.finish()
 
     def _orphans(self) -> list[psutil.Process]:
         everyone = psutil.process_iter(["environ"])

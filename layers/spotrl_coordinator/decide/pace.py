@@ -17,7 +17,7 @@ _KEPT_SHARE = {True: 0.1, False: 0.2}
 _JITTER_S = 180  # Progress is a heartbeat old, and a handover takes a moment.
 _SPARE_CHANGES = 8  # So much slack beyond what is kept, and an on-demand machine is given back.
 _WORTH_CHANGES = 4  # With less work left than this, a return to spot would not pay.
-_ENOUGH_MEASURED_S = 600
+_ENOUGH_MEASURED = timedelta(minutes=20)  # The first minutes are slow: secondaries are starting.
 
 
 def watch(draft: Draft) -> None:
@@ -31,10 +31,9 @@ def watch(draft: Draft) -> None:
         _measure(draft, pace, half_life=deadline.within / 8)
     progress = record.progress if training else latest.progress if latest else Progress()
     done, stop = _share_done(record, progress), record.spec.stop
-    if pace.measured_s >= _ENOUGH_MEASURED_S and pace.measured_share > 0:
+    enough_s = min(_ENOUGH_MEASURED, deadline.within / 10).total_seconds()
+    if pace.measured_s >= enough_s and pace.measured_share > 0:
         whole_s = pace.measured_s / pace.measured_share
-    elif done > 0 and progress.training_s > 0:
-        whole_s = progress.training_s / done
     else:
         whole_s = stop.time.total_seconds() if stop and stop.time else 0
     pace.left_s = round(max(1 - done, 0) * whole_s) if whole_s else None

@@ -84,6 +84,7 @@ def _await_capacity(draft: Draft, pause: Pause) -> None:
     record, name = draft.record, f"{pause.group}.0"
     scout, slot = draft.job(name), record.slots.get(name)
     until = (record.starved_since or pause.at) + record.spec.limits.wait
+    until = max(until, record.pace.due_at if record.pace else until)
     if draft.now >= until:
         reason = f"{pause.group} stayed below its min_count for all of limits.wait"
         draft.end(PRIMARY, "stopped", f"{reason}; resume with other instance types")

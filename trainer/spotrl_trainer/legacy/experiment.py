@@ -138,6 +138,8 @@ def _stop(spec: Spec, old: Any, rows: dict[str, str]) -> Stop:
         raise UserError(
             f"entry_point: its stop ({old!r}) must use {known}; or give the spec a `stop`"
         )
+    if spec.deadline and old.keys() == {"episode_reward_mean"}:
+        raise UserError("deadline: the script's stop cannot be counted; give the spec a `stop`")
     rows |= {f"stop.{key}": f"stop.{_STOP[key]}" for key in old}
     try:
         return check(Stop, Document({_STOP[key]: value for key, value in old.items()}))
@@ -154,6 +156,7 @@ def _checkpointing(spec: Spec, frequency: Any, rows: dict[str, str]) -> Checkpoi
 
 
 def _table(entry_point: str, rows: dict[str, str]) -> str:
+    rows = rows or {"everything": "as it is"}
     width = max(map(len, rows))
     lines = [f"  {old:{width}}  {new}" for old, new in rows.items()]
     return "\n".join(

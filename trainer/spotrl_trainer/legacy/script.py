@@ -67,6 +67,7 @@ def _load(entry_point: str, hyperparameters: str) -> Script:
                 mock.patch(f"ray.tune.{name}", side_effect=UserError(_unlaunched(path)))
             )
         stack.enter_context(mock.patch("ray.init"))
+        stack.enter_context(mock.patch("ray.tune.function", lambda each: each, create=True))
         try:
             runpy.run_path(str(path), run_name="__main__")
         except Handover as handover:

@@ -59,23 +59,23 @@ _HANDLED = {
     "multiagent.policies": "follows from policy_mapping_fn",
 }
 _NO_EFFECT = """
-    Q_model actor_hidden_activation after_init batch_norm beta_annealing_fraction
-    collect_metrics_timeout compress_observations critic_hidden_activation custom_eval_function
-    custom_resources_per_worker eager eager_tracing evaluation_num_workers
-    exploration_gaussian_sigma exploration_noise_type exploration_ou_noise_scale
-    exploration_ou_sigma exploration_ou_theta exploration_should_anneal exploration_final_scale
+    Q_model _use_trajectory_view_api actor_hidden_activation after_init batch_norm
+    beta_annealing_fraction collect_metrics_timeout compress_observations critic_hidden_activation
+    custom_eval_function custom_resources_per_worker eager eager_tracing evaluation_num_workers
+    exploration_final_scale exploration_gaussian_sigma exploration_noise_type
+    exploration_ou_noise_scale exploration_ou_sigma exploration_ou_theta exploration_should_anneal
     extra_python_environs_for_driver extra_python_environs_for_worker
-    final_prioritized_replay_beta huber_threshold input_evaluation l2_reg learner_queue_size
-    local_tf_session_args log_level log_sys_usage max_sample_requests_in_flight_per_worker memory
-    memory_per_worker minibatch_buffer_size no_done_at_end num_cpus_for_driver
-    num_data_loader_buffers num_gpus_per_worker object_store_memory object_store_memory_per_worker
-    optimizer parameter_noise per_worker_exploration policy_model preprocessor_pref
-    prioritized_replay prioritized_replay_alpha prioritized_replay_beta
-    prioritized_replay_beta_annealing_timesteps prioritized_replay_eps pure_exploration_steps
-    record_env remote_env_batch_wait_ms remote_worker_envs render_env sample_async
-    shuffle_sequences simple_optimizer smooth_target_policy soft_horizon soft_q softmax_temp
-    synchronize_filters tf_session_args use_huber use_state_preprocessor
-    worker_side_prioritization
+    final_prioritized_replay_beta huber_threshold input input_evaluation l2_reg learner_queue_size
+    local_tf_session_args log_level log_sys_usage logger_config
+    max_sample_requests_in_flight_per_worker memory memory_per_worker minibatch_buffer_size
+    no_done_at_end no_eager_on_workers num_cpus_for_driver num_data_loader_buffers
+    num_gpus_per_worker object_store_memory object_store_memory_per_worker optimizer
+    parameter_noise per_worker_exploration policy_model preprocessor_pref prioritized_replay
+    prioritized_replay_alpha prioritized_replay_beta prioritized_replay_beta_annealing_timesteps
+    prioritized_replay_eps pure_exploration_steps record_env remote_env_batch_wait_ms
+    remote_worker_envs render_env sample_async shuffle_sequences simple_optimizer
+    smooth_target_policy soft_horizon soft_q softmax_temp synchronize_filters tf_session_args
+    use_huber use_state_preprocessor worker_side_prioritization
 """.split()  # noqa: SIM905
 _CUSTOM = ("model.custom_model", "model.custom_preprocessor", "model.custom_action_dist")
 
@@ -105,9 +105,25 @@ def translate(algorithm: str, old: dict[str, Any]) -> tuple[dict[str, Any], dict
             continue
         rows |= {name: path} if path != name else {}
         key, _, inner = path.partition(".")
-        value = _any_arguments(flat[name]) if key == "policy_mapping_fn" else flat[name]
+        value = _todays_value(name, flat[name])
         new = merge(new, {key: {inner: value} if inner else value})
+    if isinstance(steps := new.get("rollout_fragment_length"), int) and steps < new.get(
+        "n_step", 1
+    ):
+        new["rollout_fragment_length"] = new["n_step"]
+        rows["rollout_fragment_length"] = "raised to n_step"
     return new, rows
+
+
+def _todays_value(name: str, value: Any) -> Any:
+    if name.endswith("_schedule"):  # It must now start at step 0, and have two points.
+        points = [[0, value[0][1]]] * (value[0][0] > 0) + [list(point) for point in value]
+        return points if len(points) > 1 else points[0][1]
+    if name == "observation_filter":
+        return value.removeprefix("Concurrent")
+    if name == "multiagent.policy_mapping_fn" and value.__code__.co_argcount == 1:
+        return lambda agent, *_, **__: value(agent)  # It is now also given the episode.
+    return value
 
 
 def _flattened(old: dict[str, Any]) -> dict[str, Any]:
@@ -136,9 +152,3 @@ def _epsilon(
     first: float = 1, last: float = 0.02, steps: int = 0, share: float = 0.1, span: int = 100_000
 ) -> list[list[float]]:
     return [[0, first], [int(steps or share * span), last]]
-
-
-def _any_arguments(mapping: Any) -> Any:
-    """It was given the agent alone, and is now also given the episode."""
-    old = mapping.__code__.co_argcount == 1
-    return (lambda agent, *_, **__: mapping(agent)) if old else mapping
