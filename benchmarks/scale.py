@@ -53,7 +53,7 @@ def crowd(runs: int, secondaries: int, minutes: int) -> dict[str, Any]:
     """All are submitted at once. Each trains for so many minutes, with a checkpoint in five."""
     largest = 0
     with _world() as world:
-        world.tick_gap_s = lambda: 20
+        world.tick_gap_s = lambda: 50
 
         def weigh(operation: str, request: dict[str, Any]) -> None:
             nonlocal largest
@@ -142,6 +142,7 @@ def idle() -> dict[str, Any]:
 PARTS: dict[str, Callable[[], dict[str, Any]]] = {
     "idle": idle,
     "steady": steady,
+    "one": lambda: crowd(1, 10, 30),
     "wide": lambda: crowd(1, 200, 30),
     "hundred": lambda: crowd(100, 10, 30),
     "thousand": lambda: crowd(1000, 10, 30),

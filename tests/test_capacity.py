@@ -123,3 +123,27 @@ def test_a_run_that_never_reaches_min_count_does_not_pause_and_restart_for_ever(
     start(world, secondary=group, limits={"wait": "20m"})
     world.finish(within_s=3600)
     assert "stayed below its min_count" in world.record().reason
+
+
+def test_under_rate_limits_a_sweep_stops_before_it_launches_and_launches_in_order(world):
+    world.submit("ending", stop=LONG, secondary={"count": 5})
+    world.until(lambda record: record.latest, "ending")
+    world.run_until(lambda: world.clock.seconds % 60 < 1)
+    world.sagemaker.conditions.calls_per_s = {"CreateTrainingJob": 0.5, "StopTrainingJob": 0.5}
+    world.machines.linger, calls = True, []
+    for name in "abcd":
+        world.submit(name, stop=LONG, secondary={"count": 15})
+        world.run_for(5)
+    world.run_until(lambda: world.clock.seconds % 60 > 50)
+    world.request("stop", "ending")
+    world.run_until(lambda: world.clock.seconds % 60 < 1)
+    world.after_call = lambda operation, _: calls.append(operation.split("_training")[0])
+    world.run_for(55)
+    made = [call for call in calls if call in ("stop", "create")]
+    assert made == sorted(made, reverse=True)
+    assert set(made) == {"stop", "create"}
+    world.run_until(lambda: len(world.sagemaker.jobs) == 6 + 4 * 16)
+    last_job = {
+        job["Environment"]["SPOTRL_RUN"]: n for n, job in enumerate(world.sagemaker.jobs.values())
+    }
+    assert sorted("abcd", key=last_job.get) == list("abcd")

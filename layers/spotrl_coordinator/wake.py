@@ -7,7 +7,7 @@ from functools import partial
 
 from spotrl_contract import document, keys, records
 from spotrl_contract.bucket import Entry, Stored, UnavailableError
-from spotrl_contract.record import Record
+from spotrl_contract.record import EXPORT, PRIMARY, Record
 from spotrl_coordinator import deletion, queue, requests, submission
 from spotrl_coordinator.cloud import Cloud, logger
 from spotrl_coordinator.decide import actions, deadlines
@@ -16,7 +16,7 @@ from spotrl_coordinator.step import Wake, step
 # Shares of one sweep, so that neither a full inbox nor throttled stops starve what follows.
 _INBOXES_END = timedelta(seconds=10)
 _VISITS_END = timedelta(seconds=30)
-_SWEEP_END = timedelta(seconds=45)
+_SWEEP_END = timedelta(seconds=55)
 
 
 class SweepError(Exception):
@@ -87,8 +87,7 @@ class _Sweep:
         due = [m for m in markers if m.key in admitted or start - m.modified_at > deadlines.QUEUE]
         random.Random(start.timestamp()).shuffle(due)  # So that a cut-off never starves a run.
         self._each({marker.key: partial(self._visit, marker) for marker in due}, _VISITS_END)
-        # A run with no head or an unexported model wastes more than one short of a secondary.
-        self._launching.sort(key=lambda record: record.state == "training")
+        self._launching.sort(key=_turn)
         wake = Wake(retry_launches=True, until=start + _SWEEP_END)
         self._each(
             {r.name: partial(step, cloud, r.name, wake) for r in self._launching}, _SWEEP_END
@@ -115,6 +114,13 @@ class _Sweep:
             self._cloud.bucket.discard(marker)
         elif record and actions.launches(record, record, self._start + _SWEEP_END, retrying=True):
             self._launching.append(record)
+
+
+def _turn(record: Record) -> tuple[bool, datetime]:
+    """A run with no head or an unexported model wastes the most. Otherwise, first come."""
+    planned = [job for job in record.jobs.values() if job.wanted and job.phase == "planned"]
+    only_secondaries = all(job.slot not in (PRIMARY, EXPORT) for job in planned)
+    return only_secondaries, min(job.since for job in planned)
 
 
 def _is_stale(marker: Entry, record: Record | None, now: datetime) -> bool:
