@@ -11,7 +11,7 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.algorithms.ppo import PPOConfig, ppo
 
 # What RLlib's guide to fault tolerance offers, with the timeouts cut to suit iterations of 1 s.
 _TUNED = {
@@ -23,11 +23,11 @@ _TUNED = {
 _CHECKPOINT_EVERY = 10
 
 
-def note(folder: Path, result: dict[str, Any]) -> None:
+def note(folder: Path, result: dict[str, Any], sampling_s: float | None = None) -> None:
     line = {
         "time": time.time(),
         "env_steps": result.get("num_env_steps_sampled_lifetime", 0),
-        "sampling_s": result.get("timers", {}).get("env_runner_sampling_timer"),
+        "sampling_s": sampling_s,
     }
     with (folder / "iterations").open("a") as file:
         print(json.dumps(line, default=float), file=file)
@@ -35,8 +35,18 @@ def note(folder: Path, result: dict[str, Any]) -> None:
 
 def train(config: Any, folder: Path, steps: int) -> None:
     algorithm, done = config.build_algo(), 0
+    sample, sampling_s = ppo.synchronous_parallel_sample, [0.0]
+
+    def timed_sample(**options: Any) -> Any:
+        """RLlib's own timer is a slow running mean."""
+        started, batch = time.monotonic(), sample(**options)
+        sampling_s[0] = time.monotonic() - started
+        return batch
+
+    ppo.synchronous_parallel_sample = timed_sample
     while done < steps:
-        note(folder, result := algorithm.train())
+        result = algorithm.train()
+        note(folder, result, sampling_s[0])
         done = result.get("num_env_steps_sampled_lifetime", 0)
     player = algorithm.config.copy(copy_frozen=False).env_runners(explore=False)
     runner = ray.rllib.env.single_agent_env_runner.SingleAgentEnvRunner(config=player)

@@ -61,7 +61,7 @@ def defaults() -> Results:
         yield "final_return", "spotrl", model.episode_return or 0
     with peer(_UNSET, steps=steps) as they:
         wait_for((they.folder / "return").exists)
-        yield "sampled_per_s", "rllib", batch / they.lines()[-1]["sampling_s"]  # A running mean.
+        yield "sampled_per_s", "rllib", batch / median(line["sampling_s"] for line in they.lines())
         yield "final_return", "rllib", float((they.folder / "return").read_text())
 
 
@@ -119,9 +119,13 @@ def _has_given_up(contender: Ours | Peer) -> bool:
 def faults() -> Results:
     with ours(_CONFIG, secondary=True) as we:
         yield "steps_in_5_min", "spotrl", _steps_under_fire(we)
-    for name, tuned in (("tune", True), ("tune_defaults", False)):
-        with peer(_CONFIG, secondary=True, tune=True, tuned=tuned) as they:
-            yield "steps_in_5_min", name, _steps_under_fire(they)
+    with peer(_CONFIG, secondary=True, tune=True, tuned=True) as they:
+        yield "steps_in_5_min", "tune", _steps_under_fire(they)
+
+
+def faults_with_defaults() -> Results:
+    with peer(_CONFIG, secondary=True, tune=True) as they:
+        yield "steps_in_5_min", "tune_defaults", _steps_under_fire(they)
 
 
 def memory() -> Results:
@@ -136,7 +140,7 @@ def memory() -> Results:
 
 
 PARTS: dict[str, Callable[[], Results]] = {
-    part.__name__: part for part in (calm, defaults, silence, faults, memory)
+    part.__name__: part for part in (calm, defaults, silence, faults, faults_with_defaults, memory)
 }
 
 
