@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import math
 import os
 import re
 import signal
@@ -51,7 +50,9 @@ def _overrides(assignments: list[str] | None) -> dict[str, object]:
 
 
 def _runs(found: "spotrl.Run | spotrl.Group") -> "list[spotrl.Run]":
-    return found.runs if isinstance(found, spotrl.Group) else [found]
+    from spotrl.following import runs_of
+
+    return runs_of(found)
 
 
 def _single(found: "spotrl.Run | spotrl.Group") -> "spotrl.Run":
@@ -107,21 +108,16 @@ def _submit(
         return client.submit(spec, overrides, detach=detach)
 
 
-def _ceiling(started: "spotrl.Run | spotrl.Group") -> tuple[int, str]:
-    hours = math.ceil(sum(run.most_instance_hours() for run in _runs(started)))
-    unlimited = _runs(started)[0].status().spec.limits.instance_hours is None
-    hint = "; set limits.instance_hours to lower that" * unlimited
-    return hours, f"{started.name} can use at most {hours:,} instance-hours{hint}"
-
-
 @app.command()
 def submit(
     spec: SpecFile, set_: Set = None, stack: StackName = None, as_json: Json = False
 ) -> None:
     """Start a run, and leave it running."""
+    from spotrl.following import ceiling
+
     spotrl.validate(spec, overrides := _overrides(set_))
     with spotrl.connect(stack) as client:
-        hours, text = _ceiling(started := _submit(client, spec, overrides, stack, detach=True))
+        hours, text = ceiling(started := _submit(client, spec, overrides, stack, detach=True))
     text += f"\nfollow it with: spotrl watch {started.name}" + (
         f" --stack {stack}" if stack else ""
     )
@@ -145,7 +141,7 @@ def run(
     ] = None,
 ) -> None:
     """Submit a spec, follow the run, and fetch its results."""
-    from spotrl.following import if_left, see_through
+    from spotrl.following import see_through
 
     overrides = _overrides(set_)
     has_secondaries = bool(spotrl.validate(spec, overrides).secondary)
@@ -155,9 +151,6 @@ def run(
         started = _submit(client, spec, overrides, stack, detach=False)
         for each, (role, after) in itertools.product(_runs(started), faults):
             each.interrupt(role, after)
-        if stack:
-            with if_left(stack, started.name):
-                say(_ceiling(started)[1])
         see_through(started, out, stack)
 
 

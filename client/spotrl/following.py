@@ -1,5 +1,6 @@
 """How a command stays with its runs until they end, and what it says if it has to leave."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,6 +23,13 @@ def runs_of(found: Run | Group) -> list[Run]:
     return found.runs if isinstance(found, Group) else [found]
 
 
+def ceiling(found: Run | Group) -> tuple[int, str]:
+    hours = math.ceil(sum(run.most_instance_hours() for run in runs_of(found)))
+    unlimited = runs_of(found)[0].status().spec.limits.instance_hours is None
+    hint = "; set limits.instance_hours to lower that" * unlimited
+    return hours, f"{found.name} can use at most {hours:,} instance-hours{hint}"
+
+
 @contextmanager
 def if_left(stack: str | None, name: str | None) -> Iterator[None]:
     """Whatever ends the command, a stack's run goes on and is billed, so the user must be told."""
@@ -38,6 +46,8 @@ def if_left(stack: str | None, name: str | None) -> Iterator[None]:
 
 def show(found: Run | Group, stack: str | None, after_event: int = 0) -> None:
     with if_left(stack, found.name):
+        if stack and not after_event:
+            say(ceiling(found)[1])
         if sys.stdout.isatty():
             live.follow(runs_of(found), after_event)
             return
@@ -56,6 +66,8 @@ def see_through(
     try:
         show(found, stack, after_event)
     except KeyboardInterrupt:
+        if stack:  # Never stop by accident what was meant to go on.
+            raise
         say("saving a checkpoint and stopping; interrupt again to leave at once")
         found.stop()
         for run in runs_of(found):
