@@ -167,7 +167,7 @@ def test_a_module_without_a_saved_model_is_announced_early_and_can_start_another
     )
     with spotrl.connect() as client:
         first = client.submit(spec)
-        warned = first.wait(lambda status: status.warnings and status.progress.iteration > 20)
+        warned = first.wait(lambda status: status.warnings and status.progress.iteration > 30)
         assert "operator Sin" in warned.warnings["export"]
         wait_for(lambda: any(home.glob(f"bucket/runs/{first.name}/output/trajectories/*")))
         first.stop()

@@ -39,7 +39,7 @@ class Own(TorchRLModule, ValueFunctionAPI):
         )
 
     def _forward(self, batch, **_):
-        return {"action_dist_inputs": self.outputs(batch)[:, :3]}
+        return {"action_dist_inputs": 4 * self.outputs(batch)[:, :3]}  # Or sin could never be sure.
 
     def compute_values(self, batch, embeddings=None):
         return self.outputs(batch)[:, 3]
