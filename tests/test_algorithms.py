@@ -66,7 +66,10 @@ def export(spec, trained, folder):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_it_trains_resumes_and_exports(trainer, tmp_path, algorithm):
     actions = "discrete" if algorithm in ("DQN", "IMPALA") else "continuous"
-    spec = spec_for(algorithm, {"observation_filter": "MeanStdFilter"}, actions=actions)
+    config = {"observation_filter": "MeanStdFilter"}
+    if algorithm == "PPO":  # This head takes the batch's `len`.
+        config["model_config"] = {"fcnet_hiddens": [8], "free_log_std": True}
+    spec = spec_for(algorithm, config, actions=actions)
     first = trainer(spec, tmp_path)
     untrained = first.state()
     first.train(2)

@@ -3,11 +3,14 @@
 import json
 import re
 import shutil
+import sys
 import tarfile
+from contextlib import ExitStack
 from importlib import metadata
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+from unittest import mock
 
 import onnx
 import torch
@@ -101,22 +104,40 @@ def _write_onnx(policy: Policy, path: Path) -> None:
         for each in policy.inputs.values()
     )
     try:
-        torch.onnx.export(
-            policy.eval(),
-            example,
-            path,
-            input_names=list(policy.inputs),
-            output_names=policy.outputs,
-            dynamic_shapes=(tuple({0: torch.export.Dim("batch")} for _ in example),),
-            external_data=False,
-            dynamo=True,
-            verbose=False,
-        )
+        with _any_length(policy):
+            torch.onnx.export(
+                policy.eval(),
+                example,
+                path,
+                input_names=list(policy.inputs),
+                output_names=policy.outputs,
+                dynamic_shapes=(tuple({0: torch.export.Dim("batch")} for _ in example),),
+                external_data=False,
+                dynamo=True,
+                verbose=False,
+            )
     except torch.onnx.OnnxExporterError as error:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
         raise ExportError(f"no ONNX model can be made: {str(cause).splitlines()[0]}") from error
+    if not all(
+        each.type.tensor_type.shape.dim[0].dim_param for each in onnx.load(path).graph.input
+    ):
+        raise ExportError("the network's code fixes the batch size; take it from `tensor.shape[0]`")
+
+
+def _any_length(policy: Policy) -> ExitStack:
+    """Python's `len` would fix the batch size, and RLlib's `free_log_std` uses it."""
+
+    def length(value: Any) -> Any:
+        return value.shape[0] if isinstance(value, torch.Tensor) else len(value)
+
+    stack = ExitStack()
+    for name in {type(each).__module__ for each in policy.network.modules()}:
+        if not name.startswith("torch."):
+            stack.enter_context(mock.patch.object(sys.modules[name], "len", length, create=True))
+    return stack
 
 
 def _pack_for_serving(folder: Path) -> None:

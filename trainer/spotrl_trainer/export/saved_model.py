@@ -124,6 +124,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Squeeze": lambda x, axes=None: tf.squeeze(x, None if axes is None else axes.tolist()),
     "Sub": tf.subtract,
     "Tanh": tf.tanh,
+    "Tile": tf.tile,
     "Transpose": lambda x, perm=None: tf.transpose(x, perm),
     "Unsqueeze": _unsqueeze,
     "Where": tf.where,
