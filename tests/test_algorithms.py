@@ -96,8 +96,8 @@ def test_every_algorithm_learns_from_the_samples_of_a_secondary(trainer, tmp_pat
         spec = spec_for(algorithm, actions="discrete" if algorithm == "DQN" else "continuous")
         trained, losses = trainer(spec, tmp_path), {}
         fleet.configure(trained.setup.config, spec, 1, streaming=algorithm in ("APPO", "IMPALA"))
+        fleet._arrived.clear()
         for member in fleet._members:  # Runners take seconds to start, so they are used again.
-            member.piece = None
             fleet._prepare(member)
         trained.algorithm.env_runner.attach(fleet, trained.replay.add)
         while not (losses and fleet.steps_by_node.keys() == {"primary", "secondary"}):

@@ -34,7 +34,7 @@ _LONGEST_PIECE_S = 60
 _CRASHES_PER_RUNNER = 5  # In one iteration. More, and the environment is broken, not flaky.
 
 
-@dataclass
+@dataclass(eq=False)
 class _Member:
     node_id: str
     node: str
@@ -47,13 +47,16 @@ class _Member:
     ordered: int = 0
     due_at: float = 0.0
     steps_per_s: float | None = None
-    piece: Piece | None = None  # Arrived, and not yet part of a batch.
+
+
+_Arrival = tuple[_Member, Piece]
 
 
 class Fleet:
     def __init__(self) -> None:
         self.on_wait: Callable[[], None] = lambda: None  # May raise, to abandon the batch.
         self._members: list[_Member] = []
+        self._arrived: list[_Arrival] = []  # Not yet part of a batch. They outlive their runners.
         self._config: Any = None
         self._counted_at = 0.0
         self._recent_crashes = 0
@@ -66,10 +69,10 @@ class Fleet:
         self.crashes = 0
         self.last_crash: str | None = None
         self.steps_by_node: Counter[str] = Counter()
+        self.pending_steps = 0  # In the batch that is being filled.
         self.results: list[Result] = []
-        self.sampling_s = self.runner_s = (
-            0.0  # How long the learner waited; and all runners worked.
-        )
+        self.sampling_s = 0.0  # How long the learner waited.
+        self.runner_s = 0.0  # How long all runners worked.
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
@@ -108,26 +111,28 @@ class Fleet:
     def sample(self, steps: int, state: dict[str, Any], **options: Any) -> list[Piece]:
         """At least `steps`, and less than one step of each of a runner's environments more."""
         started, shared = time.monotonic(), ray.put(state)
-        pieces: list[Piece] = []
-        missing = steps
         while True:
-            for member in sorted(self._members, key=lambda member: member.due_at):
-                piece = member.piece
-                if piece and missing > 0 and self._fits(piece, missing, steps):
-                    member.piece, missing = None, missing - piece.steps
-                    pieces.append(piece)
-                    self.steps_by_node[member.node] += piece.steps
-                    self.results += piece.results
-                    self.runner_s += piece.seconds
             self._attend()
+            batch, later, missing = self._choose(steps)
+            self.pending_steps = steps - missing
+            # More work would only queue up behind a piece that is waiting already.
+            waiting = {member for member, _ in later}
+            idle = [m for m in self._members if m.stage == "idle" and m not in waiting]
             if self._streaming:
-                for member in self._idle():
+                for member in idle:
                     self._send(member, steps, steps, shared, options)
+            else:
+                self._order(idle, missing, shared, options)
             if missing <= 0:
-                self.sampling_s += time.monotonic() - started
-                return pieces
-            self._order(missing, shared, options)
+                break
             self._collect()
+        self._arrived, self.pending_steps = later, 0
+        self.sampling_s += time.monotonic() - started
+        for member, piece in batch:
+            self.steps_by_node[member.node] += piece.steps
+            self.results += piece.results
+            self.runner_s += piece.seconds
+        return [piece for _, piece in batch]
 
     def evaluate(self, state: dict[str, Any], episodes: int) -> list[Result]:
         """On one of the head's runners, which cannot be lost while the head lives."""
@@ -146,12 +151,25 @@ class Fleet:
         if time.monotonic() - self._counted_at > _ROLL_CALL_S:
             self._roll_call()
 
-    def _fits(self, piece: Piece, missing: int, steps: int) -> bool:
-        """A piece that came late, after others had done its work, waits for the next batch."""
-        others_can = any(m.stage in ("idle", "sampling") and not m.piece for m in self._members)
+    def _choose(self, steps: int) -> tuple[list[_Arrival], list[_Arrival], int]:
+        """The batch so far, the pieces that wait for a later one, and the steps still missing.
+
+        A piece waits if it came late, after others had done its work. The head's first runner goes
+        first, so that none of its pieces waits, and it is always free to make up the rest.
+        """
+        anchor = None if self._streaming else self._members[0]
         whole_episodes = self._config.batch_mode == "complete_episodes"
-        spare = piece.steps - missing
-        return spare < self._envs or missing == steps or whole_episodes or not others_can
+        batch, later, waiting, missing = [], [], set(), steps
+        for member, piece in sorted(self._arrived, key=lambda arrival: arrival[0] is not anchor):
+            fits = piece.steps - missing < self._envs or missing == steps or whole_episodes
+            # A runner's pieces stay in order, since each goes on with the episodes of the last.
+            if member is anchor or (fits and missing > 0 and member not in waiting):
+                batch.append((member, piece))
+                missing -= piece.steps
+            else:
+                later.append((member, piece))
+                waiting.add(member)
+        return batch, later, missing
 
     @property
     def _envs(self) -> int:
@@ -193,11 +211,13 @@ class Fleet:
             config, member.number, self._info_keys, self._env_timeout_s
         )
 
-    def _order(self, missing: int, state: Any, options: dict[str, Any]) -> None:
+    def _order(
+        self, idle: list[_Member], missing: int, state: Any, options: dict[str, Any]
+    ) -> None:
         now, envs = time.monotonic(), self._envs
         # What a runner has not delivered in time is ordered again from the others.
         missing -= sum(m.ordered for m in self._members if m.stage == "sampling" and now < m.due_at)
-        idle = sorted(self._idle(), key=lambda m: (m.steps_per_s is not None, m.due_at))
+        idle = sorted(idle, key=lambda m: (m.steps_per_s is not None, m.due_at))
         speed = sum(member.steps_per_s or 0 for member in idle)
         for member in idle:
             if missing <= 0:
@@ -210,9 +230,6 @@ class Fleet:
             missing, speed = missing - steps, speed - (member.steps_per_s or 0)
             # A runner stops only after a step of all its environments, so it is asked for less.
             self._send(member, steps, steps - envs + 1, state, options)
-
-    def _idle(self) -> list[_Member]:
-        return [member for member in self._members if member.stage == "idle" and not member.piece]
 
     def _send(
         self, member: _Member, steps: int, least: int, state: Any, options: dict[str, Any]
@@ -249,7 +266,9 @@ class Fleet:
         elif isinstance(result, list):
             member.stage, member.task, self._evaluated = "idle", None, result
         else:
-            member.stage, member.task, member.piece = "idle", None, result
+            member.stage, member.task = "idle", None
+            if result:
+                self._arrived.append((member, result))
             if result and result.steps:
                 speed, known = result.steps / result.seconds, member.steps_per_s
                 member.steps_per_s = (speed + known) / 2 if known else speed

@@ -184,7 +184,7 @@ class Loop:
     def _beat(self) -> None:
         """Steps are counted as they arrive, so that a long iteration is not taken for a stall."""
         fleet, progress = self._fleet, self._tally.progress
-        steps = progress.env_steps + fleet.steps_by_node.total()
+        steps = progress.env_steps + fleet.steps_by_node.total() + fleet.pending_steps
         progress = progress.model_copy(update={"env_steps": steps, "env_crashes": fleet.crashes})
         self._mailbox.post(
             Heartbeat(
