@@ -35,5 +35,5 @@ constraints:
 
 .venv-sam/installed:
 	$(PYTHON) -m venv .venv-sam
-	.venv-sam/bin/pip install --quiet aws-sam-cli==$(SAM_VERSION)
+	.venv-sam/bin/pip install --quiet --no-compile aws-sam-cli==$(SAM_VERSION)
 	touch $@
