@@ -78,6 +78,7 @@ def ours(config: dict[str, Any], secondary: bool = False, **keys: Any) -> Iterat
         run = client.submit(spec | {"config": config} | keys)
         assert isinstance(run, spotrl.Run)
         yield Ours(run, Path(home))
+        assert run.status().state != "failed", run.status().reason
 
 
 class Peer:

@@ -1,8 +1,6 @@
 """The training loop: restore, iterate, checkpoint, and stop."""
 
 import logging
-import math
-import numbers
 import threading
 import time
 from collections import deque
@@ -23,6 +21,7 @@ from spotrl_contract.spec import Evaluation
 from spotrl_trainer import host, saving, state
 from spotrl_trainer.algorithm import configure, vectorise
 from spotrl_trainer.fleet import Fleet
+from spotrl_trainer.losses import Losses
 from spotrl_trainer.profiling import Profile
 from spotrl_trainer.replay import ReplayLog
 from spotrl_trainer.runner import means
@@ -50,7 +49,7 @@ class Loop:
         self._trial, self._rollouts = TrialExport(mailbox.folder), Rollouts(record, mailbox.folder)
         self._algorithm = config.build_algo()
         fleet.configure(config, spec, epoch, streaming=isinstance(self._algorithm, IMPALA))
-        self._uploads = Uploads()
+        self._uploads, self._losses = Uploads(), Losses()
         self._metrics = saving.MetricsLog(bucket, run, epoch, self._uploads)
         self._profile = Profile(record, bucket, self._uploads)
         buffer = self._algorithm.local_replay_buffer
@@ -122,7 +121,7 @@ class Loop:
 
     def _iterate(self) -> float:
         fleet, tally, started = self._fleet, self._tally, time.monotonic()
-        losses = finite_losses(self._algorithm.train())
+        losses = self._losses.read(self._algorithm.train())
         iteration_s, before = time.monotonic() - started, tally.progress
         tally.recent_results.extend(fleet.results)
         recent = means(tally.recent_results)
@@ -211,17 +210,3 @@ class Loop:
         on_main_thread = threading.current_thread() is threading.main_thread()
         if on_main_thread and (self._warned_s() or 0) > _UPDATE_GRACE_S:
             raise _WindDownError
-
-
-def finite_losses(result: dict[str, Any]) -> dict[str, float]:
-    losses = {
-        name: float(value)
-        for values in result.get("learners", {}).values()
-        if values.get("num_module_steps_trained", 0) > 0  # Otherwise RLlib reports NaN for none.
-        for name, value in values.items()
-        if name.endswith("loss") and isinstance(value, numbers.Real)
-    }
-    for name, value in losses.items():
-        if not math.isfinite(value):
-            raise UserError(f"{name} is {value}; try a lower `lr`, `grad_clip`, or smaller rewards")
-    return losses
