@@ -235,7 +235,7 @@ def test_the_contract_carries_rllibs_setting_names():
 @pytest.mark.parametrize(
     ("algorithm", "config", "chosen_before", "envs"),
     [
-        ("PPO", {}, None, 32),
+        ("PPO", {}, None, 16),
         ("PPO", {}, 4, 4),
         ("PPO", {"num_envs_per_env_runner": 3}, 4, 3),
         ("DQN", {}, None, 1),
@@ -253,4 +253,4 @@ def test_vectorising_leaves_the_batch_and_explicit_settings(algorithm, config, c
         envs,
         4000,
     )
-    assert bool(setup.notes) == (envs == 32)
+    assert bool(setup.notes) == (envs == 16)

@@ -75,9 +75,9 @@ def test_iterations_lost_to_an_interruption_leave_the_curve(world):
 
 @pytest.mark.parametrize(
     ("step_s", "megabytes", "batch", "runners", "envs"),
-    [(2e-5, 0, 4000, 1, 32), (2e-3, 0, 4000, 1, 8), (1, 0, 4000, 1, 1), (2e-5, 200, 4000, 1, 2),
-     (2e-5, 0, 4000, 35, 2), (2e-5, 0, 40, 1, 1)],
-    ids=["cheap", "costlier", "slow", "large", "many runners", "a small batch"],
+    [(2e-5, 0, 9000, 1, 32), (2e-3, 0, 4000, 1, 8), (1, 0, 4000, 1, 1), (2e-5, 200, 4000, 1, 2),
+     (2e-5, 0, 4000, 7, 4), (2e-5, 0, 2048, 1, 16), (2e-5, 0, 40, 1, 1)],
+    ids=["cheap", "costlier", "slow", "large", "many runners", "128 steps each", "a small batch"],
 )  # fmt: skip
 def test_environments_are_stepped_together_where_that_pays(step_s, megabytes, batch, runners, envs):
     assert vectorising.choose(vectorising.Cost(step_s, megabytes * 2**20), batch, runners) == envs

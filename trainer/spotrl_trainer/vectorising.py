@@ -22,7 +22,8 @@ from spotrl_trainer import environments
 _MOST = 32
 _POLICY_CALL_S = 0.001
 _POLICY_SHARE = 0.1  # Of a runner's time in the environments; below it, more would gain little.
-_LEAST_STEPS_EACH = 32  # In a batch. Shorter pieces would lean too much on the value function.
+# In a batch. Shorter pieces lean too much on the value function: see docs/performance.md.
+_LEAST_STEPS_EACH = 128
 _MOST_BYTES = 512 * 1024**2  # A quarter of what the leanest machines have for each core.
 _MEASURING_S = 0.1
 _COMPARED_STEPS = 20
