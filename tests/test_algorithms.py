@@ -89,7 +89,7 @@ def test_it_trains_resumes_and_exports(trainer, tmp_path, algorithm):
 
 def test_every_algorithm_learns_from_the_samples_of_a_secondary(trainer, tmp_path):
     from spotrl_trainer.fleet import Fleet
-    from spotrl_trainer.losses import Losses
+    from spotrl_trainer.losses import finite_losses
 
     fleet = Fleet()
     for algorithm in ALGORITHMS:
@@ -102,7 +102,7 @@ def test_every_algorithm_learns_from_the_samples_of_a_secondary(trainer, tmp_pat
         trained.algorithm.env_runner.attach(fleet, trained.replay.add)
         while not (losses and fleet.steps_by_node.keys() == {"primary", "secondary"}):
             fleet.end_iteration()
-            losses = Losses().read(trained.algorithm.train())
+            losses = finite_losses(trained.algorithm.train())
         assert fleet.crashes == 0
 
 

@@ -3,7 +3,7 @@ from math import inf, nan
 import numpy as np
 import pytest
 
-from spotrl_trainer.losses import Losses
+from spotrl_trainer.losses import finite_losses
 from spotrl_trainer.tasks import UserError
 
 
@@ -14,13 +14,22 @@ def result(steps=1, **losses):
 
 @pytest.mark.parametrize("total", [inf, nan])
 def test_an_infinite_kl_never_ends_a_run(total):
-    losses, sure = Losses(), result(mean_kl_loss=inf, total_loss=total, vf_loss=2)
-    assert [losses.read(sure) for _ in range(100)] == [{"vf_loss": 2}] * 100
+    assert finite_losses(result(mean_kl_loss=inf, total_loss=total, vf_loss=2)) == {"vf_loss": 2}
 
 
-def test_only_ten_bad_updates_in_a_row_end_a_run():
-    losses, bad, untrained = Losses(), result(vf_loss=inf), result(0, vf_loss=nan)
-    for each in [*[bad] * 9, result(vf_loss=1), *[bad] * 9, untrained]:
-        losses.read(each)
-    with pytest.raises(UserError, match=r"vf_loss is inf, .* for 10 iterations"):
-        losses.read(bad)
+@pytest.mark.parametrize(
+    ("losses", "cause"),
+    [
+        ({"vf_loss": inf}, "vf_loss is inf"),
+        ({"mean_kl_loss": 1, "total_loss": nan}, "total_loss is nan"),
+        ({"mean_kl_loss": nan}, "mean_kl_loss is nan"),
+        ({"mean_kl_loss": inf, "policy_loss": nan}, "policy_loss is nan"),
+    ],
+)
+def test_any_other_loss_that_is_not_finite_ends_it_at_once(losses, cause):
+    with pytest.raises(UserError, match=cause):
+        finite_losses(result(**losses))
+
+
+def test_a_module_that_was_not_trained_has_no_losses():
+    assert finite_losses(result(0, vf_loss=nan)) == {}

@@ -21,7 +21,7 @@ from spotrl_contract.spec import Evaluation
 from spotrl_trainer import host, saving, state
 from spotrl_trainer.algorithm import configure, vectorise
 from spotrl_trainer.fleet import Fleet
-from spotrl_trainer.losses import Losses
+from spotrl_trainer.losses import finite_losses
 from spotrl_trainer.profiling import Profile
 from spotrl_trainer.replay import ReplayLog
 from spotrl_trainer.runner import means
@@ -49,7 +49,7 @@ class Loop:
         self._trial, self._rollouts = TrialExport(mailbox.folder), Rollouts(record, mailbox.folder)
         self._algorithm = config.build_algo()
         fleet.configure(config, spec, epoch, streaming=isinstance(self._algorithm, IMPALA))
-        self._uploads, self._losses = Uploads(), Losses()
+        self._uploads = Uploads()
         self._metrics = saving.MetricsLog(bucket, run, epoch, self._uploads)
         self._profile = Profile(record, bucket, self._uploads)
         buffer = self._algorithm.local_replay_buffer
@@ -121,7 +121,7 @@ class Loop:
 
     def _iterate(self) -> float:
         fleet, tally, started = self._fleet, self._tally, time.monotonic()
-        losses = self._losses.read(self._algorithm.train())
+        losses = finite_losses(self._algorithm.train())
         iteration_s, before = time.monotonic() - started, tally.progress
         tally.recent_results.extend(fleet.results)
         recent = means(tally.recent_results)
