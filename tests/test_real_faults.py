@@ -41,6 +41,11 @@ class Ordeal:
 
         wait_for(happened)
 
+    def checkpoints(self):
+        """The whole ones in the bucket, whether or not the coordinator has heard of them."""
+        found = self.cloud.bucket.entries(keys.RunKeys(self.run.name).checkpoints)
+        return {e.key.split("/")[-2] for e in found if e.key.endswith(keys.CHECKPOINT_MANIFEST)}
+
     def lose_the_head(self):
         epoch = self.run.status().epoch
         self.run.interrupt("primary")
@@ -80,13 +85,13 @@ def test_a_run_survives_everything(tmp_path):
         ordeal.trains_on(*both)
 
         cloud.control("SetDelivery", on=False)
-        ordeal.trains_on(*both)
-        ordeal.trains_on(*both)
+        known = ordeal.checkpoints()
+        wait_for(lambda: len(ordeal.checkpoints() - known) >= 2)
         run.interrupt("primary")
         wait_for(lambda: sum(e.key.endswith("token") for e in bucket.entries("runs/")) == 3)
-        manifests = [e.key for e in bucket.entries("runs/") if e.key.endswith("checkpoint.json")]
-        newest = manifests[-1].replace("checkpoint.json", "training.pkl")
-        bucket.put(newest, bytes(bucket.head(newest).size_bytes))
+        *_, earlier, newest = sorted(ordeal.checkpoints())
+        damaged = keys.RunKeys(run.name).checkpoint(newest) + keys.TRAINING_STATE
+        bucket.put(damaged, bytes(bucket.head(damaged).size_bytes))
         cloud.control("SetDelivery", on=True)
         run.wait(lambda status: status.epoch == 3 and status.state == "training")
 
@@ -97,7 +102,10 @@ def test_a_run_survives_everything(tmp_path):
         run.fetch(tmp_path / "out")
 
     assert (record.state, record.interruptions, record.serial) == ("succeeded", 3, 3)
-    assert any(f"{newest.split('/')[3]} is corrupt; going back to 000002" in text for text in story)
+    assert earlier.startswith("000002")
+    assert [text for text in story if "corrupt" in text] == [
+        f"checkpoint {newest} is corrupt; going back to {earlier}"
+    ]
     assert [line["iteration"] for line in curve] == list(range(1, len(curve) + 1))
     assert {sum(line["steps_by_node"].values()) for line in curve} == {100}
     assert record.progress.env_crashes == 3
