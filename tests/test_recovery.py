@@ -166,13 +166,18 @@ def test_half_an_upload_is_never_chosen_and_is_removed(world):
     assert not world.s3.keys(half)
 
 
-def test_a_corrupt_checkpoint_falls_back_to_the_one_before(world):
+@pytest.mark.parametrize("unheard_s", [0, 120], ids=["at once", "after newer checkpoints"])
+def test_a_corrupt_checkpoint_falls_back_to_the_one_before(world, unheard_s):
     record = start(world)
     world.sagemaker.interrupt(record.head.job)
     world.run_for(20)
     *_, earlier, newest = world.record().checkpoints
     world.s3.write(RUN.checkpoint(newest.id) + "training.pkl", b"iteration ?")
-    world.until(lambda record: record.epoch == 2 and record.state == "training")
+    world.until(lambda record: record.epoch == 2)
+    world.faults.coordinator_down = True
+    world.run_for(unheard_s)
+    world.faults.coordinator_down = False
+    world.until(lambda record: record.state == "training")
     assert f"checkpoint {newest.id} is corrupt; going back to {earlier.id}" in story(world)
 
 

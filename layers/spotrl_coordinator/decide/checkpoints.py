@@ -41,14 +41,17 @@ def close(record: Record) -> None:
     record.high_water = keys.checkpoint_id(record.epoch + 1, 0)
 
 
-def drop_corrupt(draft: Draft, corrupt: list[str]) -> None:
+def drop_corrupt(draft: Draft, corrupt: list[str], resumed: bool = False) -> None:
+    """A head that `resumed` has gone back, even if its own checkpoints are `latest` by now."""
     record = draft.record
     for bad in sorted(set(corrupt) & {each.id for each in record.checkpoints}, reverse=True):
         record.checkpoints = [each for each in record.checkpoints if each.id != bad]
+        earlier = max((c.id for c in record.checkpoints if c.id < bad), default=None)
         text = f"checkpoint {bad} is corrupt"
+        if resumed or record.latest == bad:
+            text += f"; going back to {earlier or 'the beginning'}"
         if record.latest == bad:
-            record.latest = max((c.id for c in record.checkpoints if c.id < bad), default=None)
-            text += f"; going back to {record.latest or 'the beginning'}"
+            record.latest = earlier
         draft.note("checkpoint", text)
     _choose_best(record)
 

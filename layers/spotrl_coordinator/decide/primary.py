@@ -27,7 +27,7 @@ def _take_files(draft: Draft, head: Head, boot: Boot, job: Job) -> None:
     record = draft.record
     if boot.ready and boot.ready.epoch == record.epoch and not head.ready:
         head.ready, record.progressed_at = True, draft.now
-        checkpoints.drop_corrupt(draft, boot.ready.corrupt)
+        checkpoints.drop_corrupt(draft, boot.ready.corrupt, resumed=True)
         draft.note("ready", f"training in epoch {record.epoch}", job)
         for note in boot.ready.notes:
             draft.note("note", note)
