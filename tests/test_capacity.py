@@ -35,6 +35,25 @@ def test_a_secondary_on_demand_works_until_its_spot_standby_has_joined(world):
     assert job(world, "secondary.0.0").ready_epoch == 1
 
 
+def test_a_standby_that_joined_and_was_lost_unseen_does_not_replace_a_working_machine(world):
+    world.sagemaker.conditions.has_capacity = lambda kind, spot: kind == A or not spot
+    start(world, secondary=FLEXIBLE | {"instance_type": B})
+    world.until(lambda _: job(world, "secondary.0.0", "standby"))
+    standby = job(world, "secondary.0.0", "standby").name
+    world.until(lambda record: record.jobs[standby].phase == "waiting")
+    world.sagemaker.conditions.has_capacity = lambda *_: True
+    world.sagemaker.conditions.downloading_s = 0
+    world.faults.coordinator_down = True
+    world.run_for(90)
+    world.sagemaker.interrupt(standby)
+    world.sagemaker.conditions.downloading_s = 300
+    world.run_for(60)
+    world.faults.coordinator_down = False
+    world.run_for(180)
+    assert world.record().jobs[standby].interruptions == 1
+    assert not job(world, "secondary.0.0").spot
+
+
 def test_a_quota_of_zero_moves_on_at_once(world):
     world.sagemaker.conditions.quotas = {(A, True): 0}
     world.submit(primary=FLEXIBLE)

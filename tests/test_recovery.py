@@ -73,6 +73,20 @@ def test_a_secondary_that_dies_with_no_file_and_no_event_is_replaced(world):
     assert dead.host.job not in world.sagemaker.live
 
 
+@pytest.mark.parametrize(
+    ("slot", "spec"), [("secondary.0.0", {"secondary": {}}), ("primary", {"primary": {"count": 2}})]
+)
+def test_a_lost_machine_has_not_joined_until_its_successor_has(world, slot, spec):
+    start(world, **spec)
+    world.until(lambda _: job(world, slot).ready_epoch)
+    world.sagemaker.interrupt(job(world, slot).name)
+    world.until(lambda record: record.interruptions)
+    assert job(world, slot).ready_epoch is None
+    world.until(lambda _: job(world, slot).ready_epoch)
+    assert world.machines.of_job[job(world, slot).name][-1].work.report().ready
+    assert story(world).count("joined epoch") == 2
+
+
 def test_a_secondary_that_comes_an_hour_late_joins(world):
     world.sagemaker.conditions.has_capacity = lambda kind, _: (
         "c5" in kind or world.clock.seconds > 3600

@@ -7,12 +7,11 @@ spot, which is free, and takes over once it is up. With a deadline, `pace` choos
 
 from datetime import UTC, datetime
 
-from spotrl_contract import durations, keys
+from spotrl_contract import durations
 from spotrl_contract.record import EXPORT, HEAD_HOST, PRIMARY, Job, Record, Slot, Wait
 from spotrl_contract.spec import Machines
 from spotrl_coordinator.decide import deadlines, pace, secondaries
 from spotrl_coordinator.decide.draft import Draft
-from spotrl_coordinator.decide.facts import newest_by_host
 
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
@@ -185,9 +184,7 @@ def _hand_over(draft: Draft, name: str) -> None:
     if standby is None or standby.phase != "running":
         return
     if name == PRIMARY:
-        boot = newest_by_host(draft.boots(standby)).get(HEAD_HOST)
-        booted = boot is not None and keys.TERMINATION not in boot.written_at
-        up = booted and boot is not None and boot.seen_at >= standby.since.replace(microsecond=0)
+        up = HEAD_HOST in draft.live_boots(standby)
     else:
         up = standby.ready_epoch == draft.record.epoch
     deadline = draft.record.spec.deadline

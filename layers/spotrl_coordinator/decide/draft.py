@@ -1,5 +1,6 @@
 """The next record while it is being decided, and the changes that every concern shares."""
 
+from spotrl_contract import keys
 from spotrl_contract.record import (
     EXPORT,
     PRIMARY,
@@ -12,7 +13,7 @@ from spotrl_contract.record import (
     Wait,
 )
 from spotrl_coordinator.decide import deadlines
-from spotrl_coordinator.decide.facts import Boot, Observation
+from spotrl_coordinator.decide.facts import Boot, Observation, newest_by_host
 
 
 class Draft:
@@ -37,6 +38,16 @@ class Draft:
 
     def boots(self, job: Job) -> list[Boot]:
         return self.seen.boots.get(job.name, [])
+
+    def live_boots(self, job: Job) -> dict[str, Boot]:
+        """By host. A lost machine's files stay behind, and say nothing about its successor."""
+        since = job.since.replace(microsecond=0)  # S3 gives whole seconds.
+        return {
+            host: boot
+            for host, boot in newest_by_host(self.boots(job)).items()
+            if job.phase == "running" and boot.seen_at >= since
+            if keys.TERMINATION not in boot.written_at
+        }
 
     def head_boot(self) -> Boot | None:
         head = self.record.head

@@ -22,6 +22,8 @@ def check_due(record: Record, job: Job, boots: list[Boot], now: datetime) -> boo
     checked_at = job.checked_at or job.since
     if job.phase != "planned" and any(_restarted(boot, job, boots) for boot in boots):
         return True
+    if job.role == "standby" and any(boot.seen_at > checked_at for boot in boots):
+        return True  # A working machine may be stopped for it, and its files may be a lost one's.
     if job.checked_at and now - job.checked_at < deadlines.CHECK_GAP:
         return False
     if not job.wanted:

@@ -4,7 +4,6 @@ from spotrl_contract.record import HEAD_HOST, PRIMARY, Job, Pause, Record, Wait
 from spotrl_contract.spec import Machines, Secondaries
 from spotrl_coordinator.decide import deadlines
 from spotrl_coordinator.decide.draft import Draft
-from spotrl_coordinator.decide.facts import newest_by_host
 
 
 def _groups(record: Record) -> dict[str, Secondaries]:
@@ -45,7 +44,7 @@ def watch(draft: Draft) -> None:
 
 def _take_ready(draft: Draft, job: Job) -> None:
     record = draft.record
-    boots = newest_by_host(draft.boots(job))
+    boots = draft.live_boots(job)
     if job.slot == PRIMARY:
         boots.pop(HEAD_HOST, None)
     joined = sum(bool(b.ready and b.ready.epoch == record.epoch) for b in boots.values())
