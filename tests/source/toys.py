@@ -61,9 +61,9 @@ class Guess(gym.Env):
         "continuous": spaces.Box(np.float32([-2, 10]), np.float32([2, 30])),
     }
 
-    def __init__(self, observations="vector", actions="discrete", reward=None):
+    def __init__(self, observations="vector", actions="discrete", reward=None, step_s=0.0):
         self.observation_space = copy.deepcopy(self.OBSERVATIONS[observations])
-        self.action_space, self.reward = self.ACTIONS[actions], reward
+        self.action_space, self.reward, self.step_s = self.ACTIONS[actions], reward, step_s
 
     def reset(self, *, seed=None, options=None):
         self.observation_space.seed(seed)
@@ -80,6 +80,7 @@ class Guess(gym.Env):
     def step(self, action):
         assert self.action_space.contains(action), action
         assert self.mask is None or self.mask[action], "a masked action was taken"
+        time.sleep(self.step_s)
         self.steps += 1
         reward = float(self.reward or np.sum(action) / 10)
         return self.observe(), reward, self.steps == 6, False, {"cost": -reward}
