@@ -2,6 +2,6 @@
 algorithm: DDPG
 env: Pendulum-v1
 seed: 1
-stop: {env_steps: 5000}
+stop: {env_steps: 10000}
 checkpoint: {every: 5 iterations}
 evaluation: {episodes: 10}
