@@ -26,7 +26,7 @@ image-test: .venv/with-dev
 
 constraints:
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
-	$(BIN)/python tests/packages.py > trainer/packages.txt
+	PYTHONPATH=tests $(BIN)/python -m support.packages > trainer/packages.txt
 
 .venv/with-%: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

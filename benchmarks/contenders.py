@@ -16,8 +16,8 @@ from typing import Any
 import psutil
 
 import spotrl
-from spotrl_contract.metrics import Line
-from spotrl_trainer import switches
+from spotrl_contract.storage.metrics import Line
+from spotrl_trainer.machine import env_vars
 
 _NODE = """
 import json, sys, time
@@ -86,13 +86,13 @@ class Peer:
 
     def __init__(self, folder: Path, settings: dict[str, Any], secondary: bool) -> None:
         self.folder, self._settings, self._secondary = folder, settings, secondary
-        fast = switches.defaults().items()
+        fast = env_vars.defaults().items()
         tuned = {
             k: v
             for k, v in fast
             if settings.get("tuned") or not k.startswith(("RAY_health", "RAY_gcs"))
         }
-        self._environment = os.environ | tuned | switches.isolation(folder, "127.0.0.1")
+        self._environment = os.environ | tuned | env_vars.isolation(folder, "127.0.0.1")
         self._environment |= {"RAY_AUTH_TOKEN": secrets.token_hex(16), "PEER": str(folder)}
         self._children: list[subprocess.Popen[bytes]] = []
         self._start_all()

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import spotrl
-from spotrl_trainer import environments
+from spotrl_trainer.envs import making
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 EPISODES = 100
@@ -25,7 +25,7 @@ USUAL = ["cartpole", "cartpole-dqn", "pendulum-sac", "pendulum-ddpg", "pendulum-
 def best_fixed_price() -> float:
     """The best mean takings of any whole price, on the very episodes that the model plays."""
     sys.path.append(str(EXAMPLES / "pricing"))
-    env = environments.make("tickets:Tickets", {})
+    env = making.make("tickets:Tickets", {})
 
     def takings(price: int, seed: int) -> float:
         env.reset(seed=seed)

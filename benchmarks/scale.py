@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Any
 
 from simulator.world import World
-from spotrl_contract import keys
+from spotrl_contract.protocol import keys
 
 _RATES = {"CreateTrainingJob": 1.0, "StopTrainingJob": 1.0, "DescribeTrainingJob": 5.0}
 _SAMPLES_AN_HOUR = 3

@@ -6,12 +6,12 @@ from datetime import datetime
 from pathlib import Path
 
 from simulator.scripted import Script, ScriptedWork
-from spotrl_contract.bucket import Bucket
-from spotrl_contract.node_files import Termination
-from spotrl_contract.record import Head
+from spotrl_contract.protocol.node_files import Termination
+from spotrl_contract.protocol.record import Head
+from spotrl_contract.storage.bucket import Bucket
 from spotrl_local.sagemaker import Job
-from spotrl_trainer.host import Host
-from spotrl_trainer.node import Node
+from spotrl_trainer.machine.host import Host
+from spotrl_trainer.supervisor.node import Node
 
 
 @dataclass(eq=False)

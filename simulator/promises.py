@@ -5,9 +5,10 @@ from datetime import datetime, timedelta
 
 from simulator.machines import Machines
 from simulator.s3 import S3
-from spotrl_contract import keys, records
-from spotrl_contract.bucket import Stored
-from spotrl_contract.record import PRIMARY, Job, Record
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import PRIMARY, Job, Record
+from spotrl_contract.storage import record_store
+from spotrl_contract.storage.bucket import Stored
 from spotrl_local.sagemaker import SageMaker
 
 _SOON = timedelta(minutes=10)
@@ -44,7 +45,7 @@ class Promises:
         if key == keys.RunKeys(run).status and item and b'"state_since"' in item.body:
             before, record = (
                 self.records.get(run),
-                records.parse(Stored(key, item.etag, len(item.body), item.at, item.body)),
+                record_store.parse(Stored(key, item.etag, len(item.body), item.at, item.body)),
             )
             self.records[run] = record
             self._check_record(record)

@@ -6,9 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from spotrl_contract import keys
-from spotrl_contract.bucket import Bucket, UnavailableError
-from spotrl_contract.node_files import (
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.node_files import (
     CheckpointManifest,
     Digest,
     Heartbeat,
@@ -18,9 +17,10 @@ from spotrl_contract.node_files import (
     Ready,
     Termination,
 )
-from spotrl_contract.record import Head, Record
-from spotrl_trainer.host import Host
-from spotrl_trainer.node import Report
+from spotrl_contract.protocol.record import Head, Record
+from spotrl_contract.storage.bucket import Bucket, UnavailableError
+from spotrl_trainer.machine.host import Host
+from spotrl_trainer.supervisor.node import Report
 
 
 @dataclass

@@ -6,8 +6,8 @@ from typing import Any
 
 from simulator.machines import Machine
 from simulator.world import Faults, World
-from spotrl_contract import keys
-from spotrl_contract.node_files import Termination
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.node_files import Termination
 from spotrl_local.sagemaker import Conditions
 
 _STORM_S = 1500

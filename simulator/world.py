@@ -20,9 +20,10 @@ from simulator.clock import Clock
 from simulator.machines import Machine, Machines
 from simulator.promises import Promises
 from simulator.s3 import S3, Request, failure
-from spotrl_contract import keys, records
-from spotrl_contract.bucket import Bucket, UnavailableError
-from spotrl_contract.record import Record
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.storage import record_store
+from spotrl_contract.storage.bucket import Bucket, UnavailableError
 from spotrl_coordinator.cloud import Cloud
 from spotrl_local import BUCKET, events
 from spotrl_local.api import describe_images
@@ -95,7 +96,9 @@ class World:
         stack.enter_context(
             mock.patch("secrets.token_hex", lambda n: self.random.randbytes(n).hex())
         )
-        stack.enter_context(mock.patch.object(records, "parse", lru_cache(16)(records.parse)))
+        stack.enter_context(
+            mock.patch.object(record_store, "parse", lru_cache(16)(record_store.parse))
+        )
         stack.enter_context(redirect_stdout(io.StringIO()))
         logging.disable()
         stack.callback(logging.disable, logging.NOTSET)

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from simulator.world import World
-from spotrl_trainer import switches
+from spotrl_trainer.machine import env_vars
 
 # Set before anything imports Ray, boto3 or SAM: no test may reach beyond this machine.
 for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]
-_isolation = switches.isolation(Path(tempfile.mkdtemp()), "127.0.0.1")
-os.environ.update(switches.defaults())
+_isolation = env_vars.isolation(Path(tempfile.mkdtemp()), "127.0.0.1")
+os.environ.update(env_vars.defaults())
 os.environ.update({k: v for k, v in _isolation.items() if k not in ("HOME", "RAY_TMPDIR")})
 os.environ.update(
     AWS_ACCESS_KEY_ID="testing",
@@ -42,7 +42,7 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def trainer(tmp_path_factory):
-    from in_process import Trainer, cluster
+    from support.in_process import Trainer, cluster
 
     with cluster(tmp_path_factory.mktemp("ray")):
         yield Trainer

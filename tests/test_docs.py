@@ -1,17 +1,17 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import typer
 from pydantic import BaseModel
+from support import ROOT
 
 import spotrl
 from spotrl.cli import app
-from spotrl_contract import document, presets, spec
-from spotrl_contract.spec_checks import check_spec
+from spotrl_contract.spec import document, model, presets
+from spotrl_contract.spec.checks import check_spec
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = ROOT / "docs"
 
 
 def commands(group, path="spotrl"):
@@ -36,7 +36,7 @@ def test_every_key_of_the_spec_is_in_the_reference():
     words = set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", (DOCS / "spec.md").read_text()))))
     models = [
         each
-        for each in vars(spec).values()
+        for each in vars(model).values()
         if isinstance(each, type) and issubclass(each, BaseModel)
     ]
     assert {

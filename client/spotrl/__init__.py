@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from spotrl.client import Client, connect
     from spotrl.doctor import diagnose
+    from spotrl.dry_run import check
     from spotrl.group import Group
-    from spotrl.images import push_image
     from spotrl.models import evaluate
-    from spotrl.rehearsal import check
+    from spotrl.packaging.images import push_image
     from spotrl.run import Run
     from spotrl.schemas import schema
     from spotrl.specs import init, validate
@@ -38,12 +38,12 @@ _HOMES = {
     "RefusedError": "spotrl_contract.files",
     "Run": "spotrl.run",
     "SpotrlError": "spotrl_contract.files",
-    "check": "spotrl.rehearsal",
+    "check": "spotrl.dry_run",
     "connect": "spotrl.client",
     "diagnose": "spotrl.doctor",
     "evaluate": "spotrl.models",
     "init": "spotrl.specs",
-    "push_image": "spotrl.images",
+    "push_image": "spotrl.packaging.images",
     "schema": "spotrl.schemas",
     "validate": "spotrl.specs",
 }

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from spotrl import inbox, sources, specs
+from spotrl import inbox, specs
 from spotrl.group import Group
+from spotrl.packaging import sources
 from spotrl.run import Run
 from spotrl.targets import Local, Stack, Target
-from spotrl_contract import keys, records
+from spotrl_contract.protocol import keys
+from spotrl_contract.storage import record_store
 
 
 def connect(stack: str | None = None, *, home: str | Path | None = None) -> "Client":
@@ -50,7 +52,7 @@ class Client:
         run = Run(self._target, name)
         try:
             run.status()
-        except records.GroupError as error:
+        except record_store.GroupError as error:
             return Group(self._target, name, error.group.runs)
         return run
 

@@ -11,8 +11,8 @@ from spotrl.client import connect
 from spotrl.run import Run
 from spotrl.targets import Local, Stack, aws_errors, aws_session
 from spotrl_contract.files import SpotrlError
-from spotrl_contract.spec import Spec
-from spotrl_coordinator.images import Registry
+from spotrl_contract.spec.model import Spec
+from spotrl_coordinator.adapters.registry import Registry
 
 _SMALL = {"instance_type": ["ml.m5.large", "ml.c5.xlarge"], "capacity_wait": "5m"}
 _LIVE_SPEC = {

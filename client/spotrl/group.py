@@ -5,7 +5,7 @@ from pathlib import Path
 from spotrl import inbox, report
 from spotrl.run import Run
 from spotrl.targets import Local, Target
-from spotrl_contract.record import Record
+from spotrl_contract.protocol.record import Record
 
 
 class Group:

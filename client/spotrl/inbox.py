@@ -7,9 +7,9 @@ import time
 from typing import Any, Literal
 
 from spotrl.targets import Target
-from spotrl_contract import keys
 from spotrl_contract.files import RefusedError, SpotrlError
-from spotrl_contract.record import Receipt
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import Receipt
 
 _ANSWER_S = 420  # A request may wait for jobs to end, and a new stack's events start late.
 

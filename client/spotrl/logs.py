@@ -8,7 +8,7 @@ from typing import Any
 from botocore.exceptions import ClientError
 
 from spotrl.targets import Stack, Target, aws_errors
-from spotrl_contract.record import Record
+from spotrl_contract.protocol.record import Record
 
 _GROUP = "/aws/sagemaker/TrainingJobs"
 

@@ -13,18 +13,23 @@ def evaluate(
 ) -> list[float]:
     """The return of each episode. They are seeded 0, 1, 2 and so on."""
     try:
-        from spotrl_trainer import chatter, play
+        from spotrl_trainer.export import playback
+        from spotrl_trainer.machine import output_throttle
     except ModuleNotFoundError as error:
         raise SpotrlError(
             f"playing a model needs {error.name}: install gymnasium and onnxruntime"
         ) from None
-    folders = [path for path in (Path(model), Path(model) / "model") if (path / play.CARD).exists()]
+    folders = [
+        path for path in (Path(model), Path(model) / "model") if (path / playback.CARD).exists()
+    ]
     if not folders:
-        raise RefusedError(f"{model} has no {play.CARD}; name the `model` folder of a fetched run")
+        raise RefusedError(
+            f"{model} has no {playback.CARD}; name the `model` folder of a fetched run"
+        )
     before = list(sys.path)
     sys.path[:0] = map(str, source)
     try:
-        with redirect_stdout(chatter.Throttled(sys.stderr)):
-            return play.play(folders[0], episodes, seed=0)
+        with redirect_stdout(output_throttle.Throttled(sys.stderr)):
+            return playback.play(folders[0], episodes, seed=0)
     finally:
         sys.path[:] = before

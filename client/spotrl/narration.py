@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from spotrl import accounts
-from spotrl_contract.metrics import Line
-from spotrl_contract.record import EXPORT, PRIMARY, Job, Record
+from spotrl import costs
+from spotrl_contract.protocol.record import EXPORT, PRIMARY, Job, Record
+from spotrl_contract.storage.metrics import Line
 
 if TYPE_CHECKING:
     from spotrl.run import Run
@@ -120,7 +120,7 @@ def follow(
 def summary(record: Record) -> Iterator[str]:
     yield f"{record.name}: {record.state}" + (f": {record.reason}" if record.reason else "")
     yield progress_line(record.progress.model_dump())
-    yield f"{interruptions(record)}, {accounts.bill([record], datetime.now(UTC)).summary}"
+    yield f"{interruptions(record)}, {costs.bill([record], datetime.now(UTC)).summary}"
     yield from (f"deadline: {text}" for text in deadline(record))
     for wait in record.waiting:
         until = f"{wait.until.astimezone():%b %d %H:%M}"

@@ -6,10 +6,11 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from spotrl_contract import folders, keys
-from spotrl_contract.bucket import Bucket
 from spotrl_contract.files import SpotrlError
-from spotrl_contract.record import Record
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.storage import folders
+from spotrl_contract.storage.bucket import Bucket
 
 _LEDGER = ".fetched.json"
 

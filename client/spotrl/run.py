@@ -7,13 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from spotrl import accounts, inbox, logs, report, results, specs
+from spotrl import costs, inbox, logs, report, results, specs
 from spotrl.report import Material
 from spotrl.targets import Local, Target
-from spotrl_contract import keys, metrics, records
-from spotrl_contract.document import Document
 from spotrl_contract.files import RefusedError
-from spotrl_contract.record import Event, Record
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import Event, Record
+from spotrl_contract.spec.document import Document
+from spotrl_contract.storage import metrics, record_store
 
 
 class Run:
@@ -29,7 +30,7 @@ class Run:
 
     def status(self) -> Record:
         """The content of `status.json`."""
-        found = self._target.attempt(lambda bucket: records.load(bucket, self.name))
+        found = self._target.attempt(lambda bucket: record_store.load(bucket, self.name))
         if found is None:
             raise RefusedError(f"there is no run {self.name}; see `spotrl list{self._target.flag}`")
         return found[0]
@@ -40,7 +41,7 @@ class Run:
 
     def events(self, after: int = 0) -> list[Event]:
         record = self.status()
-        return self._target.attempt(lambda bucket: records.events(bucket, record, after))
+        return self._target.attempt(lambda bucket: record_store.events(bucket, record, after))
 
     def watch(self) -> Iterator[Record]:
         """Yields the status again and again, until the run has ended."""
@@ -97,7 +98,7 @@ class Run:
             yield from reader.read(slots, node)
 
     def most_instance_hours(self) -> float:
-        return accounts.most_instance_hours(self.status())
+        return costs.most_instance_hours(self.status())
 
     def report(self) -> str:
         """An HTML page, which needs no other file."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spotrl_contract.spec import ALGORITHMS, Spec
+from spotrl_contract.spec.model import ALGORITHMS, Spec
 
 
 def schema() -> dict[str, Any]:

@@ -7,11 +7,11 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from spotrl_contract import document, presets
-from spotrl_contract.document import Document
 from spotrl_contract.files import RefusedError
-from spotrl_contract.spec import Spec, name_from_file
-from spotrl_contract.spec_checks import Fault, check_spec
+from spotrl_contract.spec import document, presets
+from spotrl_contract.spec.checks import Fault, check_spec
+from spotrl_contract.spec.document import Document
+from spotrl_contract.spec.model import Spec, name_from_file
 
 SpecLike = str | Path | Mapping[str, Any]
 

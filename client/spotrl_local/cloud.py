@@ -17,8 +17,9 @@ from typing import IO, Any
 from werkzeug.serving import make_server
 
 import spotrl_functions
-from spotrl_contract import keys, records
-from spotrl_contract.record import Record
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.storage import record_store
 from spotrl_local import api, events, s3
 from spotrl_local.bus import Bus
 from spotrl_local.home import Address, Home
@@ -125,8 +126,8 @@ class LocalCloud:
         raise ApiError("UnknownOperationException", f"The local cloud does not offer {operation}.")
 
     def _record(self, run: str) -> Record | None:
-        with suppress(records.DamagedError):
-            found = records.load(spotrl_functions.cloud().bucket, run)
+        with suppress(record_store.DamagedError):
+            found = record_store.load(spotrl_functions.cloud().bucket, run)
             return found[0] if found else None
         return None
 

@@ -5,7 +5,7 @@ import json
 from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 from botocore.exceptions import BotoCoreError, ClientError
 
-from spotrl_contract.record import Event, Record
+from spotrl_contract.protocol.record import Event, Record
 from spotrl_coordinator.cloud import Cloud, logger
 
 _SUBJECTS = {"fallback": "fell back to on-demand", "warning": "needs a look"}

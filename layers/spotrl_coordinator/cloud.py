@@ -9,9 +9,9 @@ from typing import Any, Self
 from aws_lambda_powertools import Logger
 from botocore.config import Config
 
-from spotrl_contract.bucket import Bucket
-from spotrl_coordinator.images import Registry
-from spotrl_coordinator.sagemaker import SageMaker
+from spotrl_contract.storage.bucket import Bucket
+from spotrl_coordinator.adapters.registry import Registry
+from spotrl_coordinator.adapters.sagemaker import SageMaker
 from spotrl_coordinator.settings import Settings
 
 logger = Logger(service="spotrl")

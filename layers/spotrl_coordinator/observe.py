@@ -12,10 +12,9 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from spotrl_contract import keys, node_files
-from spotrl_contract.bucket import Entry
 from spotrl_contract.files import File
-from spotrl_contract.node_files import (
+from spotrl_contract.protocol import keys, node_files
+from spotrl_contract.protocol.node_files import (
     CheckpointManifest,
     Heartbeat,
     IpConfig,
@@ -24,8 +23,9 @@ from spotrl_contract.node_files import (
     Ready,
     Termination,
 )
-from spotrl_contract.record import EXPORT, HEAD_HOST, PRIMARY, Head, Record
-from spotrl_contract.values import CHECKPOINT_ID
+from spotrl_contract.protocol.record import EXPORT, HEAD_HOST, PRIMARY, Head, Record
+from spotrl_contract.spec.values import CHECKPOINT_ID
+from spotrl_contract.storage.bucket import Entry
 from spotrl_coordinator.cloud import Cloud, logger
 from spotrl_coordinator.decide import checkpoints, jobs
 from spotrl_coordinator.decide.facts import Boot, JobReport, Observation, Upload, newest_by_host

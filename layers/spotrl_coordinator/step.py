@@ -4,14 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from spotrl_contract import keys, records
-from spotrl_contract.bucket import Bucket, ConflictError, UnavailableError
-from spotrl_contract.record import History, Job, Record
-from spotrl_coordinator import announce, queue, requests
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import History, Job, Record
+from spotrl_contract.storage import record_store
+from spotrl_contract.storage.bucket import Bucket, ConflictError, UnavailableError
+from spotrl_coordinator import announce, queue
+from spotrl_coordinator.adapters.job_request import job_request
 from spotrl_coordinator.cloud import Cloud, logger
 from spotrl_coordinator.decide import actions, decide
 from spotrl_coordinator.decide.facts import CallResult, Observation, Request
-from spotrl_coordinator.job_request import job_request
+from spotrl_coordinator.intake import requests
 from spotrl_coordinator.observe import observe
 
 _MOST_ROUNDS = 12
@@ -39,7 +41,7 @@ def step(cloud: Cloud, run: str, wake: Wake = Wake()) -> Record | None:
     record = None
     calls: dict[str, CallResult] = {}
     for _ in range(_MOST_ROUNDS):
-        found = records.load(cloud.bucket, run)
+        found = record_store.load(cloud.bucket, run)
         if found is None:
             return None
         before, etag = found
@@ -103,7 +105,7 @@ def _commit(cloud: Cloud, before: Record, record: Record, etag: str) -> None:
         # These are already committed, so every writer of this key writes the same bytes.
         for start in range(0, len(before.events) - 2 * _EVENTS_KEPT + 1, _EVENTS_KEPT):
             chunk = before.events[start : start + _EVENTS_KEPT]
-            key = records.history_key(record.name, chunk[0].number)
+            key = record_store.history_key(record.name, chunk[0].number)
             cloud.bucket.put(key, History(events=chunk).to_bytes())
             del record.events[:_EVENTS_KEPT]
     cloud.bucket.put(keys.RunKeys(record.name).status, record.to_bytes(), expect=etag)

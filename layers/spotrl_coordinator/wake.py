@@ -5,12 +5,15 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
 
-from spotrl_contract import document, keys, records
-from spotrl_contract.bucket import Entry, Stored, UnavailableError
-from spotrl_contract.record import EXPORT, PRIMARY, Record
-from spotrl_coordinator import deletion, queue, requests, submission
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import EXPORT, PRIMARY, Record
+from spotrl_contract.spec import document
+from spotrl_contract.storage import record_store
+from spotrl_contract.storage.bucket import Entry, Stored, UnavailableError
+from spotrl_coordinator import queue
 from spotrl_coordinator.cloud import Cloud, logger
 from spotrl_coordinator.decide import actions, deadlines
+from spotrl_coordinator.intake import deletion, requests, submission
 from spotrl_coordinator.step import Wake, step
 
 # Shares of one sweep, so that neither a full inbox nor throttled stops starve what follows.
@@ -38,7 +41,7 @@ def _route(cloud: Cloud, file: Stored) -> None:
     if kind not in (*keys.REQUEST_KINDS, "delete"):
         error = f"a request's key must be {keys.REQUESTS}<run>/stop, resume, export or delete"
         requests.answer(cloud, file, [error])
-    elif (holder := records.find(cloud.bucket, name)) is None:
+    elif (holder := record_store.find(cloud.bucket, name)) is None:
         requests.answer(cloud, file, [f"there is no run named {name}"])
     elif kind == "delete":
         requests.answer(cloud, file, deletion.delete(cloud.bucket, holder, file.modified_at))
@@ -50,7 +53,7 @@ def _route(cloud: Cloud, file: Stored) -> None:
         if all(each is None or each.training_ending for each in stepped):
             requests.answer(cloud, file, [])
     else:
-        requests.answer(cloud, file, [str(records.GroupError(holder))])
+        requests.answer(cloud, file, [str(record_store.GroupError(holder))])
 
 
 def on_node_file(cloud: Cloud, key: str) -> None:

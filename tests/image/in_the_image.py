@@ -7,10 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from processes import TESTS, command, finish
-from waiting import wait_for
+from support import ROOT
+from support.processes import command, finish
+from support.waiting import wait_for
 
-from spotrl import images
+from spotrl.packaging import images
 
 
 def buildah(*arguments):
@@ -56,10 +57,10 @@ def test_the_image_trains_resumes_and_exports(tmp_path, home, monkeypatch):
     monkeypatch.setenv("CONTAINER", buildah("from", "--pull-never", "localhost/trainer"))
 
     (home / "locks").mkdir(parents=True)
-    script = TESTS / "image/cloud_with_containers.py"
+    script = ROOT / "tests/image/cloud_with_containers.py"
     with subprocess.Popen([sys.executable, script, home], stdin=subprocess.PIPE):
         wait_for((home / "locks/address.json").exists)
-        spec, out = TESTS.parent / "examples/cartpole.yaml", tmp_path / "out"
+        spec, out = ROOT / "examples/cartpole.yaml", tmp_path / "out"
         assert finish(command("run", spec, "--interrupt=primary@1", "--out", out))[0] == 0
     assert json.loads((out / "status.json").read_text())["model"]["episode_return"] >= 450
     assert (out / "model/1/saved_model.pb").exists()

@@ -9,11 +9,11 @@ import traceback
 from datetime import UTC, datetime
 from pathlib import Path
 
-from spotrl_contract.node_files import Termination
-from spotrl_trainer import host, tasks
-from spotrl_trainer.node import Node
-from spotrl_trainer.outputs import Outputs
-from spotrl_trainer.work import Processes
+from spotrl_contract.protocol.node_files import Termination
+from spotrl_trainer.machine import host, tasks
+from spotrl_trainer.machine.outputs import Outputs
+from spotrl_trainer.supervisor.node import Node
+from spotrl_trainer.supervisor.processes import Processes
 
 _TICK_S = 0.2
 

@@ -9,13 +9,14 @@ from typing import Any
 
 import jinja2
 
-from spotrl import accounts
+from spotrl import costs
 from spotrl.narration import length, plain
 from spotrl.report import charts, timeline
-from spotrl_contract import keys, records
-from spotrl_contract.bucket import Bucket
-from spotrl_contract.metrics import Line
-from spotrl_contract.record import Event, Record
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import Event, Record
+from spotrl_contract.storage import record_store
+from spotrl_contract.storage.bucket import Bucket
+from spotrl_contract.storage.metrics import Line
 
 _LARGEST_VIDEO_BYTES = 5 * 1024**2
 _LARGEST_TEXT_BYTES = 256 * 1024
@@ -54,7 +55,12 @@ def gather(bucket: Bucket, record: Record, curve: list[Line], most_videos: int) 
             videos[caption] = base64.b64encode(stored.body).decode()
     card = text(f"{record.model.prefix}card.json") if record.model else ""
     return Material(
-        record, curve, records.events(bucket, record), card, videos, text(prefix + keys.NO_VIDEO)
+        record,
+        curve,
+        record_store.events(bucket, record),
+        card,
+        videos,
+        text(prefix + keys.NO_VIDEO),
     )
 
 
@@ -88,7 +94,7 @@ def _shared(statuses: list[Record], local: bool, now: datetime) -> dict[str, Any
     return {
         "now": now,
         "local": local,
-        "bill": accounts.bill(statuses, now),
+        "bill": costs.bill(statuses, now),
         "settings": json.dumps(settings, indent=1, ensure_ascii=False),
     }
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TypeVar
 
-from spotrl_contract.metrics import Line
-from spotrl_contract.record import Event, Record
+from spotrl_contract.protocol.record import Event, Record
+from spotrl_contract.storage.metrics import Line
 
 Item = TypeVar("Item")
 Point = tuple[float, float]

@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
-from spotrl_contract.metrics import Line
-from spotrl_contract.record import EXPORT, Event
+from spotrl_contract.protocol.record import EXPORT, Event
+from spotrl_contract.storage.metrics import Line
 
 _AFTER = {
     "launch": "waiting",

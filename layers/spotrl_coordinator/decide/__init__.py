@@ -11,7 +11,7 @@ The record says which jobs are wanted. Creating and stopping them follows from t
 (`actions`), so a step that dies halfway is finished by the next one.
 """
 
-from spotrl_contract.record import Record
+from spotrl_contract.protocol.record import Record
 from spotrl_coordinator.decide import (
     capacity,
     checkpoints,

@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from spotrl_contract import keys
-from spotrl_contract.record import Job, Record
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import Job, Record
 from spotrl_coordinator.decide import deadlines
 from spotrl_coordinator.decide.facts import Observation
 

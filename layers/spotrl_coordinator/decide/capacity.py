@@ -7,9 +7,9 @@ spot, which is free, and takes over once it is up. With a deadline, `pace` choos
 
 from datetime import UTC, datetime
 
-from spotrl_contract import durations
-from spotrl_contract.record import EXPORT, HEAD_HOST, PRIMARY, Job, Record, Slot, Wait
-from spotrl_contract.spec import Machines
+from spotrl_contract.protocol.record import EXPORT, HEAD_HOST, PRIMARY, Job, Record, Slot, Wait
+from spotrl_contract.spec import durations
+from spotrl_contract.spec.model import Machines
 from spotrl_coordinator.decide import deadlines, pace, secondaries
 from spotrl_coordinator.decide.draft import Draft
 

@@ -2,8 +2,8 @@
 
 from datetime import datetime, timedelta
 
-from spotrl_contract import keys
-from spotrl_contract.record import PRIMARY, Checkpoint, Head, Record
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import PRIMARY, Checkpoint, Head, Record
 from spotrl_coordinator.decide.draft import Draft
 
 _MILESTONES = {3600: 24, 86400: 30}  # One for each of the last 24 hours, and the last 30 days.

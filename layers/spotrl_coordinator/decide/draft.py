@@ -1,7 +1,7 @@
 """The next record while it is being decided, and the changes that every concern shares."""
 
-from spotrl_contract import keys
-from spotrl_contract.record import (
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import (
     EXPORT,
     PRIMARY,
     Ending,

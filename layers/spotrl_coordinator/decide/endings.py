@@ -4,7 +4,7 @@ Interruptions and missing capacity are free. A system error uses up a retry. A u
 the run. No exit code means success: only the head's termination file does.
 """
 
-from spotrl_contract.record import EXPORT, PRIMARY, Job, Usage
+from spotrl_contract.protocol.record import EXPORT, PRIMARY, Job, Usage
 from spotrl_coordinator.decide import capacity, checkpoints, deadlines, export, jobs
 from spotrl_coordinator.decide.draft import Draft
 from spotrl_coordinator.decide.facts import JobReport, newest_by_host

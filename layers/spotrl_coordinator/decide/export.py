@@ -1,7 +1,7 @@
 """The export job turns one checkpoint into a model. The record's pointer publishes it."""
 
-from spotrl_contract import keys
-from spotrl_contract.record import EXPORT, ExportOrder, Job, Model
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import EXPORT, ExportOrder, Job, Model
 from spotrl_coordinator.decide import checkpoints
 from spotrl_coordinator.decide.draft import Draft
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
 
-from spotrl_contract.keys import RequestKind
-from spotrl_contract.node_files import (
+from spotrl_contract.protocol.keys import RequestKind
+from spotrl_contract.protocol.node_files import (
     CheckpointManifest,
     Heartbeat,
     IpConfig,
@@ -13,7 +13,7 @@ from spotrl_contract.node_files import (
     Ready,
     Termination,
 )
-from spotrl_contract.spec import Spec
+from spotrl_contract.spec.model import Spec
 
 EndCause = Literal["exited", "stopped", "time_limit", "no_capacity", "machine_fault", "failed"]
 

@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from spotrl_contract import keys
-from spotrl_contract.record import EXPORT, Job, Record
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import EXPORT, Job, Record
 from spotrl_coordinator.decide import capacity, deadlines
 from spotrl_coordinator.decide.draft import Draft
 from spotrl_coordinator.decide.facts import Boot, CallResult, JobReport, newest_by_host

@@ -7,9 +7,10 @@ restarts are likely to need. It then goes on demand, with a free spot job waitin
 
 from datetime import timedelta
 
-from spotrl_contract import durations, keys
-from spotrl_contract.node_files import Progress
-from spotrl_contract.record import Job, Pace, Record
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.node_files import Progress
+from spotrl_contract.protocol.record import Job, Pace, Record
+from spotrl_contract.spec import durations
 from spotrl_coordinator.decide.draft import Draft
 
 # Of the work left, kept as slack for restarts. Without overlap, returning to spot costs one too.

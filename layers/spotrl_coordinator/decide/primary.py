@@ -1,8 +1,9 @@
 """The head: who holds the epoch, how far it is, and whether it is still there."""
 
-from spotrl_contract import durations, keys
-from spotrl_contract.node_files import Heartbeat, IpConfig
-from spotrl_contract.record import HEAD_HOST, PRIMARY, Head, Job, Record
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.node_files import Heartbeat, IpConfig
+from spotrl_contract.protocol.record import HEAD_HOST, PRIMARY, Head, Job, Record
+from spotrl_contract.spec import durations
 from spotrl_coordinator.decide import checkpoints, deadlines, export
 from spotrl_coordinator.decide.draft import Draft
 from spotrl_coordinator.decide.facts import Boot

@@ -1,6 +1,6 @@
 """Stop, resume and export. The record remembers each answer, so a request applies once."""
 
-from spotrl_contract.record import EXPORT, PRIMARY, Answer
+from spotrl_contract.protocol.record import EXPORT, PRIMARY, Answer
 from spotrl_coordinator.decide import export
 from spotrl_coordinator.decide.draft import Draft
 from spotrl_coordinator.decide.facts import Request

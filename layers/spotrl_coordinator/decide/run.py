@@ -1,7 +1,7 @@
 """The run as a whole: its turn in the queue, its limits, and the state that users read."""
 
-from spotrl_contract import durations
-from spotrl_contract.record import EXPORT, PRIMARY, Phase, Record, State, Wait
+from spotrl_contract.protocol.record import EXPORT, PRIMARY, Phase, Record, State, Wait
+from spotrl_contract.spec import durations
 from spotrl_coordinator.decide import checkpoints, deadlines
 from spotrl_coordinator.decide.draft import Draft
 

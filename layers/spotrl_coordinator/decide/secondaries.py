@@ -1,7 +1,7 @@
 """The nodes that follow the head: when they are wanted, and what too few of them mean."""
 
-from spotrl_contract.record import HEAD_HOST, PRIMARY, Job, Pause, Record, Wait
-from spotrl_contract.spec import Machines, Secondaries
+from spotrl_contract.protocol.record import HEAD_HOST, PRIMARY, Job, Pause, Record, Wait
+from spotrl_contract.spec.model import Machines, Secondaries
 from spotrl_coordinator.decide import deadlines
 from spotrl_coordinator.decide.draft import Draft
 

@@ -2,11 +2,15 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from spotrl_contract import folders, keys
-from spotrl_contract.node_files import Termination
-from spotrl_contract.record import Record
-from spotrl_trainer import host, rollout, saving, state, tasks, uploads
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.node_files import Termination
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.storage import folders
+from spotrl_trainer.checkpoints import saving, uploads
+from spotrl_trainer.export import recording
 from spotrl_trainer.export.model import write_model
+from spotrl_trainer.machine import host, tasks
+from spotrl_trainer.rllib import state
 
 _FILMING_S = 120
 
@@ -22,7 +26,7 @@ def export(mailbox: tasks.Mailbox) -> Termination:
     weights = state.read_policy(checkpoint)
     # Rendering can crash or hang, which must not cost the model.
     filming = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
-    film = filming.submit(rollout.capture, record, weights, "final")
+    film = filming.submit(recording.capture, record, weights, "final")
     manifest = write_model(record.spec, weights, model, origin)
     try:
         note = film.result(_FILMING_S)

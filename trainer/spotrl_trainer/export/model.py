@@ -15,14 +15,14 @@ from unittest import mock
 import onnx
 import torch
 
-from spotrl_contract import folders
-from spotrl_contract.node_files import ModelManifest
-from spotrl_contract.spec import Spec
-from spotrl_trainer import algorithm, play, players
-from spotrl_trainer.encoding import Tape
-from spotrl_trainer.export import saved_model
+from spotrl_contract.protocol.node_files import ModelManifest
+from spotrl_contract.spec.model import Spec
+from spotrl_contract.storage import folders
+from spotrl_trainer.envs.encoding import Tape
+from spotrl_trainer.export import playback, saved_model
 from spotrl_trainer.export.policy import ExportError, Policy
 from spotrl_trainer.export.verification import verify
+from spotrl_trainer.rllib import configuration, env_runners
 
 _MOST_COMPARED = 2000
 _LIBRARIES = ("ray", "torch", "gymnasium", "onnx", "onnxruntime")
@@ -33,17 +33,17 @@ def write_model(
     weights: dict[str, Any],
     folder: Path,
     origin: dict[str, Any],
-    most_steps: int = players.MOST_STEPS,
+    most_steps: int = env_runners.MOST_STEPS,
 ) -> ModelManifest:
-    setup, tape = algorithm.configure(spec), Tape(_MOST_COMPARED)
+    setup, tape = configuration.configure(spec), Tape(_MOST_COMPARED)
     spec = setup.spec
-    env_runner = players.greedy(setup.config, weights, envs=1)
+    env_runner = env_runners.greedy(setup.config, weights, envs=1)
     env_runner.env.unwrapped.envs[0].set_wrapper_attr("tape", tape)
     while len(tape.returns) < spec.export.episodes and tape.count < most_steps:
         env_runner.sample(num_timesteps=10)
         env_runner.get_metrics()  # Lets go of the episodes.
     entries, notes = [], []
-    for name, network in players.networks(env_runner).items():
+    for name, network in env_runners.networks(env_runner).items():
         agents = [agent for agent, policy in setup.policy_of.items() if policy == name]
         steps = [step for agent in agents for step in tape.steps[agent]]
         encoding = setup.encodings[name]
@@ -75,7 +75,7 @@ def write_model(
         "versions": {name: metadata.version(name) for name in _LIBRARIES} | saved_model.VERSION,
         "notes": notes,
     }
-    (folder / play.CARD).write_text(json.dumps(card, indent=1, default=repr))
+    (folder / playback.CARD).write_text(json.dumps(card, indent=1, default=repr))
     _pack_for_serving(folder)
     return ModelManifest(files=folders.digests(folder), episode_return=mean, notes=notes[:20])
 
@@ -86,7 +86,9 @@ def _write_formats(policy: Policy, steps: list[Any], folder: Path) -> tuple[dict
         raise ExportError(f"{folder.name} never acted, so its model could not be checked")
     folder.mkdir(parents=True, exist_ok=True)
     _write_onnx(policy, folder / "model.onnx")
-    errors = {"onnx": verify("ONNX", play.load_onnx(folder / "model.onnx"), policy.inputs, steps)}
+    errors = {
+        "onnx": verify("ONNX", playback.load_onnx(folder / "model.onnx"), policy.inputs, steps)
+    }
     try:
         saved_model.write(onnx.load(folder / "model.onnx"), folder / "1")
         errors["saved_model"] = verify(

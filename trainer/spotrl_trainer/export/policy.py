@@ -9,13 +9,14 @@ import tree
 from gymnasium import spaces
 from ray.rllib.core.columns import Columns
 
-from spotrl_trainer import filters, ray_private
-from spotrl_trainer.encoding import Encoding, is_pixels
-from spotrl_trainer.environments import Space
+from spotrl_trainer import ray_private
+from spotrl_trainer.envs.encoding import Encoding, is_pixels
+from spotrl_trainer.envs.making import Space
 from spotrl_trainer.export import recurrence
-from spotrl_trainer.play import STATE_IN, STATE_OUT
-from spotrl_trainer.players import SquashedMean
-from spotrl_trainer.tasks import UserError
+from spotrl_trainer.export.playback import STATE_IN, STATE_OUT
+from spotrl_trainer.machine.tasks import UserError
+from spotrl_trainer.rllib import filters
+from spotrl_trainer.rllib.env_runners import SquashedMean
 
 # Connectors that only move data into a batch, and so need nothing inside a model.
 _PLUMBING = {

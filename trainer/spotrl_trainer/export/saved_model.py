@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 import tensorflow as tf
 
+from spotrl_trainer.export.playback import Model
 from spotrl_trainer.export.policy import ExportError
-from spotrl_trainer.play import Model
 
 VERSION = {"tensorflow": tf.__version__}
 

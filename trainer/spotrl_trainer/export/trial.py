@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from spotrl_contract.node_files import Termination
-from spotrl_contract.record import Record
-from spotrl_contract.spec import Spec
-from spotrl_trainer import tasks
+from spotrl_contract.protocol.node_files import Termination
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.spec.model import Spec
 from spotrl_trainer.export.model import write_model
 from spotrl_trainer.export.policy import ExportError
+from spotrl_trainer.machine import tasks
 
 
 def verdict(spec: Spec, folder: Path) -> Termination:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from spotrl_trainer.export.playback import Model, Player
 from spotrl_trainer.export.policy import ExportError
-from spotrl_trainer.play import Model, Player
 
 _BATCH_SIZES = (7, 256)
 _TOLERANCE = 1e-4  # Of a continuous action's size.

@@ -5,14 +5,14 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs import registration
 
-from spotrl_contract.document import Document
 from spotrl_contract.files import RefusedError
-from spotrl_contract.spec import ALGORITHMS, Checkpointing, Evaluation, Spec, Stop
-from spotrl_contract.spec_checks import check, merge
-from spotrl_trainer import environments
-from spotrl_trainer.adapter import Adapter
+from spotrl_contract.spec.checks import check, merge
+from spotrl_contract.spec.document import Document
+from spotrl_contract.spec.model import ALGORITHMS, Checkpointing, Evaluation, Spec, Stop
+from spotrl_trainer.envs import making
+from spotrl_trainer.envs.adapter import Adapter
 from spotrl_trainer.legacy import script, settings
-from spotrl_trainer.tasks import UserError
+from spotrl_trainer.machine.tasks import UserError
 
 _STOP = {
     "episode_reward_mean": "episode_return",
@@ -53,16 +53,16 @@ def as_spec(spec: Spec) -> tuple[Spec, str]:
     return spec.model_copy(update=changes), _table(spec.entry_point, rows | translated)
 
 
-def environment(config: environments.Config) -> Any:
+def environment(config: making.Config) -> Any:
     loaded = script.load(config["entry_point"], config["hyperparameters"])
     old, name = loaded.experiment.get("config") or {}, _env_name(loaded)
-    own = environments.Config(merge(old.get("env_config") or {}, config["env_config"]))
+    own = making.Config(merge(old.get("env_config") or {}, config["env_config"]))
     vars(own).update(vars(config))
     try:
         if creator := loaded.envs.get(name) or (name if callable(name) else None):
-            env = environments.call(creator, own) if isinstance(creator, type) else creator(own)
+            env = making.call(creator, own) if isinstance(creator, type) else creator(own)
         else:
-            env = environments.create_as_written(_current(loaded, name), own)
+            env = making.create_as_written(_current(loaded, name), own)
     except ImportError as error:
         raise script.explained(error) from error
     return gym.wrappers.TimeLimit(Adapter(env), int(old["horizon"])) if old.get("horizon") else env

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from spotrl_trainer import ml_root, old_libraries
+from spotrl_trainer.envs import old_libraries
 from spotrl_trainer.legacy.handover import Handover
-from spotrl_trainer.tasks import UserError
+from spotrl_trainer.machine import ml_root
+from spotrl_trainer.machine.tasks import UserError
 
 _COACH = (
     "Coach is retired; write a spec with `algorithm` and `env` (docs/migrating.md maps presets)"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spotrl_trainer.tasks import UserError
+from spotrl_trainer.machine.tasks import UserError
 
 
 class ConfigurationList:

@@ -1,0 +1,81 @@
+"""How a command stays with its runs until they end, and what it says if it has to leave."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import typer
+
+from spotrl import narration
+from spotrl.cli import live
+from spotrl.group import Group
+from spotrl.run import Run
+from spotrl_contract.files import RefusedError
+from spotrl_contract.protocol.record import Record
+
+
+def say(text: str, error: bool = False) -> None:
+    print(narration.plain(text), file=sys.stderr if error else sys.stdout, flush=True)
+
+
+def runs_of(found: Run | Group) -> list[Run]:
+    return found.runs if isinstance(found, Group) else [found]
+
+
+def ceiling(found: Run | Group) -> tuple[int, str]:
+    hours = math.ceil(sum(run.most_instance_hours() for run in runs_of(found)))
+    unlimited = runs_of(found)[0].status().spec.limits.instance_hours is None
+    hint = "; set limits.instance_hours to lower that" * unlimited
+    return hours, f"{found.name} can use at most {hours:,} instance-hours{hint}"
+
+
+@contextmanager
+def if_left(stack: str | None, name: str | None) -> Iterator[None]:
+    """Whatever ends the command, a stack's run goes on and is billed, so the user must be told."""
+    try:
+        yield
+    except BaseException as error:
+        if not stack or isinstance(error, RefusedError):
+            raise
+        what = "The run goes" if name else "If the spec got through, its run goes"
+        say(f"{what} on (see `spotrl list --stack {stack}`).", error=True)
+        say(f"To stop it: spotrl stop {name or 'RUN'} --stack {stack}", error=True)
+        raise typer.Exit(1) if isinstance(error, KeyboardInterrupt) else error from None
+
+
+def show(found: Run | Group, stack: str | None, after_event: int = 0) -> None:
+    with if_left(stack, found.name):
+        if stack and not after_event:
+            say(ceiling(found)[1])
+        if sys.stdout.isatty():
+            live.follow(runs_of(found), after_event)
+            return
+        for _, lines in narration.follow(runs_of(found), after_event):
+            for line in lines:
+                say(line)
+
+
+def see_through(
+    found: Run | Group,
+    out: Path | None,
+    stack: str | None,
+    after_event: int = 0,
+    goal: Callable[[Record], bool] = lambda status: status.state == "succeeded",
+) -> None:
+    try:
+        show(found, stack, after_event)
+    except KeyboardInterrupt:
+        if stack:  # Never stop by accident what was meant to go on.
+            raise
+        say("saving a checkpoint and stopping; interrupt again to leave at once")
+        found.stop()
+        for run in runs_of(found):
+            say(f"{run.wait().state}; go on with: spotrl resume {run.name}")
+    statuses = [run.status() for run in runs_of(found)]
+    folder = found.fetch(out or Path("out") / found.name)
+    for traceback in {status.traceback for status in statuses if status.traceback}:
+        say(traceback, error=True)
+    say(f"results are in {folder}; open {folder / 'report.html'}")
+    raise typer.Exit(0 if all(map(goal, statuses)) else 1)

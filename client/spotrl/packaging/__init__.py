@@ -1,0 +1,1 @@
+"""What goes to the machines: the user's code, its packages, and the trainer's image."""

@@ -1,0 +1,86 @@
+"""Uploads the local folders that a spec names, each under a name made from its content."""
+
+import gzip
+import hashlib
+import os
+import tarfile
+import tempfile
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+from spotrl.packaging import requirements
+from spotrl.targets import Stack, Target
+from spotrl_contract.files import RefusedError
+from spotrl_contract.protocol import keys
+from spotrl_contract.spec.model import Spec
+from spotrl_contract.storage import folders
+from spotrl_contract.storage.bucket import Bucket
+
+MAX_BYTES = 1024**3
+
+
+def uploaded(spec: Spec, target: Target) -> Spec:
+    """The spec with an s3:// address in place of every folder."""
+    local = [Path(each) for each in spec.source if not each.startswith("s3://")]
+    with tempfile.TemporaryDirectory() as scratch:
+        packages = Path(scratch)
+        requirements.install(local, packages, for_image=isinstance(target, Stack))
+        installed = [path for path in packages.rglob("*") if path.is_file()]
+        source = [target.attempt(partial(_code, packages, installed))] if installed else []
+    for each in spec.source:
+        upload = partial(_code, Path(each), None)
+        source.append(each if each.startswith("s3://") else target.attempt(upload))
+    inputs = {
+        name: each if each.startswith("s3://") else target.attempt(partial(_data, Path(each)))
+        for name, each in spec.inputs.items()
+    }
+    return spec.model_copy(update={"source": source, "inputs": inputs})
+
+
+def _code(folder: Path, files: list[Path] | None, bucket: Bucket) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = Path(scratch) / "source.tar.gz"
+        pack(folder, archive, files)
+        key = f"{keys.SOURCES}{folders.digest(archive).sha256[:32]}.tar.gz"
+        if bucket.head(key) is None:
+            bucket.upload(archive, key)
+    return f"s3://{bucket.name}/{key}"
+
+
+def _data(folder: Path, bucket: Bucket) -> str:
+    files = {path.relative_to(folder).as_posix(): path for path in sorted(_files(folder))}
+    content = repr([(name, folders.digest(path).sha256) for name, path in files.items()])
+    prefix = f"{keys.INPUTS}{hashlib.sha256(content.encode()).hexdigest()[:32]}/"
+    present = {entry.key for entry in bucket.entries(prefix)}
+    for name, path in files.items():
+        if prefix + name not in present:
+            bucket.upload(path, prefix + name)
+    return f"s3://{bucket.name}/{prefix}"
+
+
+def pack(folder: Path, archive: Path, only: Iterable[Path] | None = None) -> None:
+    """The same files give the same bytes."""
+    files = sorted(only or _files(folder))
+    if sum(path.stat().st_size for path in files) > MAX_BYTES:
+        raise RefusedError(f"source: {folder} holds more than 1 GB; keep only code in it")
+    with gzip.GzipFile(archive, "wb", mtime=0) as zipped, tarfile.open(None, "w", zipped) as tar:
+        for path in files:
+            member, status = tarfile.TarInfo(path.relative_to(folder).as_posix()), path.stat()
+            member.size, member.mode = status.st_size, 0o755 if status.st_mode & 0o100 else 0o644
+            with path.open("rb") as content:
+                tar.addfile(member, content)
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    """Leaves out what is hidden (`.git`, `.env`), caches, and virtual environments."""
+    for parent, children, names in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        children[:] = [
+            name
+            for name in children
+            if not name.startswith((".", "__pycache__"))
+            and not (here / name / "pyvenv.cfg").exists()
+            and not here.resolve().is_relative_to((here / name).resolve())
+        ]
+        yield from (here / n for n in names if not n.startswith(".") and (here / n).is_file())

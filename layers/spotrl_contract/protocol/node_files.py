@@ -1,0 +1,114 @@
+"""What nodes write. Nodes run users' code, so every field here is bounded."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, FiniteFloat
+
+from spotrl_contract.files import File
+from spotrl_contract.spec.model import Checkpointing, Stop
+from spotrl_contract.spec.values import CHECKPOINT_ID
+
+MAX_BYTES = 256 * 1024
+MIN_EPISODES = 10  # A mean of fewer is too much a matter of luck to stop on or to rank by.
+
+Tally = Annotated[int, Field(ge=0, le=10**18)]
+Seconds = Annotated[FiniteFloat, Field(ge=0, le=10**9)]
+Sentence = Annotated[str, AfterValidator(lambda text: text[:1000])]
+Paragraph = Annotated[str, AfterValidator(lambda text: text[:6000])]
+Traceback = Annotated[str, AfterValidator(lambda text: text[-8000:])]
+CheckpointId = Annotated[str, Field(pattern=f"^{CHECKPOINT_ID}$")]
+CheckpointIds = Annotated[list[CheckpointId], Field(max_length=256)]
+RelativePath = Annotated[str, Field(max_length=256, pattern=r"^\w[\w.-]*(/\w[\w.-]*)*$")]
+
+
+class IpConfig(File):
+    """This boot has started. From the primary's first host it also asks for the next epoch."""
+
+    address: Annotated[str, Field(pattern=r"^\d{1,3}(\.\d{1,3}){3}$")]
+    started_at: AwareDatetime
+    port: Annotated[int, Field(ge=0, le=65535)] = 0
+    replaces_epoch: Tally | None = None
+
+
+class Ready(File):
+    """This boot has joined the epoch's cluster. The head says which checkpoints it had to skip."""
+
+    epoch: Tally
+    corrupt: CheckpointIds = []
+    notes: Annotated[list[Paragraph], Field(max_length=20)] = []
+    # What the head goes by, which a launcher script may have supplied.
+    stop: Stop | None = None
+    checkpoint: Checkpointing | None = None
+    envs_per_runner: Annotated[int, Field(ge=1, le=1024)] | None = None
+
+
+class Progress(BaseModel):
+    iteration: Tally = 0
+    env_steps: Tally = 0
+    episodes: Tally = 0
+    episode_return: FiniteFloat | None = None
+    training_s: Seconds = 0
+    env_crashes: Tally = 0
+
+    @property
+    def settled_return(self) -> float | None:
+        return self.episode_return if self.episodes >= MIN_EPISODES else None
+
+    def toward(self, stop: Stop | None) -> dict[str, tuple[float | None, float]]:
+        """Where training stands and where it stops, for each rule that is set."""
+        if stop is None:
+            return {}
+        pairs = {
+            "episode_return": (self.settled_return, stop.episode_return),
+            "env_steps": (self.env_steps, stop.env_steps),
+            "episodes": (self.episodes, stop.episodes),
+            "iterations": (self.iteration, stop.iterations),
+            "time": (self.training_s, stop.time.total_seconds() if stop.time else None),
+        }
+        return {rule: (now, goal) for rule, (now, goal) in pairs.items() if goal is not None}
+
+    def rule_met(self, stop: Stop | None) -> str | None:
+        for rule, (now, goal) in self.toward(stop).items():
+            if now is not None and now >= goal:
+                return f"stop.{rule} was reached ({round(now, 2)} of {goal:.12g})"
+        return None
+
+
+class Heartbeat(File):
+    progress: Progress | None = None
+    last_env_crash: Traceback | None = None
+    export_warning: Sentence | None = None
+
+
+Outcome = Literal["finished", "signalled", "dismissed", "user_error", "system_error"]
+
+
+class Termination(File):
+    outcome: Outcome
+    reason: Sentence
+    traceback: Traceback | None = None
+    epoch: Tally | None = None
+    corrupt: CheckpointIds = []
+    heartbeat: Heartbeat = Heartbeat()
+
+
+class Digest(BaseModel):
+    size_bytes: Tally
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Manifest(File):
+    """Written after the files that it lists."""
+
+    files: Annotated[dict[RelativePath, Digest], Field(min_length=1, max_length=1000)]
+
+
+class CheckpointManifest(Manifest):
+    progress: Progress
+    score: FiniteFloat | None
+    replay_from: CheckpointId | None = None  # The oldest replay segment that it needs.
+
+
+class ModelManifest(Manifest):
+    episode_return: FiniteFloat | None
+    notes: Annotated[list[Sentence], Field(max_length=20)] = []

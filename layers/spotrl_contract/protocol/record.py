@@ -1,0 +1,262 @@
+"""What the coordinator writes: the run's one record (`status.json`), and receipts."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from spotrl_contract.files import File
+from spotrl_contract.protocol.node_files import Progress
+from spotrl_contract.spec.model import Spec
+
+PRIMARY = "primary"
+EXPORT = "export"
+HEAD_HOST = "algo-1"
+
+EndState = Literal["succeeded", "failed", "stopped"]
+State = (
+    Literal["queued", "starting", "training", "recovering", "paused", "stopping", "exporting"]
+    | EndState
+)
+# What the time is going on. Unlike the state, it tells waiting for a machine from starting on one.
+Phase = Literal["waiting", "starting", "training", "recovering", "finishing", "ended"]
+EventKind = Literal[
+    "run", "launch", "machine", "release", "job_end", "epoch", "ready", "interruption", "failure",
+    "checkpoint", "fallback", "warning", "note", "phase", "end",
+]  # fmt: skip
+
+
+class Job(BaseModel):
+    """A SageMaker training job. It is named here before it is created, and until it has ended."""
+
+    name: str
+    slot: str
+    role: Literal["current", "standby", "released"]
+    instance_type: str
+    count: int
+    spot: bool
+    phase: Literal["planned", "waiting", "running"] = "planned"
+    since: datetime
+    ready_epoch: int | None = None
+    ready_at: datetime | None = None
+    released_at: datetime | None = None
+    stop_sent_at: datetime | None = None
+    # What Describe last said.
+    checked_at: datetime | None = None
+    interruptions: int = 0
+    interrupted_at: datetime | None = None
+    machine_s: float = 0
+    silent_checks: int = 0
+    silent_at: datetime | None = None
+    # A Create or Stop call that did not go through, and why.
+    failed_calls: int = 0
+    retry_at: datetime | None = None
+    obstacle: str | None = None
+    quota_in_use: bool = False
+
+    @property
+    def wanted(self) -> bool:
+        return self.role != "released"
+
+    def instance_s(self, now: datetime) -> float:
+        counted_to = max(self.since, self.checked_at or self.since)
+        uncounted_s = (now - counted_to).total_seconds() if self.phase == "running" else 0
+        return (self.machine_s + uncounted_s) * self.count
+
+
+class Slot(BaseModel):
+    """A place for one job: the primary, one secondary machine, or the export."""
+
+    option: int = 0  # The next of its group's instance types and markets to try.
+    ruled_out: dict[int, str] = {}
+    failures: int = 0
+    not_before: datetime | None = None
+    standby_option: int = 0
+    standby_not_before: datetime | None = None
+    empty_since: datetime | None = None  # Since when it has had no machine.
+    given_up: str | None = None
+
+
+class Head(BaseModel):
+    """The boot that holds the epoch."""
+
+    job: str
+    boot: str
+    address: str
+    port: int
+    started_at: datetime
+    granted_at: datetime
+    resume_from: list[str]  # Newest first: the rest are for when one turns out corrupt.
+    ready: bool = False
+    lost: bool = False
+
+
+class Checkpoint(BaseModel):
+    id: str
+    at: datetime
+    progress: Progress
+    score: float | None
+    replay_from: str | None = None
+
+
+class Pause(BaseModel):
+    """The machines were given back, because this secondary group had too few."""
+
+    group: str
+    at: datetime
+
+
+class Pace(BaseModel):
+    """How a run stands against its deadline."""
+
+    due_at: datetime
+    left_s: float | None = None  # Of training, once there has been some to go by.
+    change_s: float = 600  # From a billed machine to training, as last seen.
+    measured_s: float = 0
+    measured_share: float = 0
+    mark: tuple[datetime, float] | None = None
+    mark_epoch: int = 0
+
+
+class Ending(BaseModel):
+    state: EndState
+    reason: str
+    traceback: str | None = None
+
+
+class ExportOrder(BaseModel):
+    choice: str
+    checkpoint: str
+
+
+class Model(BaseModel):
+    prefix: str
+    checkpoint: str
+    episode_return: float | None
+
+
+class Wait(BaseModel):
+    what: str
+    since: datetime
+    until: datetime
+
+
+class Event(BaseModel):
+    number: int
+    at: datetime
+    kind: EventKind
+    text: str
+    slot: str | None = None
+    job: str | None = None
+
+
+class Usage(BaseModel):
+    """Instance-seconds of one instance type in one market, over the jobs that have ended."""
+
+    instance_type: str
+    spot: bool
+    machine_s: float = 0
+    billable_s: float = 0
+
+
+class Answer(BaseModel):
+    """What became of the last request of one kind."""
+
+    request: str
+    errors: list[str] = []
+
+
+class Record(File):
+    name: str
+    state: State = "queued"
+    state_since: datetime
+    reason: str | None = None
+    traceback: str | None = None
+    interruptions: int = 0
+    waiting: list[Wait] = []
+    warnings: dict[str, str] = {}
+    progress: Progress = Progress()
+    last_env_crash: str | None = None
+    latest: str | None = None
+    best: str | None = None
+    model: Model | None = None
+
+    id: str
+    group: str | None = None
+    deleting: bool = False
+    phase: Phase = "waiting"
+    upload_key: str
+    upload: str  # A hash of the upload's key, its bytes and its source.
+    revision: int = 0  # Makes every version's ETag differ.
+    generation: int = 1
+    created_at: datetime
+    admitted_at: datetime | None = None
+    spec: Spec
+    images: dict[str, str]
+    max_run_hours: float
+
+    epoch: int = 0
+    head: Head | None = None
+    progressed_at: datetime | None = None
+    short_since: datetime | None = None  # Since when a group has been below its `min_count`.
+    starved_since: datetime | None = None  # The same, across pauses that did not mend it.
+    pause: Pause | None = None
+    pace: Pace | None = None
+    envs_per_runner: int | None = None
+    training_ending: Ending | None = None
+    export: ExportOrder | None = None
+    export_ending: Ending | None = None
+
+    serial: int = 0
+    slots: dict[str, Slot] = {}
+    jobs: dict[str, Job] = {}
+    usage: list[Usage] = []
+    checkpoints: list[Checkpoint] = []
+    checkpoints_committed: int = 0
+    high_water: str = ""  # No checkpoint with this id or a lower one will be committed.
+    answers: dict[str, Answer] = {}
+    events: list[Event] = []
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ("succeeded", "failed", "stopped")
+
+    @property
+    def live_head(self) -> Head | None:
+        return self.head if self.head and not self.head.lost else None
+
+    def checkpoint(self, choice: str | None) -> Checkpoint | None:
+        """A committed checkpoint, by its id or as `best` or `latest`."""
+        named = {"best": self.best or self.latest, "latest": self.latest}
+        wanted = named.get(choice or "", choice)
+        return next((each for each in self.checkpoints if each.id == wanted), None)
+
+    def instance_hours(self, now: datetime) -> float:
+        ended_s = sum(usage.machine_s for usage in self.usage)
+        return (ended_s + sum(job.instance_s(now) for job in self.jobs.values())) / 3600
+
+
+class Group(File):
+    """In place of a record, under a name that was submitted with several seeds."""
+
+    name: str
+    runs: list[str]
+    upload_key: str
+    upload: str
+    created_at: datetime
+    answers: dict[str, Answer]
+
+
+class History(File):
+    """Events that have left the record."""
+
+    events: list[Event]
+
+
+class Receipt(File):
+    upload: str
+    outcome: Literal["started", "repeated", "accepted", "refused"]
+    run: str | None = None
+    runs: list[str] = []  # Of a group.
+    errors: list[str] = []
+    note: str | None = None

@@ -1,0 +1,1 @@
+"""What a user asks for: reading a spec, and checking it."""

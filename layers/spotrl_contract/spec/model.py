@@ -1,0 +1,277 @@
+"""The job spec. Checks that depend on today's AWS or RLlib are in `spec_checks`."""
+
+import re
+import unicodedata
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from spotrl_contract.files import RefusedError
+from spotrl_contract.spec import document, durations
+from spotrl_contract.spec.durations import Duration
+from spotrl_contract.spec.values import (
+    Count,
+    InstanceType,
+    InstanceTypes,
+    Listed,
+    Number,
+    RunName,
+    Section,
+    Seeds,
+    TagKey,
+    TagValue,
+    Text,
+    Variable,
+    Whole,
+    matching,
+    unquoted,
+)
+
+ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "DDPG", "TD3")
+_ITERATIONS = re.compile(r"([1-9]\d{0,8}) ?iterations?")
+
+Channel = Annotated[str, matching(r"[A-Za-z0-9_.-]{1,64}", "up to 64 letters, digits and - _ .")]
+
+
+def _as_meant(hyperparameters: dict[str, Any]) -> dict[str, Any]:
+    """SageMaker's own are all text, so people write `"0.001"`, `"None"` and `"[64, 64]"`."""
+
+    def meant(value: Any) -> Any:
+        if isinstance(value, str) and value.startswith(("[", "{")):
+            with suppress(RefusedError):
+                return document.read(value.encode()).value
+        return None if value == "None" else unquoted(value)
+
+    return {name: meant(v) if name.startswith("rl.") else v for name, v in hyperparameters.items()}
+
+
+class Stop(Section):
+    """Training ends when the first of these is met."""
+
+    episode_return: Number | None = None
+    env_steps: Count | None = None
+    episodes: Count | None = None
+    iterations: Count | None = None
+    time: Duration | None = None
+
+    @model_validator(mode="after")
+    def _has_a_rule(self) -> Self:
+        if all(value is None for _, value in self):
+            raise ValueError(f"needs at least one of {', '.join(type(self).model_fields)}")
+        return self
+
+
+class Checkpointing(Section):
+    every: str | None = None  # As a launcher script says, or else `auto`.
+    keep: Annotated[Count, Field(le=100)] = 4
+    best_by: Annotated[str, matching(r"-?\w+", "episode_return, or a key of info")] = (
+        "episode_return"
+    )
+
+    @field_validator("every")
+    @classmethod
+    def _schedule(cls, value: str) -> str:
+        value = value.lower()
+        if value == "auto" or _ITERATIONS.fullmatch(value):
+            return value
+        if not re.search(r"\d\s*[smhd]", value):
+            raise ValueError(f"must be auto, a time like 30s, or like '5 iterations', not {value}")
+        return durations.show(durations.parse(value))
+
+    @property
+    def iterations(self) -> int | None:
+        match = _ITERATIONS.fullmatch(self.every or "")
+        return int(match[1]) if match else None
+
+    @property
+    def interval(self) -> timedelta | None:
+        return (
+            None if self.every in (None, "auto") or self.iterations else durations.parse(self.every)
+        )
+
+
+class RaySettings(Section):
+    """Unset, these follow from the machine."""
+
+    num_cpus: Annotated[Count, Field(le=1024)] | None = None
+    object_store_gb: Annotated[Number, Field(ge=0.1, le=4096)] | None = None
+
+
+class Machines(Section):
+    """A group of equal machines."""
+
+    instance_type: InstanceTypes = ["ml.c5.xlarge"]
+    count: Annotated[Count, Field(le=1000)] = 1
+    spot: bool = True
+    capacity_wait: Duration = timedelta(minutes=15)
+    on_demand_fallback: bool | None = None  # Unset, it is allowed if there is a deadline.
+    image: Annotated[str, matching(r"[\w./:@-]{1,255}", "a tag or an image address")] | None = None
+    volume_gb: Annotated[Count, Field(le=16384)] = 30
+    ray: RaySettings = RaySettings()
+
+    @property
+    def falls_back(self) -> bool:
+        return self.spot and bool(self.on_demand_fallback)
+
+    @property
+    def options(self) -> list[tuple[str, bool]]:
+        """Each (instance type, spot) to try, in order of preference."""
+        markets = [True, False] if self.falls_back else [self.spot]
+        return [(name, spot) for spot in markets for name in self.instance_type]
+
+    @property
+    def image_name(self) -> str:
+        has_gpu = any(name.startswith(("ml.g", "ml.p")) for name in self.instance_type)
+        return self.image or ("gpu" if has_gpu else "cpu")
+
+
+class Secondaries(Machines):
+    min_count: Annotated[Whole, Field(ge=0)] = 0
+
+    @model_validator(mode="after")
+    def _reachable(self) -> Self:
+        if self.min_count > self.count:
+            raise ValueError(f"min_count ({self.min_count}) must be at most count ({self.count})")
+        return self
+
+
+class Evaluation(Section):
+    """Plays a checkpoint's policy without exploration, to score it."""
+
+    episodes: Annotated[Count, Field(le=1000)] = 10
+    every: Duration | None = None  # Unset, every checkpoint is evaluated.
+
+
+class Recording(Section):
+    info: Annotated[Listed[str], Field(max_length=20)] = []
+    videos: bool = True
+    trajectories: Annotated[Whole, Field(ge=0, le=100)] = 0  # Episodes, each time.
+    every: Duration = timedelta(minutes=5)
+    profile: bool = False
+
+
+class Export(Section):
+    checkpoint: Literal["best", "latest"] = "best"
+    episodes: Annotated[Count, Field(le=1000)] = 20
+    probabilities: bool = False
+    trial: bool = True
+    instance_type: InstanceTypes = ["ml.m5.large", "ml.c5.xlarge"]
+
+
+class Limits(Section):
+    instance_hours: Annotated[Number, Field(gt=0)] | None = None
+    retries: Annotated[Whole, Field(ge=0, le=20)] = 3
+    stall: Duration = timedelta(minutes=30)
+    wait: Duration = timedelta(hours=24)
+    env_timeout: Duration = timedelta(minutes=5)
+
+
+class Deadline(Section):
+    within: Duration  # From the submission, or from a resume.
+    reserve: Duration = timedelta(minutes=90)  # To get an on-demand machine, start it, and export.
+    overlap: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, value: Any) -> Any:
+        return value if isinstance(value, dict) else {"within": value}
+
+
+class Spec(Section):
+    name: RunName | None = None
+    extends: str | None = None  # Resolved before the rest is checked, and so never stored.
+    aliases: dict[Variable, Annotated[str, matching(r"[^.\s]+(\.[^.\s]+)*", "a dotted path")]] = {}
+    algorithm: str | None = None
+    env: Annotated[str, Field(min_length=1, max_length=256)] | None = None
+    entry_point: (
+        Annotated[str, matching(r"(?!/|.*\.\./).{1,250}\.py", "a script in `source`")] | None
+    ) = None
+    hyperparameters: Annotated[dict[str, Any], AfterValidator(_as_meant)] = {}
+    env_config: dict[str, Any] = {}
+    source: Listed[str] = []
+    inputs: Annotated[
+        dict[Channel, Annotated[str, Field(max_length=1024)]], Field(max_length=20)
+    ] = {}
+    config: Annotated[dict[str, Any], AfterValidator(unquoted)] = {}
+    seed: Seeds | None = None
+    warm_start: Annotated[str, Field(max_length=1024)] | None = None
+    stop: Stop | None = None  # A launcher script may bring its own.
+    checkpoint: Checkpointing = Checkpointing()
+    deadline: Deadline | None = None
+    primary: Machines = Field(Machines(), validate_default=True)
+    secondary: Annotated[Listed[Secondaries], Field(max_length=10)] = []
+    evaluation: Evaluation | None = None
+    record: Recording = Recording()
+    export: Export = Export()
+    limits: Limits = Limits()
+    environment: dict[Variable, Text] = {}
+    prices: dict[InstanceType, Annotated[Number, Field(ge=0)]] = {}  # Dollars an hour, on demand.
+    tags: Annotated[dict[TagKey, TagValue], Field(max_length=40)] = {}
+
+    @field_validator("algorithm")
+    @classmethod
+    def _algorithm(cls, value: str) -> str:
+        if value.upper() in ALGORITHMS:
+            return value.upper()
+        if not re.fullmatch(r"[\w.]+:[\w.]+", value):
+            raise ValueError(f"must be {', '.join(ALGORITHMS)} or module:Class, not {value!r}")
+        return value
+
+    @field_validator("deadline")
+    @classmethod
+    def _countable(cls, value: Deadline, info: ValidationInfo) -> Deadline:
+        stop = info.data.get("stop")
+        if stop and stop.model_dump(exclude_none=True).keys() == {"episode_return"}:
+            raise ValueError("needs a stop rule that can be counted, such as env_steps or time")
+        return value
+
+    @field_validator("primary", "secondary")
+    @classmethod
+    def _fall_back_for_a_deadline(cls, value: Any, info: ValidationInfo) -> Any:
+        def settled(group: Machines) -> Machines:
+            unsaid = info.data.get("deadline") and group.on_demand_fallback is None
+            return group.model_copy(update={"on_demand_fallback": True}) if unsaid else group
+
+        return list(map(settled, value)) if isinstance(value, list) else settled(value)
+
+    @property
+    def export_machines(self) -> Machines:
+        """The export job plays the environment, so it needs the primary's own image, if any."""
+        return Machines(
+            instance_type=self.export.instance_type, spot=False, image=self.primary.image
+        )
+
+    @property
+    def groups(self) -> dict[str, Machines]:
+        """Every group of machines, by its key in the spec."""
+        secondaries = {f"secondary.{n}": group for n, group in enumerate(self.secondary)}
+        return {"primary": self.primary, **secondaries, "export": self.export_machines}
+
+    def group_of(self, slot: str) -> Machines:
+        if slot.startswith("secondary"):
+            return self.secondary[int(slot.split(".")[1])]
+        return self.primary if slot == "primary" else self.export_machines
+
+    @property
+    def info_keys(self) -> list[str]:
+        names = {*self.record.info, self.checkpoint.best_by.removeprefix("-")}
+        return sorted(names - {"episode_return"})
+
+    @property
+    def instances(self) -> int:
+        return self.primary.count + sum(group.count for group in self.secondary)
+
+
+def name_from_file(path: str) -> str:
+    """`jobs/Mon essai été.yaml` gives `Mon-essai-ete`."""
+    letters = unicodedata.normalize("NFKD", PurePosixPath(path).stem).encode("ascii", "ignore")
+    return re.sub(r"[^\w.-]+", "-", letters.decode()).strip("-_.")[:64] or "run"

@@ -1,0 +1,63 @@
+"""`extends`: a spec on top of another spec, or of a shipped example."""
+
+from pathlib import Path
+from typing import Any
+
+from spotrl_contract.files import RefusedError
+from spotrl_contract.spec import document
+from spotrl_contract.spec.checks import merge, suggest
+from spotrl_contract.spec.document import Document
+
+_EXAMPLES = Path(__file__).with_name("examples")
+_LONGEST_CHAIN = 10
+
+
+def read_file(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            return document.read(file.read(document.MAX_BYTES + 1))
+    except (OSError, ValueError) as error:
+        raise RefusedError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def extended(read: Document, folder: Path | None = None, depth: int = 0) -> Document:
+    """Paths are taken from `folder`. Without one, as in the coordinator, only examples are read."""
+    if not isinstance(read.value, dict) or (name := read.value.pop("extends", None)) is None:
+        return read
+    try:
+        if depth == _LONGEST_CHAIN:
+            raise RefusedError("these specs extend each other in a circle")
+        path = _find(str(name), folder)
+        base = extended(read_file(path), path.parent, depth + 1).value
+        if not isinstance(base, dict):
+            raise RefusedError("that file must hold keys and values")
+    except RefusedError as refusal:
+        raise RefusedError(read.problem(("extends",), f"{name}: {refusal}")) from None
+    base.pop("name", None)
+    return Document(merge(anchored(base, path.parent), read.value), read.lines)
+
+
+def anchored(spec: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """With the folders that it names made absolute."""
+
+    def place(value: Any) -> Any:
+        if isinstance(value, list):
+            return [place(each) for each in value]
+        if isinstance(value, dict):
+            return {key: place(each) for key, each in value.items()}
+        local = isinstance(value, str) and not value.startswith("s3://") and "\0" not in value
+        return str((folder / value).resolve()) if local else value
+
+    return spec | {key: place(spec[key]) for key in ("source", "inputs") if key in spec}
+
+
+def _find(name: str, folder: Path | None) -> Path:
+    examples = {path.stem: path for path in sorted(_EXAMPLES.glob("*.yaml"))}
+    if name in examples:
+        return examples[name]
+    if not name.lower().endswith((".yaml", ".yml", ".json")):
+        hint = suggest(name, examples, f"name a spec's file, or one of {', '.join(examples)}")
+        raise RefusedError(f"there is no such example; {hint}")
+    if folder is None:
+        raise RefusedError("only the client can read another file; submit with `spotrl run`")
+    return folder / name

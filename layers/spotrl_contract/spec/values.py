@@ -1,0 +1,93 @@
+"""The kinds of value in a spec or a request, each accepted in every way that people write it."""
+
+import re
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from spotrl_contract.spec import document
+
+CHECKPOINT_ID = r"\d{6}-\d{8}"
+
+Item = TypeVar("Item")
+
+
+def matching(pattern: str, expected: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"must be {expected}, not {value!r}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"must be a number, not {str(value).lower()}")
+    if isinstance(value, str) and re.fullmatch(r"\s*[\d.]+[eE]\+?\d+\s*", value):
+        return float(value)
+    return value
+
+
+def unquoted(value: Any) -> Any:
+    """RLlib would take "false" as true, and fail on "8" only once a machine is running."""
+    if isinstance(value, dict):
+        return {key: unquoted(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [unquoted(each) for each in value]
+    return document.typed(value) if isinstance(value, str) and value else value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _instance_type(value: str) -> str:
+    return "ml." + value.lower().removeprefix("ml.")
+
+
+def _text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _seeds(value: Any) -> int | list[int]:
+    seeds = [str(each).strip() for each in _listed(value)]
+    if not all(re.fullmatch(r"[0-9]{1,10}", each) and int(each) < 2**31 for each in seeds):
+        raise ValueError(f"must be a number from 0 to {2**31 - 1} or a list of them, not {value!r}")
+    if not 1 <= len(seeds) == len(set(map(int, seeds))) <= 20:
+        raise ValueError("must list from 1 to 20 different seeds")
+    return list(map(int, seeds)) if len(seeds) > 1 else int(seeds[0])
+
+
+Seeds = Annotated[int | list[int], BeforeValidator(_seeds)]
+Listed = Annotated[list[Item], BeforeValidator(_listed)]
+Text = Annotated[str, BeforeValidator(_text)]
+Whole = Annotated[int, BeforeValidator(_number)]
+Count = Annotated[Whole, Field(ge=1, le=10**15)]
+Number = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
+RunName = Annotated[
+    str, matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", "up to 64 letters, digits and - _ .")
+]
+InstanceType = Annotated[str, AfterValidator(_instance_type)]
+InstanceTypes = Annotated[Listed[InstanceType], Field(min_length=1, max_length=10)]
+CheckpointChoice = Annotated[
+    str, matching(rf"best|latest|{CHECKPOINT_ID}", "best, latest or a checkpoint's id")
+]
+Variable = Annotated[str, matching(r"[A-Za-z_]\w{0,127}", "a variable's name")]
+TagKey = Annotated[
+    str, matching(r"(?!(?i:aws:|spotrl:))[\w .:/=+@-]{1,128}", "letters, digits and _.:/=+-@")
+]
+TagValue = Annotated[Text, matching(r"[\w .:/=+@-]{0,256}", "letters, digits and _.:/=+-@")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_default(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return {k: v for k, v in value.items() if v is not None or k not in cls.model_fields}

@@ -1,0 +1,1 @@
+"""SageMaker and ECR, in the coordinator's own terms."""

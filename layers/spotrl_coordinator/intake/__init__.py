@@ -1,0 +1,1 @@
+"""What users hand in: specs and requests, each answered with a receipt."""

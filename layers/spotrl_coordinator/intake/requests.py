@@ -1,0 +1,63 @@
+"""Empties `requests/`: reads what is asked, and writes the receipt once the record has answered."""
+
+import hashlib
+
+from spotrl_contract.files import RefusedError
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.keys import RequestKind
+from spotrl_contract.protocol.record import Receipt, Record
+from spotrl_contract.protocol.requests import ExportRequest, ResumeRequest, StopRequest
+from spotrl_contract.spec import document
+from spotrl_contract.spec.checks import check, check_spec, merge
+from spotrl_contract.storage.bucket import Stored
+from spotrl_coordinator.cloud import Cloud
+from spotrl_coordinator.decide.facts import Request
+from spotrl_coordinator.intake import vetting
+
+
+def read(cloud: Cloud, record: Record) -> list[tuple[Request, Stored]]:
+    """Oldest first, so that a stop and a resume mean what their order says."""
+    found = []
+    for entry in cloud.bucket.entries(f"{keys.REQUESTS}{record.name}/"):
+        kind = entry.key.split("/", 2)[2]
+        if kind in keys.REQUEST_KINDS and (file := cloud.bucket.get(entry.key, document.MAX_BYTES)):
+            try:
+                found.append((_understand(cloud, record, kind, file), file))
+            except RefusedError as refusal:
+                found.append((Request(kind, file.stamp, refusal.problems), file))
+    return sorted(found, key=lambda pair: (pair[1].modified_at, pair[0].kind != "stop"))
+
+
+def stop_request(file: Stored) -> Request:
+    try:
+        return Request(
+            "stop", file.stamp, reason=check(StopRequest, document.read(file.body)).reason
+        )
+    except RefusedError:  # Machines must not go on billing over a misspelt note.
+        return Request("stop", file.stamp)
+
+
+def _understand(cloud: Cloud, record: Record, kind: RequestKind, file: Stored) -> Request:
+    if kind == "stop":
+        return stop_request(file)
+    asked = document.read(file.body)
+    asked.value = {} if asked.value is None else asked.value
+    if kind == "export":
+        return Request(kind, file.stamp, checkpoint=check(ExportRequest, asked).checkpoint)
+    resume = check(ResumeRequest, asked)
+    changes = resume.model_dump(exclude=set(ExportRequest.model_fields), exclude_none=True)
+    asked.value = merge(record.spec.model_dump(mode="json"), changes)
+    spec = check_spec(asked)
+    images = vetting.vet(cloud, spec, record.images)
+    return Request(kind, file.stamp, checkpoint=resume.checkpoint, spec=spec, images=images)
+
+
+def answer(cloud: Cloud, file: Stored, errors: list[str]) -> None:
+    receipt = Receipt(
+        upload=hashlib.sha256(file.body).hexdigest(),
+        outcome="refused" if errors else "accepted",
+        run=keys.run_of(file.key),
+        errors=errors,
+    )
+    cloud.bucket.put(keys.receipt(file.key), receipt.to_bytes())
+    cloud.bucket.discard(file)

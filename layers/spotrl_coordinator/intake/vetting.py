@@ -1,0 +1,128 @@
+"""Holds a valid spec to the stack's limits, and pins what it refers to."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from spotrl_contract.files import RefusedError
+from spotrl_contract.protocol import keys
+from spotrl_contract.spec.model import Spec
+from spotrl_contract.storage import record_store
+from spotrl_contract.storage.bucket import (
+    Bucket,
+    ConflictError,
+    Entry,
+    MissingError,
+    UnavailableError,
+)
+from spotrl_coordinator.cloud import Cloud
+from spotrl_coordinator.settings import Settings
+
+MAX_SOURCE_BYTES = 1024**3
+
+
+def vet(cloud: Cloud, spec: Spec, pinned: dict[str, str]) -> dict[str, str]:
+    """Returns the digest of every image that the spec needs, keeping those already `pinned`."""
+    problems, images = list(_over_limits(spec, cloud.settings)), dict(pinned)
+    problems += _unreadable_inputs(cloud, spec)
+    needed = {group.image_name: key for key, group in reversed(spec.groups.items())}
+    for image, key in needed.items():
+        try:
+            images[image] = images.get(image) or cloud.registry.pin(image)
+        except RefusedError as refusal:
+            problems.append(f"{key}.image: {refusal}")
+    if problems:
+        raise RefusedError(*problems)
+    return images
+
+
+def _over_limits(spec: Spec, settings: Settings) -> Iterator[str]:
+    allowed = settings.allowed_instance_types
+    for key, group in spec.groups.items():
+        for name in group.instance_type:
+            if not any(fnmatchcase(name, pattern) for pattern in allowed):
+                yield (
+                    f"{key}.instance_type: {name} is not among the stack's "
+                    f"AllowedInstanceTypes ({', '.join(allowed)})"
+                )
+    if spec.instances > settings.max_instances_per_run:
+        yield (
+            f"count: {spec.instances} machines are more than the stack's "
+            f"MaxInstancesPerRun ({settings.max_instances_per_run})"
+        )
+    lengths = {
+        "stop.time": spec.stop and spec.stop.time,
+        "deadline": spec.deadline and spec.deadline.within,
+    }
+    for key, length in lengths.items():
+        if length and length > settings.max_run_time:
+            yield f"{key}: is longer than the stack's MaxRunHours ({settings.max_run_hours:g})"
+
+
+def _unreadable_inputs(cloud: Cloud, spec: Spec) -> Iterator[str]:
+    bucket, others = cloud.bucket, cloud.settings.input_buckets
+    own = f"s3://{bucket.name}/{keys.INPUTS}"
+    for name, address in spec.inputs.items():
+        if address.startswith(own):
+            if next(bucket.entries(bucket.key_of(address)), None) is None:
+                yield f"inputs.{name}: there is nothing at {address}; upload it before the spec"
+        elif not any(f"{address}/".startswith(f"s3://{other}/") for other in others):
+            yield (
+                f"inputs.{name}: {address} is neither in {own} nor in one of the stack's "
+                "InputBuckets. `spotrl run` uploads a folder for you"
+            )
+
+
+def freeze_source(cloud: Cloud, address: str) -> str:
+    """Copies an archive to a key of its own, so that replacing it changes no running run."""
+    bucket = cloud.bucket
+    folder = f"s3://{bucket.name}/{keys.SOURCES}"
+    if not address.startswith(folder):
+        raise RefusedError(
+            f"source: {address} is not in {folder}. Upload a .tar.gz or .zip of your code there "
+            "and name it, or submit with `spotrl run`, which uploads folders"
+        )
+    entry = bucket.head(bucket.key_of(address))
+    if entry is None:
+        raise RefusedError(f"source: {address} does not exist; upload it before the spec")
+    if entry.size_bytes > MAX_SOURCE_BYTES:
+        raise RefusedError(f"source: {address} is larger than 1 GB; keep only code in it")
+    return _freeze(bucket, entry)
+
+
+def freeze_warm_start(cloud: Cloud, source: str) -> str:
+    """`source` is RUN, RUN@CHECKPOINT, or the address of a run's or a checkpoint's folder."""
+    bucket, (place, _, choice) = cloud.bucket, source.partition("@")
+    folder = bucket.key_of(place).rstrip("/")
+    if folder.startswith("s3://"):
+        here = f"s3://{bucket.name}/{keys.SOURCES}"
+        raise RefusedError(
+            f"warm_start: {source} is in another bucket; copy a checkpoint to {here}"
+        )
+    if "/" not in (run := folder.removeprefix(keys.RUNS)):
+        try:
+            found = record_store.load(bucket, run)
+        except record_store.DamagedError as error:
+            raise RefusedError(f"warm_start: {error}") from None
+        if not (checkpoint := found and found[0].checkpoint(choice or "best")):
+            lack = (
+                f"{run} has no checkpoint {choice or 'yet'}" if found else f"there is no run {run}"
+            )
+            raise RefusedError(f"warm_start: {lack}")
+        folder = keys.RunKeys(run).checkpoint(checkpoint.id).rstrip("/")
+    if (entry := bucket.head(f"{folder}/{keys.TRAINING_STATE}")) is None:
+        raise RefusedError(f"warm_start: there is no checkpoint at {source}")
+    return _freeze(bucket, entry)
+
+
+def _freeze(bucket: Bucket, entry: Entry) -> str:
+    version = hashlib.sha256(f"{entry.key} {entry.etag}".encode()).hexdigest()[:16]
+    origin = re.sub(r"[^\w.-]", "_", entry.key, flags=re.ASCII)[-150:]
+    frozen = f"{keys.SOURCES}frozen/{version}-{origin}"
+    try:
+        if bucket.head(frozen) is None:
+            bucket.copy(entry, frozen)
+    except (ConflictError, MissingError) as error:
+        raise UnavailableError(f"{entry.key} changed while it was being copied") from error
+    return f"s3://{bucket.name}/{frozen}"

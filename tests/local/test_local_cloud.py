@@ -1,0 +1,81 @@
+"""The local cloud and the command line, with no run that gets as far as Ray."""
+
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import boto3
+import pytest
+from botocore.exceptions import ClientError
+from support.processes import command, finish, left_over
+from support.waiting import wait_for
+
+import spotrl
+from spotrl_contract.storage.bucket import ABSENT, ConflictError, UnavailableError
+
+
+def test_local_up_prints_what_a_plain_s3_client_needs(monkeypatch):
+    process = command("local", "up", AWS_PROFILE="no-such-profile")
+    while (line := process.stdout.readline()).startswith("export "):
+        monkeypatch.setenv(*line.removeprefix("export ").strip().split("="))
+    s3 = boto3.Session().client("s3")
+    s3.put_object(Bucket="spotrl", Key="jobs/été 1.yaml", Body=b"algorithm: PPO")
+    wait_for(lambda: not s3.list_objects_v2(Bucket="spotrl", Prefix="jobs/")["KeyCount"])
+    receipt = json.load(s3.get_object(Bucket="spotrl", Key="receipts/été 1.yaml.json")["Body"])
+    assert [error.split(":")[0] for error in receipt["errors"]] == ["env", "stop"]
+    with pytest.raises(ClientError, match="InvalidAccessKeyId"):
+        boto3.Session("another", "user").client("s3").list_buckets()
+    process.send_signal(signal.SIGINT)
+    assert finish(process)[0] == 0
+    assert left_over() == []
+
+
+def test_writes_are_atomic_and_outlive_the_cloud(tmp_path):
+    odd = ["a/../../b", "a//c/", "a/%41 é"]
+    (tmp_path / "big").write_bytes(bytes(range(256)) * 40_000)  # Uploaded in parts.
+    with spotrl.connect() as host, spotrl.connect() as guest:
+        bucket = guest._target.bucket
+
+        def claim(number):
+            try:
+                return bucket.put("claim", str(number).encode(), ABSENT)
+            except ConflictError:
+                return None
+
+        with ThreadPoolExecutor(8) as pool:
+            assert sum(map(bool, pool.map(claim, range(16)))) == 1
+        for key in [*odd, "gone/1", "gone/2"]:
+            bucket.put(key, key.encode())
+        bucket.upload(tmp_path / "big", "big")
+        bucket.delete(["gone/1"])
+        bucket.discard(bucket.head("gone/2"))
+        with pytest.raises(UnavailableError, match="also a folder"):
+            bucket.put("claim/below", b"")
+        host.close()
+        found = guest._target.attempt(lambda bucket: [entry.key for entry in bucket.entries("")])
+        assert sorted(found) == sorted([*odd, "big", "claim"])
+        assert guest._target.bucket.get("big").body == (tmp_path / "big").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["validate", "missing.yaml"], "cannot read missing.yaml"),
+        (["run", "examples/cartpole.yaml", "--set", "stop.time=soon"], "error: stop.time: 'soon'"),
+        (["run", "examples/cartpole.yaml", "--set", "source=nowhere"], "is not a folder"),
+        (["run", "examples/cartpole.yaml", "--interrupt", "head@1"], "like primary@2"),
+        (["run", "examples/cartpole.yaml", "--set", "secondary.0.count=99"], "MaxInstancesPerRun"),
+        (["status", "nobody"], "there is no run nobody"),
+    ],
+)
+def test_bad_input_is_a_sentence_and_exit_status_2(arguments, message, home):
+    code, output = finish(command(*arguments))
+    assert (code, len(output.splitlines())) == (2, 1)
+    assert message in output
+    assert not (home / "jobs").exists()
+
+
+def test_validate_prints_the_resolved_spec():
+    code, output = finish(command("validate", "examples/cartpole.yaml", "--set", "seed=7"))
+    resolved = json.loads(output)
+    assert (code, resolved["name"], resolved["seed"]) == (0, "cartpole", 7)

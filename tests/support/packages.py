@@ -1,0 +1,40 @@
+"""Prints what the image must hold: all that the trainer needs, at this environment's versions."""
+
+import tomllib
+from importlib import metadata
+
+from packaging.requirements import Requirement
+
+from support import ROOT
+
+CLIENT_ONLY = {"jinja2", "rich", "typer"}
+
+
+def needed():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = map(Requirement, project["dependencies"] + project["optional-dependencies"]["trainer"])
+    pending, seen, pins = [(r, {""}) for r in wanted if r.name not in CLIENT_ONLY], set(), set()
+    while pending:
+        requirement, extras = pending.pop()
+        marker = requirement.marker
+        if str(requirement) in seen or not any(
+            not marker or marker.evaluate({"extra": e}) for e in extras
+        ):
+            continue
+        seen.add(str(requirement))
+        found = metadata.distribution(requirement.name)
+        pins.add(f"{found.name}=={found.version.removesuffix('+cpu')}")
+        if found.name != "torch" or "+cpu" in found.version:
+            own = found.requires or []
+        else:  # The GPU variant lets pip choose these.
+            own = [
+                each for each in found.requires if not each.startswith(("nvidia", "cuda", "triton"))
+            ]
+        pending += [(Requirement(each), requirement.extras | {""}) for each in own]
+    return sorted(
+        (pin for pin in pins if not pin.startswith(("setuptools=", "wheel="))), key=str.lower
+    )
+
+
+if __name__ == "__main__":
+    print(*needed(), sep="\n")

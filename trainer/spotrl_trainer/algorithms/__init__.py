@@ -1,1 +1,0 @@
-"""Algorithms and networks that RLlib does not ship."""

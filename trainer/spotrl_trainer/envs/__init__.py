@@ -1,0 +1,1 @@
+"""Makes the user's environment, and adapts and encodes it."""

@@ -1,0 +1,149 @@
+"""Makes an environment of any API, returning loosely typed values, a proper Gymnasium one."""
+
+import inspect
+import reprlib
+from contextlib import suppress
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from spotrl_trainer.envs.old_libraries import has_info
+from spotrl_trainer.machine.tasks import UserError
+
+
+class _Scalar(np.float64):
+    """A one-element action that NumPy takes as a number, and that still has an `[0]`."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return np.array([float(self)])[index]
+
+    def __len__(self) -> int:
+        return 1
+
+    def __iter__(self) -> Any:
+        return iter([float(self)])
+
+    def clip(self, *bounds: Any, **options: Any) -> Any:
+        return _Scalar(np.array([float(self)]).clip(*bounds, **options)[0])
+
+
+class _Foreign(gym.Env[Any, Any]):
+    """Stands for a `gym` environment, or any object with the same methods."""
+
+    def __init__(self, env: Any) -> None:
+        self.observation_space = _converted(env, "observation_space")
+        self.action_space = _converted(env, "action_space")
+        self._env = env
+
+    def render(self) -> Any:
+        return _picture(self._env)
+
+    def close(self) -> None:
+        getattr(self._env, "close", lambda: None)()
+
+
+def _picture(env: Any) -> Any:
+    core = getattr(env, "unwrapped", env)
+    with suppress(AttributeError):
+        core.render_mode = "rgb_array"
+    by_argument = "mode" in inspect.signature(core.render).parameters
+    return core.render(mode="rgb_array") if by_argument else core.render()
+
+
+def _converted(env: Any, name: str) -> Any:
+    def convert(space: Any) -> Any:
+        kinds = {kind.__name__ for kind in type(space).__mro__}
+        if isinstance(space, spaces.Space):
+            return space
+        if "Box" in kinds:
+            return spaces.Box(space.low, space.high, space.shape, space.dtype.type)
+        if "Discrete" in kinds:
+            return spaces.Discrete(space.n, start=space.start)
+        if "MultiDiscrete" in kinds:
+            return spaces.MultiDiscrete(space.nvec)
+        if "MultiBinary" in kinds:
+            return spaces.MultiBinary(space.n)
+        if "Dict" in kinds:
+            return spaces.Dict({key: convert(each) for key, each in space.spaces.items()})
+        if "Tuple" in kinds:
+            return spaces.Tuple(map(convert, space.spaces))
+        raise UserError(f"env: the {name} of {type(env).__name__} is {space!r}, not a gym space")
+
+    return convert(getattr(env, name, None))
+
+
+def _accepts(method: Any, name: str) -> bool:
+    parameters = inspect.signature(method).parameters
+    return name in parameters or any(p.kind == p.VAR_KEYWORD for p in parameters.values())
+
+
+class Adapter(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Any, scalar_action: bool = False) -> None:
+        super().__init__(env if isinstance(env, gym.Env) else _Foreign(env))
+        self._own, self._core = env, getattr(env, "unwrapped", env)
+        self._scalar_action, self._space = scalar_action, self.observation_space
+        if scalar_action:  # The environment may check its action against its own space.
+            space = self._core.action_space
+            space.contains = lambda value: type(space).contains(
+                space, np.ravel(value).astype(space.dtype)
+            )
+        self._reset_takes_seed = _accepts(env.reset, "seed") and _accepts(self._core.reset, "seed")
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        given = {} if options is None else {"options": options}
+        if seed is not None and self._reset_takes_seed:
+            given["seed"] = seed
+        elif seed is not None and callable(getattr(self._own, "seed", None)):
+            self._own.seed(int(seed))
+        result = self._own.reset(**given)
+        observation, info = result if has_info(result) else (result, {})
+        return self._observed(self._space, observation, "reset"), info
+
+    def step(self, action: Any) -> Any:
+        result = self._own.step(_Scalar(np.ravel(action)[0]) if self._scalar_action else action)
+        match result:
+            case observation, reward, terminated, truncated, info:
+                pass
+            case observation, reward, done, info:
+                truncated = isinstance(info, dict) and info.get("TimeLimit.truncated", False)
+                terminated = done and not truncated
+            case _:
+                raise self._fault("step", "gave", result, "(observation, reward, done, info)")
+        try:
+            reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        except (TypeError, ValueError):
+            raise self._fault("step", "gave the reward", reward, "one number") from None
+        observation = self._observed(self._space, observation, "step")
+        info = info if isinstance(info, dict) else {}
+        return observation, reward, bool(terminated), bool(truncated), info
+
+    def render(self) -> Any:
+        return _picture(self.env)
+
+    def _observed(self, space: Any, value: Any, method: str) -> Any:
+        if isinstance(space, spaces.Dict):
+            if not isinstance(value, dict) or not value.keys() >= space.spaces.keys():
+                raise self._fault(method, "gave the observation", value, f"keys {list(space)}")
+            return {key: self._observed(each, value[key], method) for key, each in space.items()}
+        if not isinstance(space, spaces.Box):
+            return value
+        if type(value) is np.ndarray and (value.dtype, value.shape) == (space.dtype, space.shape):
+            return value
+        with suppress(TypeError, ValueError):
+            # A list may mix numbers and one-element arrays, which `np.array` refuses.
+            parts = value if isinstance(value, list | tuple) else [value]
+            exact = np.concatenate([np.ravel(part) for part in parts]).reshape(space.shape)
+            converted = exact.astype(space.dtype)
+            lossless = converted.dtype.kind == "f" or np.array_equal(converted, exact)
+            if lossless and value is not None:
+                return converted
+        wanted = f"{space.dtype} values in the shape {space.shape}, as its observation_space says"
+        raise self._fault(method, "gave the observation", value, wanted)
+
+    def _fault(self, method: str, verb: str, value: Any, wanted: str) -> UserError:
+        code = getattr(getattr(self._core, method), "__code__", None)
+        place = f" ({code.co_filename.rpartition('/')[2]}:{code.co_firstlineno})" if code else ""
+        who = f"{type(self._core).__name__}.{method}{place}"
+        return UserError(f"{who} {verb} {reprlib.repr(value)}; it must give {wanted}")

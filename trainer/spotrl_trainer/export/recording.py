@@ -1,0 +1,117 @@
+"""Plays a policy without exploration, for a video and a sample of trajectories."""
+
+import gzip
+import json
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import imageio_ffmpeg
+import numpy as np
+
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.node_files import Termination
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.spec.model import Spec
+from spotrl_trainer.checkpoints.uploads import patiently
+from spotrl_trainer.envs.encoding import Tape
+from spotrl_trainer.machine import host, tasks
+from spotrl_trainer.rllib import configuration, env_runners, state
+
+_MOST_FRAMES = 600
+_FRAMES_PER_S = 30
+_MOST_STEPS = 10_000
+_MOST_BYTES = 20 * 1024**2  # Of trajectories, before they are compressed.
+
+
+class _Reel(Tape):
+    def __init__(self, spec: Spec, picture: Callable[[], Any], video: Path) -> None:
+        super().__init__(most_steps=0)
+        self._picture, self._video, self._episodes = picture, video, spec.record.trajectories
+        self._writer: Any = None
+        self._filming, self._size_bytes = spec.record.videos, 0
+        self.lines: list[str] = []
+        self.note = ""
+
+    @property
+    def filming(self) -> bool:
+        return self._filming and not self.returns and self.count < _MOST_FRAMES
+
+    @property
+    def writing(self) -> bool:
+        room = self.count < _MOST_STEPS and self._size_bytes < _MOST_BYTES
+        return room and len(self.returns) < self._episodes
+
+    def step(self, actions: dict[Any, Any], observations: Any, reward: float, ended: bool) -> None:
+        if self.writing:
+            seen = {agent: self._seen[agent] for agent in actions}
+            step = {"observation": seen.get(None, seen), "action": actions.get(None, actions)}
+            line = {"episode": len(self.returns), **step, "reward": reward, "ended": bool(ended)}
+            self.lines.append(json.dumps(line, default=lambda array: array.tolist()) + "\n")
+            self._size_bytes += len(self.lines[-1])
+        if self.filming:
+            try:
+                self._film(self._picture())
+            except Exception as error:
+                cause = str(error) or "it has no render method"
+                self._filming, self.note = False, f"there is no video of this environment: {cause}"
+        super().step(actions, observations, reward, ended)
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+
+    def _film(self, frame: Any) -> None:
+        if np.ndim(frame) != 3 or np.shape(frame)[2] < 3:
+            raise ValueError("its render method gives no RGB array")
+        if self._writer is None:
+            size = np.shape(frame)[1::-1]
+            self._writer = imageio_ffmpeg.write_frames(
+                self._video, size, fps=_FRAMES_PER_S, macro_block_size=2, ffmpeg_log_level="error"
+            )
+            self._writer.send(None)
+        self._writer.send(np.ascontiguousarray(np.asarray(frame)[:, :, :3], np.uint8))
+
+
+def write(spec: Spec, weights: dict[str, Any], folder: Path) -> str:
+    """Returns why there is no video, if one was wanted and there is none."""
+    player = env_runners.greedy(configuration.configure(spec).config, weights, envs=1)
+    env = player.env.unwrapped.envs[0]
+    reel = _Reel(spec, env.get_wrapper_attr("picture"), folder / "video.mp4")
+    env.set_wrapper_attr("tape", reel)
+    while reel.filming or reel.writing:
+        player.sample(num_timesteps=10)
+        player.get_metrics()  # Lets go of the episodes.
+    reel.close()
+    if reel.lines:
+        (folder / "steps.jsonl.gz").write_bytes(gzip.compress("".join(reel.lines).encode()))
+    return reel.note
+
+
+def capture(record: Record, weights: dict[str, Any], name: str) -> str:
+    if not (record.spec.record.videos or record.spec.record.trajectories):
+        return ""
+    bucket, run_keys = host.connect(), keys.RunKeys(record.name)
+    with tempfile.TemporaryDirectory() as scratch:
+        if note := write(record.spec, weights, folder := Path(scratch)):
+            (folder / "note").write_text(note)
+        places = {
+            "video.mp4": f"{run_keys.videos}{name}.mp4",
+            "note": run_keys.videos + keys.NO_VIDEO,
+            "steps.jsonl.gz": f"{run_keys.output}trajectories/{name}.jsonl.gz",
+        }
+        for path in folder.iterdir():
+            patiently(partial(bucket.upload, path, places[path.name]))
+    return note
+
+
+def _beside_training(mailbox: tasks.Mailbox) -> Termination:
+    record = mailbox.wait_for(Record)
+    note = capture(record, state.read_policy(mailbox.folder), f"{record.progress.env_steps:012}")
+    return Termination(outcome="finished", reason=note)
+
+
+if __name__ == "__main__":
+    tasks.run(_beside_training)

@@ -1,0 +1,83 @@
+"""The machine as SageMaker presents it: `/opt/ml` and a few variables."""
+
+import ipaddress
+import json
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import boto3
+import psutil
+from botocore.config import Config
+
+from spotrl_contract.storage.bucket import Bucket
+from spotrl_trainer.machine import ml_root
+
+
+@dataclass(frozen=True)
+class Host:
+    root: Path
+    run: str
+    job: str
+    slot: str
+    name: str
+    address: str
+    cpus: int
+
+    @classmethod
+    def find(cls) -> Self:
+        root = ml_root.find()
+        resources = json.loads((root / "input/config/resourceconfig.json").read_text())
+        return cls(
+            root=root,
+            run=os.environ["SPOTRL_RUN"],
+            job=os.environ["TRAINING_JOB_NAME"],
+            slot=os.environ["SPOTRL_SLOT"],
+            name=resources["current_host"],
+            address=_address(resources["network_interface_name"]),
+            cpus=int(os.environ.get("SPOTRL_CPUS") or os.cpu_count() or 1),
+        )
+
+    @property
+    def node(self) -> str:
+        return f"{self.slot}.{self.name}".removesuffix(".algo-1")
+
+    def variables(self) -> dict[str, str]:
+        """What SageMaker's training toolkit would set, and so what users' code looks for."""
+        resources = json.loads((self.root / "input/config/resourceconfig.json").read_text())
+        channels = {path.name: path for path in sorted(self.root.glob("input/data/*/"))}
+        values = {
+            "CURRENT_HOST": self.name,
+            "HOSTS": resources["hosts"],
+            "NETWORK_INTERFACE_NAME": resources["network_interface_name"],
+            "RESOURCE_CONFIG": resources,
+            "NUM_CPUS": self.cpus,
+            "NUM_GPUS": len(list(Path("/dev").glob("nvidia[0-9]*"))),
+            "HPS": {},
+            "CHANNELS": list(channels),
+            "MODEL_DIR": str(self.root / "model"),
+            "INPUT_DIR": str(self.root / "input"),
+            "INPUT_CONFIG_DIR": str(self.root / "input/config"),
+            "OUTPUT_DIR": str(self.root / "output"),
+            "OUTPUT_DATA_DIR": str(self.root / "output/data"),
+            "OUTPUT_INTERMEDIATE_DIR": str(self.root / "output/intermediate"),
+        }
+        values["TRAINING_ENV"] = {"job_name": self.job, **{k.lower(): v for k, v in values.items()}}
+        values |= {f"CHANNEL_{name.upper()}": str(path) for name, path in channels.items()}
+        return {f"SM_{k}": v if isinstance(v, str) else json.dumps(v) for k, v in values.items()}
+
+
+def _address(interface: str) -> str:
+    """Containers also have a link-local address, which no other machine can reach."""
+    for each in psutil.net_if_addrs().get(interface, []):
+        if each.family == socket.AF_INET and not ipaddress.ip_address(each.address).is_link_local:
+            return each.address
+    raise OSError(f"the network interface {interface} has no IPv4 address")
+
+
+def connect() -> Bucket:
+    config = Config(connect_timeout=5, read_timeout=20, retries={"mode": "standard"})
+    client = boto3.client("s3", region_name=os.environ["SPOTRL_REGION"], config=config)
+    return Bucket(client, os.environ["SPOTRL_BUCKET"])

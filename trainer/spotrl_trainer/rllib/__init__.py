@@ -1,0 +1,1 @@
+"""The engine that trains with RLlib's own algorithms."""

@@ -1,0 +1,25 @@
+"""Reads the losses from RLlib's results. One that is not finite ends the run."""
+
+import math
+import numbers
+from typing import Any
+
+from spotrl_trainer.machine.tasks import UserError
+
+# Infinite whenever a sure policy gives an action no chance at all, while learning goes on.
+_KL = "mean_kl_loss"
+
+
+def finite_losses(result: dict[str, Any]) -> dict[str, float]:
+    losses = {}
+    for values in result.get("learners", {}).values():
+        if not values.get("num_module_steps_trained"):  # RLlib reports NaN for none.
+            continue
+        excused = (_KL, "total_loss") if values.get(_KL) == math.inf else ()
+        for name, value in values.items():
+            if name.endswith("loss") and isinstance(value, numbers.Real) and name not in excused:
+                if not math.isfinite(value):
+                    remedy = "try a lower `lr`, `grad_clip`, or smaller rewards"
+                    raise UserError(f"{name} is {value}; {remedy}")
+                losses[name] = float(value)
+    return losses

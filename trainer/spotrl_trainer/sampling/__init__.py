@@ -1,0 +1,1 @@
+"""The runners on every machine, and how a batch is shared among them."""

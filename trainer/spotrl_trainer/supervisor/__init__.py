@@ -1,0 +1,1 @@
+"""The node: it joins its run, reports to the coordinator, and starts and ends tasks."""

@@ -1,0 +1,118 @@
+"""The real work of a boot: Ray, and the training or export task, each in a process of its own."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from spotrl_contract.protocol.node_files import Heartbeat, Ready, Termination
+from spotrl_contract.protocol.record import Head, Record
+from spotrl_contract.storage.bucket import Bucket
+from spotrl_trainer.machine import env_vars, ml_root, source
+from spotrl_trainer.machine.host import Host
+from spotrl_trainer.machine.tasks import Mailbox
+from spotrl_trainer.supervisor.node import Report
+
+_MARK = "SPOTRL_BOOT_FOLDER"
+
+
+class Processes:
+    def __init__(self, host: Host, bucket: Bucket, scratch: Path) -> None:
+        self._host, self._bucket, self._scratch = host, bucket, scratch
+        self._code = host.root / "code"
+        self._environment: dict[str, str] = {}
+        self._mailbox = Mailbox(scratch)
+        self._ray: subprocess.Popen[bytes] | None = None
+        self._task: subprocess.Popen[bytes] | None = None
+        self._epoch = 0
+        with socket.create_server((host.address, 0)) as probe:
+            self.port: int = probe.getsockname()[1]
+
+    def prepare(self, record: Record) -> None:
+        source.install(self._bucket, record.spec.source, self._code)
+        ray = record.spec.group_of(self._host.slot).ray
+        host = replace(self._host, cpus=ray.num_cpus or self._host.cpus)
+        search_path = filter(None, [str(self._code), os.environ.get("PYTHONPATH")])
+        self._environment = {
+            **env_vars.defaults(),
+            **os.environ,
+            **host.variables(),
+            **ml_root.relocated(record.spec.environment),
+            "SPOTRL_CPUS": str(host.cpus),
+            "SPOTRL_OBJECT_STORE_GB": str(ray.object_store_gb or ""),
+            **env_vars.isolation(self._scratch, self._host.address),
+            "PYTHONPATH": os.pathsep.join(search_path),
+            _MARK: str(self._scratch),
+        }
+
+    def warm_up(self, token: str) -> None:
+        """Ray starts and the task imports its libraries while the epoch is being granted."""
+        self._start_ray(token, "head", f"{self._host.address}:{self.port}")
+        self._task = self._start("head")
+
+    def lead(self, record: Record) -> None:
+        self._mailbox.post(record)
+
+    def follow(self, head: Head, epoch: int, token: str) -> None:
+        self._epoch = epoch
+        self._start_ray(token, "join", f"{head.address}:{head.port}")
+
+    def export(self, record: Record) -> None:
+        self._mailbox.post(record)
+        self._task = self._start("export")
+
+    def report(self) -> Report:
+        exited = [p for p in (self._task, self._ray) if p and p.poll() is not None]
+        ending = self._mailbox.read(Termination) or (self._crash(exited[0]) if exited else None)
+        ready = self._mailbox.read(Ready)
+        if self._ray and not self._task and (self._mailbox.folder / "cluster").exists():
+            ready = Ready(epoch=self._epoch)
+        return Report(ready, self._mailbox.read(Heartbeat) or Heartbeat(), ending)
+
+    def wind_down(self) -> None:
+        if self._task:
+            (self._mailbox.folder / "wind_down").touch()
+
+    def halt(self) -> None:
+        """Ray's helpers outlive their parents, so ours are found by a mark in their environment."""
+        for process in psutil.Process().children(recursive=True) + self._orphans():
+            with suppress(psutil.Error):
+                process.kill()
+        for child in filter(None, (self._task, self._ray)):
+            child.wait()
+        self._ray = self._task = None
+
+    def _orphans(self) -> list[psutil.Process]:
+        everyone = psutil.process_iter(["environ"])
+        return [p for p in everyone if (p.info["environ"] or {}).get(_MARK) == str(self._scratch)]
+
+    def _start_ray(self, token: str, role: str, cluster: str) -> None:
+        self._mailbox = Mailbox(Path(tempfile.mkdtemp(dir=self._scratch)))
+        self._environment["RAY_AUTH_TOKEN"] = token
+        self._ray = self._start("machine.ray_node", role, cluster)
+
+    def _start(self, module: str, *arguments: str) -> subprocess.Popen[bytes]:
+        command = [sys.executable, "-Pum", f"spotrl_trainer.{module}", str(self._mailbox.folder)]
+        return subprocess.Popen(
+            [*command, *arguments], env=self._environment, cwd=self._code, stdin=subprocess.DEVNULL
+        )
+
+    def _crash(self, process: subprocess.Popen[bytes]) -> Termination:
+        what, code = "the task" if process is self._task else "Ray", process.returncode
+        if code == -signal.SIGKILL:
+            reason = f"{what} was killed, most likely out of memory; choose a larger instance type"
+        elif psutil.disk_usage(str(self._scratch)).free < 10 * 1024**2:
+            reason = "the disk is full; raise volume_gb"
+        else:
+            how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+            reason = f"{what} ended unexpectedly ({how})"
+        crash = self._mailbox.folder / "crash"
+        stack = crash.read_text() if crash.exists() else ""
+        return Termination(outcome="system_error", reason=reason, traceback=stack or None)
