@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from spotrl.run import Run
     from spotrl.schemas import schema
     from spotrl.specs import init, validate
-    from spotrl_contract.files import RefusedError, SpotrlError
+    from spotrl_contract.errors import RefusedError, SpotrlError
 
 __all__ = [
     "Client",
@@ -35,9 +35,9 @@ __all__ = [
 _HOMES = {
     "Client": "spotrl.client",
     "Group": "spotrl.group",
-    "RefusedError": "spotrl_contract.files",
+    "RefusedError": "spotrl_contract.errors",
     "Run": "spotrl.run",
-    "SpotrlError": "spotrl_contract.files",
+    "SpotrlError": "spotrl_contract.errors",
     "check": "spotrl.dry_run",
     "connect": "spotrl.client",
     "diagnose": "spotrl.doctor",

@@ -10,7 +10,7 @@ from spotrl import specs
 from spotrl.client import connect
 from spotrl.run import Run
 from spotrl.targets import Local, Stack, aws_errors, aws_session
-from spotrl_contract.files import SpotrlError
+from spotrl_contract.errors import SpotrlError
 from spotrl_contract.spec.model import Spec
 from spotrl_coordinator.adapters.registry import Registry
 

@@ -8,7 +8,7 @@ from typing import Any
 from spotrl import specs
 from spotrl.client import connect
 from spotrl.run import Run
-from spotrl_contract.files import RefusedError, SpotrlError
+from spotrl_contract.errors import RefusedError, SpotrlError
 
 _SMALLEST = {
     "stop": {"iterations": 1},

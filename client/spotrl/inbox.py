@@ -7,7 +7,7 @@ import time
 from typing import Any, Literal
 
 from spotrl.targets import Target
-from spotrl_contract.files import RefusedError, SpotrlError
+from spotrl_contract.errors import RefusedError, SpotrlError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Receipt
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from spotrl_contract.files import RefusedError, SpotrlError
+from spotrl_contract.errors import RefusedError, SpotrlError
 
 
 def evaluate(

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from spotrl_contract.files import SpotrlError
+from spotrl_contract.errors import SpotrlError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage import folders

@@ -10,7 +10,7 @@ from typing import Any
 from spotrl import costs, inbox, logs, report, results, specs
 from spotrl.report import Material
 from spotrl.targets import Local, Target
-from spotrl_contract.files import RefusedError
+from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Event, Record
 from spotrl_contract.spec.document import Document

@@ -7,7 +7,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from spotrl_contract.files import RefusedError
+from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec import document, presets
 from spotrl_contract.spec.checks import Fault, check_spec
 from spotrl_contract.spec.document import Document

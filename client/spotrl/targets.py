@@ -11,7 +11,7 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
-from spotrl_contract.files import SpotrlError
+from spotrl_contract.errors import SpotrlError
 from spotrl_contract.storage.bucket import Bucket, DeniedError, UnavailableError
 from spotrl_local.home import Home
 from spotrl_local.link import Link

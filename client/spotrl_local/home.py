@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Self
 
-from spotrl_contract.files import File
+from spotrl_contract.protocol.file import File
 from spotrl_local import REGION
 
 

@@ -15,7 +15,7 @@ import boto3
 import botocore.session
 from botocore.config import Config
 
-from spotrl_contract.files import SpotrlError
+from spotrl_contract.errors import SpotrlError
 from spotrl_contract.storage.bucket import Bucket
 from spotrl_local import BUCKET, REGION
 from spotrl_local.home import Address, Home

@@ -12,8 +12,8 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from spotrl_contract.files import File
 from spotrl_contract.protocol import keys, node_files
+from spotrl_contract.protocol.file import File
 from spotrl_contract.protocol.node_files import (
     CheckpointManifest,
     Heartbeat,

@@ -8,8 +8,8 @@ can always be rebuilt from the markers, so there is no lock to go stale.
 import re
 import secrets
 
-from spotrl_contract.files import File
 from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.file import File
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage.bucket import ABSENT, Bucket, ConflictError, Entry
 

@@ -1,34 +1,22 @@
-"""The four ways in. An event is only a wake-up: the sweep would do the same, a minute later."""
+"""The events. Each is only a wake-up: the sweep would do the same, a minute later."""
 
-import random
-from collections.abc import Callable
-from datetime import datetime, timedelta
-from functools import partial
+from datetime import timedelta
 
 from spotrl_contract.protocol import keys
-from spotrl_contract.protocol.record import EXPORT, PRIMARY, Record
+from spotrl_contract.protocol.record import Record
 from spotrl_contract.spec import document
 from spotrl_contract.storage import record_store
-from spotrl_contract.storage.bucket import Entry, Stored, UnavailableError
-from spotrl_coordinator import queue
-from spotrl_coordinator.cloud import Cloud, logger
-from spotrl_coordinator.decide import actions, deadlines
+from spotrl_contract.storage.bucket import Stored
+from spotrl_coordinator.cloud import Cloud
 from spotrl_coordinator.intake import deletion, requests, submission
 from spotrl_coordinator.step import Wake, step
 
-# Shares of one sweep, so that neither a full inbox nor throttled stops starve what follows.
-_INBOXES_END = timedelta(seconds=10)
-_VISITS_END = timedelta(seconds=30)
-_SWEEP_END = timedelta(seconds=55)
-
-
-class SweepError(Exception):
-    """Some runs could not be visited. The others were."""
+_GROUP_BUDGET = timedelta(seconds=30)  # For all of its runs. The sweep steps those that are left.
 
 
 def on_upload(cloud: Cloud, key: str) -> None:
     if key.startswith(keys.JOBS):
-        until = cloud.now() + _VISITS_END
+        until = cloud.now() + _GROUP_BUDGET
         for run in submission.submit(cloud, key):
             if cloud.now() < until:
                 step(cloud, run, Wake(until=until))
@@ -48,7 +36,7 @@ def _route(cloud: Cloud, file: Stored) -> None:
     elif isinstance(holder, Record):
         step(cloud, name, Wake(requests=True))
     elif kind == "stop":
-        wake = Wake(of_group=requests.stop_request(file), until=cloud.now() + _VISITS_END)
+        wake = Wake(of_group=requests.stop_request(file), until=cloud.now() + _GROUP_BUDGET)
         stepped = [step(cloud, run, wake) for run in holder.runs]
         if all(each is None or each.training_ending for each in stepped):
             requests.answer(cloud, file, [])
@@ -65,69 +53,3 @@ def on_job_change(cloud: Cloud, job: str, output_path: str) -> None:
     key = output_path.removeprefix(f"s3://{cloud.settings.bucket}/")
     if key.startswith(keys.RUNS):
         step(cloud, keys.run_of(key), Wake(job=job))
-
-
-def sweep(cloud: Cloud) -> None:
-    _Sweep(cloud).run()
-
-
-class _Sweep:
-    def __init__(self, cloud: Cloud) -> None:
-        self._cloud, self._start = cloud, cloud.now()
-        self._faulty: list[str] = []
-        self._launching: list[Record] = []
-
-    def run(self) -> None:
-        cloud, start = self._cloud, self._start
-        # Lists are most of an idle stack's bill, and this one saves three.
-        present = {f"{folder}/" for folder in cloud.bucket.folders("")}
-        if not present & {keys.REQUESTS, keys.JOBS, keys.ACTIVE}:
-            return
-        for prefix in (prefix for prefix in (keys.REQUESTS, keys.JOBS) if prefix in present):
-            inbox = sorted(cloud.bucket.entries(prefix), key=lambda entry: entry.modified_at)
-            self._each({e.key: partial(on_upload, cloud, e.key) for e in inbox}, _INBOXES_END)
-        admitted, markers = queue.admit(cloud.bucket, cloud.settings.max_concurrent_runs)
-        due = [m for m in markers if m.key in admitted or start - m.modified_at > deadlines.QUEUE]
-        random.Random(start.timestamp()).shuffle(due)  # So that a cut-off never starves a run.
-        self._each({marker.key: partial(self._visit, marker) for marker in due}, _VISITS_END)
-        self._launching.sort(key=_turn)
-        wake = Wake(retry_launches=True, until=start + _SWEEP_END)
-        self._each(
-            {r.name: partial(step, cloud, r.name, wake) for r in self._launching}, _SWEEP_END
-        )
-        if self._faulty:
-            raise SweepError(f"could not handle {', '.join(self._faulty[:10])}")
-
-    def _each(self, work: dict[str, Callable[[], object]], end: timedelta) -> None:
-        for name, do in work.items():
-            if self._cloud.now() >= self._start + end:
-                logger.warning("the sweep ran out of time", next=name)
-                return
-            try:
-                do()
-            except Exception as error:
-                logger.exception("could not handle", subject=name)
-                if type(error) is not UnavailableError:  # That alone is expected to pass.
-                    self._faulty.append(name)
-
-    def _visit(self, marker: Entry) -> None:
-        wake = Wake(retry_stops=True, until=self._start + _VISITS_END)
-        record = step(self._cloud, keys.run_of(marker.key), wake)
-        if _is_stale(marker, record, self._start):
-            self._cloud.bucket.discard(marker)
-        elif record and actions.launches(record, record, self._start + _SWEEP_END, retrying=True):
-            self._launching.append(record)
-
-
-def _turn(record: Record) -> tuple[bool, datetime]:
-    """A run with no head or an unexported model wastes the most. Otherwise, first come."""
-    planned = [job for job in record.jobs.values() if job.wanted and job.phase == "planned"]
-    only_secondaries = all(job.slot not in (PRIMARY, EXPORT) for job in planned)
-    return only_secondaries, min(job.since for job in planned)
-
-
-def _is_stale(marker: Entry, record: Record | None, now: datetime) -> bool:
-    generation = int(marker.key.rpartition("/")[2])
-    if record is None or record.generation < generation:  # Its commit may still be coming.
-        return now - marker.modified_at > deadlines.STRAGGLERS
-    return record.generation > generation or actions.is_over(record)

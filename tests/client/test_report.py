@@ -14,7 +14,7 @@ from simulator.world import World
 from spotrl import narration, report, results
 from spotrl.cli import live
 from spotrl.report import charts, timeline
-from spotrl_contract.files import SpotrlError
+from spotrl_contract.errors import SpotrlError
 from spotrl_contract.protocol.node_files import Termination
 from spotrl_contract.storage import metrics, record_store
 

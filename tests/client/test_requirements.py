@@ -2,7 +2,7 @@ import pytest
 from support.wheels import offer
 
 from spotrl.packaging import requirements
-from spotrl_contract.files import RefusedError
+from spotrl_contract.errors import RefusedError
 from spotrl_trainer.machine import source
 from spotrl_trainer.machine.tasks import UserError
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import spotrl
 from spotrl.specs import parse_overrides
-from spotrl_contract.files import RefusedError
+from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec import document, durations
 from spotrl_contract.spec.checks import check_spec
 from spotrl_contract.spec.model import ALGORITHMS, Spec, name_from_file

@@ -12,7 +12,7 @@ from spotrl import narration
 from spotrl.cli import live
 from spotrl.group import Group
 from spotrl.run import Run
-from spotrl_contract.files import RefusedError
+from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol.record import Record
 
 

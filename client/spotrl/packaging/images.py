@@ -10,7 +10,7 @@ from importlib import resources
 from pathlib import Path
 
 from spotrl.targets import Stack, aws_errors
-from spotrl_contract.files import RefusedError, SpotrlError
+from spotrl_contract.errors import RefusedError, SpotrlError
 
 _ENGINES = ("docker", "podman", "buildah")
 _CONTEXT = {

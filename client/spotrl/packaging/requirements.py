@@ -8,7 +8,7 @@ import zipfile
 from importlib import resources
 from pathlib import Path
 
-from spotrl_contract.files import RefusedError
+from spotrl_contract.errors import RefusedError
 
 # The image is Debian 12 with Python 3.11. pip does not infer the older platforms from the newest.
 _PLATFORMS = [

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from spotrl.packaging import requirements
 from spotrl.targets import Stack, Target
-from spotrl_contract.files import RefusedError
+from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.spec.model import Spec
 from spotrl_contract.storage import folders

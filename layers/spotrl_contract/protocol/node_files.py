@@ -4,14 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, FiniteFloat
 
-from spotrl_contract.files import File
+from spotrl_contract.protocol.file import File
 from spotrl_contract.spec.model import Checkpointing, Stop
 from spotrl_contract.spec.values import CHECKPOINT_ID
 
 MAX_BYTES = 256 * 1024
 MIN_EPISODES = 10  # A mean of fewer is too much a matter of luck to stop on or to rank by.
 
-Tally = Annotated[int, Field(ge=0, le=10**18)]
+Amount = Annotated[int, Field(ge=0, le=10**18)]
 Seconds = Annotated[FiniteFloat, Field(ge=0, le=10**9)]
 Sentence = Annotated[str, AfterValidator(lambda text: text[:1000])]
 Paragraph = Annotated[str, AfterValidator(lambda text: text[:6000])]
@@ -27,13 +27,13 @@ class IpConfig(File):
     address: Annotated[str, Field(pattern=r"^\d{1,3}(\.\d{1,3}){3}$")]
     started_at: AwareDatetime
     port: Annotated[int, Field(ge=0, le=65535)] = 0
-    replaces_epoch: Tally | None = None
+    replaces_epoch: Amount | None = None
 
 
 class Ready(File):
     """This boot has joined the epoch's cluster. The head says which checkpoints it had to skip."""
 
-    epoch: Tally
+    epoch: Amount
     corrupt: CheckpointIds = []
     notes: Annotated[list[Paragraph], Field(max_length=20)] = []
     # What the head goes by, which a launcher script may have supplied.
@@ -43,12 +43,12 @@ class Ready(File):
 
 
 class Progress(BaseModel):
-    iteration: Tally = 0
-    env_steps: Tally = 0
-    episodes: Tally = 0
+    iteration: Amount = 0
+    env_steps: Amount = 0
+    episodes: Amount = 0
     episode_return: FiniteFloat | None = None
     training_s: Seconds = 0
-    env_crashes: Tally = 0
+    env_crashes: Amount = 0
 
     @property
     def settled_return(self) -> float | None:
@@ -87,13 +87,13 @@ class Termination(File):
     outcome: Outcome
     reason: Sentence
     traceback: Traceback | None = None
-    epoch: Tally | None = None
+    epoch: Amount | None = None
     corrupt: CheckpointIds = []
     heartbeat: Heartbeat = Heartbeat()
 
 
 class Digest(BaseModel):
-    size_bytes: Tally
+    size_bytes: Amount
     sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from spotrl_contract.files import File
+from spotrl_contract.protocol.file import File
 from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.spec.model import Spec
 

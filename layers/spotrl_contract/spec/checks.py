@@ -13,7 +13,7 @@ import botocore.session
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from spotrl_contract.files import RefusedError
+from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec.document import Document, KeyPath
 from spotrl_contract.spec.model import ALGORITHMS, Spec
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from spotrl_contract.files import RefusedError
+from spotrl_contract.errors import RefusedError
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32

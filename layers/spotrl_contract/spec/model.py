@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from spotrl_contract.files import RefusedError
+from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec import document, durations
 from spotrl_contract.spec.durations import Duration
 from spotrl_contract.spec.values import (

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from spotrl_contract.files import RefusedError
+from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec import document
 from spotrl_contract.spec.checks import merge, suggest
 from spotrl_contract.spec.document import Document

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from boto3.exceptions import Boto3Error
 from botocore.exceptions import BotoCoreError, ClientError
 
-from spotrl_contract.files import SpotrlError
+from spotrl_contract.errors import SpotrlError
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client

@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from spotrl_contract.files import SpotrlError
+from spotrl_contract.errors import SpotrlError
 from spotrl_contract.protocol.node_files import Digest, Manifest
 from spotrl_contract.storage.bucket import Bucket, MissingError
 

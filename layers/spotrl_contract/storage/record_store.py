@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from spotrl_contract.files import SpotrlError
+from spotrl_contract.errors import SpotrlError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Event, Group, History, Record
 from spotrl_contract.storage.bucket import Bucket, Stored

@@ -83,31 +83,46 @@ def _is_paced(record: Record, slot: str) -> bool:
 
 
 def _fill_for_deadline(draft: Draft, name: str, slot: Slot, group: Machines) -> None:
+    """The slot holds at most one job in each market. Markets are named by their `spot`."""
     held = {job.spot: job for job in filter(None, [draft.job(name), draft.job(name, "standby")])}
+    wanted = _wanted_markets(draft, name, slot, group, held)
+    spot, on_demand = held.get(True), held.get(False)
+    if on_demand and False not in wanted:
+        draft.release(on_demand, "there is time to wait for spot")
+    if spot and True not in wanted and _is_relieved(spot, by=on_demand):
+        draft.release(spot, "it is too late for spot")
+    if current := draft.job(name) or draft.job(name, "standby"):
+        current.role = "current"
+    for market in sorted(wanted - held.keys()):  # On demand first, since it comes sooner.
+        _enter_market(draft, name, slot, group, market)
+
+
+def _wanted_markets(
+    draft: Draft, name: str, slot: Slot, group: Machines, held: dict[bool, Job]
+) -> set[bool]:
     usable = {group.options[n][1] for n in _usable(slot, group, 0)}
     on_spot, on_demand = pace.markets(draft, name, held.get(True), held.get(False))
-    wanted = {m for m, yes in ((True, on_spot), (False, on_demand)) if yes} & usable or usable
-    for spot, job in list(held.items()):
-        # Spot is given up only for a machine that is really there.
-        rival = held.get(not spot)
-        relieved = job.role == "standby" or job.phase != "running"
-        if spot not in wanted and (not spot or (relieved and rival and rival.phase == "running")):
-            draft.release(
-                job, "it is too late for spot" if spot else "there is time to wait for spot"
-            )
-    current = draft.job(name) or draft.job(name, "standby")
-    if current:
-        current.role = "current"
-    for spot in sorted(wanted - held.keys()):  # On demand first, since it comes sooner.
-        displaces = current is not None and current.spot and current.phase != "running"
-        not_before = slot.standby_not_before if current and not displaces else slot.not_before
-        if draft.now >= (not_before or draft.now):
-            if current and displaces:
-                current.role, current = "standby", None
-            order = _usable(slot, group, slot.standby_option if current else slot.option)
-            option = next(n for n in order if group.options[n][1] == spot)
-            planned = _plan(draft, name, group, option, standby=current is not None)
-            current = current or planned
+    wanted = {market for market, yes in ((True, on_spot), (False, on_demand)) if yes}
+    return wanted & usable or usable
+
+
+def _is_relieved(spot: Job, by: Job | None) -> bool:
+    """Spot is given up only for a machine that is really there, and never while it works."""
+    working = spot.role == "current" and spot.phase == "running"
+    return by is not None and by.phase == "running" and not working
+
+
+def _enter_market(draft: Draft, name: str, slot: Slot, group: Machines, spot: bool) -> None:
+    """The new job stands by, unless the current one is itself only waiting for spot."""
+    current = draft.job(name)
+    standby = current is not None and (not current.spot or current.phase == "running")
+    not_before = slot.standby_not_before if standby else slot.not_before
+    if not_before and draft.now < not_before:
+        return
+    if current and not standby:
+        current.role = "standby"
+    order = _usable(slot, group, slot.standby_option if standby else slot.option)
+    _plan(draft, name, group, next(n for n in order if group.options[n][1] == spot), standby)
 
 
 def _plan(draft: Draft, slot: str, group: Machines, option: int, standby: bool) -> Job:

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from spotrl_contract.files import RefusedError
+from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.keys import RequestKind
 from spotrl_contract.protocol.record import Receipt, Record

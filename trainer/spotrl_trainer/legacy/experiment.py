@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs import registration
 
-from spotrl_contract.files import RefusedError
+from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec.checks import check, merge
 from spotrl_contract.spec.document import Document
 from spotrl_contract.spec.model import ALGORITHMS, Checkpointing, Evaluation, Spec, Stop

@@ -17,7 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
-from spotrl_contract.files import File, SpotrlError
+from spotrl_contract.errors import SpotrlError
+from spotrl_contract.protocol.file import File
 from spotrl_contract.protocol.node_files import Outcome, Termination
 from spotrl_contract.storage.bucket import UnavailableError
 from spotrl_trainer.machine import ml_root, output_throttle

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Protocol
 
-from spotrl_contract.files import File
 from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.file import File
 from spotrl_contract.protocol.node_files import Heartbeat, IpConfig, Outcome, Ready, Termination
 from spotrl_contract.protocol.record import EXPORT, HEAD_HOST, PRIMARY, Head, Record
 from spotrl_contract.storage import record_store
