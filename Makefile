@@ -3,7 +3,7 @@ BIN = .venv/bin
 # SAM has a virtual environment of its own, because its pins clash with the trainer's.
 SAM_VERSION = 1.170.0
 
-.PHONY: demo test test-fast lint image-test constraints
+.PHONY: demo test test-fast lint mutants image-test constraints
 
 demo: .venv/with-local
 	$(BIN)/spotrl run examples/cartpole.yaml --interrupt primary@3 --out out/demo
@@ -19,6 +19,10 @@ lint: .venv/with-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Takes about half an hour. MUTANTS="SEED COUNT" draws others.
+mutants: .venv/with-dev .venv/with-mutants
+	$(BIN)/python -m simulator.mutants $(MUTANTS)
 
 # Needs root, buildah and debootstrap.
 image-test: .venv/with-dev

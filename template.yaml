@@ -276,7 +276,7 @@ Resources:
                 Condition:
                   StringEquals: {iam:PassedToService: sagemaker.amazonaws.com}
               - Effect: Allow
-                Action: ecr:DescribeImages
+                Action: [ecr:BatchGetImage, ecr:DescribeImages, ecr:GetDownloadUrlForLayer]
                 Resource: !If
                   - HasRegistries
                   - !Sub arn:${AWS::Partition}:ecr:${AWS::Region}:*:repository/*

@@ -11,8 +11,9 @@ _START = datetime(2030, 1, 1, tzinfo=UTC)
 
 
 class Clock:
-    def __init__(self) -> None:
-        self.seconds, self._now = 0.0, _START
+    def __init__(self, offset_s: float = 0) -> None:
+        self.seconds = 0.0
+        self._start = self._now = _START + timedelta(seconds=offset_s)
         self._agenda: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
 
@@ -41,5 +42,5 @@ class Clock:
 
     def advance(self) -> None:
         self.seconds, _, action = heapq.heappop(self._agenda)
-        self._now = _START + timedelta(seconds=self.seconds)
+        self._now = self._start + timedelta(seconds=self.seconds)
         action()

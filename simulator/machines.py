@@ -1,13 +1,16 @@
 """The stand-in's machines, each a real `Node` with scripted work."""
 
+import json
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
+from simulator.releases import TODAY, Release
 from simulator.scripted import Script, ScriptedWork
-from spotrl_contract.protocol.node_files import Termination
-from spotrl_contract.protocol.record import Head
+from spotrl_contract.protocol.node_files import Outcome, Termination
+from spotrl_contract.protocol.record import EXPORT, Head
 from spotrl_contract.storage.bucket import Bucket
 from spotrl_local.sagemaker import Job
 from spotrl_trainer.machine.host import Host
@@ -20,19 +23,44 @@ class Machine:
     node: Node
     work: ScriptedWork
     started_at: datetime
+    release: Release
     age_s: float = 0
     signalled: bool = False
     ending: Termination | None = None
+    said: str | None = None  # The outcome in its termination file.
     frozen: bool = False
     cut_off: bool = False
     troubled: bool = False  # Something was done to it that may justify replacing it.
     zombie: bool = False  # It outlives its job's hold on the machine.
 
     @property
-    def healthy(self) -> bool:
+    def at_fault(self) -> bool:
         script = self.work.script
         faulty = script.hung or script.ending or script.export_ending or not script.can_join
-        return not (self.ending or self.signalled or self.troubled or faulty)
+        return bool(self.troubled or faulty)
+
+    @property
+    def healthy(self) -> bool:
+        return not (self.ending or self.signalled or self.at_fault)
+
+    @property
+    def is_training(self) -> bool:
+        return self.host.slot != EXPORT and self.work._record is not None
+
+    @property
+    def is_finishing(self) -> bool:
+        return self.work._outcome is not None and self.work._outcome.outcome == "finished"
+
+    @property
+    def following(self) -> str | None:
+        """The boot whose cluster it is in."""
+        return self.work._following.boot if self.work._following else None
+
+    def fail(self, outcome: Outcome, reason: str) -> None:
+        kind = self.release.module("simulator.machines").Termination
+        self.work.script.ending = self.work.script.export_ending = kind(
+            outcome=outcome, reason=reason
+        )
 
 
 class Machines:
@@ -43,6 +71,8 @@ class Machines:
         self._bucket_for, self._now = bucket_for, now
         self.script = Script(is_alive=self._is_alive)  # Each boot gets a copy.
         self.of_job: dict[str, list[Machine]] = {}
+        self.ever_of_job: dict[str, list[Machine]] = defaultdict(list)
+        self.images: dict[str, Release] = defaultdict(lambda: TODAY)  # By digest.
         self.zombies: list[Machine] = []
         self.addresses = 250  # How many there are to go round. With one, every boot has the same.
         self._boots = 0
@@ -51,6 +81,17 @@ class Machines:
     def everyone(self) -> list[Machine]:
         every = [*(m for machines in self.of_job.values() for m in machines), *self.zombies]
         return [machine for machine in every if machine.ending is None]
+
+    def are_healthy(self, job: str) -> bool:
+        return job in self.of_job and all(machine.healthy for machine in self.of_job[job])
+
+    def boot(self, head: Head) -> Machine:
+        return next(each for each in self.ever_of_job[head.job] if each.node.boot == head.boot)
+
+    def heard(self, job: str, boot: str, termination: bytes) -> None:
+        for machine in self.ever_of_job[job]:
+            if machine.node.boot == boot:
+                machine.said = json.loads(termination)["outcome"]
 
     def _is_alive(self, head: Head) -> bool:
         return any(m.node.boot == head.boot and not m.ending for m in self.of_job.get(head.job, []))
@@ -69,15 +110,21 @@ class Machines:
         run, slot = job["Environment"]["SPOTRL_RUN"], job["Environment"]["SPOTRL_SLOT"]
         self._boots += 1
         address = f"10.0.0.{self._boots % self.addresses + 1}"
-        host = Host(Path(), run, job["TrainingJobName"], slot, f"algo-{number}", address, 4)
-        bucket = self._bucket_for(lambda: machine.cut_off)
-        work = ScriptedWork(host, bucket, self._now, replace(self.script))
-        machine: Machine = Machine(host, Node(host, bucket, work, self._now), work, self._now())
+        release = self.images[job["AlgorithmSpecification"]["TrainingImage"].partition("@")[2]]
+        code = release.module("simulator.machines")  # This very module, as that release has it.
+        host = code.Host(Path(), run, job["TrainingJobName"], slot, f"algo-{number}", address, 4)
+        ours = self._bucket_for(lambda: machine.cut_off)
+        bucket = code.Bucket(ours.client, ours.name)
+        work = code.ScriptedWork(host, bucket, self._now, replace(self.script))
+        node = code.Node(host, bucket, work, self._now)
+        machine: Machine = Machine(host, node, work, self._now(), release)
+        self.ever_of_job[host.job].append(machine)
         return machine
 
     def restart_alone(self, job: Job, machine: Machine) -> None:
         machines = self.of_job[machine.host.job]
         place = machines.index(machine)
+        machine.troubled = True
         machines[place] = self._boot(job, place + 1)
         machines[place].signalled = machine.signalled
 

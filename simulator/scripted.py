@@ -28,6 +28,8 @@ class Script:
     iteration_s: float = 20
     most_at_once: int = 1  # Iterations in one tick.
     hung: bool = False
+    crashes: int = 0  # Of the environment.
+    replays: bool = False
     can_join: bool = True
     can_checkpoint: bool = True
     ending: Termination | None = None
@@ -54,6 +56,7 @@ class ScriptedWork:
         self._pending: list[tuple[str, bytes]] = []  # One a tick, so a kill can come between two.
         self._outcome: Termination | None = None
         self._saved = self._sequence = 0
+        self._segments: list[str] = []
         self._iterated_at = now()
         self.progress = Progress()
         self.winding_down = False
@@ -102,8 +105,11 @@ class ScriptedWork:
                 episodes=10 * count,
                 episode_return=self.script.score(count),
                 training_s=self.progress.training_s + elapsed_s,
+                env_crashes=self.script.crashes,
             )
-            self._report = replace(self._report, heartbeat=Heartbeat(progress=self.progress))
+            crash = f"crash {self.script.crashes}" if self.script.crashes else None
+            heartbeat = Heartbeat(progress=self.progress, last_env_crash=crash)
+            self._report = replace(self._report, heartbeat=heartbeat)
         if met := self.progress.rule_met(record.spec.stop):
             self._outcome = Termination(outcome="finished", reason=met)
         elif self.winding_down:
@@ -137,12 +143,18 @@ class ScriptedWork:
 
     def _save(self, record: Record) -> None:
         self._saved, self._sequence = self.progress.iteration, self._sequence + 1
-        folder = self._keys.checkpoint(keys.checkpoint_id(record.epoch, self._sequence))
+        name = keys.checkpoint_id(record.epoch, self._sequence)
+        if self.script.replays:  # A buffer that holds two segments.
+            self._segments = [*self._segments[-1:], name]
+            self._pending.append((self._keys.replay + name, b""))
         body, score = f"iteration {self._saved}".encode(), self.progress.settled_return
         manifest = CheckpointManifest(
-            files=_files(keys.TRAINING_STATE, body), progress=self.progress, score=score
+            files=_files(keys.TRAINING_STATE, body),
+            progress=self.progress,
+            score=score,
+            replay_from=min(self._segments, default=None),
         )
-        self._queue(folder, manifest, keys.CHECKPOINT_MANIFEST, body)
+        self._queue(self._keys.checkpoint(name), manifest, keys.CHECKPOINT_MANIFEST, body)
 
     def _export(self, record: Record) -> None:
         assert record.export

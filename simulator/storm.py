@@ -1,61 +1,89 @@
 """One seed's random trial: a storm of faults, then calm, in which every run must end well."""
 
-from collections.abc import Callable
+import math
 from dataclasses import fields
+from random import Random
 from typing import Any
 
-from simulator.machines import Machine
+from simulator.promises import IN_STORMS
+from simulator.promises.check import BrokenPromise, require
+from simulator.strikes import Strikes
 from simulator.world import Faults, World
 from spotrl_contract.protocol import keys
-from spotrl_contract.protocol.node_files import Termination
 from spotrl_local.sagemaker import Conditions
 
-_STORM_S = 1500
 _TYPES = ["ml.c5.xlarge", "ml.c6i.xlarge"]
 _MOST_LIKELY = {
     "event_lost": 1, "event_repeated": 0.5, "event_late": 0.3,
     "call_slow": 0.02, "call_failed": 0.05, "reply_lost": 0.05, "crash": 0.02,
 }  # fmt: skip
+_SPARES_AWS = 0.4  # The share of storms that strike only machines, in which more can be promised.
+_SHORT_RUN_HOURS = 0.85
+
+
+def stormy_world(seed: int) -> World:
+    """It begins shortly before midnight, so that runs pass the checkpoints' milestones."""
+    random = Random(-seed)
+    hours = random.choice([240] * 9 + [_SHORT_RUN_HOURS])
+    offset_s = -random.randrange(1, 5400)
+    return World(
+        seed, promises=IN_STORMS, offset_s=offset_s, MaxConcurrentRuns=2, MaxRunHours=hours
+    )
 
 
 class Storm:
     def __init__(self, world: World) -> None:
-        self._world, self._random = world, world.random
-        self._withheld: set[tuple[str, bool]] = set()
-        self._steered: set[str] = set()
-        self._runs = [f"run{n}" for n in range(self._random.choice([1, 1, 2, 3]))]
+        self._world = world
+        self._random = world.random
+        self._strikes = Strikes(world, _TYPES, self._upload)
+        self._length_s = self._random.choice([1500] * 5 + [3300])
+        self._uploads: dict[str, int] = {}  # By file name: the seed of the last one.
 
     def blow(self) -> None:
+        self._rise()
+        self._world.run_for(self._length_s)
+        self._calm()
+
+    def _rise(self) -> None:
         world, random = self._world, self._random
-        world.faults = Faults()
-        for name, most in _MOST_LIKELY.items():
-            setattr(world.faults, name, random.choice([0, random.uniform(0, most), most]))
+        strikes = self._strikes.on_machines_and_runs
+        if random.random() >= _SPARES_AWS:
+            strikes += self._strikes.on_aws
+            for name, most in _MOST_LIKELY.items():
+                setattr(world.faults, name, random.choice([0, 0, random.uniform(0, most), most]))
+            world.spotless = False
         world.sagemaker.conditions = self._conditions()
         world.machines.addresses = random.choice([1, 250])
         world.machines.linger = random.random() < 0.2
-        for run in self._runs:
-            world.submit(run, **self._spec())
-        strikes: list[Callable[[], None]] = [
-            *[self._interrupt] * 4, self._zombify, self._trouble, self._withhold, self._black_out,
-            self._corrupt, self._steer, self._restart_one_host,
-        ]  # fmt: skip
+        world.machines.script.replays = random.random() < 0.3
+        period = random.uniform(0.3, 3)  # Scores fall as well as rise, and some are equal.
+        world.machines.script.score = lambda n: round(5 * math.sin(n / period) + n / 10)
+        for number in range(random.choice([1, 1, 2, 3])):
+            self._upload(f"run{number}")
         for _ in range(random.randrange(25)):
-            world.clock.after(random.uniform(0, _STORM_S), random.choice(strikes))
-        world.run_for(_STORM_S)
-        self._calm()
+            world.clock.after(self._length_s * random.random() ** 2, random.choice(strikes))
 
     def _calm(self) -> None:
         world = self._world
         world.faults = Faults()
-        self._withheld.clear()
+        self._strikes.desist()
         world.finish()
-        world.run_for(240)  # For stalled invocations to do their worst.
+        world.run_for(510)  # For stalled invocations, and strikes that bide their time.
         world.finish()
-        assert not world.errors, f"a handler raised {world.errors[0]!r}"
-        assert sorted(world.promises.records) == self._runs, "an upload started no run, or two"
-        for run in set(self._runs) - self._steered:
-            record = world.record(run)
-            assert record.state == "succeeded", f"{run} {record.state}: {record.reason}"
+        require(not world.errors, f"a handler raised {world.errors[:1]}")
+        world.promises.finished()
+        records = world.promises.records.values()
+        started = [record.spec.seed for record in records]
+        require(len(started) == len(set(started)), "12: an upload started two runs")
+        for name, seed in self._uploads.items():
+            deleted = keys.receipt(keys.RunKeys(name).request("delete")) in world.s3.items
+            require(seed in started or deleted, f"12: the upload {name} started no run")
+        for record in records:
+            tight = record.spec.tags or record.max_run_hours == _SHORT_RUN_HOURS
+            if record.name not in self._strikes.steered and not tight:
+                require(
+                    record.state == "succeeded", f"{record.name} {record.state}: {record.reason}"
+                )
 
     def _conditions(self) -> Conditions:
         """Whatever AWS does not document is taken both ways."""
@@ -65,14 +93,18 @@ class Storm:
         }
         limits = {"CreateTrainingJob": 1.0, "StopTrainingJob": 1.0, "DescribeTrainingJob": 5.0}
         return Conditions(
-            has_capacity=lambda *market: market not in self._withheld,
+            has_capacity=lambda *market: market not in self._strikes.withheld,
             quotas=random.choice([{}, {}, {(_TYPES[1], True): 0}, {(_TYPES[1], True): 1}]),
-            calls_per_s=random.choice([{}, limits]),
+            calls_per_s={} if self._world.spotless else random.choice([{}, limits]),
             starting_s=random.uniform(0, 90),
             downloading_s=random.uniform(0, 30),
             capacity_error_after_s=random.choice([None, 100]),
             **either_way,
         )
+
+    def _upload(self, name: str) -> None:
+        self._uploads[name] = self._random.randrange(2**31)
+        self._world.submit(name, seed=self._uploads[name], **self._spec())
 
     def _spec(self) -> dict[str, Any]:
         random = self._random
@@ -83,7 +115,7 @@ class Storm:
                 "count": random.choice([1, 1, 2]),
                 "spot": random.random() < 0.85,
                 "on_demand_fallback": random.random() < 0.5,
-                "capacity_wait": "4m",
+                "capacity_wait": random.choice(["2m", "4m"]),
             }
 
         deadline = {
@@ -91,79 +123,34 @@ class Storm:
             "reserve": "2m",
             "overlap": random.random() < 0.5,
         }
+        limit: Any = random.choice(
+            [{}] * 6 + [{"retries": 0}, {"retries": 1}, {"wait": "6m"}, {"instance_hours": 0.2}]
+        )
         return {
-            "stop": {"iterations": random.randrange(2, 40)},
+            "stop": {"iterations": random.randrange(2, self._length_s // 35)},
             "checkpoint": {
                 "every": f"{random.randint(1, 5)} iterations",
                 "keep": random.randint(1, 3),
             },
-            "limits": {"retries": 20, "stall": "5m"},
+            "export": {"checkpoint": random.choice(["best", "best", "latest"])},
+            "limits": {"retries": 20, "stall": "5m"} | limit,
+            "tags": {"limits": "tight"} if limit else {},
             "deadline": random.choice([None, None, deadline]),
             "primary": group(),
             "secondary": [group() | {"min_count": random.choice([0, 0, 1])}] * random.randint(0, 1),
         }
 
-    def _victim(self) -> Machine | None:
-        machines = [
-            m for each in self._world.machines.of_job.values() for m in each if not m.ending
-        ]
-        return self._random.choice(machines) if machines else None
-
-    def _interrupt(self) -> None:
-        if victim := self._victim():
-            self._world.sagemaker.interrupt(victim.host.job, self._random.choice([0, 0, 7, 120]))
-
-    def _restart_one_host(self) -> None:
-        if victim := self._victim():
-            self._world.machines.restart_alone(self._world.sagemaker.jobs[victim.host.job], victim)
-
-    def _zombify(self) -> None:
-        """SageMaker restarts the job, but the old process lives on, and comes back."""
-        if victim := self._victim():
-            victim.zombie = victim.troubled = True
-            self._for_a_while(victim, "frozen")
-            self._world.sagemaker.interrupt(victim.host.job)
-
-    def _trouble(self) -> None:
-        if victim := self._victim():
-            victim.troubled, script = True, victim.work.script
-            match self._random.randrange(5):
-                case 0:
-                    script.hung = True
-                case 1:
-                    script.ending = Termination(outcome="system_error", reason="a segfault")
-                case 2:
-                    victim.frozen = True  # For good: only a Stop call ends its bill.
-                case kind:
-                    self._for_a_while(victim, "frozen" if kind == 3 else "cut_off")
-
-    def _black_out(self) -> None:
-        self._for_a_while(self._world.faults, self._random.choice(["coordinator_down", "s3_down"]))
-
-    def _for_a_while(self, target: object, switch: str) -> None:
-        setattr(target, switch, True)
-        self._world.clock.after(
-            self._random.uniform(10, 600), lambda: setattr(target, switch, False)
-        )
-
-    def _withhold(self) -> None:
-        self._withheld ^= {(name, True) for name in _TYPES if self._random.random() < 0.7}
-
-    def _corrupt(self) -> None:
-        world, run = self._world, self._random.choice(self._runs)
-        record = world.promises.records.get(run)
-        if record and record.latest and len(record.checkpoints) > 1:
-            key = keys.RunKeys(run).checkpoint(record.latest) + keys.TRAINING_STATE
-            world.s3.write(key, bytes(len(world.s3.items[key].body)))
-            self._steered.add(run)  # It may be the only one left when the export comes.
-
-    def _steer(self) -> None:
-        run = self._random.choice(self._runs)
-        self._steered.add(run)
-        self._world.request(self._random.choice(keys.REQUEST_KINDS), run)
-
 
 def trial(seed: int) -> World:
-    with World(seed, MaxConcurrentRuns=2) as world:
+    with stormy_world(seed) as world:
         Storm(world).blow()
     return world
+
+
+def first_broken_promise(seeds: range) -> str | None:
+    for seed in seeds:
+        try:
+            trial(seed)
+        except (BrokenPromise, AssertionError) as broken:
+            return f"{broken} (seed {seed})"
+    return None

@@ -3,14 +3,13 @@
 import io
 import json
 import logging
-import pkgutil
 import random
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 from unittest import mock
 
 from botocore.exceptions import ReadTimeoutError
@@ -18,16 +17,16 @@ from greenlet import getcurrent
 
 from simulator.clock import Clock
 from simulator.machines import Machine, Machines
-from simulator.promises import Promises
+from simulator.promises import ALWAYS, Promises
+from simulator.promises.check import Check
+from simulator.releases import TODAY, Release
 from simulator.s3 import S3, Request, failure
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage import record_store
-from spotrl_contract.storage.bucket import Bucket, UnavailableError
-from spotrl_coordinator.cloud import Cloud
-from spotrl_local import BUCKET, events
-from spotrl_local.api import describe_images
-from spotrl_local.sagemaker import ApiError, Conditions, SageMaker
+from spotrl_contract.storage.bucket import Bucket
+from spotrl_local import BUCKET, ecr, events
+from spotrl_local.sagemaker import ApiError, Conditions, SageMaker, machine_s
 from spotrl_local.template import Function, Template
 
 _TICK_S = 5
@@ -47,6 +46,13 @@ class Faults:
     crash: float = 0
     coordinator_down: bool = False
     s3_down: bool = False
+    s3_down_for_nodes: bool = False
+    sns_down: bool = False
+    creates_throttled: bool = False
+    stalled: int = 0  # Invocations that are being held up on purpose.
+
+
+_NO_FAULTS = Faults()
 
 
 class Crash(BaseException):
@@ -64,27 +70,41 @@ class _Client:
 class World:
     """Use it in a `with` block. Its promises are checked at every write and every call."""
 
-    def __init__(self, seed: int = 0, sweep_s: float = 60, **parameters: object) -> None:
-        self.random, self.clock, self.faults = random.Random(seed), Clock(), Faults()
+    def __init__(
+        self,
+        seed: int = 0,
+        sweep_s: float = 60,
+        promises: tuple[type[Check], ...] = ALWAYS,
+        offset_s: float = 0,
+        **parameters: object,
+    ) -> None:
+        self.random = random.Random(seed)
+        self.clock = Clock(offset_s)
+        self.faults = Faults()
         self.template = Template(**parameters)
-        self._functions, self._environment = self.template.functions, self.template.environment
+        self._functions = self.template.functions
         self._timeout_s = self.template.part("Globals", "Function", "Timeout")
+        self.most_runs = int(self.template.environment["SPOTRL_MAX_CONCURRENT_RUNS"])
         self.s3 = S3(self.clock.now, self._object_changed)
         self.machines = Machines(self._node_bucket, self.clock.now)
         conditions = Conditions(starting_s=30, downloading_s=15)
         self.sagemaker = SageMaker(self.machines, self.clock.now, self._emit, conditions)
-        most_runs = int(self._environment["SPOTRL_MAX_CONCURRENT_RUNS"])
-        self.promises = Promises(self.s3, self.sagemaker, self.machines, most_runs)
+        self.promises = Promises(self, promises)
+        # What has been done to the world, for the promises to go by.
+        self.spotless = True  # AWS has had no fault so far.
+        self.corrupted: set[tuple[str, str]] = set()
+        self.reclaimed: list[str] = []
+        self.stopped_outside: set[str] = set()
         self.calls: Counter[tuple[str, str]] = Counter()
         self.notifications: list[str] = []
         self.invocations_s: list[float] = []
-        self.errors: list[Exception] = []
+        self.errors: list[BaseException] = []
         self.missing_images: set[str] = set()
         # Called before each of the coordinator's calls. It may sleep, or raise.
         self.before_call: Callable[[str, Request], object] = lambda operation, request: None
         self.after_call = self.before_call
-        client = _Client(self._coordinator_call)
-        self._connected = Cloud.connect(self._environment, lambda *_, **__: client)
+        self._image = TODAY
+        self._coordinator: Release | None = None
         self._timeouts_at_s: dict[object, float] = {}
         self.tick_gap_s: Callable[[], float] = lambda: _TICK_S
         self.clock.after(_TICK_S, self._keep_ticking)
@@ -92,7 +112,7 @@ class World:
 
     def __enter__(self) -> Self:
         self._patches = stack = ExitStack()
-        stack.enter_context(mock.patch("spotrl_functions.cloud", self._cloud))
+        self.deploy(TODAY)
         stack.enter_context(
             mock.patch("secrets.token_hex", lambda n: self.random.randbytes(n).hex())
         )
@@ -107,11 +127,39 @@ class World:
     def __exit__(self, *_: object) -> None:
         self._patches.close()
 
+    def deploy(self, release: Release) -> None:
+        """Invocations under way finish on the code that they began with."""
+        client = _Client(self._coordinator_call)
+        cloud = release.module("spotrl_coordinator.cloud").Cloud.connect(
+            self.template.environment, lambda *_, **__: client
+        )
+        cloud = replace(cloud, now=self.clock.now, sleep=self.clock.sleep)
+        package = release.module("spotrl_functions")
+        self._patches.enter_context(mock.patch.object(package, "cloud", partial(replace, cloud)))
+        self._handlers = {
+            each.name: release.module(each.handler.rpartition(".")[0]).handler
+            for each in self._functions
+        }
+        upgrade = self._coordinator is not None and release is TODAY
+        self._coordinator = release
+        self._only_since_s = self.clock.seconds + self._timeout_s * upgrade
+
+    @property
+    def runs_today(self) -> bool:
+        """Whether today's coordinator alone is at work."""
+        return self._coordinator is TODAY and self.clock.seconds >= self._only_since_s
+
+    def push_image(self, release: Release) -> None:
+        """Under every tag. Runs that were submitted before keep their image."""
+        self._image = release
+
     def submit(self, name: str = "run", **spec: Any) -> None:
         least = {"algorithm": "PPO", "env": "CartPole-v1", "stop": {"iterations": 30}}
         self.s3.write(f"{keys.JOBS}{name}.json", json.dumps(least | spec).encode())
 
-    def request(self, kind: keys.RequestKind, run: str = "run", **asked: Any) -> None:
+    def request(
+        self, kind: keys.RequestKind | Literal["delete"], run: str = "run", **asked: Any
+    ) -> None:
         self.s3.write(keys.RunKeys(run).request(kind), json.dumps(asked).encode() if asked else b"")
 
     def record(self, run: str = "run") -> Record:
@@ -120,6 +168,21 @@ class World:
     def head(self, run: str = "run") -> Machine:
         head = self.record(run).head
         return next(m for m in self.machines.everyone() if head and m.node.boot == head.boot)
+
+    @property
+    def bucket(self) -> Bucket:
+        """As a node or a user sees it."""
+        return self._node_bucket(lambda: False)
+
+    def is_billing(self, job: str) -> bool:
+        return job in self.sagemaker.live and self.sagemaker.billing(job)
+
+    def instance_s(self, record: Record) -> float:
+        """What the run has really used."""
+        jobs = (job for name, job in self.sagemaker.jobs.items() if record.id in name)
+        return sum(
+            machine_s(j, self.clock.now()) * j["ResourceConfig"]["InstanceCount"] for j in jobs
+        )
 
     def run_for(self, seconds: float) -> None:
         end_s = self.clock.seconds + seconds
@@ -150,9 +213,11 @@ class World:
         self.clock.after(self.tick_gap_s(), self._keep_ticking)
 
     def tick(self) -> None:
+        calm = self.faults == _NO_FAULTS
+        self.spotless &= calm
         self.machines.tick()
         self.sagemaker.tick()
-        self.promises.time_passed(self.clock.now(), calm=self.faults == Faults())
+        self.promises.time_passed(calm)
 
     def _schedule(self) -> None:
         for function in self._functions:
@@ -164,6 +229,9 @@ class World:
     def _object_changed(self, key: str) -> None:
         self.promises.object_changed(key)
         if item := self.s3.items.get(key):
+            if key.endswith(keys.TERMINATION):
+                job, _, boot = key.split("/")[3:6]
+                self.machines.heard(job, boot, item.body)
             self._emit(events.object_created(BUCKET, key, len(item.body), item.etag, item.at))
 
     def _emit(self, event: events.Event) -> None:
@@ -184,19 +252,16 @@ class World:
         started_s = self.clock.seconds
         self._timeouts_at_s[getcurrent()] = self.clock.seconds + self._timeout_s
         try:
-            pkgutil.resolve_name(function.handler)(event, events.LambdaContext(function.name))
-        except (Crash, UnavailableError):
-            if retries_s:
-                self.clock.spawn(
-                    retries_s[0], partial(self._invoke, function, event, retries_s[1:])
-                )
-        except Exception as error:
-            self.errors.append(error)
+            self._handlers[function.name](event, events.LambdaContext(function.name))
+        except (Crash, Exception) as error:
+            # By name, since each release has a class of its own.
+            if not {"Crash", "UnavailableError"} & {kind.__name__ for kind in type(error).mro()}:
+                self.errors.append(error)
+            elif retries_s:
+                retry = partial(self._invoke, function, event, retries_s[1:])
+                self.clock.spawn(retries_s[0], retry)
         del self._timeouts_at_s[getcurrent()]
         self.invocations_s.append(self.clock.seconds - started_s)
-
-    def _cloud(self) -> Cloud:
-        return replace(self._connected, now=self.clock.now, sleep=self.clock.sleep)
 
     def _coordinator_call(self, operation: str, request: Request) -> Any:
         slow = self._chance(self.faults.call_slow)
@@ -215,7 +280,7 @@ class World:
 
     def _node_bucket(self, is_cut_off: Callable[[], bool]) -> Bucket:
         def call(operation: str, request: Request) -> Any:
-            if is_cut_off():
+            if is_cut_off() or self.faults.s3_down_for_nodes:
                 raise ReadTimeoutError(endpoint_url="s3")
             if (
                 "Body" in request
@@ -246,15 +311,30 @@ class World:
         return reply
 
     def _serve(self, operation: str, request: Request) -> Any:
+        name = operation.title().replace("_", "")
         if operation == "publish":
+            if self.faults.sns_down:
+                raise failure("InternalError")
             return self.notifications.append(request["Message"])
-        if operation == "describe_images":
-            if request["imageIds"][0].get("imageTag") in self.missing_images:
-                raise failure("ImageNotFoundException")
-            return describe_images(request)
+        if name in ecr.OPERATIONS:
+            return self._serve_ecr(name, request)
+        if operation == "create_training_job" and self.faults.creates_throttled:
+            raise failure("ThrottlingException")
         try:
-            reply = self.sagemaker.call(operation.title().replace("_", ""), request)
+            reply = self.sagemaker.call(name, request)
         except ApiError as error:
             raise failure(error.code, str(error)) from None
         self.promises.sagemaker_called(operation, request["TrainingJobName"])
+        return reply
+
+    def _serve_ecr(self, operation: str, request: Request) -> Any:
+        if operation == "GetDownloadUrlForLayer":
+            return ecr.config_link(self.machines.images[request["layerDigest"]].labels)
+        if request["imageIds"][0].get("imageTag") in self.missing_images:
+            raise failure("ImageNotFoundException")
+        if operation == "BatchGetImage":
+            return ecr.call(operation, request)
+        asked = {"imageIds": [*request["imageIds"], self._image.name]}
+        reply = ecr.call(operation, asked)
+        self.machines.images[reply["imageDetails"][0]["imageDigest"]] = self._image
         return reply

@@ -12,6 +12,7 @@ from spotrl.group import Group
 from spotrl.packaging import sources
 from spotrl.run import Run
 from spotrl.targets import Local, Stack, Target
+from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.storage import record_store
 
@@ -19,6 +20,12 @@ from spotrl_contract.storage import record_store
 def connect(stack: str | None = None, *, home: str | Path | None = None) -> "Client":
     """Connects to the stack of this name, or else to the local cloud under `home`."""
     return Client(Local(home) if stack is None else Stack(stack))
+
+
+def _with_remedy(problem: str) -> str:
+    """The spec has passed this release's checks, so a stack that misses a key is older."""
+    remedy = "this stack is too old for that key; upgrade it with `sam build && sam deploy`"
+    return re.sub(r"^(?:line \d+: )?(\S+): unknown key.*", rf"\1: {remedy}", problem)
 
 
 class Client:
@@ -42,7 +49,10 @@ class Client:
         body = sources.uploaded(checked, target).model_dump_json(exclude_defaults=True)
         key = f"{keys.JOBS}{checked.name}.{secrets.token_hex(6)}.json"
         target.follow(key)
-        receipt = inbox.hand_in(target, key, body.encode())
+        try:
+            receipt = inbox.hand_in(target, key, body.encode())
+        except RefusedError as refusal:
+            raise RefusedError(*map(_with_remedy, refusal.problems)) from None
         name = receipt.run or ""
         if detach:
             target.detach(receipt.runs or [name])

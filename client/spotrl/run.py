@@ -64,7 +64,10 @@ class Run:
         self, checkpoint: str | None = None, overrides: Mapping[str, Any] | None = None
     ) -> None:
         """`overrides` may change `stop`, `limits`, `deadline`, `primary` and `secondary`."""
-        spec = Document(self.status().spec.model_dump(mode="json"))
+        status = self.status()
+        if overrides:
+            status.require_understood("this client", "upgrade spotrl")
+        spec = Document(status.spec.model_dump(mode="json"))
         changed = {specs.override(spec, key, value) for key, value in (overrides or {}).items()}
         self._ask("resume", {"checkpoint": checkpoint} | {key: spec.value[key] for key in changed})
 

@@ -1,6 +1,5 @@
 """The local cloud's one HTTP endpoint, which speaks each service's own protocol."""
 
-import hashlib
 import json
 import re
 import secrets
@@ -21,12 +20,6 @@ _PUBLISHED = (
 
 def to_json(value: Any) -> bytes:
     return json.dumps(value, default=datetime.timestamp).encode()
-
-
-def describe_images(request: dict[str, Any]) -> dict[str, Any]:
-    """Every image exists, since local hosts run this Python environment whatever they name."""
-    digest = hashlib.sha256(to_json(request["imageIds"])).hexdigest()
-    return {"imageDetails": [{"imageDigest": f"sha256:{digest}"}]}
 
 
 class Api:

@@ -20,7 +20,7 @@ import spotrl_functions
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage import record_store
-from spotrl_local import api, events, s3
+from spotrl_local import api, ecr, events, s3
 from spotrl_local.bus import Bus
 from spotrl_local.home import Address, Home
 from spotrl_local.hosts import Hosts
@@ -109,8 +109,8 @@ class LocalCloud:
             case "CreateTrainingJob" | "DescribeTrainingJob" | "StopTrainingJob":
                 with self._lock:
                     return json.loads(api.to_json(self._sagemaker.call(operation, request)))
-            case "DescribeImages":
-                return api.describe_images(request)
+            case _ if operation in ecr.OPERATIONS:
+                return ecr.call(operation, request)
             case "Ping" if self._open:
                 return {}
             case "Interrupt":

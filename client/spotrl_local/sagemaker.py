@@ -158,7 +158,7 @@ class SageMaker:
         limits = job["StoppingCondition"]
         if (now - job["CreationTime"]).total_seconds() > limits.get("MaxWaitTimeInSeconds", 1e12):
             self._stop(name, "MaxWaitTimeExceeded")
-        if _machine_s(job, now) > limits["MaxRuntimeInSeconds"]:
+        if machine_s(job, now) > limits["MaxRuntimeInSeconds"]:
             self._stop(name, "MaxRuntimeExceeded")
         codes = self._machines.exit_codes(name) if life.has_processes else []
         failed = any(codes) and self.conditions.one_host_failing_fails_job
@@ -212,7 +212,7 @@ class SageMaker:
         self._machines.kill(name)
         del self.live[name]
         if "TrainingStartTime" in job:
-            seconds = round(_machine_s(job, self._now()))
+            seconds = round(machine_s(job, self._now()))
             job["TrainingEndTime"], job["TrainingTimeInSeconds"] = self._now(), seconds
             job["BillableTimeInSeconds"] = round(seconds * (_SPOT_PRICE if _market(job)[1] else 1))
         job |= {"FailureReason": failure[:1024]} if failure else {}
@@ -231,7 +231,7 @@ def _market(job: Job) -> tuple[str, bool]:
     return job["ResourceConfig"]["InstanceType"], job.get("EnableManagedSpotTraining", False)
 
 
-def _machine_s(job: Job, now: datetime) -> float:
+def machine_s(job: Job, now: datetime) -> float:
     billed = (
         t for t in job["SecondaryStatusTransitions"] if t["Status"] in ("Downloading", "Training")
     )

@@ -11,3 +11,7 @@ class RefusedError(SpotrlError):
     def __init__(self, *problems: str) -> None:
         super().__init__("\n".join(problems))
         self.problems = list(problems)
+
+
+class TooOldError(SpotrlError):
+    """A run uses keys of the spec that this release does not know."""

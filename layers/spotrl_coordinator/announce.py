@@ -1,4 +1,4 @@
-"""Tells people and CloudWatch what a commit changed. A failure here never fails the step."""
+"""Tells people and CloudWatch what has happened. A failure here never fails the step."""
 
 import json
 
@@ -7,25 +7,28 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from spotrl_contract.protocol.record import Event, Record
 from spotrl_coordinator.cloud import Cloud, logger
+from spotrl_coordinator.decide import notices
 
-_SUBJECTS = {"fallback": "fell back to on-demand", "warning": "needs a look"}
 
-
-def announce(cloud: Cloud, before: Record, record: Record, events: list[Event]) -> None:
-    _measure(cloud, before, record)
-    worth_telling = {event.kind: event for event in events if event.kind in ("end", *_SUBJECTS)}
-    for kind, event in worth_telling.items():
+def notify(cloud: Cloud, run: str, events: list[Event]) -> dict[int, bool]:
+    """Whether each event was published, by its number."""
+    published: dict[int, bool] = {}
+    for subject, alike in notices.by_subject(events).items():
         try:
             cloud.sns.publish(
                 TopicArn=cloud.settings.topic,
-                Subject=f"spotrl: {record.name} {_SUBJECTS.get(kind, record.state)}",
-                Message=f"{record.name}: {event.text}",
+                Subject=f"spotrl: {run} {subject}",
+                Message="\n".join(f"{run}: {event.text}" for event in alike),
             )
+            sent = True
         except (BotoCoreError, ClientError):
-            logger.exception("could not notify", run=record.name)
+            logger.exception("could not notify", run=run)
+            sent = False
+        published |= {event.number: sent for event in alike}
+    return published
 
 
-def _measure(cloud: Cloud, before: Record, record: Record) -> None:
+def measure(cloud: Cloud, before: Record, record: Record) -> None:
     values = []
     if lost := record.interruptions - before.interruptions:
         values.append(("Interruptions", MetricUnit.Count, float(lost)))

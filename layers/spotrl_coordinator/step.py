@@ -11,7 +11,7 @@ from spotrl_contract.storage.bucket import Bucket, ConflictError, UnavailableErr
 from spotrl_coordinator import announce, queue
 from spotrl_coordinator.adapters.job_request import job_request
 from spotrl_coordinator.cloud import Cloud, logger
-from spotrl_coordinator.decide import actions, decide
+from spotrl_coordinator.decide import actions, decide, notices
 from spotrl_coordinator.decide.facts import CallResult, Observation, Request
 from spotrl_coordinator.intake import requests
 from spotrl_coordinator.observe import observe
@@ -29,7 +29,7 @@ class Wake:
     job: str | None = None
     requests: bool = False
     of_group: Request | None = None
-    retry_stops: bool = False
+    retry: bool = False  # Stops and notifications. Launches wait until every run has had those.
     retry_launches: bool = False
     until: datetime | None = None
 
@@ -40,29 +40,39 @@ def step(cloud: Cloud, run: str, wake: Wake = Wake()) -> Record | None:
     wake = replace(wake, until=until)
     record = None
     calls: dict[str, CallResult] = {}
+    published: dict[int, bool] = {}
     for _ in range(_MOST_ROUNDS):
         found = record_store.load(cloud.bucket, run)
         if found is None:
             return None
         before, etag = found
+        before.require_understood("this stack", "deploy the newer release again")
         record = before
         try:
-            record, backlog = _advance(cloud, before, etag, wake, calls)
+            record, backlog = _advance(cloud, before, etag, wake, calls, published)
         except ConflictError:
             continue
         calls = _call_sagemaker(cloud, before, record, wake)
+        unannounced = notices.due(record, before, cloud.now(), wake.retry)
+        published = announce.notify(cloud, run, unannounced)
         resumed = record.generation > before.generation
         just_ended = record.ended and not before.ended  # A request may have waited for this.
-        if not (calls or resumed or just_ended or (backlog and cloud.now() < until)):
+        acted = calls or published
+        if not (acted or resumed or just_ended or (backlog and cloud.now() < until)):
             break
         wake = replace(wake, job=None, requests=wake.requests or just_ended)
-        if calls:
-            wake = replace(wake, retry_stops=False, retry_launches=False)
+        if acted:
+            wake = replace(wake, retry=False, retry_launches=False)
     return record
 
 
 def _advance(
-    cloud: Cloud, before: Record, etag: str, wake: Wake, calls: dict[str, CallResult]
+    cloud: Cloud,
+    before: Record,
+    etag: str,
+    wake: Wake,
+    calls: dict[str, CallResult],
+    published: dict[int, bool],
 ) -> tuple[Record, bool]:
     asked = requests.read(cloud, before) if wake.requests else []
     admitted = before.state == "queued" and (
@@ -71,7 +81,7 @@ def _advance(
     )
     seen = observe(cloud, before, wake.job)
     wishes = [each for each, _ in asked] + ([wake.of_group] if wake.of_group else [])
-    seen = replace(seen, admitted=admitted, calls=calls, requests=wishes)
+    seen = replace(seen, admitted=admitted, calls=calls, published=published, requests=wishes)
     record = decide(before, seen)
     if record != before:
         _commit(cloud, before, record, etag)
@@ -111,7 +121,7 @@ def _commit(cloud: Cloud, before: Record, record: Record, etag: str) -> None:
     cloud.bucket.put(keys.RunKeys(record.name).status, record.to_bytes(), expect=etag)
     for event in fresh:
         logger.info(event.text, run=record.name, kind=event.kind, epoch=record.epoch)
-    announce.announce(cloud, before, record, fresh)
+    announce.measure(cloud, before, record)
 
 
 def _call_sagemaker(
@@ -123,9 +133,9 @@ def _call_sagemaker(
     def stop(job: Job) -> CallResult:
         return cloud.sagemaker.stop(job.name)
 
-    stops = actions.stops(record, before, cloud.now(), wake.retry_stops)
+    stops = actions.stops(record, before, cloud.now(), wake.retry)
     launches = actions.launches(record, before, cloud.now(), wake.retry_launches)
-    results = _call_each(cloud, stops, stop, wake.until, patient=wake.retry_stops)
+    results = _call_each(cloud, stops, stop, wake.until, patient=wake.retry)
     return results | _call_each(cloud, launches, create, wake.until, patient=wake.retry_launches)
 
 

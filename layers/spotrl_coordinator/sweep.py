@@ -69,7 +69,7 @@ class _Sweep:
                     self._faulty.append(name)
 
     def _visit(self, marker: Entry) -> None:
-        wake = Wake(retry_stops=True, until=self._start + _VISITS_END)
+        wake = Wake(retry=True, until=self._start + _VISITS_END)
         record = step(self._cloud, keys.run_of(marker.key), wake)
         if _is_stale(marker, record, self._start):
             self._cloud.bucket.discard(marker)

@@ -32,7 +32,7 @@ def _route(cloud: Cloud, file: Stored) -> None:
     elif (holder := record_store.find(cloud.bucket, name)) is None:
         requests.answer(cloud, file, [f"there is no run named {name}"])
     elif kind == "delete":
-        requests.answer(cloud, file, deletion.delete(cloud.bucket, holder, file.modified_at))
+        requests.answer(cloud, file, deletion.delete(cloud, holder, file.modified_at))
     elif isinstance(holder, Record):
         step(cloud, name, Wake(requests=True))
     elif kind == "stop":

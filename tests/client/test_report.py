@@ -23,7 +23,7 @@ HOSTILE = "</pre><img src=x onerror=alert(1)><script>alert(1)</script>[bold]\x1b
 
 def material(world):
     """The head is lost once, with three iterations unsaved."""
-    bucket, record, lines = world._node_bucket(lambda: False), world.record(), []
+    bucket, record, lines = world.bucket, world.record(), []
     events = record_store.events(bucket, record)
     starts = [e.at.timestamp() for e in events if e.text == "training"]
     for n in range(1, record.progress.iteration + 1):
@@ -115,7 +115,7 @@ def test_the_band_is_around_the_interquartile_mean():
 
 
 def test_fetching_replaces_only_what_an_earlier_fetch_brought(world, tmp_path):
-    record, bucket = start(world), world._node_bucket(lambda: False)
+    record, bucket = start(world), world.bucket
     bucket.client.download_file = lambda _, key, path: Path(path).write_bytes(
         world.s3.items[key].body
     )

@@ -44,12 +44,13 @@ def test_a_name_used_again_after_a_delete_gets_new_job_names(world):
     assert len(world.sagemaker.jobs) == 4
 
 
-def test_a_crash_after_create_and_a_repeated_event_make_one_job(world):
-    world.faults.event_repeated = 1
+def test_a_crash_after_create_and_a_repeated_call_make_one_job(world):
+    world.faults.event_lost = 1  # Or the job's own event would spare the second call.
     world.sagemaker.conditions.quotas = {("ml.c5.xlarge", True): 1}
-    assert once(world, "create_training_job", raising(Crash()), when="after_call") == []
+    crashes = once(world, "create_training_job", raising(Crash()), when="after_call")
     start(world)
-    assert len(launched(world)) == 1
+    assert (len(crashes), len(launched(world))) == (1, 1)
+    assert world.calls["coordinator", "create_training_job"] == 2
 
 
 def test_a_stalled_step_does_not_prune_newer_checkpoints(world):

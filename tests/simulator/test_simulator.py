@@ -1,49 +1,104 @@
+"""The promises hold through storms, and the storms would notice if they did not."""
+
+from importlib import import_module
+
 import pytest
 
-from simulator.promises import BrokenPromise
-from simulator.storm import trial
-from spotrl_contract.storage.bucket import Bucket
-from spotrl_coordinator.decide import actions, primary
+from simulator import releases
+from simulator.storm import first_broken_promise, trial
 
 pytestmark = pytest.mark.slow
+
+DECIDE = "layers/spotrl_coordinator/decide/"
+CHECKPOINTS = DECIDE + "checkpoints.py"
+PRIMARY = DECIDE + "primary.py"
+BUCKET = "layers/spotrl_contract/storage/bucket.py"
+
+# The rules of the races in docs/architecture.md: each one's code, and what is left without it.
+RACES = {
+    "a job created after the end": (
+        DECIDE + "endings.py",
+        "(job.released_at or job.since) > deadlines.STRAGGLERS",
+        "job.since",
+    ),
+    "a name used again": (
+        "layers/spotrl_coordinator/intake/submission.py",
+        "id=secrets.token_hex(6)",
+        'id=f"{name:0<12}"',
+    ),
+    "a stalled prune": (DECIDE + "actions.py", "u.id <= record.high_water and ", ""),
+    "a dead boot's IP file": (
+        PRIMARY,
+        "        if may_lead(record, job, boot.ip)\n",
+        "",
+    ),
+    "a finished head is restarted": (
+        DECIDE + "__init__.py",
+        "    primary.watch(draft)\n",
+        "    primary.grant(draft)\n    primary.watch(draft)\n",
+    ),
+    "a reclaim is no failure": (DECIDE + "endings.py", " or (signalled and job.spot)", ""),
+    "a stopping run takes checkpoints": (
+        CHECKPOINTS,
+        "return in_epoch and",
+        "return in_epoch and not record.training_ending and",
+    ),
+    "an ending removes a resume's marker": (
+        "layers/spotrl_coordinator/step.py",
+        "[run_keys.marker(record.generation)]",
+        "[run_keys.marker(record.generation + n) for n in (0, 1)]",
+    ),
+    "a request applies twice": (
+        DECIDE + "requests.py",
+        " if (each.kind, each.stamp) not in answered",
+        "",
+    ),
+    "an upload during the emptying": (BUCKET, " IfMatch=entry.etag", " IfMatch=None"),
+    "throttling": (DECIDE + "capacity.py", '"planned" and job.quota_in_use', '"planned"'),
+    "an outage of S3": (DECIDE + "deadlines.py", "SILENT_CHECKS = 3", "SILENT_CHECKS = 1"),
+    "a lost reply to an ending": (
+        DECIDE + "notices.py",
+        "published is not None and (published or",
+        "(True or",
+    ),
+}
+BUGS = {
+    "resuming from the oldest": (
+        PRIMARY,
+        "in record.lineage(record.latest)]",
+        "in record.checkpoints]",
+    ),
+    "pruning best": (
+        CHECKPOINTS,
+        "in record.checkpoints if each.id in kept]",
+        "in record.checkpoints if each.id in kept - {record.best} | {record.latest}]",
+    ),
+    "best of an abandoned branch": (
+        CHECKPOINTS,
+        "_highest(record.lineage(record.latest))",
+        "_highest(record.checkpoints)",
+    ),
+    "an unconditional write": ("layers/spotrl_coordinator/step.py", ", expect=etag)", ")"),
+    "no final stop": (
+        DECIDE + "actions.py",
+        "if _needs_stop(job, now)\n",
+        "if _needs_stop(job, now) and not record.training_ending\n",
+    ),
+}
 
 
 @pytest.mark.parametrize("first", range(0, 200, 50))
 def test_the_promises_hold_through_storms(first):
-    for seed in range(first, first + 50):
-        print("python -m simulator", seed)
-        assert all(record.ended for record in trial(seed).promises.records.values())
+    assert first_broken_promise(range(first, first + 50)) is None
 
 
 def test_a_seed_replays_exactly():
     assert trial(7).s3.items == trial(7).s3.items
 
 
-def first_broken_promise():
-    for seed in range(200):
-        try:
-            trial(seed)
-        except (BrokenPromise, AssertionError) as broken:
-            return str(broken)
-    return None
-
-
-def test_it_catches_a_missing_epoch_check(monkeypatch):
-    monkeypatch.setattr(primary, "may_lead", lambda record, job, ask: True)
-    assert first_broken_promise() == "1: a healthy head was deposed"
-
-
-def test_it_catches_an_unconditional_write(monkeypatch):
-    put = Bucket.put
-    monkeypatch.setattr(Bucket, "put", lambda self, key, body, expect=None: put(self, key, body))
-    assert first_broken_promise() is not None
-
-
-def test_it_catches_a_missing_final_stop(monkeypatch):
-    stops = actions.stops
-    monkeypatch.setattr(
-        actions,
-        "stops",
-        lambda record, *rest: [] if record.training_ending else stops(record, *rest),
-    )
-    assert first_broken_promise().startswith("3:")
+@pytest.mark.parametrize("name", RACES | BUGS)
+def test_storms_catch(name):
+    with releases.changed((RACES | BUGS)[name]).in_place_of_today():
+        broken = import_module("simulator.storm").first_broken_promise(range(200))
+    assert broken
+    assert "a handler raised" not in broken  # That would be a fault of the change itself.

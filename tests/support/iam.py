@@ -34,9 +34,9 @@ def needs(operation, request):
         yield "s3:ListBucket", f"arn:aws:s3:::{BUCKET}", {}
     elif operation == "Publish":
         yield "sns:Publish", request["TopicArn"], {}
-    elif operation == "DescribeImages":
+    elif "repositoryName" in request:
         repository = f"{request['registryId']}:repository/{request['repositoryName']}"
-        yield "ecr:DescribeImages", f"arn:aws:ecr:{REGION}:{repository}", {}
+        yield f"ecr:{operation}", f"arn:aws:ecr:{REGION}:{repository}", {}
     else:
         job = f"arn:aws:sagemaker:{REGION}:{ACCOUNT}:training-job/{request['TrainingJobName']}"
         kind = request.get("ResourceConfig", {}).get("InstanceType")

@@ -69,7 +69,7 @@ def test_iterations_lost_to_an_interruption_leave_the_curve(world):
     for epoch, first, last in [(1, 1, 7), (2, 6, 6), (3, 6, 8)]:
         lines = (f'{{"epoch": {epoch}, "iteration": {n}}}\n' for n in range(first, last + 1))
         world.s3.write(metrics.chunk_key("run", epoch, first), "".join(lines).encode())
-    curve = metrics.Reader("run").read(world._node_bucket(lambda: False))
+    curve = metrics.Reader("run").read(world.bucket)
     assert [line["epoch"] for line in curve] == [1] * 5 + [3] * 3
     assert [line["iteration"] for line in curve] == list(range(1, 9))
 

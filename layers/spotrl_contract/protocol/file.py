@@ -1,8 +1,11 @@
-"""The base of every JSON file in the bucket."""
+"""The base of every JSON file in the bucket. Each is read tolerantly, since releases mix."""
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, GetPydanticSchema
+
+# Marks a Literal that a later release may extend: a word outside it is read as it is.
+OPEN = GetPydanticSchema(lambda _, schema_of: schema_of(str))
 
 
 class File(BaseModel):

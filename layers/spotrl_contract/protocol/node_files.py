@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, FiniteFloat
 
-from spotrl_contract.protocol.file import File
+from spotrl_contract.protocol.file import OPEN, File
 from spotrl_contract.spec.model import Checkpointing, Stop
 from spotrl_contract.spec.values import CHECKPOINT_ID
 
@@ -84,7 +84,7 @@ Outcome = Literal["finished", "signalled", "dismissed", "user_error", "system_er
 
 
 class Termination(File):
-    outcome: Outcome
+    outcome: Annotated[Outcome, OPEN]
     reason: Sentence
     traceback: Traceback | None = None
     epoch: Amount | None = None
@@ -107,6 +107,11 @@ class CheckpointManifest(Manifest):
     progress: Progress
     score: FiniteFloat | None
     replay_from: CheckpointId | None = None  # The oldest replay segment that it needs.
+    # The first release wrote none of these, and had RLlib's engine alone.
+    engine: Sentence = "rllib"
+    engine_version: Sentence | None = None
+    spaces: Paragraph | None = None
+    parent: CheckpointId | None = None
 
 
 class ModelManifest(Manifest):

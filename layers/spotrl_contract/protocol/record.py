@@ -1,12 +1,18 @@
-"""What the coordinator writes: the run's one record (`status.json`), and receipts."""
+"""What the coordinator writes: the run's one record (`status.json`), and receipts.
+
+The first edition's nodes and clients ignore an unknown field, but refuse an unknown word in any of
+these Literals. So news goes into a new field, and a new word only into records of a later edition.
+"""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel
 
-from spotrl_contract.protocol.file import File
+from spotrl_contract.errors import TooOldError
+from spotrl_contract.protocol.file import OPEN, File
 from spotrl_contract.protocol.node_files import Progress
+from spotrl_contract.spec.editions import EDITION
 from spotrl_contract.spec.model import Spec
 
 PRIMARY = "primary"
@@ -31,11 +37,11 @@ class Job(BaseModel):
 
     name: str
     slot: str
-    role: Literal["current", "standby", "released"]
+    role: Annotated[Literal["current", "standby", "released"], OPEN]
     instance_type: str
     count: int
     spot: bool
-    phase: Literal["planned", "waiting", "running"] = "planned"
+    phase: Annotated[Literal["planned", "waiting", "running"], OPEN] = "planned"
     since: datetime
     ready_epoch: int | None = None
     ready_at: datetime | None = None
@@ -119,7 +125,7 @@ class Pace(BaseModel):
 
 
 class Ending(BaseModel):
-    state: EndState
+    state: Annotated[EndState, OPEN]
     reason: str
     traceback: str | None = None
 
@@ -144,7 +150,7 @@ class Wait(BaseModel):
 class Event(BaseModel):
     number: int
     at: datetime
-    kind: EventKind
+    kind: Annotated[EventKind, OPEN]
     text: str
     slot: str | None = None
     job: str | None = None
@@ -168,7 +174,7 @@ class Answer(BaseModel):
 
 class Record(File):
     name: str
-    state: State = "queued"
+    state: Annotated[State, OPEN] = "queued"
     state_since: datetime
     reason: str | None = None
     traceback: str | None = None
@@ -184,7 +190,7 @@ class Record(File):
     id: str
     group: str | None = None
     deleting: bool = False
-    phase: Phase = "waiting"
+    phase: Annotated[Phase, OPEN] = "waiting"
     upload_key: str
     upload: str  # A hash of the upload's key, its bytes and its source.
     revision: int = 0  # Makes every version's ETag differ.
@@ -192,6 +198,7 @@ class Record(File):
     created_at: datetime
     admitted_at: datetime | None = None
     spec: Spec
+    edition: int = 1  # That the spec needs. An older reader sees only a part of it.
     images: dict[str, str]
     max_run_hours: float
 
@@ -214,8 +221,11 @@ class Record(File):
     checkpoints: list[Checkpoint] = []
     checkpoints_committed: int = 0
     high_water: str = ""  # No checkpoint with this id or a lower one will be committed.
+    # By the high-water mark at a resume from a named checkpoint: that checkpoint.
+    forks: dict[str, str] = {}
     answers: dict[str, Answer] = {}
     events: list[Event] = []
+    unannounced: list[Event] = []
 
     @property
     def ended(self) -> bool:
@@ -230,6 +240,26 @@ class Record(File):
         named = {"best": self.best or self.latest, "latest": self.latest}
         wanted = named.get(choice or "", choice)
         return next((each for each in self.checkpoints if each.id == wanted), None)
+
+    def lineage(self, checkpoint_id: str | None) -> list[Checkpoint]:
+        """This checkpoint and its ancestors, newest first, as far as they are kept."""
+        kept, found, newest = {each.id: each for each in self.checkpoints}, [], checkpoint_id or ""
+        for place in sorted([*kept, *self.forks], reverse=True):
+            if place > newest:
+                continue
+            if place in self.forks:
+                newest = self.forks[place]
+            else:
+                found.append(kept[place])
+        return found
+
+    def require_understood(self, by: str, remedy: str) -> None:
+        """For whoever acts on the spec, which must never be obeyed in part."""
+        if self.edition > EDITION:
+            raise TooOldError(
+                f"{by} is too old for {self.name}: it knows edition {EDITION} of the spec, and "
+                f"the run needs {self.edition}; {remedy}"
+            )
 
     def instance_hours(self, now: datetime) -> float:
         ended_s = sum(usage.machine_s for usage in self.usage)
@@ -255,7 +285,7 @@ class History(File):
 
 class Receipt(File):
     upload: str
-    outcome: Literal["started", "repeated", "accepted", "refused"]
+    outcome: Annotated[Literal["started", "repeated", "accepted", "refused"], OPEN]
     run: str | None = None
     runs: list[str] = []  # Of a group.
     errors: list[str] = []

@@ -34,7 +34,7 @@ def check(model: type[Model], document: Document, more: Iterable[Fault] = ()) ->
         raise RefusedError("the file must hold keys and values, like `algorithm: PPO`")
     faults = list(more)
     try:
-        checked = model.model_validate(document.value)
+        checked = model.model_validate(document.value, extra="forbid")
     except ValidationError as error:
         faults = [_explain(model, detail) for detail in error.errors()[:_MOST_PROBLEMS]] + faults
     if faults:

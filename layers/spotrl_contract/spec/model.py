@@ -1,4 +1,7 @@
-"""The job spec. Checks that depend on today's AWS or RLlib are in `spec_checks`."""
+"""The job spec. Checks that depend on today's AWS or RLlib are in `checks`.
+
+A new key is declared with `editions.since`.
+"""
 
 import re
 import unicodedata

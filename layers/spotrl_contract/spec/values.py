@@ -81,8 +81,13 @@ TagValue = Annotated[Text, matching(r"[\w .:/=+@-]{0,256}", "letters, digits and
 
 
 class Section(BaseModel):
+    """An unknown key is refused at submission, by `checks.check`, and ignored when read back."""
+
     model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True
+        frozen=True,
+        coerce_numbers_to_str=True,
+        str_strip_whitespace=True,
+        json_schema_extra={"additionalProperties": False},
     )
 
     @model_validator(mode="before")

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+from urllib.request import urlopen
 
 from botocore.exceptions import BotoCoreError, ClientError
 
 from spotrl_contract.errors import RefusedError
+from spotrl_contract.spec.editions import IMAGE_LABEL
 from spotrl_contract.storage.bucket import UnavailableError
 
 if TYPE_CHECKING:
     from mypy_boto3_ecr import ECRClient
 
+_READ_TIMEOUT_S = 8
 _ADDRESS = re.compile(
     r"(?P<registry>(?P<account>\d{12})\.dkr\.ecr\.[\w.-]+)/(?P<repository>[a-z0-9._/-]{2,150})"
     r"(:(?P<tag>\w[\w.-]{0,127}))?(@(?P<digest>sha256:[0-9a-f]{64}))?"
@@ -39,17 +45,52 @@ class Registry:
             raise RefusedError(f"{registry} is not one of the stack's AllowedRegistries")
         digest, tag = address["digest"], address["tag"] or "latest"
         wanted: Any = {"imageDigest": digest} if digest else {"imageTag": tag}
-        try:
-            reply = self.client.describe_images(
-                registryId=address["account"], repositoryName=repository, imageIds=[wanted]
-            )
-        except (ClientError, BotoCoreError) as error:
-            code = error.response["Error"]["Code"] if isinstance(error, ClientError) else ""
-            if not code.startswith(("ImageNotFound", "RepositoryNotFound", "AccessDenied")):
-                raise UnavailableError(f"ECR failed on {image}: {error}") from error
-            if not own:
-                raise RefusedError(f"{image} is not in this region, or not readable") from None
-            flags = {"cpu": "", "gpu": " --gpu"}.get(image, f" --tag {image}")
-            command = f"spotrl image push --stack {self.stack}{flags}"
-            raise RefusedError(f"there is no image {name}:{tag}; run `{command}`") from None
+        absent = f"there is no image {name}:{tag}; {self.how_to_build(image)}"
+        with _calling(image, absent if own else f"{image} is not in this region, or not readable"):
+            reply = self.client.describe_images(**_repository_of(address), imageIds=[wanted])
         return f"{name}@{reply['imageDetails'][0]['imageDigest']}"
+
+    def how_to_build(self, image: str) -> str:
+        if "/" in image:
+            return "build it again on the trainer's image"
+        flags = {"cpu": "", "gpu": " --gpu"}.get(image, f" --tag {image}")
+        return f"run `spotrl image push --stack {self.stack}{flags}`"
+
+    def edition(self, pinned: str) -> int:
+        """From the image's label, which an image built on top of it inherits."""
+        address = _ADDRESS.fullmatch(pinned)
+        assert address
+        repository = _repository_of(address)
+        rights = "ecr:BatchGetImage and ecr:GetDownloadUrlForLayer"
+        with _calling(pinned, f"cannot read the labels of {pinned}, which needs {rights}"):
+            digest = self._manifest(repository, address["digest"])["config"]["digest"]
+            link = self.client.get_download_url_for_layer(**repository, layerDigest=digest)
+            with urlopen(link["downloadUrl"], timeout=_READ_TIMEOUT_S) as reply:
+                labels = json.load(reply)["config"].get("Labels") or {}
+            return int(labels.get(IMAGE_LABEL, 1))
+
+    def _manifest(self, repository: dict[str, Any], digest: str) -> Any:
+        reply = self.client.batch_get_image(**repository, imageIds=[{"imageDigest": digest}])
+        manifest = json.loads(reply["images"][0]["imageManifest"])
+        for each in manifest.get("manifests", []):  # An index, of images for several platforms.
+            if each["platform"]["architecture"] == "amd64":
+                return self._manifest(repository, each["digest"])
+        return manifest
+
+
+def _repository_of(address: re.Match[str]) -> dict[str, Any]:
+    return {"registryId": address["account"], "repositoryName": address["repository"]}
+
+
+@contextmanager
+def _calling(image: str, refusal: str) -> Iterator[None]:
+    """Refuses for what waiting will not mend."""
+    try:
+        yield
+    except (LookupError, ValueError):  # No such image, or not one that a job could run.
+        raise RefusedError(refusal) from None
+    except (ClientError, BotoCoreError, OSError) as error:
+        code = error.response["Error"]["Code"] if isinstance(error, ClientError) else ""
+        if code.startswith(("ImageNotFound", "RepositoryNotFound", "AccessDenied")):
+            raise RefusedError(refusal) from None
+        raise UnavailableError(f"ECR failed on {image}: {error}") from error

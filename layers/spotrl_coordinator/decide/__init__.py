@@ -18,6 +18,7 @@ from spotrl_coordinator.decide import (
     endings,
     export,
     jobs,
+    notices,
     pace,
     primary,
     requests,
@@ -30,13 +31,19 @@ from spotrl_coordinator.decide.facts import Observation
 
 def decide(record: Record, seen: Observation) -> Record:
     draft = Draft(record, seen)
+    _advance(draft)
+    notices.track(draft)
+    return draft.record
+
+
+def _advance(draft: Draft) -> None:
     jobs.track(draft)
     # Checkpoints, then terminations, then IP files: the reverse of the order they were read in.
     # A head that finished and was restarted is thus never granted another epoch.
     checkpoints.commit(draft)
-    if seen.backlog:  # After an outage. Nothing may resume from, export or close half the list.
+    if draft.seen.backlog:  # After an outage. Nothing may resume from or export half the list.
         checkpoints.prune(draft)
-        return draft.record
+        return
     primary.watch(draft)
     export.publish(draft)
     endings.apply(draft)
@@ -49,4 +56,3 @@ def decide(record: Record, seen: Observation) -> Record:
     primary.grant(draft)
     checkpoints.prune(draft)
     run.settle(draft)
-    return draft.record

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Job, Record
-from spotrl_coordinator.decide import deadlines
+from spotrl_coordinator.decide import checkpoints, deadlines
 from spotrl_coordinator.decide.facts import Observation
 
 
@@ -54,11 +54,10 @@ def replay_needed_from(before: Record, record: Record) -> str | None:
     """The oldest replay segment that the recent checkpoints need, when that has moved on."""
 
     def oldest(of: Record) -> str:
-        recent = of.checkpoints[-of.spec.checkpoint.keep :]
-        return min((each.replay_from or "" for each in recent), default="")
+        return min((each.replay_from or "" for each in checkpoints.recent(of)), default="")
 
     return oldest(record) if oldest(record) > oldest(before) else None
 
 
 def is_over(record: Record) -> bool:
-    return record.ended and not record.jobs
+    return record.ended and not record.jobs and not record.unannounced

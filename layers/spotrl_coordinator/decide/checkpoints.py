@@ -46,7 +46,7 @@ def drop_corrupt(draft: Draft, corrupt: list[str], resumed: bool = False) -> Non
     record = draft.record
     for bad in sorted(set(corrupt) & {each.id for each in record.checkpoints}, reverse=True):
         record.checkpoints = [each for each in record.checkpoints if each.id != bad]
-        earlier = max((c.id for c in record.checkpoints if c.id < bad), default=None)
+        earlier = next((each.id for each in record.lineage(bad)), None)
         text = f"checkpoint {bad} is corrupt"
         if resumed or record.latest == bad:
             text += f"; going back to {earlier or 'the beginning'}"
@@ -56,9 +56,27 @@ def drop_corrupt(draft: Draft, corrupt: list[str], resumed: bool = False) -> Non
     _choose_best(record)
 
 
+def go_back(record: Record, checkpoint: Checkpoint) -> None:
+    """What was trained after this checkpoint becomes a branch that no longer counts."""
+    if checkpoint.id != record.latest:
+        record.forks[record.high_water] = checkpoint.id
+    record.latest, record.progress = checkpoint.id, checkpoint.progress
+    _choose_best(record)
+
+
 def _choose_best(record: Record) -> None:
-    scored = [(each.score, each.id) for each in record.checkpoints if each.score is not None]
-    record.best = max(scored)[1] if scored else None
+    record.best = _highest(record.lineage(record.latest))
+
+
+def _highest(among: list[Checkpoint]) -> str | None:
+    scored = [(each.score, each.id) for each in among if each.score is not None]
+    return max(scored)[1] if scored else None
+
+
+def recent(record: Record) -> list[Checkpoint]:
+    """The last `keep` that were written, and the last of the current branch."""
+    keep = record.spec.checkpoint.keep
+    return record.checkpoints[-keep:] + record.lineage(record.latest)[:keep]
 
 
 def overdue(record: Record, head: Head, now: datetime) -> bool:
@@ -71,8 +89,9 @@ def overdue(record: Record, head: Head, now: datetime) -> bool:
 
 def prune(draft: Draft) -> None:
     record, head = draft.record, draft.record.live_head
-    kept = {record.latest, record.best, record.export and record.export.checkpoint}
-    kept |= {each.id for each in record.checkpoints[-record.spec.checkpoint.keep :]}
+    kept = {record.best, record.export and record.export.checkpoint}
+    kept |= {each.id for each in recent(record)}
+    kept.add(_highest(record.checkpoints))  # Going back must not cost a user their best policy.
     if head and not head.ready:
         kept |= set(head.resume_from)
     for period_s, count in _MILESTONES.items():

@@ -19,6 +19,7 @@ PROVEN = timedelta(minutes=10)  # A secondary that has worked this long is not i
 HEADLESS = timedelta(minutes=10)  # How long secondaries bill while the primary has no machine.
 STANDBY_RETRY = timedelta(hours=1)
 
+NOTIFYING = timedelta(hours=1)  # How long a notification that keeps failing is tried.
 QUEUE = timedelta(days=30)
 LONGEST_JOB = timedelta(days=5)  # The lowest run-time quota that accounts are known to have.
 LONGEST_EXPORT = timedelta(hours=2)

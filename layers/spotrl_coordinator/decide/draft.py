@@ -23,6 +23,7 @@ class Draft:
         self.record = Record.model_validate(record.model_dump(exclude=set(shared)) | shared)
         self.record.events = list(record.events)
         self.record.checkpoints = list(record.checkpoints)
+        self.fresh_events: list[Event] = []
         self.seen = seen
         self.now = seen.now
         self.waits: list[Wait] = []
@@ -56,16 +57,16 @@ class Draft:
 
     def note(self, kind: EventKind, text: str, job: Job | None = None) -> None:
         events = self.record.events
-        events.append(
-            Event(
-                number=events[-1].number + 1 if events else 1,
-                at=self.now,
-                kind=kind,
-                text=f"{job.slot}: {text}" if job else text,
-                slot=job.slot if job else None,
-                job=job.name if job else None,
-            )
+        event = Event(
+            number=events[-1].number + 1,
+            at=self.now,
+            kind=kind,
+            text=f"{job.slot}: {text}" if job else text,
+            slot=job.slot if job else None,
+            job=job.name if job else None,
         )
+        events.append(event)
+        self.fresh_events.append(event)
 
     def release(self, job: Job, why: str) -> None:
         """A released job is stopped, and never wanted again."""

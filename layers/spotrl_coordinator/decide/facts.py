@@ -88,6 +88,7 @@ class Observation:
     boots: dict[str, list[Boot]] = field(default_factory=dict)  # By job, oldest first.
     reports: dict[str, JobReport] = field(default_factory=dict)
     calls: dict[str, CallResult] = field(default_factory=dict)
+    published: dict[int, bool] = field(default_factory=dict)  # By the number of the event.
     uploads: list[Upload] = field(default_factory=list)
     backlog: bool = False  # There are newer checkpoints than these.
     model: ModelManifest | None = None

@@ -118,7 +118,7 @@ def grant(draft: Draft) -> None:
         port=ask.port,
         started_at=ask.started_at,
         granted_at=draft.now,
-        resume_from=[c.id for c in reversed(record.checkpoints) if c.id <= (record.latest or "")],
+        resume_from=[each.id for each in record.lineage(record.latest)],
     )
     latest = record.checkpoint("latest")
     start = f"checkpoint {latest.id} (iteration {latest.progress.iteration})" if latest else "zero"

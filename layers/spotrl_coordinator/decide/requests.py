@@ -1,7 +1,8 @@
 """Stop, resume and export. The record remembers each answer, so a request applies once."""
 
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Answer
-from spotrl_coordinator.decide import export
+from spotrl_contract.spec import editions
+from spotrl_coordinator.decide import checkpoints, export
 from spotrl_coordinator.decide.draft import Draft
 from spotrl_coordinator.decide.facts import Request
 
@@ -56,9 +57,11 @@ def _resume(draft: Draft, request: Request) -> None:
     _next_generation(draft)
     record.training_ending = record.export_ending = record.short_since = record.starved_since = None
     record.pace = None
-    record.spec, record.images = request.spec or record.spec, request.images
+    record.spec = request.spec or record.spec
+    record.edition = editions.needed(record.spec)
+    record.images = request.images
     if checkpoint := record.checkpoint(request.checkpoint or "latest"):
-        record.latest, record.progress = checkpoint.id, checkpoint.progress
+        checkpoints.go_back(record, checkpoint)
     draft.note("run", f"resuming from {record.latest or 'the beginning'}")
 
 

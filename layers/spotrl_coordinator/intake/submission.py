@@ -12,7 +12,7 @@ from typing import Any
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Answer, Event, Group, Receipt, Record
-from spotrl_contract.spec import document, presets
+from spotrl_contract.spec import document, editions, presets
 from spotrl_contract.spec.checks import check_spec
 from spotrl_contract.spec.model import Spec, name_from_file
 from spotrl_contract.storage import record_store
@@ -95,6 +95,7 @@ class _Maker:
             group=group,
             state_since=now,
             spec=self.spec.model_copy(update={"name": name, "seed": seed}),
+            edition=editions.needed(self.spec),
             images=self.images,
             max_run_hours=self.cloud.settings.max_run_hours,
             events=[Event(number=1, at=now, kind="run", text=f"accepted as {name}")],

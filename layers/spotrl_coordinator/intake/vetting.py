@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
+from spotrl_contract.spec import editions
 from spotrl_contract.spec.model import Spec
 from spotrl_contract.storage import record_store
 from spotrl_contract.storage.bucket import (
@@ -30,11 +31,25 @@ def vet(cloud: Cloud, spec: Spec, pinned: dict[str, str]) -> dict[str, str]:
     for image, key in needed.items():
         try:
             images[image] = images.get(image) or cloud.registry.pin(image)
+            _check_edition(cloud, spec, image, images[image], was_pinned=image in pinned)
         except RefusedError as refusal:
             problems.append(f"{key}.image: {refusal}")
     if problems:
         raise RefusedError(*problems)
     return images
+
+
+def _check_edition(cloud: Cloud, spec: Spec, image: str, address: str, was_pinned: bool) -> None:
+    """An image that is too old would bill for half an hour, unable to read the run's record."""
+    later = editions.later_keys(spec)
+    edition = cloud.registry.edition(address) if later else 1
+    if unknown := [key for key, needed in later.items() if needed > edition]:
+        remedy = (
+            "a run keeps its image, so start a new run with `warm_start`"
+            if was_pinned
+            else f"with the newest spotrl, {cloud.registry.how_to_build(image)}"
+        )
+        raise RefusedError(f"{image} is too old for {', '.join(unknown)}; {remedy}")
 
 
 def _over_limits(spec: Spec, settings: Settings) -> Iterator[str]:

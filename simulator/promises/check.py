@@ -1,0 +1,50 @@
+"""What every promise is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from spotrl_contract.protocol.record import Event, Record
+
+if TYPE_CHECKING:
+    from simulator.s3 import Item
+    from simulator.world import World
+
+Lapse = tuple[str, float]  # What is wrong now, and for how many calm seconds it may stay so.
+
+SOON_S = 150  # Two sweeps, and a little.
+RETRY_S = 240 + SOON_S  # The longest that a failed call waits to be made again.
+
+
+class BrokenPromise(BaseException):
+    """Not an Exception, so that the code under test cannot catch it."""
+
+
+def require(holds: object, promise: str) -> None:
+    if not holds:
+        raise BrokenPromise(promise)
+
+
+class Check:
+    """Holds what spotrl writes and does against what is really so in the simulated world."""
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+
+    def since_s(self, at: datetime) -> float:
+        return (self.world.clock.now() - at).total_seconds()
+
+    def object_changed(self, key: str, item: Item | None) -> None: ...
+
+    def record_changed(self, before: Record, record: Record, events: list[Event]) -> None: ...
+
+    def sagemaker_called(self, operation: str, name: str, record: Record) -> None: ...
+
+    def lapses(self, record: Record) -> Iterable[Lapse]:
+        """Asked while AWS has no faults, of each run."""
+        return ()
+
+    def finished(self, record: Record) -> None:
+        """Asked once every run is over."""

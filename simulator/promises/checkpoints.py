@@ -1,0 +1,168 @@
+"""Which checkpoint a resume, a prune and an export must choose, and that no work is dropped."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from simulator.promises.check import SOON_S, Check, Lapse, require
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import Checkpoint, Event, Record
+
+if TYPE_CHECKING:
+    from simulator.s3 import Item
+    from simulator.world import World
+
+
+def _best(among: list[Checkpoint]) -> str | None:
+    """Of equal scores, the one that has trained longest."""
+    scored = [each for each in among if each.score is not None]
+    return max(scored, key=lambda each: (each.score, each.id)).id if scored else None
+
+
+def _found_corrupt(events: list[Event]) -> set[str]:
+    return set(re.findall(r"checkpoint (\S+) is corrupt", " ".join(e.text for e in events)))
+
+
+class Checkpoints(Check):
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        # By run and checkpoint: itself, and all that were ever listed before it on its branch.
+        self._ancestry: dict[tuple[str, str | None], frozenset[str]] = defaultdict(frozenset)
+
+    def object_changed(self, key: str, item: Item | None) -> None:
+        if item is None and "/checkpoints/" in key:
+            record = self.world.promises.records.get(keys.run_of(key))
+            listed = record and record.checkpoint(key.split("/")[3])
+            require(not listed, f"2: {key} was deleted while in the record")
+
+    def record_changed(self, before: Record, record: Record, events: list[Event]) -> None:
+        self._check_pointers(record)
+        if record.model and record.model != before.model:
+            self._check_model(before, record)
+        require(record.model or record.state != "succeeded" or record.export_ending, "7: no model")
+        corrupt = _found_corrupt(events)
+        if (record.latest or "") < (before.latest or "") and record.generation == before.generation:
+            require(
+                before.latest in corrupt, "2: latest went back, and the record does not say why"
+            )
+        branch = self._branch(before, record)
+        if record.epoch > before.epoch and record.head:
+            newest_first = [each.id for each in reversed(branch)]
+            expected = record.head.resume_from[: len(newest_first)]
+            require(expected == newest_first, "8: a head is not resumed from the newest")
+        require(record.latest == (branch[-1].id if branch else None), "8: latest is not newest")
+        require(record.best == _best(branch), "8: best is not the best of the current branch")
+        self._check_pruning(before, record, corrupt)
+
+    def _branch(self, before: Record, record: Record) -> list[Checkpoint]:
+        """The listed checkpoints that `latest` descends from, oldest first."""
+        ancestry = self._ancestry[record.id, before.latest]
+        for each in record.checkpoints:
+            if (record.id, each.id) not in self._ancestry:
+                ancestry = self._ancestry[record.id, each.id] = ancestry | {each.id}
+        if record.generation > before.generation:
+            ancestry = self._ancestry[record.id, record.latest]
+        return [each for each in record.checkpoints if each.id in ancestry]
+
+    def _check_pruning(self, before: Record, record: Record, corrupt: set[str]) -> None:
+        keep, ancestry = record.spec.checkpoint.keep, self._ancestry[record.id, record.latest]
+        both = {each.id: each for each in [*before.checkpoints, *record.checkpoints]}
+        everything = [each for _, each in sorted(both.items()) if each.id not in corrupt]
+        branch = [each for each in everything if each.id in ancestry]
+        needed = {_best(branch), _best(everything), record.export and record.export.checkpoint}
+        needed |= {each.id for each in everything[-keep:] + branch[-keep:]}
+        if record.live_head and not record.live_head.ready:
+            needed |= set(record.live_head.resume_from) - corrupt
+        listed, began_at = {each.id for each in record.checkpoints}, record.created_at.timestamp()
+        hours = {each.at.timestamp() // 3600: each.id for each in reversed(everything)}
+        milestones = {first for hour, first in hours.items() if hour != began_at // 3600}
+        needed |= set(sorted(milestones)[-24:])
+        require(needed - {None} <= listed, "8: a prune took a checkpoint that it must keep")
+        require(listed <= needed | milestones, "8: a prune left a checkpoint that nothing needs")
+
+    def _check_pointers(self, record: Record) -> None:
+        if record.latest:
+            folder = keys.RunKeys(record.name).checkpoint(record.latest)
+            require(self._whole(folder, keys.CHECKPOINT_MANIFEST), f"2: {folder} is not whole")
+        for each in (record.latest, record.best, record.export and record.export.checkpoint):
+            require(not each or record.checkpoint(each), f"2: {each} is not among the checkpoints")
+        if order := record.export:
+            named = {"best": record.best or record.latest, "latest": record.latest}
+            right = named.get(order.choice, order.choice)
+            require(order.checkpoint == right, f"8: the export is not of {order.choice}")
+
+    def _check_model(self, before: Record, record: Record) -> None:
+        assert record.model
+        require(self._whole(record.model.prefix, keys.MODEL_MANIFEST), "7: no whole model")
+        made_from = self.world.s3.items[record.model.prefix + "model.onnx"].body.decode()
+        ordered = before.export and before.export.checkpoint
+        require(made_from == record.model.checkpoint == ordered, "7: another checkpoint's model")
+
+    def _whole(self, folder: str, manifest: str) -> bool:
+        items = self.world.s3.items
+        item = items.get(folder + manifest)
+        return item is not None and all(folder + f in items for f in json.loads(item.body)["files"])
+
+
+class Saving(Check):
+    """Whatever a head has saved in its epoch is committed, and what is pruned is deleted."""
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self._scores: dict[str, dict[str, float | None]] = defaultdict(dict)  # By run and id.
+        self._saved_at_s: dict[tuple[str, str], float] = {}
+        self._corrupt: dict[str, set[str]] = defaultdict(set)
+
+    def object_changed(self, key: str, item: Item | None) -> None:
+        record = key.startswith(keys.RUNS) and self.world.promises.records.get(keys.run_of(key))
+        if not record or record.deleting:
+            return
+        kind, _, name = key.removeprefix(keys.RunKeys(record.name).root).partition("/")
+        if kind == "checkpoints" and item is None:
+            require(name[:15] <= record.high_water, f"2: {key} was deleted before its turn")
+        elif item and name.endswith(keys.CHECKPOINT_MANIFEST):
+            self._scores[record.id][name[:15]] = json.loads(item.body)["score"]
+            self._saved_at_s[record.id, name[:15]] = self.world.clock.seconds
+        elif kind == "replay" and item is None:
+            latest = record.checkpoint("latest")
+            if latest and latest.replay_from and not record.forks and not self._corrupt[record.id]:
+                require(name < latest.replay_from, "8: a segment of latest's buffer was deleted")
+
+    def record_changed(self, before: Record, record: Record, events: list[Event]) -> None:
+        self._corrupt[record.id] |= (corrupt := _found_corrupt(events))
+        for each in corrupt:
+            require((record.name, each) in self.world.corrupted, f"2: {each} is not corrupt")
+        after, newest = before.high_water, record.latest or ""
+        fresh = {n: score for n, score in self._scores[record.id].items() if after < n <= newest}
+        counted = record.checkpoints_committed - before.checkpoints_committed
+        require(corrupt or counted == len(fresh), "2: a whole checkpoint was passed over")
+        if record.high_water > max(after, newest) and self.world.spotless:
+            refused = [n for n in self._scores[record.id] if max(after, newest) < n]
+            old = [
+                n for n in refused if self._saved_at_s[record.id, n] < self.world.clock.seconds - 2
+            ]
+            require(not old or corrupt, f"2: {old} came in time, and was not committed")
+        best = record.checkpoint(record.best)
+        for score in filter(None, [] if corrupt else fresh.values()):
+            require(best and (best.score or 0) >= score, "8: a better checkpoint was dropped")
+        if newest > after:
+            require(int(newest[:6]) == before.epoch, "1: a checkpoint of another epoch was taken")
+
+    def lapses(self, record: Record) -> Iterator[Lapse]:
+        for each in self._scores[record.id]:
+            if each > record.high_water:
+                yield f"2: {each} is whole, and has not been committed", SOON_S
+        if record.state == "training":
+            run_keys = keys.RunKeys(record.name)
+            for folder in {key.split("/")[3] for key in self.world.s3.keys(run_keys.checkpoints)}:
+                if folder < (record.latest or "") and not record.checkpoint(folder):
+                    yield f"8: {folder} is pruned, and has not been deleted", SOON_S
+            needed = min((each.replay_from or "" for each in record.checkpoints[-3:]), default="")
+            plain = self.world.spotless and record.generation == 1 and record.epoch == 1
+            for key in self.world.s3.keys(run_keys.replay)[:1] if plain else []:
+                if key < run_keys.replay + needed:
+                    yield f"8: {key} is not needed, and has not been deleted", 60

@@ -1,0 +1,140 @@
+"""A run ends, and a retry is used up, only for a reason that is true. Limits are kept."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from simulator.promises.capacity import is_training
+from simulator.promises.check import SOON_S, Check, Lapse, require
+from spotrl_contract.protocol.record import EXPORT, PRIMARY, Ending, Event, Record
+
+if TYPE_CHECKING:
+    from simulator.machines import Machine
+    from simulator.world import World
+
+
+class Endings(Check):
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self._failures: Counter[tuple[str, int, str | None]] = Counter()
+
+    def _boots(self, record: Record) -> list[Machine]:
+        """Of this generation."""
+        jobs = self.world.machines.ever_of_job.items()
+        boots = (boot for name, each in jobs if record.id in name for boot in each)
+        return [
+            each for each in boots if record.admitted_at and each.started_at > record.admitted_at
+        ]
+
+    def record_changed(self, before: Record, record: Record, events: list[Event]) -> None:
+        for event in events:
+            if event.kind == "failure":
+                self._check_failure(before, record, event)
+        for name, slot in record.slots.items():
+            most = self._failures[record.id, record.generation, name]
+            require(slot.failures <= most, "10: a retry was used up with no failure")
+            spent = slot.failures > record.spec.limits.retries
+            require(slot.given_up or not spent, "10: it goes on past limits.retries")
+            if "limits.retries" in (slot.given_up or ""):
+                require(most > record.spec.limits.retries, f"10: {name} was given up too soon")
+        self._check_progress_counts(before, record, events)
+        if record.epoch > before.epoch and before.head:
+            finished = [b for b in self._boots(record) if b.said == "finished"]
+            require(not finished, "1: a run that had finished was given another epoch")
+        if record.training_ending and not before.training_ending:
+            require(
+                self._is_true(record.training_ending, before, record, PRIMARY),
+                f"10: not so: {record.export_ending or record.training_ending}",
+            )
+        elif record.generation == before.generation:
+            require(record.training_ending == before.training_ending, "10: an ending changed")
+        if record.export_ending and record.export_ending != before.export_ending:
+            require(
+                self._is_true(record.export_ending, before, record, EXPORT),
+                f"10: not so: {record.export_ending or record.training_ending}",
+            )
+
+    def _check_failure(self, before: Record, record: Record, event: Event) -> None:
+        assert event.job
+        assert event.slot
+        self._failures[record.id, record.generation, event.slot] += 1
+        boots = self.world.machines.ever_of_job.get(event.job, [])
+        lost = self.world.sagemaker.jobs.get(event.job, {}).get("FailureReason", "")
+        at_fault = any(boot.at_fault for boot in boots) or lost.startswith("InternalServerError")
+        on_demand = not before.jobs[event.job].spot
+        excused = (
+            not self.world.spotless
+            or (on_demand and event.job in self.world.reclaimed)
+            or event.job in self.world.stopped_outside
+        )
+        require(at_fault or excused, f"10: {event.job} did not fail, but: {event.text}")
+        earlier, slot = before.slots.get(event.slot), record.slots.get(event.slot)
+        if slot and earlier and before.jobs[event.job].role == "current":
+            require(slot.failures, "10: a failure was not counted")
+            if slot.failures == 1 and slot.not_before:
+                require(slot.not_before <= event.at, "10: the first retry is not immediate")
+
+    def _check_progress_counts(self, before: Record, record: Record, events: list[Event]) -> None:
+        earlier, slot = before.slots.get(PRIMARY), record.slots.get(PRIMARY)
+        if not (earlier and slot) or any(e.kind in ("failure", "checkpoint") for e in events):
+            return
+        iterations = [r.checkpoint("latest") for r in (before, record)]
+        was, now = (each.progress.iteration if each else 0 for each in iterations)
+        expected = 0 if now > was else earlier.failures
+        require(slot.failures == expected, "10: retries are counted from the last progress")
+
+    def _is_true(self, ending: Ending, before: Record, record: Record, slot: str) -> bool:
+        spec, reason, boots = record.spec, ending.reason, self._boots(record)
+        latest, admitted_s = (
+            record.checkpoint("latest"),
+            self.since_s(record.admitted_at or record.created_at),
+        )
+        if ending.state == "succeeded":
+            corrupted = any(run == record.name for run, _ in self.world.corrupted)
+            unsaved = corrupted or any(not boot.work.script.can_checkpoint for boot in boots)
+            complete = unsaved or bool(latest and latest.progress.rule_met(spec.stop))
+            ordered = bool(record.export and record.export.choice == spec.export.checkpoint)
+            stopped = record.export_ending is not None
+            return any(b.said == "finished" for b in boots) and complete and (ordered or stopped)
+        failures = max((n for key, n in self._failures.items() if key[0] == record.id), default=0)
+        causes = {
+            ("stopped", "asked to stop"): record.answers.get("stop") != before.answers.get("stop"),
+            ("stopped", "from outside"): any(record.id in j for j in self.world.stopped_outside),
+            ("stopped", "instance-hours"): record.instance_hours(self.world.clock.now())
+            >= (spec.limits.instance_hours or 1e9),
+            ("stopped", "stack's limit"): admitted_s >= record.max_run_hours * 3600,
+            ("stopped", "limits.wait"): admitted_s >= spec.limits.wait.total_seconds(),
+            ("failed", "limits.wait"): self._has_waited(before, slot),
+            ("failed", "limits.retries"): failures > spec.limits.retries,
+            ("failed", "a bug"): any(each.said == "user_error" for each in boots),
+            ("failed", "quota"): bool(self.world.sagemaker.conditions.quotas),
+            ("failed", "corrupt"): bool(self.world.corrupted),
+            ("failed", "no whole checkpoint"): record.latest is None,
+        }
+        return any(
+            holds and ending.state == s and word in reason for (s, word), holds in causes.items()
+        )
+
+    def _has_waited(self, record: Record, name: str) -> bool:
+        since = name in record.slots and record.slots[name].empty_since
+        return (
+            bool(since)
+            and self.world.clock.now() - (since or record.created_at) >= record.spec.limits.wait
+        )
+
+    def lapses(self, record: Record) -> Iterator[Lapse]:
+        limits, now = record.spec.limits, self.world.clock.now()
+        if record.admitted_at and not record.training_ending:
+            if self.world.instance_s(record) > (limits.instance_hours or 1e9) * 3600 + 300:
+                yield "3: it trains on past limits.instance_hours", 2 * SOON_S
+            if self.since_s(record.admitted_at) > record.max_run_hours * 3600:
+                yield "3: it trains on past the stack's MaxRunHours", SOON_S
+        overdue = not record.pace or now > record.pace.due_at
+        if is_training(record) and overdue and self._has_waited(record, PRIMARY):
+            yield "5: it waits on past limits.wait", 2 * SOON_S
+        for job in record.jobs.values():
+            for boot in self.world.machines.of_job.get(job.name, []) if job.wanted else []:
+                if boot.said in ("finished", "user_error", "system_error"):
+                    yield f"10: {job.name} said {boot.said}, to no effect", SOON_S

@@ -1,0 +1,156 @@
+"""Nodes join, report, save when warned and leave in time; those that cannot are replaced."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from simulator.promises.check import SOON_S, Check, Lapse, require
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import EXPORT, HEAD_HOST, PRIMARY, Event, Job, Record
+
+if TYPE_CHECKING:
+    from simulator.machines import Machine
+    from simulator.s3 import Item
+    from simulator.world import World
+
+_SILENT_S = 6 * 60
+_START_UP_S = _ALONE_S = 30 * 60
+_JOIN_S = 15 * 60
+
+
+class Nodes(Check):
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self._written_at_s: dict[tuple[str, str], float] = {}  # By boot and file.
+        self._heads: set[str] = set()
+
+    def object_changed(self, key: str, item: Item | None) -> None:
+        if "/nodes/" not in key:
+            return
+        _, run, _, job, host, boot, name = key.split("/")
+        record, now_s = self.world.promises.records.get(run), self.world.clock.seconds
+        machine = next(
+            (m for m in self.world.machines.ever_of_job[job] if m.node.boot == boot), None
+        )
+        if record is None or record.deleting or machine is None:
+            return
+        if item is None:
+            heard_s = max(at for (each, _), at in self._written_at_s.items() if each == boot)
+            require(now_s - heard_s > 3000 or machine.troubled, f"11: {key} was deleted too soon")
+            return
+        gap_s = now_s - self._written_at_s.get((boot, name), -1e9)
+        self._written_at_s[boot, name] = now_s
+        leads = machine.host.slot == PRIMARY and host == HEAD_HOST
+        if name == keys.HEARTBEAT and self.world.spotless and not machine.work.script.crashes:
+            require(gap_s >= 50, "11: a node writes more heartbeats than it needs to")
+        elif name in (keys.TOKEN, keys.READY) and self.world.spotless and leads:
+            require(gap_s > 1e8, f"11: a head wrote its {name} twice")
+        elif name == keys.IP:
+            require(bool(json.loads(item.body)["port"]) == leads, "1: only a leader has a port")
+        elif name == keys.TERMINATION:
+            self._check_leaving(record, machine, json.loads(item.body))
+
+    def _check_leaving(self, record: Record, machine: Machine, said: dict[str, object]) -> None:
+        job, work, boot = record.jobs.get(machine.host.job), machine.work, machine.node.boot
+        if said["outcome"] == "dismissed" and job and job.wanted and self.world.spotless:
+            headless = machine.age_s >= _ALONE_S and not (
+                record.live_head and record.live_head.boot == boot
+            )
+            require(machine.troubled or headless, f"4: a wanted node left: {said['reason']}")
+        require(said["outcome"] != "signalled" or machine.signalled, "11: nothing signalled it")
+        if said["outcome"] == "system_error" and not (machine.at_fault or said["corrupt"]):
+            require(machine.age_s >= _JOIN_S, f"10: a node failed early: {said['reason']}")
+        holds_epoch = record.head and record.head.boot == boot
+        if holds_epoch and self.world.spotless and not machine.at_fault and work.progress.iteration:
+            folder = keys.RunKeys(record.name).checkpoints
+            manifests = [
+                k for k in self.world.s3.keys(folder) if k.endswith(keys.CHECKPOINT_MANIFEST)
+            ]
+            saved = [json.loads(self.world.s3.items[key].body)["progress"] for key in manifests]
+            safe = work.progress.iteration in {each["iteration"] for each in saved}
+            require(safe or record.ended, "11: a head with warning left without saving")
+
+    def record_changed(self, before: Record, record: Record, events: list[Event]) -> None:
+        if record.head:
+            self._heads.add(record.head.boot)
+        if record.epoch > before.epoch:
+            require(record.epoch == before.epoch + 1, "1: an epoch was left out")
+            old = before.head and self.world.machines.boot(before.head)
+            if old and old.healthy and old.host.job in before.jobs:
+                gone = old not in self.world.machines.of_job.get(old.host.job, [])
+                require(gone or not self.world.spotless, "1: two heads are training")
+        for event in events:
+            boots = self.world.machines.ever_of_job.get(event.job or "", [])
+            if event.kind == "ready" and event.job:
+                joined = {
+                    b.host.name for b in boots if (b.node.boot, keys.READY) in self._written_at_s
+                }
+                expected = (
+                    1
+                    if "training in" in event.text
+                    else len({b.host.name for b in boots}) - (event.slot == PRIMARY)
+                )
+                require(len(joined) >= expected, f"11: not so: {event.text}")
+        for warning in record.warnings.keys() & {"stalled", "unsaved"}:
+            at_fault = before.head and self.world.machines.boot(before.head).at_fault
+            require(at_fault or not self.world.spotless, f"4: a sound head is called {warning}")
+
+    def lapses(self, record: Record) -> Iterator[Lapse]:
+        for job in record.jobs.values():
+            for machine in self.world.machines.of_job.get(job.name, []):
+                if not machine.ending:
+                    yield from self._of_machine(record, job, machine)
+
+    def _of_machine(self, record: Record, job: Job, machine: Machine) -> Iterator[Lapse]:
+        boot, script = machine.node.boot, machine.work.script
+        leader = job.slot == PRIMARY and machine.host.name == HEAD_HOST
+        if machine.is_training:
+            require(boot in self._heads, "1: a boot trains without an epoch")
+        if machine.frozen or machine.cut_off:
+            heard = (boot, keys.IP) in self._written_at_s
+            if job.wanted:
+                yield (
+                    f"11: {boot} is silent",
+                    (_SILENT_S if heard else _START_UP_S + _SILENT_S) + SOON_S,
+                )
+            return
+        if machine.signalled or not job.wanted:
+            yield f"6: {boot} should have left", 110 if boot in self._heads else 30
+            return
+        yield f"11: {boot} is quiet since {self._written_at_s.get((boot, keys.HEARTBEAT))}", 70
+        if job.phase != "running":
+            yield f"5: {boot} is up, but its job is {job.phase}", SOON_S
+        if record.live_head and record.live_head.boot == boot:
+            yield from self._of_head(record, machine)
+        elif leader and job.role == "current" and not record.training_ending:
+            yield f"6: {boot} is not given an epoch", 180 + SOON_S
+        elif not leader and job.slot != EXPORT and self._has_healthy_head(record):
+            if not script.can_join:
+                yield f"11: {boot} cannot join epoch {record.epoch}, and stays", _JOIN_S + 30
+            elif machine.following != (record.head and record.head.boot):
+                yield f"11: {boot} has not joined epoch {record.epoch}", 30
+            elif job.ready_epoch != record.epoch and self.world.machines.are_healthy(job.name):
+                yield f"5: {boot} has joined epoch {record.epoch} unnoticed", SOON_S
+
+    def _has_healthy_head(self, record: Record) -> bool:
+        return bool(record.live_head and self.world.machines.boot(record.live_head).healthy)
+
+    def _of_head(self, record: Record, head: Machine) -> Iterator[Lapse]:
+        script, stall_s = head.work.script, record.spec.limits.stall.total_seconds()
+        if script.hung:
+            yield f"11: {head.node.boot} hangs, and is not replaced", 2 * stall_s + 2 * SOON_S
+            if "stalled" not in record.warnings:
+                yield f"5: {head.node.boot} hangs, with no warning", stall_s + 2 * SOON_S
+            return
+        if record.state not in ("training", "stopping", "paused"):
+            yield f"5: {head.node.boot} trains, but the run is {record.state}", SOON_S
+        if head.work.progress.iteration > record.progress.iteration:
+            yield f"5: the status is still at iteration {record.progress.iteration}", SOON_S
+        if not script.can_checkpoint and "unsaved" not in record.warnings:
+            yield f"5: {head.node.boot} saves nothing, with no warning", stall_s + 3 * SOON_S
+        if script.crashes > record.progress.env_crashes or (
+            script.crashes and not record.last_env_crash
+        ):
+            yield f"5: crash {script.crashes} of the environment is not shown", SOON_S
