@@ -45,7 +45,8 @@ def test_a_name_used_again_after_a_delete_gets_new_job_names(world):
 
 
 def test_a_crash_after_create_and_a_repeated_call_make_one_job(world):
-    world.faults.event_lost = 1  # Or the job's own event would spare the second call.
+    world.faults.event_lost = 1  # Or the job's own event or files would spare the second call.
+    world.sagemaker.conditions.starting_s = 300
     world.sagemaker.conditions.quotas = {("ml.c5.xlarge", True): 1}
     crashes = once(world, "create_training_job", raising(Crash()), when="after_call")
     start(world)
