@@ -13,6 +13,8 @@ import ray
 from ray import tune
 from ray.rllib.algorithms.ppo import PPOConfig, ppo
 
+from spotrl_trainer import ray_private
+
 # What RLlib's guide to fault tolerance offers, with the timeouts cut to suit iterations of 1 s.
 _TUNED = {
     "restart_failed_env_runners": True,
@@ -70,7 +72,7 @@ def train_with_tune(config: Any, folder: Path, tuned: bool) -> None:
 
 
 def main(folder: Path, settings: dict[str, Any]) -> None:
-    ray.init(settings.get("address"), _node_ip_address="127.0.0.1", include_dashboard=False)
+    ray_private.connect(settings.get("address"), "127.0.0.1", include_dashboard=False)
     own = settings["config"] | (_TUNED if settings.get("tuned") else {})
     config = PPOConfig().environment("CartPole-v1").rl_module(model_config=own.pop("model_config"))
     config.update_from_dict(own)

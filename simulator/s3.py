@@ -6,6 +6,7 @@ import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from botocore.exceptions import ClientError
@@ -74,6 +75,12 @@ class S3:
         if "IfNoneMatch" in request and request["Key"] in self.items:
             raise failure("PreconditionFailed")
         return {"ETag": self.write(request["Key"], request["Body"]).etag}
+
+    def upload_file(self, request: Request) -> None:
+        self.write(request["Key"], Path(request["Filename"]).read_bytes())
+
+    def download_file(self, request: Request) -> None:
+        Path(request["Filename"]).write_bytes(self._find(request["Key"]).body)
 
     def copy_object(self, request: Request) -> None:
         source = self._find(request["CopySource"]["Key"], request["CopySourceIfMatch"])

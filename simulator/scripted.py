@@ -30,6 +30,8 @@ class Script:
     hung: bool = False
     crashes: int = 0  # Of the environment.
     replays: bool = False
+    export_warning: str | None = None
+    notes: tuple[str, ...] = ()
     can_join: bool = True
     can_checkpoint: bool = True
     ending: Termination | None = None
@@ -108,7 +110,11 @@ class ScriptedWork:
                 env_crashes=self.script.crashes,
             )
             crash = f"crash {self.script.crashes}" if self.script.crashes else None
-            heartbeat = Heartbeat(progress=self.progress, last_env_crash=crash)
+            heartbeat = Heartbeat(
+                progress=self.progress,
+                last_env_crash=crash,
+                export_warning=self.script.export_warning,
+            )
             self._report = replace(self._report, heartbeat=heartbeat)
         if met := self.progress.rule_met(record.spec.stop):
             self._outcome = Termination(outcome="finished", reason=met)
@@ -127,7 +133,9 @@ class ScriptedWork:
                 break
             corrupt.append(candidate)
         self._iterated_at = self._now()
-        ready = Ready(epoch=record.epoch, corrupt=corrupt)
+        ready = Ready(
+            epoch=record.epoch, corrupt=corrupt, notes=list(self.script.notes), envs_per_runner=4
+        )
         self._report = Report(ready, Heartbeat(progress=self.progress))
 
     def _load(self, checkpoint: str) -> CheckpointManifest | None:
@@ -167,7 +175,9 @@ class ScriptedWork:
             )
         else:
             body = checkpoint.encode()
-            manifest = ModelManifest(files=_files("model.onnx", body), episode_return=1.0)
+            manifest = ModelManifest(
+                files=_files("model.onnx", body), episode_return=1.0, notes=list(self.script.notes)
+            )
             self._queue(self._keys.model(self._host.job), manifest, keys.MODEL_MANIFEST, body)
             self._outcome = Termination(outcome="finished", reason="exported")
 

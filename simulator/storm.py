@@ -56,6 +56,7 @@ class Storm:
         world.machines.addresses = random.choice([1, 250])
         world.machines.linger = random.random() < 0.2
         world.machines.script.replays = random.random() < 0.3
+        world.machines.script.notes = ("by the way",)
         period = random.uniform(0.3, 3)  # Scores fall as well as rise, and some are equal.
         world.machines.script.score = lambda n: round(5 * math.sin(n / period) + n / 10)
         for number in range(random.choice([1, 1, 2, 3])):

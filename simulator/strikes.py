@@ -88,9 +88,10 @@ class Strikes:
     def _trouble(self) -> None:
         if (victim := self._victim()) is None:
             return
-        script, kind = victim.work.script, self._random.randrange(12)
-        if kind == 0:
+        script, kind = victim.work.script, self._random.randrange(-1, 12)
+        if kind <= 0:
             script.crashes += 1
+            script.export_warning = self._random.choice([None, "there will be no SavedModel"])
             return
         victim.troubled = True
         match kind:

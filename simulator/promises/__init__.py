@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from simulator.promises.calls import Calls
 from simulator.promises.capacity import Capacity
 from simulator.promises.check import BrokenPromise, Check, require
 from simulator.promises.checkpoints import Checkpoints, Saving
@@ -24,7 +25,7 @@ __all__ = ["ALWAYS", "IN_STORMS", "BrokenPromise", "Promises"]
 
 ALWAYS: tuple[type[Check], ...] = (Jobs, Checkpoints)
 # These take for granted that nothing but the world's own faults and machines is at work.
-IN_STORMS = (*ALWAYS, Capacity, Endings, Nodes, Requests, Saving, Status)
+IN_STORMS = (*ALWAYS, Calls, Capacity, Endings, Nodes, Requests, Saving, Status)
 
 _LOOK_EVERY_S = 20
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from simulator.promises.check import RETRY_S, SOON_S, Check, Lapse, require
-from spotrl_contract.protocol.record import EXPORT, PRIMARY, Event, Job, Record
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import EXPORT, PRIMARY, Event, Job, Record, Slot
 
 if TYPE_CHECKING:
     from simulator.world import World
@@ -76,13 +77,17 @@ class Capacity(Check):
         require(job.count == (group.count if job.slot == PRIMARY else 1), "9: the wrong count")
         require(job.slot not in record.slots or option in _usable(record, job.slot), "9: ruled out")
         require((event.kind == "fallback") == (group.spot and not job.spot), "9: an untold cost")
+        machines = f"{job.count} {'spot' if job.spot else 'on-demand'} {job.instance_type} as "
+        require(machines + job.name in event.text, f"5: not so: {event.text}")
         if not _is_paced(record, job.slot):
             preferred = group.options[: group.options.index(option)]
             require(tried >= set(preferred), f"9: {job.name} passed over a preferred option")
             require(job.spot or job.role != "standby", "9: a standby is on demand")
         elif not job.spot and (slack_s := self._slack_s(record)) is not None:
             assert record.pace
-            needed_s = 0.2 * (record.pace.left_s or 0) + record.pace.change_s + 100
+            assert record.spec.deadline
+            share = 0.1 if record.spec.deadline.overlap else 0.2
+            needed_s = share * (record.pace.left_s or 0) + record.pace.change_s + 5
             no_spot = not any(spot for _, spot in _usable(record, job.slot))
             require(slack_s <= needed_s or no_spot, "9: on demand, with time to wait for spot")
         if job.slot in _secondary_slots(record) and job.slot not in before.slots:
@@ -129,14 +134,19 @@ class Capacity(Check):
     def _of_job(self, record: Record, job: Job) -> Iterator[Lapse]:
         made, live = self.world.sagemaker.jobs.get(job.name), self.world.sagemaker.live
         if made is None and not job.quota_in_use and record.state != "queued":
-            yield f"9: {job.name} is neither created nor forgotten", RETRY_S
+            yield (
+                f"9: {job.name} is neither created nor forgotten",
+                self.prompt_s if job.wanted and self.world.spotless else RETRY_S,
+            )
         elif made is None and job.wanted:
             yield f"9: {job.name} is not tried again after {job.failed_calls} calls", RETRY_S
         elif made and job.name not in live:
-            noticed_s = 600 if job.wanted and not self.world.spotless else 0
-            yield f"9: {job.name} has ended unnoticed", noticed_s + SOON_S
+            # With its event lost, and no file from it, only the time for starting up tells.
+            unheard = not self.world.s3.keys(f"{keys.RunKeys(record.name).nodes}{job.name}/")
+            noticed_s = (1800 if unheard else 600) if job.wanted and not self.world.spotless else 0
+            yield f"9: {job.name} has ended unnoticed", noticed_s + self.prompt_s
         elif made and not job.wanted and made["TrainingJobStatus"] == "InProgress":
-            yield f"3: {job.name} has had no Stop call", 60 if self.world.spotless else RETRY_S
+            yield f"3: {job.name} has had no Stop call", 15 if self.world.spotless else RETRY_S
         elif made and job.wanted and job.phase == "waiting" and not self.world.is_billing(job.name):
             others = set(_usable(record, job.slot)) - {(job.instance_type, job.spot)}
             stays = job.role == "standby" or not job.spot or _is_paced(record, job.slot)
@@ -155,11 +165,7 @@ class Capacity(Check):
             backoff_s = min(15 * 2**slot.failures, 900) if slot else 600
             yield f"9: {name} has no job after job {record.serial}", backoff_s + SOON_S
         elif _is_paced(record, name):
-            on_demand = any(not job.spot for job in (current, standby) if job)
-            possible = any(not spot for _, spot in _usable(record, name))
-            resting = now < max(slot.standby_not_before or now, slot.not_before or now)
-            if possible and not on_demand and not resting and (self._slack_s(record) or 0) < 0:
-                yield f"9: {name} is out of time, and not on demand", SOON_S
+            yield from self._of_deadline(record, name, slot, [current, *filter(None, [standby])])
         elif not current.spot and standby is None:
             possible = any(spot for _, spot in _usable(record, name))
             if possible and now >= (slot.standby_not_before or now):
@@ -167,6 +173,31 @@ class Capacity(Check):
         working = standby and self.world.machines.are_healthy(standby.name)
         if standby and working and (name == PRIMARY or record.state == "training"):
             yield f"9: {standby.name} is up, and does not take over", 2 * SOON_S
+
+    def _of_deadline(
+        self, record: Record, name: str, slot: Slot, jobs: list[Job]
+    ) -> Iterator[Lapse]:
+        now, pace, slack_s = self.world.clock.now(), record.pace, self._slack_s(record)
+        if not pace or now < max(slot.standby_not_before or now, slot.not_before or now):
+            return
+        assert record.spec.deadline
+        held, possible = {job.spot for job in jobs}, {spot for _, spot in _usable(record, name)}
+        on_spot = jobs[0].spot and jobs[0].phase == "running"
+        if slack_s is None:
+            if not on_spot and False in possible - held:
+                patience_s = record.spec.group_of(name).capacity_wait.total_seconds()
+                yield f"9: {name} waits for spot since {slot.empty_since}", patience_s + SOON_S
+            return
+        left_s, share = pace.left_s or 0, 0.1 if record.spec.deadline.overlap else 0.2
+        kept_s = share * left_s + pace.change_s
+        if False in possible - held and slack_s < (0 if on_spot else kept_s) - 5:
+            yield f"9: {name} is out of time, and not on demand after {record.serial}", 70
+        spare = slack_s > (0 if on_spot else kept_s + 8 * pace.change_s) + 5
+        if False in held and True in possible and spare:
+            yield f"9: {name} is on demand, with time to spare", 70
+        worth_it = slack_s > 185 + pace.change_s and left_s > 4 * pace.change_s
+        if True in possible - held and worth_it:
+            yield f"9: {name} has no spot job after {record.serial}", 70
 
     def _of_min_count(self, record: Record) -> Iterator[Lapse]:
         for group in record.spec.secondary:

@@ -33,6 +33,11 @@ class Check:
     def __init__(self, world: World) -> None:
         self.world = world
 
+    @property
+    def prompt_s(self) -> float:
+        """For what an event brings about. After a fault it may be left to the sweep."""
+        return 15 if self.world.spotless else SOON_S
+
     def since_s(self, at: datetime) -> float:
         return (self.world.clock.now() - at).total_seconds()
 

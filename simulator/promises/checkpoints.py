@@ -155,7 +155,7 @@ class Saving(Check):
     def lapses(self, record: Record) -> Iterator[Lapse]:
         for each in self._scores[record.id]:
             if each > record.high_water:
-                yield f"2: {each} is whole, and has not been committed", SOON_S
+                yield f"2: {each} is whole, and has not been committed", self.prompt_s
         if record.state == "training":
             run_keys = keys.RunKeys(record.name)
             for folder in {key.split("/")[3] for key in self.world.s3.keys(run_keys.checkpoints)}:

@@ -6,13 +6,16 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from simulator.promises.capacity import is_training
+from simulator.promises.capacity import holder, is_training
 from simulator.promises.check import SOON_S, Check, Lapse, require
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Ending, Event, Record
 
 if TYPE_CHECKING:
     from simulator.machines import Machine
     from simulator.world import World
+
+
+_BACK_OFF_S = (0, 15, 45, 105, 225, 465)
 
 
 class Endings(Check):
@@ -39,6 +42,10 @@ class Endings(Check):
             require(slot.given_up or not spent, "10: it goes on past limits.retries")
             if "limits.retries" in (slot.given_up or ""):
                 require(most > record.spec.limits.retries, f"10: {name} was given up too soon")
+            job, earlier = holder(record, name), before.slots.get(name)
+            proven = job and job.ready_at and self.since_s(job.ready_at) > 600
+            if name.startswith("secondary") and earlier and earlier.failures and job:
+                require(slot.failures or proven, f"10: {name} is forgiven before it has worked")
         self._check_progress_counts(before, record, events)
         if record.epoch > before.epoch and before.head:
             finished = [b for b in self._boots(record) if b.said == "finished"]
@@ -73,8 +80,8 @@ class Endings(Check):
         earlier, slot = before.slots.get(event.slot), record.slots.get(event.slot)
         if slot and earlier and before.jobs[event.job].role == "current":
             require(slot.failures, "10: a failure was not counted")
-            if slot.failures == 1 and slot.not_before:
-                require(slot.not_before <= event.at, "10: the first retry is not immediate")
+            pause_s = ((slot.not_before or event.at) - event.at).total_seconds()
+            require(pause_s == (*_BACK_OFF_S, *[900] * 20)[slot.failures - 1], "10: the back-off")
 
     def _check_progress_counts(self, before: Record, record: Record, events: list[Event]) -> None:
         earlier, slot = before.slots.get(PRIMARY), record.slots.get(PRIMARY)
@@ -135,6 +142,13 @@ class Endings(Check):
         if is_training(record) and overdue and self._has_waited(record, PRIMARY):
             yield "5: it waits on past limits.wait", 2 * SOON_S
         for job in record.jobs.values():
+            if (
+                job.ready_at
+                and job.slot != PRIMARY
+                and job.wanted
+                and record.slots[job.slot].failures
+            ):
+                yield f"10: {job.name} works, and its slot's failures still count", 600 + SOON_S
             for boot in self.world.machines.of_job.get(job.name, []) if job.wanted else []:
                 if boot.said in ("finished", "user_error", "system_error"):
-                    yield f"10: {job.name} said {boot.said}, to no effect", SOON_S
+                    yield f"10: {job.name} said {boot.said}, to no effect", self.prompt_s

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from simulator.promises.check import SOON_S, Check, Lapse, require
+from simulator.releases import TODAY
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import EXPORT, HEAD_HOST, PRIMARY, Event, Job, Record
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from simulator.s3 import Item
     from simulator.world import World
 
+_FILES = (keys.IP, keys.READY, keys.HEARTBEAT, keys.TERMINATION, keys.TOKEN)
 _SILENT_S = 6 * 60
 _START_UP_S = _ALONE_S = 30 * 60
 _JOIN_S = 15 * 60
@@ -37,8 +39,10 @@ class Nodes(Check):
         if record is None or record.deleting or machine is None:
             return
         if item is None:
-            heard_s = max(at for (each, _), at in self._written_at_s.items() if each == boot)
-            require(now_s - heard_s > 3000 or machine.troubled, f"11: {key} was deleted too soon")
+            require(
+                now_s - self._heard_s(boot) > 3595 or machine.troubled,
+                f"11: {key} was deleted too soon",
+            )
             return
         gap_s = now_s - self._written_at_s.get((boot, name), -1e9)
         self._written_at_s[boot, name] = now_s
@@ -83,6 +87,11 @@ class Nodes(Check):
                 require(gone or not self.world.spotless, "1: two heads are training")
         for event in events:
             boots = self.world.machines.ever_of_job.get(event.job or "", [])
+            if event.text.endswith("went silent; its log may say why") and self.world.spotless:
+                self._check_silence(boots)
+            if "twice limits.stall" in event.text and event.kind == "failure" and before.head:
+                still_s = self.since_s(before.progressed_at or before.head.granted_at)
+                require(still_s > 2 * record.spec.limits.stall.total_seconds(), "4: it had time")
             if event.kind == "ready" and event.job:
                 joined = {
                     b.host.name for b in boots if (b.node.boot, keys.READY) in self._written_at_s
@@ -97,7 +106,24 @@ class Nodes(Check):
             at_fault = before.head and self.world.machines.boot(before.head).at_fault
             require(at_fault or not self.world.spotless, f"4: a sound head is called {warning}")
 
+    def _check_silence(self, boots: list[Machine]) -> None:
+        """Three minutes without a file, and then two more looks."""
+        heard_s = {
+            host: max(self._heard_s(b.node.boot) for b in boots if b.host.name == host)
+            for host in {boot.host.name for boot in boots}
+        }
+        quiet_s = self.world.clock.seconds - min(heard_s.values())
+        require(quiet_s > 180 + 2 * 50, "4: a machine was called silent too soon")
+
+    def _heard_s(self, boot: str) -> float:
+        return max(self._written_at_s.get((boot, name), -1e9) for name in _FILES)
+
     def lapses(self, record: Record) -> Iterator[Lapse]:
+        for key in self.world.s3.keys(keys.RunKeys(record.name).nodes) if record.jobs else []:
+            boot = key.split("/")[5]
+            leads = record.head and record.head.boot == boot
+            if key.endswith(keys.IP) and not leads and record.state != "queued":
+                yield f"11: {boot}, last heard at {self._heard_s(boot)}, is kept", 3600 + SOON_S
         for job in record.jobs.values():
             for machine in self.world.machines.of_job.get(job.name, []):
                 if not machine.ending:
@@ -121,7 +147,7 @@ class Nodes(Check):
             return
         yield f"11: {boot} is quiet since {self._written_at_s.get((boot, keys.HEARTBEAT))}", 70
         if job.phase != "running":
-            yield f"5: {boot} is up, but its job is {job.phase}", SOON_S
+            yield f"5: {boot} is up, but its job is {job.phase}", self.prompt_s
         if record.live_head and record.live_head.boot == boot:
             yield from self._of_head(record, machine)
         elif leader and job.role == "current" and not record.training_ending:
@@ -132,7 +158,7 @@ class Nodes(Check):
             elif machine.following != (record.head and record.head.boot):
                 yield f"11: {boot} has not joined epoch {record.epoch}", 30
             elif job.ready_epoch != record.epoch and self.world.machines.are_healthy(job.name):
-                yield f"5: {boot} has joined epoch {record.epoch} unnoticed", SOON_S
+                yield f"5: {boot} has joined epoch {record.epoch} unnoticed", self.prompt_s
 
     def _has_healthy_head(self, record: Record) -> bool:
         return bool(record.live_head and self.world.machines.boot(record.live_head).healthy)
@@ -145,9 +171,17 @@ class Nodes(Check):
                 yield f"5: {head.node.boot} hangs, with no warning", stall_s + 2 * SOON_S
             return
         if record.state not in ("training", "stopping", "paused"):
-            yield f"5: {head.node.boot} trains, but the run is {record.state}", SOON_S
+            yield f"5: {head.node.boot} trains, but the run is {record.state}", self.prompt_s
         if head.work.progress.iteration > record.progress.iteration:
             yield f"5: the status is still at iteration {record.progress.iteration}", SOON_S
+        if head.release is not TODAY:  # The first release's script has none of the following.
+            return
+        if (
+            script.export_warning
+            and not record.training_ending
+            and script.export_warning != record.warnings.get("export")
+        ):
+            yield "5: a warning about the export is not shown", SOON_S
         if not script.can_checkpoint and "unsaved" not in record.warnings:
             yield f"5: {head.node.boot} saves nothing, with no warning", stall_s + 3 * SOON_S
         if script.crashes > record.progress.env_crashes or (

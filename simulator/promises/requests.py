@@ -97,8 +97,8 @@ class Requests(Check):
             if keys.run_of(key) == record.name and (key.endswith("stop") or not waits):
                 yield (
                     f"12: {key} of {item.at} is not answered",
-                    20 if self.world.spotless else SOON_S,
+                    self.prompt_s,
                 )
         free = len(self.world.s3.keys(keys.ACTIVE)) <= self.world.most_runs
         if record.state == "queued" and free:
-            yield "12: it is queued, with a place free", SOON_S
+            yield "12: it is queued, with a place free", 70 if self.world.spotless else SOON_S

@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from simulator.promises.capacity import holder, is_training
 from simulator.promises.check import RETRY_S, SOON_S, Check, Lapse, require
+from simulator.releases import TODAY
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import PRIMARY, Event, Record
 
@@ -51,8 +53,29 @@ class Status(Check):
         require(
             kinds["interruption"] <= lost <= kinds["interruption"] + kinds["failure"], "5: lost"
         )
+        self._check_news(before, record, [event.text for event in events])
         self._check_state(before, record)
         self._check_pace(before, record)
+
+    def _check_news(self, before: Record, record: Record, texts: list[str]) -> None:
+        """What nodes have to say reaches the events."""
+        crashes = record.progress.env_crashes
+        told = any(f"restarted ({crashes} so far): crash {crashes}" in text for text in texts)
+        same_run = record.generation == before.generation
+        require(told == (same_run and crashes > before.progress.env_crashes), "5: a crash")
+        if record.epoch > before.epoch:
+            latest = record.checkpoint("latest")
+            start = f"(iteration {latest.progress.iteration})" if latest else "from zero"
+            require(any(text.endswith(start) for text in texts), "5: where an epoch starts")
+        if any("training in epoch" in text for text in texts) and before.head:
+            ours = self.world.machines.boot(before.head).release is TODAY
+            require(not ours or ("by the way" in texts and record.envs_per_runner), "5: a note")
+            job, pace = before.jobs[before.head.job], record.pace
+            if pace and before.pace and job.phase == "running" and self.world.spotless:
+                require(abs(pace.change_s - self.since_s(job.since)) < 2, "9: a change's cost")
+        if record.model != before.model and record.model:
+            said = f"export: published the model of checkpoint {record.model.checkpoint}"
+            require(f"{said}; it scores 1.0" in texts, "5: a model is not announced")
 
     def _check_state(self, before: Record, record: Record) -> None:
         state, head = record.state, record.live_head
@@ -85,10 +108,23 @@ class Status(Check):
         for wait in record.waiting:
             require(self.since_s(wait.since) >= -1, f"5: the wait for {wait.what} is to come")
             require(self.since_s(wait.until) > -31 * 86400, f"5: {wait.what} has no deadline")
+        if state == "stopping":
+            asked_at = max(
+                j.stop_sent_at or j.released_at or record.state_since for j in record.jobs.values()
+            )
+            require(
+                [w.until - asked_at for w in record.waiting] == [timedelta(minutes=5)],
+                "5: stopping",
+            )
         for name in record.slots:
             job = holder(record, name)
             unmanned = not record.slots[name].given_up and not (job and job.phase == "running")
-            shown = any(name in wait.what for wait in record.waiting)
+            what = (
+                f"{'a spot' if job.spot else 'an on-demand'} {job.instance_type} for "
+                if job
+                else ""
+            )
+            shown = any(wait.what.startswith(what + name) for wait in record.waiting)
             require(shown or not unmanned or state == "stopping", f"5: {name} waits unseen")
 
     def _check_pace(self, before: Record, record: Record) -> None:
@@ -102,7 +138,7 @@ class Status(Check):
             )
             require(pace.due_at == start + deadline.within, "9: it is due at the wrong time")
         late = self.since_s(pace.due_at) + (pace.left_s or 0)
-        if not -100 < late < 100:
+        if abs(late) > (2 if self.world.spotless else 100):
             require(("deadline" in record.warnings) == (late > 0), "5: a warning of lateness")
         boots = [
             b for j, each in self.world.machines.ever_of_job.items() if record.id in j for b in each
@@ -116,7 +152,7 @@ class Status(Check):
                 stop.iterations - record.progress.iteration
             ) * self.world.machines.script.iteration_s
             require(
-                0.6 * left_s - 30 <= pace.left_s <= 1.8 * left_s + 30 or not self.world.spotless,
+                0.65 * left_s - 10 <= pace.left_s <= 1.55 * left_s + 10 or not self.world.spotless,
                 "9: the work left is misjudged",
             )
 

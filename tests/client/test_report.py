@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,8 +10,8 @@ from support.browser import inspect
 from support.scenes import RUN, job, start
 
 from simulator.world import World
-from spotrl import narration, report, results
-from spotrl.cli import live
+from spotrl import report, results
+from spotrl.cli import live, narration
 from spotrl.report import charts, timeline
 from spotrl_contract.errors import SpotrlError
 from spotrl_contract.protocol.node_files import Termination
@@ -116,9 +115,6 @@ def test_the_band_is_around_the_interquartile_mean():
 
 def test_fetching_replaces_only_what_an_earlier_fetch_brought(world, tmp_path):
     record, bucket = start(world), world.bucket
-    bucket.client.download_file = lambda _, key, path: Path(path).write_bytes(
-        world.s3.items[key].body
-    )
     (tmp_path / "out/output").mkdir(parents=True)
     (tmp_path / "out/output/mine").write_text("mine")
     for name in ("old", "../../../escaped"):

@@ -3,8 +3,8 @@ from support.wheels import offer
 
 from spotrl.packaging import requirements
 from spotrl_contract.errors import RefusedError
+from spotrl_trainer.errors import UserError
 from spotrl_trainer.machine import source
-from spotrl_trainer.machine.tasks import UserError
 
 pytestmark = pytest.mark.slow
 

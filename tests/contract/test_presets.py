@@ -120,3 +120,8 @@ def test_the_published_schema_is_current_takes_the_examples_and_refuses_faults()
     for fault in ({"secondry": []}, {"primary": {"count": 0}}, {"stop": {"steps": 1}}):
         assert not editor.is_valid(LEAST | fault)
     assert not editor.is_valid({"algorithm": "PPO"})
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.yaml")), ids=lambda path: path.stem)
+def test_every_example_is_a_valid_spec(path):
+    assert spotrl.validate(path).name == path.stem

@@ -1,10 +1,10 @@
-"""Drives the trainer's parts without a supervisor or a bucket."""
+"""Drives the trainer's parts in this process, with no supervisor."""
 
 import contextlib
+import json
 import os
 import pickle
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,17 +12,14 @@ from unittest import mock
 
 import psutil
 import ray
-from ray.rllib.algorithms.impala import IMPALA
 
 from spotrl_trainer import ray_private
+from spotrl_trainer.checkpoints import files
 from spotrl_trainer.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.machine.ray_node import NODE_LABEL
-from spotrl_trainer.machine.tasks import UserError
-from spotrl_trainer.rllib import state
+from spotrl_trainer.rllib import engine, replay
 from spotrl_trainer.rllib.configuration import configure
-from spotrl_trainer.sampling.runner import Crash, Runner
 from support import SUPPORT
-from support.waiting import wait_for
 
 
 @contextlib.contextmanager
@@ -46,7 +43,7 @@ def cluster(home):
         nodes = [ray_private.start_node(True, labels={NODE_LABEL: "primary"}, **alike)]
         try:
             address = nodes[0].gcs_address
-            ray.init(address, _node_ip_address="127.0.0.1")
+            ray_private.connect(address, "127.0.0.1")
             labels = {NODE_LABEL: "secondary"}
             nodes.append(ray_private.start_node(False, gcs_address=address, labels=labels, **alike))
             yield
@@ -58,78 +55,83 @@ def cluster(home):
                         process.kill()
 
 
+class DirectSampler:
+    """One worker, with all that passes to and from it copied as Ray would."""
+
+    def __init__(self, plan):
+        self.worker = plan.make_worker(1, plan.seed)
+
+    def sample(self, policy, steps, attend):
+        return [copied(self.worker.sample(copied(policy), steps))]
+
+    def evaluate(self, policy, episodes, attend):
+        return [result for some in self.worker.evaluate(policy, episodes) for result in some]
+
+
+def copied(value):
+    return pickle.loads(ray.cloudpickle.dumps(value))
+
+
 class Trainer:
-    def __init__(self, spec, folder, restore=None):
-        self.setup = configure(spec)
-        self.algorithm, self.runner, self.tally = (
-            self.setup.config.build_algo(),
-            Runner(0),
-            state.Tally(),
-        )
-        checked(self.runner.prepare(self.setup.config, 1, spec.info_keys, 600))
+    """An engine and its observer. `folder` holds the replay log's segments."""
+
+    def __init__(self, spec, folder, restore=None, sampler=DirectSampler):
+        self.spec, self.setup = spec, configure(spec)
+        self.engine = engine.RLlibEngine(self.setup, sampler(engine.plan(self.setup)))
+        self.algorithm = self.engine.algorithm
+        self.history = files.History(self.setup.spaces)
         bucket = SimpleNamespace(
-            upload=lambda path, key: shutil.copy(path, folder / f"sent-{Path(key).name}"),
-            download=lambda key, path: shutil.copy(folder / f"sent-{Path(key).name}", path),
+            upload=lambda path, key: shutil.copy(path, folder / Path(key).name),
+            download=lambda key, path: shutil.copy(folder / Path(key).name, path),
         )
-        self.replay = ReplayLog(
-            self.algorithm.local_replay_buffer, bucket, "run", 1 + bool(restore), folder
-        )
+        uploads = SimpleNamespace(add=lambda upload: upload())
+        self.replay = ReplayLog(bucket, uploads, "run", 1 + bool(restore), folder)
+        self.keep = self.replay.append
+        self.while_sampling = self.while_learning = lambda: None
         if restore:
-            self.tally = state.restore(self.algorithm, restore)
-            assert self.replay.refill(self.tally.replay_segments) == []
-        self.algorithm.env_runner.attach(self, self.replay.add)
-
-    def sample(self, steps, weights):
-        sent = pickle.loads(pickle.dumps(weights))
-        piece = checked(self.runner.sample(sent, 600, num_timesteps=steps))
-        return [pickle.loads(ray.cloudpickle.dumps(piece))]
-
-    def evaluate(self, episodes):
-        return checked(self.runner.evaluate(self.algorithm.env_runner.get_state(), 600, episodes))
+            state, self.history = files.read_training(restore)
+            self.engine.restore(state, self.replay.read(self.history.replay_segments))
+            assert self.replay.lost_steps == 0
 
     def train(self, iterations):
         for _ in range(iterations):
-            self.algorithm.train()
-        if isinstance(self.algorithm, IMPALA):
-            self.await_learner_thread()
+            self.losses = self.engine.iterate(self)
+        self.engine.save()  # Waits for a learner's thread, whose weights then go to the actor.
+        group = self.algorithm.env_runner_group
+        group.sync_weights(None, self.algorithm.learner_group, inference_only=True)
         return self
-
-    def await_learner_thread(self):
-        learner = self.algorithm.learner_group._learner
-        asleep = lambda frame: frame.f_code.co_name in ("sample", "wait", "step", "get")  # noqa: E731
-        wait_for(
-            lambda: (
-                not learner._learner_thread_in_queue.qsize()
-                and asleep(sys._current_frames()[learner._learner_thread.ident])
-            )
-        )
-        self.algorithm.env_runner_group.sync_weights(
-            None, self.algorithm.learner_group, inference_only=True
-        )
 
     def save(self, folder):
         folder.mkdir()
-        self.replay.close_segment(
-            self.tally.replay_segments, SimpleNamespace(add=lambda do: do()), True
-        )
-        state.save(self.algorithm, self.tally, self.setup.spaces, folder)
+        state, history = self.engine.save(), self.history
+        capacity = self.engine.about.replay_capacity
+        history.replay_segments = self.replay.close_segment(history.replay_segments, capacity, True)
+        files.write_policy(folder, self.engine.policy())
+        files.write_training(folder, state, history)
         return folder
 
+    def export(self, folder):
+        """Returns the model's card."""
+        from spotrl_trainer.export.model import write_model
+
+        write_model(self.spec, files.read_policy(self.save(folder / "final")), folder / "model", {})
+        return json.loads((folder / "model/card.json").read_text())
+
     def warm_start(self, folder):
-        state.warm_start(self.algorithm, self.setup.spaces, folder / "training.pkl")
+        self.engine.warm_start(files.read_training(folder)[0])
         return self
 
     def replayed(self):
         buffer = self.algorithm.local_replay_buffer
-        return buffer and [(each.id_, len(each), each.get_return()) for each in buffer.episodes]
+        episodes = [] if buffer is None else buffer.episodes
+        return [(each.id_, len(each), each.get_return()) for each in episodes]
+
+    def priorities(self):
+        return replay.priorities(self.algorithm.local_replay_buffer)
 
     def state(self):
-        captured = pickle.loads(pickle.dumps(state.capture(self.algorithm)))
-        rllib, acting = (
-            captured["rllib"],
-            pickle.loads(pickle.dumps(self.algorithm.env_runner.get_state())),
-        )
-        learner = rllib["learner_group"]["learner"]
+        captured, acting = copied(self.engine.save()), copied(self.engine.policy())
+        learner = captured["rllib"]["learner_group"]["learner"]
         return {
             "weights": learner["rl_module"],
             "optimizers": str(learner["optimizer"]),
@@ -137,11 +139,5 @@ class Trainer:
             "acting": acting["rl_module"],
             "filters": acting["env_to_module_connector"],
             "steps": acting["num_env_steps_sampled_lifetime"],
-            "iteration": rllib["training_iteration"],
+            "iteration": captured["rllib"]["training_iteration"],
         }
-
-
-def checked(result):
-    if isinstance(result, Crash):
-        raise UserError(result.traceback)
-    return result

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from spotrl_contract.protocol.node_files import Termination
 from spotrl_trainer.machine import host, tasks
+from spotrl_trainer.machine.failures import ending_for
 from spotrl_trainer.machine.outputs import Outputs
 from spotrl_trainer.supervisor.node import Node
 from spotrl_trainer.supervisor.processes import Processes
@@ -34,7 +35,7 @@ def main() -> int:
             while (ending := node.tick(signalled.is_set())) is None:
                 threading.Event().wait(_TICK_S)
         except Exception as error:
-            ending = node.leave(tasks.ending_for(error, otherwise="system_error"))
+            ending = node.leave(ending_for(error, otherwise="system_error"))
             traceback.print_exc()
     outputs.finish()  # After the termination file, which must not wait for a large one.
     return _exit_code(machine, ending)

@@ -1,31 +1,63 @@
-"""The head's task: joins Ray, waits for its epoch, and trains."""
+"""The head's task: joins Ray, waits for its epoch, puts the parts together, and trains."""
 
 import importlib
-import logging
 import time
 
 import ray
 
-from spotrl_contract.protocol.node_files import Termination
+from spotrl_contract.protocol.node_files import Progress, Termination
 from spotrl_contract.protocol.record import Record
+from spotrl_trainer import ray_private
+from spotrl_trainer.checkpoints.replay_log import ReplayLog
+from spotrl_trainer.checkpoints.uploads import Uploads
+from spotrl_trainer.errors import MachineError
 from spotrl_trainer.machine import host, tasks
-from spotrl_trainer.sampling.pool import Fleet
+from spotrl_trainer.machine.mailbox import Mailbox
+from spotrl_trainer.sampling.crashes import Crashes
+from spotrl_trainer.sampling.pool import Pool
+from spotrl_trainer.sampling.pool_sampler import PoolSampler
+from spotrl_trainer.training.bucket_tenure import BucketTenure
+from spotrl_trainer.training.loop import Loop
+from spotrl_trainer.training.profiling import Profile
+from spotrl_trainer.training.side_tasks import SideTasks
 
 
-def train(mailbox: tasks.Mailbox) -> Termination:
-    machine, cluster = host.Host.find(), mailbox.folder / "cluster"
+def train(mailbox: Mailbox) -> Termination:
+    machine = host.Host.find()
+    _join_ray(machine, mailbox)
+    pool = Pool(preload="spotrl_trainer.rllib.worker")
+    with pool.gathering():  # This import takes seconds, in which the runners do the same.
+        from spotrl_trainer.rllib import configuration, engine
+
+    record, bucket, uploads = mailbox.wait_for(Record), host.connect(), Uploads()
+    setup = configuration.configure(record.spec, gpus=int(ray.cluster_resources().get("GPU", 0)))
+    configuration.vectorise(setup, record.envs_per_runner, machine.cpus)
+    plan = engine.plan(setup)
+    pool.employ(plan, record.epoch)
+    tenure = BucketTenure(record, bucket, uploads, mailbox)
+    restored = tenure.restore()
+    saved = restored.facts.progress if restored else Progress()
+    crashes = Crashes(max(saved.env_crashes, record.progress.env_crashes), saved.iteration > 0)
+    sampler = PoolSampler(pool, plan, crashes)
+    return Loop(
+        setup.spec,
+        tenure,
+        engine.RLlibEngine(setup, sampler),
+        sampler,
+        ReplayLog(bucket, uploads, record.name, record.epoch, mailbox.folder),
+        SideTasks(record, Profile(record, bucket, uploads), mailbox.folder),
+    ).run(restored)
+
+
+def _join_ray(machine: host.Host, mailbox: Mailbox) -> None:
+    cluster = mailbox.folder / "cluster"
     importlib.import_module("torch")  # While Ray starts.
     while not cluster.exists():
         time.sleep(0.02)
     try:
-        ray.init(cluster.read_text(), _node_ip_address=machine.address, logging_level=logging.ERROR)
+        ray_private.connect(cluster.read_text(), machine.address)
     except Exception as error:
-        raise tasks.MachineError(f"Ray did not start: {error}") from error
-    fleet = Fleet()
-    with fleet.gathering():  # This import takes seconds, in which the runners do the same.
-        from spotrl_trainer.training.loop import Loop
-
-    return Loop(mailbox.wait_for(Record), host.connect(), fleet, mailbox).run()
+        raise MachineError(f"Ray did not start: {error}") from error
 
 
 if __name__ == "__main__":

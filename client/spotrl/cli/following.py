@@ -8,20 +8,13 @@ from pathlib import Path
 
 import typer
 
-from spotrl import narration
-from spotrl.cli import live
+from spotrl.cli import live, narration
+from spotrl.cli.arguments import runs_of
+from spotrl.cli.output import say
 from spotrl.group import Group
 from spotrl.run import Run
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol.record import Record
-
-
-def say(text: str, error: bool = False) -> None:
-    print(narration.plain(text), file=sys.stderr if error else sys.stdout, flush=True)
-
-
-def runs_of(found: Run | Group) -> list[Run]:
-    return found.runs if isinstance(found, Group) else [found]
 
 
 def ceiling(found: Run | Group) -> tuple[int, str]:
@@ -32,7 +25,7 @@ def ceiling(found: Run | Group) -> tuple[int, str]:
 
 
 @contextmanager
-def if_left(stack: str | None, name: str | None) -> Iterator[None]:
+def warning_if_left(stack: str | None, name: str | None) -> Iterator[None]:
     """Whatever ends the command, a stack's run goes on and is billed, so the user must be told."""
     try:
         yield
@@ -46,7 +39,7 @@ def if_left(stack: str | None, name: str | None) -> Iterator[None]:
 
 
 def show(found: Run | Group, stack: str | None, after_event: int = 0) -> None:
-    with if_left(stack, found.name):
+    with warning_if_left(stack, found.name):
         if stack and not after_event:
             say(ceiling(found)[1])
         if sys.stdout.isatty():
@@ -57,7 +50,7 @@ def show(found: Run | Group, stack: str | None, after_event: int = 0) -> None:
                 say(line)
 
 
-def see_through(
+def follow_and_fetch(
     found: Run | Group,
     out: Path | None,
     stack: str | None,

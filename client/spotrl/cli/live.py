@@ -11,10 +11,12 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from spotrl import costs, narration
-from spotrl.narration import View, length, plain
+from spotrl import costs
+from spotrl.cli import narration
+from spotrl.cli.narration import View
 from spotrl.report.charts import number, spread
 from spotrl.run import Run
+from spotrl.text import clock, length, plain
 from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.storage.metrics import Line
 
@@ -54,7 +56,7 @@ def _rows(view: View, now: datetime, brief: bool) -> Iterator[tuple[str, Rendera
         yield "return", f"{bars}  {number(scores[-1])}"
     for wait in record.waiting[: 1 if brief else 4]:
         waited = length((now - wait.since).total_seconds())
-        yield "waiting", f"for {wait.what}, since {narration.clock(wait.since)} ({waited})"
+        yield "waiting", f"for {wait.what}, since {clock(wait.since)} ({waited})"
     yield from (("warning", text) for text in record.warnings.values())
     if brief:
         return

@@ -10,8 +10,8 @@ from typing import Any
 import jinja2
 
 from spotrl import costs
-from spotrl.narration import length, plain
 from spotrl.report import charts, timeline
+from spotrl.text import length, plain
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Event, Record
 from spotrl_contract.storage import record_store
@@ -72,7 +72,7 @@ def of_run(material: Material, local: bool) -> str:
         **vars(material),
         **_shared([record], local, now),
         returns=charts.returns(record, curve, material.events),
-        losses=[charts.loss(curve, name) for name in losses[:8]],
+        losses=[charts.loss(curve, name) for name in losses],
         lanes=timeline.lanes(material.events, record.created_at, until),
         span_s=(until - record.created_at).total_seconds(),
         spent=timeline.spent(material.events, curve, until),

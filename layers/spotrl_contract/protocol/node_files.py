@@ -103,7 +103,7 @@ class Manifest(File):
     files: Annotated[dict[RelativePath, Digest], Field(min_length=1, max_length=1000)]
 
 
-class CheckpointManifest(Manifest):
+class CheckpointFacts(BaseModel):
     progress: Progress
     score: FiniteFloat | None
     replay_from: CheckpointId | None = None  # The oldest replay segment that it needs.
@@ -112,6 +112,10 @@ class CheckpointManifest(Manifest):
     engine_version: Sentence | None = None
     spaces: Paragraph | None = None
     parent: CheckpointId | None = None
+
+
+class CheckpointManifest(CheckpointFacts, Manifest):
+    pass
 
 
 class ModelManifest(Manifest):

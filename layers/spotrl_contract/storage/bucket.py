@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from boto3.exceptions import Boto3Error
+from boto3.exceptions import Boto3Error, S3UploadFailedError
 from botocore.exceptions import BotoCoreError, ClientError
 
 from spotrl_contract.errors import SpotrlError
@@ -60,8 +60,10 @@ class Stored(Entry):
 def _calling(key: str) -> Iterator[None]:
     try:
         yield
-    except ClientError as error:
-        code = error.response.get("Error", {}).get("Code")
+    except (ClientError, BotoCoreError, Boto3Error) as error:
+        # boto3 wraps the error of a file's upload in one of its own.
+        cause = error.__context__ if isinstance(error, S3UploadFailedError) else error
+        code = cause.response.get("Error", {}).get("Code") if isinstance(cause, ClientError) else ""
         if code in ("NoSuchKey", "404"):
             raise MissingError(f"{key} does not exist") from error
         if code in ("PreconditionFailed", "ConditionalRequestConflict", "304"):
@@ -70,8 +72,6 @@ def _calling(key: str) -> Iterator[None]:
         raise (DeniedError if denied else UnavailableError)(
             f"S3 failed on {key}: {error}"
         ) from error
-    except (BotoCoreError, Boto3Error) as error:
-        raise UnavailableError(f"S3 failed on {key}: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -159,12 +159,12 @@ class Bucket:
 
     def upload(self, path: Path, key: str) -> None:
         with _calling(key):
-            self.client.upload_file(str(path), self.name, key)
+            self.client.upload_file(Filename=str(path), Bucket=self.name, Key=key)
 
     def download(self, key: str, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _calling(key):
-            self.client.download_file(self.name, key, str(path))
+            self.client.download_file(Bucket=self.name, Key=key, Filename=str(path))
 
     def _pages(self, **query: Any) -> Iterator[Any]:
         while True:

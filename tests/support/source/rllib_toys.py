@@ -48,3 +48,27 @@ class Own(TorchRLModule, ValueFunctionAPI):
 class Counting(RLlibCallback):
     def on_episode_end(self, *, metrics_logger, **_):
         metrics_logger.log_value("counted", 1, reduce="sum")
+
+
+class Latecomers(MultiAgentEnv):
+    """One agent joins at step 15 of 20, and one never does."""
+
+    def __init__(self):
+        self.possible_agents, self.agents = ["early", "late", "absent"], ["early"]
+        game = Guess()
+        self.observation_spaces = dict.fromkeys(self.possible_agents, game.observation_space)
+        self.action_spaces = dict.fromkeys(self.possible_agents, game.action_space)
+        super().__init__()
+
+    def observe(self):
+        self.agents = ["early", "late"] if self.steps >= 15 else ["early"]
+        return {name: self.observation_spaces[name].sample() for name in self.agents}
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return self.observe(), {}
+
+    def step(self, actions):
+        self.steps += 1
+        rewards = {name: float(action) for name, action in actions.items()}
+        return self.observe(), rewards, {"__all__": self.steps == 20}, {"__all__": False}, {}

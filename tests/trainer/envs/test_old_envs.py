@@ -1,13 +1,15 @@
-import io
+import os
+import subprocess
+import sys
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from support import SUPPORT
 
 from spotrl_trainer.envs import making
 from spotrl_trainer.envs.adapter import Adapter
-from spotrl_trainer.machine import output_throttle
-from spotrl_trainer.machine.tasks import UserError, ending_for
+from spotrl_trainer.errors import UserError
 
 
 def episode(env, seed=0):
@@ -89,22 +91,13 @@ def test_what_cannot_be_adapted_is_named_with_its_line(result, named):
         Adapter(Giving()).step(result)
 
 
-def test_an_exception_is_laid_at_the_users_last_line():
-    try:
-        exec(compile("import json\njson.loads('')", "/opt/ml/code/env.py", "exec"))
-    except ValueError as error:
-        assert ending_for(error, "user_error").reason.endswith("(at env.py:2)")  # noqa: PT017
-
-
-def test_a_print_at_every_step_is_thinned_and_counted(monkeypatch):
-    clock, log = [0], io.StringIO()
-    monkeypatch.setattr(output_throttle.time, "monotonic", lambda: clock[0])
-    stream = output_throttle.Throttled(log)
-    for step in range(1001):
-        clock[0] = step // 1000
-        print("step", step, file=stream)
-    assert log.getvalue().splitlines()[199:] == [
-        "step 199",
-        "[800 printed lines left out]",
-        "step 1000",
-    ]
+def test_code_that_is_not_old_gets_its_libraries_as_they_are():
+    script = """
+import sys, numpy as np
+from spotrl_trainer.envs import making
+making.make("toys:Guess", {}).reset()
+print("gym" in sys.modules, hasattr(np, "float"), "NaN" in vars(np), np.float is float)
+"""
+    variables = os.environ | {"PYTHONPATH": str(SUPPORT / "source")}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=variables, text=True)
+    assert printed == "False False False True\n"

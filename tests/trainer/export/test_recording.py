@@ -1,11 +1,10 @@
-"""Videos, trajectories and TensorBoard's files."""
+"""Videos and trajectories."""
 
 import gzip
 import json
 
 import imageio_ffmpeg
 import pytest
-from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import spotrl
 
@@ -36,18 +35,3 @@ def test_an_environment_that_cannot_render_gives_a_note_and_a_bounded_sample(tmp
     assert "there is no video" in play(tmp_path, "toys:Guess", trajectories=100)
     assert [path.name for path in tmp_path.glob("*.*")] == ["steps.jsonl.gz"]
     assert gzip.decompress((tmp_path / "steps.jsonl.gz").read_bytes()).count(b"\n") == 3
-
-
-def test_tensorboard_reads_one_curve_though_iterations_were_repeated(tmp_path):
-    from spotrl_trainer.training import tensorboard
-
-    for epoch, first, last in [(1, 1, 7), (2, 5, 6), (2, 7, 9)]:
-        lines = [
-            {"iteration": n, "env_steps": 10 * n + epoch, "steps_by_node": {"a": 10}, "time": n}
-            | {"episodes": n, "episode_return": epoch}
-            for n in range(first, last + 1)
-        ]
-        (file := tensorboard.EventFile()).extended(lines[:1])
-        (tmp_path / tensorboard.file_name(epoch, first)).write_bytes(file.extended(lines))
-    events = EventAccumulator(str(tmp_path)).Reload().Tensors("episode_return")
-    assert [each.step for each in events] == [11, 21, 31, 41, 52, 62, 72, 82, 92]

@@ -12,10 +12,10 @@ from support.processes import command, finish
 from support.wheels import offer
 
 import spotrl
+from spotrl_trainer.checkpoints import files
+from spotrl_trainer.errors import UserError
 from spotrl_trainer.export.model import write_model
 from spotrl_trainer.legacy import script
-from spotrl_trainer.machine.tasks import UserError
-from spotrl_trainer.rllib import state
 from spotrl_trainer.rllib.configuration import configure
 
 pytestmark = pytest.mark.slow
@@ -129,7 +129,7 @@ def test_a_script_trains_resumes_and_exports(trainer, launcher, tmp_path, traini
     saved = trainer(spec, tmp_path).train(2).save(tmp_path / "first")
     resumed = trainer(spec, tmp_path, restore=saved).train(1)
     assert resumed.state()["iteration"] == 3
-    weights = state.read_policy(resumed.save(tmp_path / "second"))
+    weights = files.read_policy(resumed.save(tmp_path / "second"))
     assert "1/saved_model.pb" in write_model(spec, weights, tmp_path / "model", {}).files
     assert all(0 <= each <= most for each in spotrl.evaluate(tmp_path / "model", 3, [tmp_path]))
 

@@ -5,8 +5,8 @@ import zipfile
 import pytest
 
 from spotrl.packaging.sources import pack
+from spotrl_trainer.errors import UserError
 from spotrl_trainer.machine import source
-from spotrl_trainer.machine.tasks import UserError
 
 
 def test_a_folder_arrives_without_its_secrets_and_packs_the_same_every_time(tmp_path):

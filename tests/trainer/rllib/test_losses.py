@@ -3,7 +3,7 @@ from math import inf, nan
 import numpy as np
 import pytest
 
-from spotrl_trainer.machine.tasks import UserError
+from spotrl_trainer.errors import UserError
 from spotrl_trainer.rllib.losses import finite_losses
 
 
@@ -33,3 +33,9 @@ def test_any_other_loss_that_is_not_finite_ends_it_at_once(losses, cause):
 
 def test_a_module_that_was_not_trained_has_no_losses():
     assert finite_losses(result(0, vf_loss=nan)) == {}
+
+
+def test_each_policy_has_losses_of_its_own():
+    one, two = (result(vf_loss=loss)["learners"]["default_policy"] for loss in (1, 2))
+    both = {"learners": {"left": one, "right": two}}
+    assert finite_losses(both) == {"left/vf_loss": 1, "right/vf_loss": 2}

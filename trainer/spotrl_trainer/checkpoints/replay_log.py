@@ -1,7 +1,7 @@
 """Keeps a replay buffer across a resume, without ever copying it.
 
-Sampled episodes are appended to a file as they arrive. Now and then the file is closed and
-uploaded as a segment, and a resume adds the segments to an empty buffer again.
+Each chunk of steps is appended to a file as it arrives. Now and then the file is closed and
+uploaded as a segment, and a resume gives the segments' chunks to an empty buffer again.
 """
 
 import logging
@@ -14,7 +14,7 @@ from typing import Any
 
 from spotrl_contract.protocol import keys
 from spotrl_contract.storage.bucket import Bucket, MissingError
-from spotrl_trainer.checkpoints.uploads import Uploads, patiently
+from spotrl_trainer.checkpoints.uploads import Uploads, retrying
 
 log = logging.getLogger(__name__)
 
@@ -23,62 +23,56 @@ _SEGMENTS_PER_BUFFER = 100  # Keeps a slowly filling buffer from becoming thousa
 
 
 class ReplayLog:
-    def __init__(self, buffer: Any, bucket: Bucket, run: str, epoch: int, folder: Path) -> None:
-        self._buffer, self._bucket, self._epoch, self._folder = buffer, bucket, epoch, folder
+    def __init__(
+        self, bucket: Bucket, uploads: Uploads, run: str, epoch: int, folder: Path
+    ) -> None:
+        self._bucket = bucket
+        self._uploads = uploads
         self._prefix = keys.RunKeys(run).replay
-        self._open, self._steps, self._sequence = folder / "open", 0, 0
-        folder.mkdir(exist_ok=True)
+        self._epoch = epoch
+        self._open = folder / "open-segment"
+        self._sequence = 0
         self._closed_at = time.monotonic()
+        self.unsaved_steps = 0
+        self.lost_steps = 0  # Of those that `read` was asked for.
 
-    @property
-    def unsaved(self) -> bool:
-        return self._steps > 0
+    def append(self, chunk: Any, steps: int) -> None:
+        with self._open.open("ab") as file:
+            pickle.dump(chunk, file)
+        self.unsaved_steps += steps
 
-    def add(self, episodes: list[Any]) -> None:
-        if self._buffer is not None:
-            with self._open.open("ab") as file:
-                pickle.dump(episodes, file)
-            self._steps += sum(episode.env_steps() for episode in episodes)
-
-    def close_segment(self, segments: dict[str, int], uploads: Uploads, final: bool) -> None:
-        """Adds the open segment to `segments` if it is due, and drops those no longer needed."""
-        if not self._steps:
-            return
-        age_s, capacity = time.monotonic() - self._closed_at, self._buffer.capacity
-        large = self._steps * _SEGMENTS_PER_BUFFER >= capacity
-        if not (final or not segments or age_s >= (_SEGMENT_S if large else 10 * _SEGMENT_S)):
-            return
+    def close_segment(self, segments: dict[str, int], capacity: int, final: bool) -> dict[str, int]:
+        """The segments that a buffer of this capacity needs, with the open one if it is due."""
+        large = self.unsaved_steps * _SEGMENTS_PER_BUFFER >= capacity
+        old = time.monotonic() - self._closed_at >= (_SEGMENT_S if large else 10 * _SEGMENT_S)
+        if not self.unsaved_steps or not (final or old or not segments):
+            return segments
         self._sequence += 1
         name = keys.checkpoint_id(self._epoch, self._sequence)
-        uploads.add(partial(self._upload, self._open.rename(self._folder / name)))
-        segments[name], self._steps, self._closed_at = self._steps, 0, time.monotonic()
-        while sum(segments.values()) - segments[min(segments)] >= capacity:
-            del segments[min(segments)]
+        closed = self._open.rename(self._open.with_name(f"segment-{name}"))
+        self._uploads.add(partial(self._upload, closed, name))
+        needed = segments | {name: self.unsaved_steps}
+        self.unsaved_steps = 0
+        self._closed_at = time.monotonic()
+        while sum(needed.values()) - needed[min(needed)] >= capacity:
+            del needed[min(needed)]
+        return needed
 
-    def _upload(self, path: Path) -> None:
-        self._bucket.upload(path, self._prefix + path.name)
+    def _upload(self, path: Path, name: str) -> None:
+        self._bucket.upload(path, self._prefix + name)
         path.unlink()
 
-    def refill(self, segments: dict[str, int]) -> list[str]:
-        """Returns a note if part of the buffer is gone. Training can go on without it."""
-        path, lost = self._folder / "segment", 0
-        unfinished: set[str] = set()
-        cut: set[str] = set()  # An episode cannot be continued across a gap.
+    def read(self, segments: dict[str, int]) -> Iterator[Any | None]:
+        """Each chunk in order, and None where some are lost. Training can go on without those."""
+        path = self._open.with_name("old-segment")
         for name, steps in sorted(segments.items()):
             try:
-                patiently(partial(self._bucket.download, self._prefix + name, path))
-                for episode in _episodes(path):
-                    if episode.id_ not in cut:
-                        self._buffer.add([episode])
-                        (unfinished.discard if episode.is_done else unfinished.add)(episode.id_)
+                retrying(partial(self._bucket.download, self._prefix + name, path))
+                with path.open("rb") as file:
+                    while file.peek(1):
+                        yield pickle.load(file)
             except (MissingError, pickle.UnpicklingError, EOFError) as error:
                 log.warning("replay segment %s is lost: %s", name, error)
-                lost, cut = lost + steps, set(unfinished)
+                self.lost_steps += steps
+                yield None
         path.unlink(missing_ok=True)
-        return [f"{lost} steps of the replay buffer could not be restored"] if lost else []
-
-
-def _episodes(path: Path) -> Iterator[Any]:
-    with path.open("rb") as file:
-        while file.peek(1):
-            yield from pickle.load(file)

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from spotrl_trainer.envs.old_libraries import has_info
-from spotrl_trainer.machine.tasks import UserError
+from spotrl_trainer.errors import UserError
 
 
 class _Scalar(np.float64):

@@ -1,14 +1,10 @@
-"""Stands between the user's environment and RLlib, whose networks take one vector or image."""
+"""Turns the user's observations into what the built-in networks take: one vector or image."""
 
-import copy
-from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from spotrl_trainer.envs import making
 from spotrl_trainer.envs.making import Env, Space
@@ -66,88 +62,5 @@ def is_pixels(space: Space) -> bool:
     return isinstance(space, spaces.Box) and len(space.shape) == 3 and space.dtype == np.uint8
 
 
-@dataclass
-class Tape:
-    """What a served model would be given, and what the trained policy did about it."""
-
-    most_steps: int
-    # By agent: whether it is the first of an episode, the raw observation, and the action.
-    steps: dict[Any, list[tuple[bool, Any, Any]]] = field(default_factory=lambda: defaultdict(list))
-    returns: list[float] = field(default_factory=list)
-    count: int = 0
-
-    def begin(self, observations: dict[Any, Any]) -> None:
-        self._seen, self._return = copy.deepcopy(observations), 0.0
-        self._acted: set[Any] = set()
-
-    def step(self, actions: dict[Any, Any], observations: Any, reward: float, ended: bool) -> None:
-        for agent, action in actions.items():
-            if len(self.steps[agent]) < self.most_steps:
-                self.steps[agent].append((agent not in self._acted, self._seen[agent], action))
-        self._acted |= actions.keys()
-        self._seen |= copy.deepcopy(observations)
-        self._return, self.count = self._return + reward, self.count + 1
-        self.returns += [self._return] * bool(ended)
-
-
 def encodings(env: Env, as_is: bool) -> dict[Any, Encoding]:
     return {agent: Encoding(*both, as_is) for agent, both in making.agent_spaces(env).items()}
-
-
-def encoded(env: Env, as_is: bool) -> Any:
-    by_agent = encodings(env, as_is)
-    return _OneAgent(env, by_agent[None]) if None in by_agent else _ManyAgents(env, by_agent)
-
-
-class _OneAgent(gym.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: Env, encoding: Encoding) -> None:
-        super().__init__(env)
-        self.observation_space, self._encode = encoding.space, encoding.encode
-        self.picture = env.render
-        self.tape: Tape | None = None
-
-    def reset(self, **options: Any) -> Any:
-        observation, info = self.env.reset(**options)
-        if self.tape:
-            self.tape.begin({None: observation})
-        return self._encode(observation), info
-
-    def step(self, action: Any) -> Any:
-        taken = copy.copy(action) if self.tape else None
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        if self.tape:
-            self.tape.step(
-                {None: taken}, {None: observation}, float(reward), terminated or truncated
-            )
-        return self._encode(observation), reward, terminated, truncated, info
-
-
-class _ManyAgents(MultiAgentEnv):
-    def __init__(self, env: Any, by_agent: dict[Any, Encoding]) -> None:
-        self._env, self._by_agent = env, by_agent
-        self.picture = env.render
-        self.possible_agents, self.agents = list(by_agent), list(env.unwrapped.agents or by_agent)
-        self.observation_spaces = {agent: each.space for agent, each in by_agent.items()}
-        self.action_spaces = {agent: each.actions for agent, each in by_agent.items()}
-        self.tape: Tape | None = None
-        super().__init__()
-
-    def _encode(self, observations: dict[Any, Any]) -> dict[Any, Any]:
-        self.agents = list(self._env.unwrapped.agents or self._by_agent)
-        return {agent: self._by_agent[agent].encode(each) for agent, each in observations.items()}
-
-    def reset(self, **options: Any) -> Any:
-        observations, infos = self._env.reset(**options)
-        if self.tape:
-            self.tape.begin(observations)
-        return self._encode(observations), infos
-
-    def step(self, actions: dict[Any, Any]) -> Any:
-        observations, rewards, terminateds, truncateds, infos = self._env.step(actions)
-        if self.tape:
-            ended = terminateds.get("__all__") or truncateds.get("__all__")
-            self.tape.step(actions, observations, float(sum(rewards.values())), ended)
-        return self._encode(observations), rewards, terminateds, truncateds, infos
-
-    def close(self) -> None:
-        self._env.close()

@@ -1,8 +1,8 @@
 """Makes the spec's environment."""
 
+import importlib.util
 import inspect
 import pkgutil
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,8 +14,8 @@ from gymnasium import spaces
 
 from spotrl_trainer.envs import old_libraries
 from spotrl_trainer.envs.adapter import Adapter
+from spotrl_trainer.errors import UserError
 from spotrl_trainer.machine import ml_root
-from spotrl_trainer.machine.tasks import UserError
 
 Env = gym.Env[Any, Any]
 Space = spaces.Space[Any]
@@ -32,7 +32,7 @@ class Config(dict[str, Any]):
 
 def resolve(key: str, name: str) -> Any:
     """The object that `module:name` names, in the user's source or any installed package."""
-    old_libraries.restore()
+    old_libraries.offer()
     try:
         return pkgutil.resolve_name(name)
     except (ModuleNotFoundError, AttributeError) as error:
@@ -67,9 +67,10 @@ def create_as_written(name: str, config: dict[str, Any]) -> Any:
         return call(resolve("env", name), config)
     if module:
         resolve("env", module)  # It registers the id.
-    old_gym = sys.modules.get("gym")
-    if inner not in gym.registry and old_gym and inner in old_gym.envs.registry:
-        return old_gym.make(inner, **config)
+    if inner not in gym.registry and importlib.util.find_spec("gym"):
+        old_gym = resolve("env", "gym")
+        if inner in old_gym.envs.registry:
+            return old_gym.make(inner, **config)
     try:
         return gym.make(inner, **config)
     except gym.error.Error as error:

@@ -1,8 +1,15 @@
-"""Gives NumPy 2 and gym 0.26 back what code written for earlier versions relies on."""
+"""Gives NumPy 2 and gym 0.26 back what code written for earlier versions relies on.
 
+Nothing changes for code that needs none of it: gym is changed only once something imports it, and
+NumPy gives out an old name only to code that would otherwise fail on it.
+"""
+
+import dis
 import functools
 import io
-from contextlib import redirect_stderr, suppress
+import sys
+from contextlib import redirect_stderr
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 import numpy as np
@@ -33,18 +40,43 @@ def has_info(reset: Any) -> bool:
 
 
 @functools.cache
-def restore() -> None:
-    for name, value in _NUMPY.items():
-        vars(np).setdefault(name, value)
-    with suppress(ModuleNotFoundError), redirect_stderr(io.StringIO()):  # It prints a notice.
-        import gym
+def offer() -> None:
+    """Call it before any of the user's code is imported."""
+    missing = np.__getattr__
 
-        if not hasattr(gym.Env, "seed"):  # An image of the user's own may hold an older one.
-            _restore_gym(gym)
+    def old_name(name: str) -> Any:
+        caller = sys._getframe(1)  # noqa: SLF001
+        # `hasattr(np, "float")` only asks, and gets NumPy's own answer unless gym is in use.
+        only_asks = "CALL" in dis.opname[caller.f_code.co_code[caller.f_lasti]]
+        needed = name in _NUMPY and (not only_asks or "gym" in sys.modules)
+        return _NUMPY[name] if needed else missing(name)
+
+    vars(np)["__getattr__"] = old_name
+    if "gym" in sys.modules:
+        _restore_gym(sys.modules["gym"])
+    else:
+        sys.meta_path.insert(0, _GymFinder())
+
+
+class _GymFinder:
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        spec: Any = PathFinder.find_spec(name) if name == "gym" else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_restore(gym: Any) -> None:
+                with redirect_stderr(io.StringIO()):  # It prints a notice.
+                    execute(gym)
+                _restore_gym(gym)
+
+            spec.loader.exec_module = execute_and_restore
+        return spec  # type: ignore[no-any-return]
 
 
 def _restore_gym(gym: Any) -> None:
     """gym's own wrappers, and so `gym.make`, would otherwise insist on the newer API."""
+    if hasattr(gym.Env, "seed"):  # An image of the user's own may hold an older one.
+        return
     seeded = gym.utils.seeding.np_random
 
     def np_random(seed: int | None = None) -> Any:

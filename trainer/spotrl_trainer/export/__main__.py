@@ -1,3 +1,5 @@
+"""The export job's task."""
+
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -6,24 +8,24 @@ from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.node_files import Termination
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage import folders
-from spotrl_trainer.checkpoints import saving, uploads
+from spotrl_trainer.checkpoints import files, transfer, uploads
 from spotrl_trainer.export import recording
 from spotrl_trainer.export.model import write_model
 from spotrl_trainer.machine import host, tasks
-from spotrl_trainer.rllib import state
+from spotrl_trainer.machine.mailbox import Mailbox
 
 _FILMING_S = 120
 
 
-def export(mailbox: tasks.Mailbox) -> Termination:
+def export(mailbox: Mailbox) -> Termination:
     record, bucket = mailbox.wait_for(Record), host.connect()
     assert record.export
     checkpoint, model = mailbox.folder / "checkpoint", mailbox.folder / "model"
-    wanted = [record.export.checkpoint]
-    if corrupt := saving.download_checkpoint(bucket, record.name, wanted, checkpoint):
-        return Termination(outcome="system_error", reason="corrupt checkpoint", corrupt=corrupt)
-    origin = {"run": record.name, "checkpoint": record.export.checkpoint}
-    weights = state.read_policy(checkpoint)
+    wanted = record.export.checkpoint
+    if not transfer.download(bucket, record.name, wanted, checkpoint):
+        return Termination(outcome="system_error", reason="corrupt checkpoint", corrupt=[wanted])
+    origin = {"run": record.name, "checkpoint": wanted}
+    weights = files.read_policy(checkpoint)
     # Rendering can crash or hang, which must not cost the model.
     filming = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
     film = filming.submit(recording.capture, record, weights, "final")
@@ -34,7 +36,7 @@ def export(mailbox: tasks.Mailbox) -> Termination:
         note = f"there is no video: playing for it failed ({type(error).__name__})"
     manifest.notes = [*manifest.notes, note[:1000]][:20] if note else manifest.notes
     key = keys.RunKeys(record.name).model(host.Host.find().job) + keys.MODEL_MANIFEST
-    uploads.patiently(partial(folders.publish, bucket, model, manifest, key))
+    uploads.retrying(partial(folders.publish, bucket, model, manifest, key))
     return Termination(outcome="finished", reason="the model is written")
 
 

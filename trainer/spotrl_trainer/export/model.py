@@ -10,7 +10,6 @@ from importlib import metadata
 from pathlib import Path
 from statistics import fmean
 from typing import Any
-from unittest import mock
 
 import onnx
 import torch
@@ -18,11 +17,14 @@ import torch
 from spotrl_contract.protocol.node_files import ModelManifest
 from spotrl_contract.spec.model import Spec
 from spotrl_contract.storage import folders
-from spotrl_trainer.envs.encoding import Tape
+from spotrl_trainer import patching
+from spotrl_trainer.envs.tape import Tape
 from spotrl_trainer.export import playback, saved_model
 from spotrl_trainer.export.policy import ExportError, Policy
 from spotrl_trainer.export.verification import verify
 from spotrl_trainer.rllib import configuration, env_runners
+
+NO_SAVED_MODEL = "there will be ONNX but no SavedModel"
 
 _MOST_COMPARED = 2000
 _LIBRARIES = ("ray", "torch", "gymnasium", "onnx", "onnxruntime")
@@ -35,22 +37,23 @@ def write_model(
     origin: dict[str, Any],
     most_steps: int = env_runners.MOST_STEPS,
 ) -> ModelManifest:
-    setup, tape = configuration.configure(spec), Tape(_MOST_COMPARED)
+    setup = configuration.configure(spec)
     spec = setup.spec
-    env_runner = env_runners.greedy(setup.config, weights, envs=1)
-    env_runner.env.unwrapped.envs[0].set_wrapper_attr("tape", tape)
-    while len(tape.returns) < spec.export.episodes and tape.count < most_steps:
-        env_runner.sample(num_timesteps=10)
-        env_runner.get_metrics()  # Lets go of the episodes.
+    env_runner, tape = _play(setup.config, weights, spec.export.episodes, most_steps)
     entries, notes = [], []
     for name, network in env_runners.networks(env_runner).items():
         agents = [agent for agent, policy in setup.policy_of.items() if policy == name]
         steps = [step for agent in agents for step in tape.steps[agent]]
+        if not steps:  # Its agents join later than the play went, or only now and then.
+            drawn = configuration.with_drawn_observations(setup)
+            _, tried = _play(drawn, env_runner.get_state(), spec.export.episodes, most_steps)
+            steps = [step for agent in agents for step in tried.steps[agent]]
+            notes.append(f"{name} never acted, so it was checked on random observations")
         encoding = setup.encodings[name]
         policy = Policy(env_runner, network, encoding, spec.export.probabilities)
         place = "." if agents == [None] else re.sub(r"\W", "_", name, flags=re.ASCII)
         errors, lacking = _write_formats(policy, steps, folder / place)
-        notes += [f"there will be ONNX but no SavedModel: {lacking}"] if lacking else []
+        notes += [f"{NO_SAVED_MODEL}: {lacking}"] if lacking else []
         entries.append(
             {
                 "folder": place,
@@ -80,10 +83,17 @@ def write_model(
     return ModelManifest(files=folders.digests(folder), episode_return=mean, notes=notes[:20])
 
 
+def _play(config: Any, weights: dict[str, Any], episodes: int, most_steps: int) -> tuple[Any, Tape]:
+    env_runner, tape = env_runners.greedy(config, weights, envs=1), Tape(_MOST_COMPARED)
+    env_runner.env.unwrapped.envs[0].set_wrapper_attr("tape", tape)
+    while len(tape.returns) < episodes and tape.count < most_steps:
+        env_runner.sample(num_timesteps=10)
+        env_runner.get_metrics()  # Lets go of the episodes.
+    return env_runner, tape
+
+
 def _write_formats(policy: Policy, steps: list[Any], folder: Path) -> tuple[dict[str, float], str]:
     """Returns each format's largest error, and why there is no SavedModel, if there is none."""
-    if not steps:
-        raise ExportError(f"{folder.name} never acted, so its model could not be checked")
     folder.mkdir(parents=True, exist_ok=True)
     _write_onnx(policy, folder / "model.onnx")
     errors = {
@@ -138,7 +148,7 @@ def _any_length(policy: Policy) -> ExitStack:
     stack = ExitStack()
     for name in {type(each).__module__ for each in policy.network.modules()}:
         if not name.startswith("torch."):
-            stack.enter_context(mock.patch.object(sys.modules[name], "len", length, create=True))
+            stack.enter_context(patching.replaced(sys.modules[name], "len", length))
     return stack
 
 

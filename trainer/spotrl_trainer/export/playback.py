@@ -1,4 +1,4 @@
-"""Plays an exported model from its card, with onnxruntime and no Ray."""
+"""Plays an exported model from its card, with onnxruntime. Only an environment may need Ray."""
 
 import json
 from collections.abc import Callable

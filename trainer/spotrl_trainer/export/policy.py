@@ -12,9 +12,9 @@ from ray.rllib.core.columns import Columns
 from spotrl_trainer import ray_private
 from spotrl_trainer.envs.encoding import Encoding, is_pixels
 from spotrl_trainer.envs.making import Space
+from spotrl_trainer.errors import UserError
 from spotrl_trainer.export import recurrence
 from spotrl_trainer.export.playback import STATE_IN, STATE_OUT
-from spotrl_trainer.machine.tasks import UserError
 from spotrl_trainer.rllib import filters
 from spotrl_trainer.rllib.env_runners import SquashedMean
 
@@ -40,7 +40,7 @@ class Policy(torch.nn.Module):
         self.network = copy.deepcopy(network)
         recurrence.unroll(self.network)
         self._filter: filters.Normalize | None = None
-        for connector in ray_private.observation_pipeline(env_runner).connectors:
+        for connector in ray_private.observation_connectors(env_runner):
             if isinstance(connector, filters.Normalize):
                 self._filter = connector
             elif (name := type(connector).__name__) not in _PLUMBING:

@@ -15,10 +15,12 @@ from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.node_files import Termination
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.spec.model import Spec
-from spotrl_trainer.checkpoints.uploads import patiently
-from spotrl_trainer.envs.encoding import Tape
+from spotrl_trainer.checkpoints import files
+from spotrl_trainer.checkpoints.uploads import retrying
+from spotrl_trainer.envs.tape import Tape
 from spotrl_trainer.machine import host, tasks
-from spotrl_trainer.rllib import configuration, env_runners, state
+from spotrl_trainer.machine.mailbox import Mailbox
+from spotrl_trainer.rllib import configuration, env_runners
 
 _MOST_FRAMES = 600
 _FRAMES_PER_S = 30
@@ -77,13 +79,13 @@ class _Reel(Tape):
 
 def write(spec: Spec, weights: dict[str, Any], folder: Path) -> str:
     """Returns why there is no video, if one was wanted and there is none."""
-    player = env_runners.greedy(configuration.configure(spec).config, weights, envs=1)
-    env = player.env.unwrapped.envs[0]
+    env_runner = env_runners.greedy(configuration.configure(spec).config, weights, envs=1)
+    env = env_runner.env.unwrapped.envs[0]
     reel = _Reel(spec, env.get_wrapper_attr("picture"), folder / "video.mp4")
     env.set_wrapper_attr("tape", reel)
     while reel.filming or reel.writing:
-        player.sample(num_timesteps=10)
-        player.get_metrics()  # Lets go of the episodes.
+        env_runner.sample(num_timesteps=10)
+        env_runner.get_metrics()  # Lets go of the episodes.
     reel.close()
     if reel.lines:
         (folder / "steps.jsonl.gz").write_bytes(gzip.compress("".join(reel.lines).encode()))
@@ -103,13 +105,13 @@ def capture(record: Record, weights: dict[str, Any], name: str) -> str:
             "steps.jsonl.gz": f"{run_keys.output}trajectories/{name}.jsonl.gz",
         }
         for path in folder.iterdir():
-            patiently(partial(bucket.upload, path, places[path.name]))
+            retrying(partial(bucket.upload, path, places[path.name]))
     return note
 
 
-def _beside_training(mailbox: tasks.Mailbox) -> Termination:
+def _beside_training(mailbox: Mailbox) -> Termination:
     record = mailbox.wait_for(Record)
-    note = capture(record, state.read_policy(mailbox.folder), f"{record.progress.env_steps:012}")
+    note = capture(record, files.read_policy(mailbox.folder), f"{record.progress.env_steps:012}")
     return Termination(outcome="finished", reason=note)
 
 

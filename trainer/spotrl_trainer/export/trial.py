@@ -5,7 +5,7 @@ from pathlib import Path
 from spotrl_contract.protocol.node_files import Termination
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.spec.model import Spec
-from spotrl_trainer.export.model import write_model
+from spotrl_trainer.export.model import NO_SAVED_MODEL, write_model
 from spotrl_trainer.export.policy import ExportError
 from spotrl_trainer.machine import tasks
 
@@ -15,7 +15,8 @@ def verdict(spec: Spec, folder: Path) -> Termination:
         manifest = write_model(spec, {}, folder, {}, most_steps=10)
     except ExportError as error:
         return Termination(outcome="user_error", reason=str(error))
-    return Termination(outcome="finished", reason="; ".join(manifest.notes))
+    warnings = [note for note in manifest.notes if note.startswith(NO_SAVED_MODEL)]
+    return Termination(outcome="finished", reason="; ".join(warnings))
 
 
 if __name__ == "__main__":

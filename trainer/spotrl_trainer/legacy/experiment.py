@@ -11,8 +11,8 @@ from spotrl_contract.spec.document import Document
 from spotrl_contract.spec.model import ALGORITHMS, Checkpointing, Evaluation, Spec, Stop
 from spotrl_trainer.envs import making
 from spotrl_trainer.envs.adapter import Adapter
+from spotrl_trainer.errors import UserError
 from spotrl_trainer.legacy import script, settings
-from spotrl_trainer.machine.tasks import UserError
 
 _STOP = {
     "episode_reward_mean": "episode_return",

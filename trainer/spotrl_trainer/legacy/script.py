@@ -11,12 +11,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
+from spotrl_trainer import patching
 from spotrl_trainer.envs import old_libraries
+from spotrl_trainer.errors import UserError
 from spotrl_trainer.legacy.handover import Handover
 from spotrl_trainer.machine import ml_root
-from spotrl_trainer.machine.tasks import UserError
 
 _COACH = (
     "Coach is retired; write a spec with `algorithm` and `env` (docs/migrating.md maps presets)"
@@ -52,23 +52,28 @@ def load(entry_point: str, hyperparameters: dict[str, Any]) -> Script:
 @functools.cache
 def _load(entry_point: str, hyperparameters: str) -> Script:
     path, script = _find(entry_point), Script()
-    old_libraries.restore()
+    old_libraries.offer()
     _offer_sagemaker_rl(path.parent)
     sys.path.insert(0, str(path.parent))
     arguments = _hand_over_hyperparameters(entry_point, json.loads(hyperparameters))
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise UserError(_unlaunched(path))
+
+    registers = {
+        "register_env": _keeper(script.envs),
+        "register_trainable": _keeper(script.algorithms),
+    }
+    stand_ins: dict[str, dict[str, Any]] = {
+        "sys": {"argv": [str(path), *arguments]},
+        "ray": {"init": lambda *_, **__: None},
+        "ray.tune": registers | {"run": refuse, "run_experiments": refuse, "function": lambda f: f},
+        "ray.tune.registry": registers,
+    }
     with ExitStack() as stack:
-        stack.enter_context(mock.patch("sys.argv", [str(path), *arguments]))
-        for module in ("ray.tune", "ray.tune.registry"):
-            stack.enter_context(mock.patch(f"{module}.register_env", _keeper(script.envs)))
-            stack.enter_context(
-                mock.patch(f"{module}.register_trainable", _keeper(script.algorithms))
-            )
-        for name in ("run", "run_experiments"):
-            stack.enter_context(
-                mock.patch(f"ray.tune.{name}", side_effect=UserError(_unlaunched(path)))
-            )
-        stack.enter_context(mock.patch("ray.init"))
-        stack.enter_context(mock.patch("ray.tune.function", lambda each: each, create=True))
+        for module, names in stand_ins.items():
+            for name, value in names.items():
+                stack.enter_context(patching.replaced(importlib.import_module(module), name, value))
         try:
             runpy.run_path(str(path), run_name="__main__")
         except Handover as handover:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from spotrl_contract.spec.checks import merge, rllib_settings
+from spotrl_trainer.errors import UserError
 from spotrl_trainer.legacy.script import CUSTOM_MODEL
-from spotrl_trainer.machine.tasks import UserError
 
 _RENAMED = {
     "lambda": "lambda_",

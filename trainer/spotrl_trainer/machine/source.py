@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import IO
 
 from spotrl_contract.storage.bucket import Bucket, MissingError
+from spotrl_trainer.errors import UserError
 from spotrl_trainer.machine import ml_root
-from spotrl_trainer.machine.tasks import UserError
 
 MAX_BYTES = 4 * 1024**3
 MAX_FILES = 100_000
@@ -50,6 +50,7 @@ def _check_requirements(folder: Path) -> None:
 
 
 def unpack(archive: Path, folder: Path) -> None:
+    """Not with `tarfile`'s `data` filter, which Debian 12's own Python, 3.11.2, lacks."""
     total_bytes = 0
     try:
         for count, (name, size_bytes, mode, content) in enumerate(_members(archive)):

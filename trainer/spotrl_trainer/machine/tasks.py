@@ -1,58 +1,26 @@
-"""How the supervisor and a task in its own process talk: through files in one folder.
+"""Runs a task as a process of its own.
 
-A task is a separate process because Ray ends its driver without an exception when the cluster
-dies, and because users' code can crash the interpreter.
+Ray ends its driver without an exception when the cluster dies, and users' code can crash the
+interpreter. The supervisor must outlive both.
 """
 
-import errno
 import faulthandler
 import logging
 import os
-import re
 import sys
-import time
-import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
-from spotrl_contract.errors import SpotrlError
-from spotrl_contract.protocol.file import File
 from spotrl_contract.protocol.node_files import Outcome, Termination
-from spotrl_contract.storage.bucket import UnavailableError
-from spotrl_trainer.machine import ml_root, output_throttle
-
-Message = TypeVar("Message", bound=File)
-
-
-class MachineError(Exception):
-    """Not the fault of the spec or the user's code, so worth another machine."""
+from spotrl_trainer.machine import output_throttle
+from spotrl_trainer.machine.failures import ending_for
+from spotrl_trainer.machine.mailbox import Mailbox
 
 
-class UserError(SpotrlError):
-    def __init__(self, message: str, details: str | None = None) -> None:
-        super().__init__(message)
-        self.details = details
-
-
-@dataclass(frozen=True)
-class Mailbox:
-    folder: Path
-
-    def post(self, message: File) -> None:
-        partial = self.folder / f"{type(message).__name__}.partial"
-        partial.write_text(message.model_dump_json())
-        partial.replace(partial.with_suffix(".json"))
-
-    def read(self, kind: type[Message]) -> Message | None:
-        path = self.folder / f"{kind.__name__}.json"
-        return kind.model_validate_json(path.read_bytes()) if path.exists() else None
-
-    def wait_for(self, kind: type[Message]) -> Message:
-        while (message := self.read(kind)) is None:
-            time.sleep(0.02)
-        return message
+def command(module: str, mailbox: Mailbox) -> list[str]:
+    """By name, so that whoever starts a task need not import its libraries."""
+    return [sys.executable, "-Pum", f"spotrl_trainer.{module}", str(mailbox.folder)]
 
 
 def set_up_logging() -> None:
@@ -62,28 +30,6 @@ def set_up_logging() -> None:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
-
-
-def blame(details: str) -> str:
-    """The last line of the user's own code in a traceback."""
-    code = re.escape(str(ml_root.find() / "code"))
-    places = re.findall(rf'File "{code}/(.+?)", line (\d+)', details)
-    return f" (at {':'.join(places[-1])})" if places else ""
-
-
-def ending_for(error: BaseException, otherwise: Outcome) -> Termination:
-    details = "".join(traceback.format_exception(error))
-    reason, kind = f"{type(error).__name__}: {error}{blame(details)}", type(error)
-    outcome: Outcome = "system_error"
-    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-        reason = "the disk is full; raise volume_gb"
-    elif isinstance(error, MemoryError) or kind.__name__ == "OutOfMemoryError":
-        reason = "out of memory; choose a larger instance type or a smaller batch"
-    elif isinstance(error, UserError):
-        outcome, reason, details = "user_error", str(error), error.details or details
-    elif not isinstance(error, MachineError | UnavailableError):
-        outcome = "system_error" if kind.__module__ == "ray.exceptions" else otherwise
-    return Termination(outcome=outcome, reason=reason, traceback=details)
 
 
 def run(task: Callable[[Mailbox], Termination], otherwise: Outcome = "user_error") -> NoReturn:

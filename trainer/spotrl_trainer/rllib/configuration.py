@@ -17,14 +17,17 @@ from ray.tune.registry import register_env
 from spotrl_contract.spec.checks import suggest
 from spotrl_contract.spec.model import ALGORITHMS, Spec
 from spotrl_trainer.envs import encoding, making
+from spotrl_trainer.envs.encoded import EncodedEnv
 from spotrl_trainer.envs.encoding import Encoding
-from spotrl_trainer.machine.tasks import UserError
+from spotrl_trainer.errors import UserError
 from spotrl_trainer.rllib.filters import Normalize
 from spotrl_trainer.rllib.masking import MASKED
-from spotrl_trainer.rllib.sampler_bridge import ManyAgentRunner, OneAgentRunner
+from spotrl_trainer.rllib.multi_agent import DrawnAgents, EncodedAgents
+from spotrl_trainer.rllib.sampler_bridge import ManyAgentBridge, OneAgentBridge
 from spotrl_trainer.sampling import vectorising
 
 _ENV = "spotrl-env"
+_DRAWN = "spotrl-drawn"
 _BUILT_IN = {name: f"ray.rllib.algorithms.{name.lower()}:{name}" for name in ALGORITHMS} | {
     "DDPG": "spotrl_trainer.rllib.ddpg:DDPG",
     "TD3": "spotrl_trainer.rllib.ddpg:TD3",
@@ -61,7 +64,7 @@ def configure(spec: Spec, gpus: int = 0) -> Setup:
     settings = _checked(config, copy.deepcopy(spec.config))
     own_module, name = settings.pop("rl_module", None), spec.env
     as_is = own_module is not None
-    register_env(_ENV, lambda options: encoding.encoded(making.make(name, options), as_is))
+    register_env(_ENV, lambda options: _encoded(making.make(name, options), as_is))
     with making.make(name, copy.deepcopy(spec.env_config)) as env:
         by_agent = encoding.encodings(env, as_is)
     config.environment(_ENV, env_config=spec.env_config, disable_env_checking=True)
@@ -76,9 +79,21 @@ def configure(spec: Spec, gpus: int = 0) -> Setup:
     _choose_modules(setup, own_module)
     _add_filter(setup, filtered)
     _place_learners(config, gpus)
-    runner = ManyAgentRunner if config.is_multi_agent else OneAgentRunner
+    runner = ManyAgentBridge if config.is_multi_agent else OneAgentBridge
     config.env_runners(num_env_runners=0, env_runner_cls=runner)
     return setup
+
+
+def with_drawn_observations(setup: Setup) -> Any:
+    """The settings of a multi-agent run, for an environment in which every agent acts."""
+    by_agent = {agent: setup.encodings[policy] for agent, policy in setup.policy_of.items()}
+    register_env(_DRAWN, lambda _: EncodedAgents(DrawnAgents(by_agent), by_agent))
+    return setup.config.copy(copy_frozen=False).environment(_DRAWN)
+
+
+def _encoded(env: making.Env, as_is: bool) -> Any:
+    by_agent = encoding.encodings(env, as_is)
+    return EncodedEnv(env, by_agent[None]) if None in by_agent else EncodedAgents(env, by_agent)
 
 
 def vectorise(setup: Setup, chosen_before: int | None, cores: int) -> None:

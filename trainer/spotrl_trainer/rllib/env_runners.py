@@ -23,39 +23,41 @@ class SquashedMean(TorchSquashedGaussian):
         return TorchDeterministic(loc=torch.tanh(self.loc))
 
 
-def env_runner(config: Any, number: int) -> Any:
+def exploring(config: Any, number: int) -> Any:
     kind = MultiAgentEnvRunner if config.is_multi_agent else SingleAgentEnvRunner
     return kind(config=config, worker_index=number)
 
 
-def networks(player: Any) -> dict[str, Any]:
-    many = player.config.is_multi_agent
-    return dict(sorted(player.module.items())) if many else {DEFAULT_MODULE_ID: player.module}
+def networks(env_runner: Any) -> dict[str, Any]:
+    many = env_runner.config.is_multi_agent
+    return (
+        dict(sorted(env_runner.module.items())) if many else {DEFAULT_MODULE_ID: env_runner.module}
+    )
 
 
 def greedy(config: Any, state: dict[str, Any], envs: int) -> Any:
     config = config.copy(copy_frozen=False).env_runners(num_envs_per_env_runner=envs)
     config.in_evaluation = True
     config.seed = None  # Seeding is global, and would replay the explorer's random numbers.
-    player = env_runner(config.env_runners(explore=False), 1)
-    player.set_state(state)
-    for network in networks(player).values():
+    env_runner = exploring(config.env_runners(explore=False), 1)
+    env_runner.set_state(state)
+    for network in networks(env_runner).values():
         if network.action_dist_cls is TorchSquashedGaussian:
             network.action_dist_cls = SquashedMean
-    return player
+    return env_runner
 
 
 def evaluate(config: Any, state: dict[str, Any], episodes: int) -> Iterator[list[Any]]:
     """Yields chunks of episodes. Only each environment's first counts, or short ones would win."""
     envs = min(episodes, config.num_envs_per_env_runner)
-    player = greedy(config, state, envs)
-    player.env.reset(seed=_EVALUATION_SEED)  # Every checkpoint meets the same episodes.
+    env_runner = greedy(config, state, envs)
+    env_runner.env.reset(seed=_EVALUATION_SEED)  # Every checkpoint meets the same episodes.
     for played in range(0, episodes, envs):
-        chunks = player.sample(num_timesteps=1, force_reset=True)[: episodes - played]
+        chunks = env_runner.sample(num_timesteps=1, force_reset=True)[: episodes - played]
         for _ in range(MOST_STEPS // 10):
             yield chunks
             going = {chunk.id_ for chunk in chunks if not chunk.is_done}
             if not going:
                 break
-            chunks = [c for c in player.sample(num_timesteps=10 * envs) if c.id_ in going]
-    player.stop()
+            chunks = [c for c in env_runner.sample(num_timesteps=10 * envs) if c.id_ in going]
+    env_runner.stop()

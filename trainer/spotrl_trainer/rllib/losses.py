@@ -4,22 +4,25 @@ import math
 import numbers
 from typing import Any
 
-from spotrl_trainer.machine.tasks import UserError
+from spotrl_trainer.errors import UserError
 
 # Infinite whenever a sure policy gives an action no chance at all, while learning goes on.
 _KL = "mean_kl_loss"
+_ONLY_POLICY = "default_policy"
 
 
 def finite_losses(result: dict[str, Any]) -> dict[str, float]:
+    """With several policies, each loss is named `policy/loss`."""
     losses = {}
-    for values in result.get("learners", {}).values():
+    for policy, values in result.get("learners", {}).items():
         if not values.get("num_module_steps_trained"):  # RLlib reports NaN for none.
             continue
+        prefix = "" if policy == _ONLY_POLICY else f"{policy}/"
         excused = (_KL, "total_loss") if values.get(_KL) == math.inf else ()
         for name, value in values.items():
             if name.endswith("loss") and isinstance(value, numbers.Real) and name not in excused:
                 if not math.isfinite(value):
                     remedy = "try a lower `lr`, `grad_clip`, or smaller rewards"
-                    raise UserError(f"{name} is {value}; {remedy}")
-                losses[name] = float(value)
+                    raise UserError(f"{prefix}{name} is {value}; {remedy}")
+                losses[prefix + name] = float(value)
     return losses

@@ -1,4 +1,4 @@
-"""RLlib's one local runner. It holds the weights and filters, and has the fleet do the sampling."""
+"""RLlib's one local env runner. It holds the weights and filters, and has others sample."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +8,13 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from spotrl_trainer import ray_private
-from spotrl_trainer.sampling.pool import Fleet
+from spotrl_trainer.rllib.worker import Episodes
 
 
-class _FleetRunner:
-    _fleet: Fleet | None = None
+class _Bridge:
+    _fetch: Callable[..., list[Episodes]] | None = None
     config: Any
+    num_env_steps_sampled_lifetime: int
 
     @property
     def _rllib(self) -> Any:
@@ -26,33 +27,32 @@ class _FleetRunner:
         self._rllib.make_env()
         self.config.num_envs_per_env_runner = wanted
 
-    def attach(self, fleet: Fleet, on_episodes: Callable[[list[Any]], None]) -> None:
-        self._fleet, self._on_episodes, self._merged = fleet, on_episodes, MetricsLogger(root=False)
-        self.num_env_steps_sampled_lifetime: int
+    def sample_through(self, fetch: Callable[..., list[Episodes]]) -> None:
+        """`fetch` takes a policy, a number of steps and RLlib's options."""
+        self._fetch = fetch
+        self._merged = MetricsLogger(root=False)
 
     def sample(self, **options: Any) -> list[Any]:
-        if self._fleet is None:
+        if self._fetch is None:  # RLlib builds its evaluation's runners from the same class.
             return list(self._rllib.sample(**options))
         steps = self.config.get_rollout_fragment_length() * self.config.num_envs_per_env_runner
-        state = self._rllib.get_state()
-        pieces = self._fleet.sample(options.pop("num_timesteps", steps), state, **options)
-        for connector in ray_private.observation_pipeline(self).connectors:
+        parts = self._fetch(self._rllib.get_state(), options.pop("num_timesteps", steps), **options)
+        for connector in ray_private.observation_connectors(self):
             name = type(connector).__name__
-            if states := [piece.connectors[name] for piece in pieces if name in piece.connectors]:
+            if states := [part.connectors[name] for part in parts if name in part.connectors]:
                 connector.set_state(connector.merge_states(states))
-        self._merged.aggregate([piece.metrics for piece in pieces])
-        self.num_env_steps_sampled_lifetime += sum(piece.steps for piece in pieces)
-        episodes = [episode for piece in pieces for episode in piece.episodes]
-        self._on_episodes(episodes)
-        return episodes
+        self._merged.aggregate([part.metrics for part in parts])
+        chunks = [chunk for part in parts for chunk in part.chunks]
+        self.num_env_steps_sampled_lifetime += sum(chunk.env_steps() for chunk in chunks)
+        return chunks
 
     def get_metrics(self) -> Any:
-        return self._merged.reduce() if self._fleet else self._rllib.get_metrics()
+        return self._merged.reduce() if self._fetch else self._rllib.get_metrics()
 
 
-class OneAgentRunner(_FleetRunner, SingleAgentEnvRunner):
+class OneAgentBridge(_Bridge, SingleAgentEnvRunner):
     pass
 
 
-class ManyAgentRunner(_FleetRunner, MultiAgentEnvRunner):
+class ManyAgentBridge(_Bridge, MultiAgentEnvRunner):
     pass

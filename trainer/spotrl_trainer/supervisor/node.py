@@ -38,6 +38,8 @@ class Report:
 
 
 class Work(Protocol):
+    """What a boot runs: real processes, or the simulator's script."""
+
     port: int
 
     def prepare(self, record: Record) -> None: ...
@@ -52,7 +54,10 @@ class Work(Protocol):
 
 class Node:
     def __init__(self, host: Host, bucket: Bucket, work: Work, now: Callable[[], datetime]) -> None:
-        self._host, self._bucket, self._work, self._now = host, bucket, work, now
+        self._host = host
+        self._bucket = bucket
+        self._work = work
+        self._now = now
         self._keys = keys.RunKeys(host.run)
         self._started_at = self._read_at = self._busy_at = self._polled_at = now()
         self.boot = f"{self._started_at:%Y%m%dT%H%M%S%f}-{secrets.token_hex(2)}"
@@ -199,7 +204,8 @@ class Node:
         head, report = record.live_head, self._report
         if self._working and (head is None or record.epoch != self._epoch or report.ending):
             self._work.halt()
-            self._working, self._report = False, Report()
+            self._working = False
+            self._report = Report()
             self._join_again_at = now + REJOIN if report.ending else now
         elif self._working and report.ready:
             self._busy_at = now
@@ -225,7 +231,8 @@ class Node:
         if news or age >= HEARTBEAT:
             self._written.pop(keys.HEARTBEAT, None)
             self._write(keys.HEARTBEAT, beat)
-            self._beat_at, self._news = now, (beat.export_warning, beat.last_env_crash)
+            self._beat_at = now
+            self._news = beat.export_warning, beat.last_env_crash
 
     def _write(self, name: str, content: File | bytes) -> None:
         body = content if isinstance(content, bytes) else content.to_bytes()

@@ -4,7 +4,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import replace
@@ -15,9 +14,9 @@ import psutil
 from spotrl_contract.protocol.node_files import Heartbeat, Ready, Termination
 from spotrl_contract.protocol.record import Head, Record
 from spotrl_contract.storage.bucket import Bucket
-from spotrl_trainer.machine import env_vars, ml_root, source
+from spotrl_trainer.machine import env_vars, ml_root, source, tasks
 from spotrl_trainer.machine.host import Host
-from spotrl_trainer.machine.tasks import Mailbox
+from spotrl_trainer.machine.mailbox import Mailbox
 from spotrl_trainer.supervisor.node import Report
 
 _MARK = "SPOTRL_BOOT_FOLDER"
@@ -25,7 +24,9 @@ _MARK = "SPOTRL_BOOT_FOLDER"
 
 class Processes:
     def __init__(self, host: Host, bucket: Bucket, scratch: Path) -> None:
-        self._host, self._bucket, self._scratch = host, bucket, scratch
+        self._host = host
+        self._bucket = bucket
+        self._scratch = scratch
         self._code = host.root / "code"
         self._environment: dict[str, str] = {}
         self._mailbox = Mailbox(scratch)
@@ -78,7 +79,7 @@ class Processes:
 
     def wind_down(self) -> None:
         if self._task:
-            (self._mailbox.folder / "wind_down").touch()
+            self._mailbox.ask_to_wind_down()
 
     def halt(self) -> None:
         """Ray's helpers outlive their parents, so ours are found by a mark in their environment."""
@@ -99,7 +100,7 @@ class Processes:
         self._ray = self._start("machine.ray_node", role, cluster)
 
     def _start(self, module: str, *arguments: str) -> subprocess.Popen[bytes]:
-        command = [sys.executable, "-Pum", f"spotrl_trainer.{module}", str(self._mailbox.folder)]
+        command = tasks.command(module, self._mailbox)
         return subprocess.Popen(
             [*command, *arguments], env=self._environment, cwd=self._code, stdin=subprocess.DEVNULL
         )

@@ -1,70 +1,80 @@
-"""What runs beside training, in processes of their own that yield the processor to it."""
+"""What goes on beside training: a trial export, videos and trajectories, and the profile."""
 
-import pickle
 import subprocess
-import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from spotrl_contract.protocol.node_files import Progress, Termination
 from spotrl_contract.protocol.record import Record
-from spotrl_trainer.machine.tasks import Mailbox, UserError
-from spotrl_trainer.rllib import state
+from spotrl_trainer.checkpoints import files
+from spotrl_trainer.errors import UserError
+from spotrl_trainer.machine import tasks
+from spotrl_trainer.machine.mailbox import Mailbox
+from spotrl_trainer.sampling.sampler import Policy
+from spotrl_trainer.training.profiling import Profile
 
 
-class _SideTask:
-    def __init__(self, parent: Path, module: str) -> None:
-        self._mailbox, self._module = Mailbox(Path(tempfile.mkdtemp(dir=parent))), module
+class _Task:
+    """In a process of its own, which yields the processor to training."""
+
+    def __init__(self, module: str, parent: Path) -> None:
+        self.mailbox = Mailbox(Path(tempfile.mkdtemp(dir=parent)))
+        self._module = module
         self._process: subprocess.Popen[bytes] | None = None
 
-    def _start(self, record: Record) -> None:
-        self._mailbox.post(record)
-        module = [sys.executable, "-Pum", f"spotrl_trainer.{self._module}"]
-        self._process = subprocess.Popen(["nice", *module, str(self._mailbox.folder)])
+    @property
+    def idle(self) -> bool:
+        return self._process is None
 
-    def _verdict(self) -> Termination | None:
+    def start(self, record: Record) -> None:
+        self.mailbox.post(record)
+        self._process = subprocess.Popen(["nice", *tasks.command(self._module, self.mailbox)])
+
+    def take_ending(self) -> Termination | None:
         """Given once, when the task has ended."""
         if self._process is None or self._process.poll() is None:
             return None
         self._process = None
-        return self._mailbox.read(Termination)
+        return self.mailbox.read(Termination)
 
 
-class TrialExport(_SideTask):
-    def __init__(self, parent: Path) -> None:
-        super().__init__(parent, "export.trial")
-        self._warning: str | None = None
+class SideTasks:
+    def __init__(self, record: Record, profile: Profile, folder: Path) -> None:
+        self.export_warning: str | None = None
+        self._record = record
+        self._profile = profile
+        self._trial = _Task("export.trial", folder)
+        self._recording = _Task("export.recording", folder)
+        self._filming = record.spec.record.videos
+        self._recorded_s = record.progress.training_s
 
-    def start(self, record: Record) -> None:
-        self._start(record)
+    def begin(self) -> None:
+        """At the start of a run, and not of each epoch."""
+        if self._record.spec.export.trial:
+            self._trial.start(self._record)
 
-    def warning(self) -> str | None:
-        """Raises if no model at all can be made."""
-        verdict = self._verdict()
-        if verdict and verdict.outcome == "user_error":
+    def attend(self) -> None:
+        """Raises UserError if no model at all can be made."""
+        ending = self._trial.take_ending()
+        if ending and ending.outcome == "user_error":
             remedy = "to train all the same, set export.trial to false"
-            raise UserError(f"the trial export failed: {verdict.reason}; {remedy}")
-        if verdict and verdict.outcome == "finished":
-            self._warning = verdict.reason or None
-        return self._warning
+            raise UserError(f"the trial export failed: {ending.reason}; {remedy}")
+        if ending and ending.outcome == "finished":
+            self.export_warning = ending.reason or None
 
-
-class Rollouts(_SideTask):
-    def __init__(self, record: Record, parent: Path) -> None:
-        super().__init__(parent, "export.recording")
-        self._record, self._settings = record, record.spec.record
-        self._filming, self._last_s = self._settings.videos, record.progress.training_s
-
-    def start_if_due(self, progress: Progress, env_runner: Any) -> None:
-        if (verdict := self._verdict()) and verdict.outcome == "finished" and verdict.reason:
+    def after_iteration(self, progress: Progress, policy: Callable[[], Policy]) -> None:
+        self._profile.after_iteration()
+        settings, ending = self._record.spec.record, self._recording.take_ending()
+        if ending and ending.outcome == "finished" and ending.reason:  # Why there is no video.
             self._filming = False
         # The gap grows with the run, so that a week gives some seventy videos and not thousands.
-        gap_s = max(self._settings.every.total_seconds(), self._last_s / 10)
-        wanted = self._filming or self._settings.trajectories
-        if wanted and self._process is None and progress.training_s >= self._last_s + gap_s:
-            self._last_s = progress.training_s
-            (self._mailbox.folder / state.POLICY_FILE).write_bytes(
-                pickle.dumps(env_runner.get_state())
-            )
-            self._start(self._record.model_copy(update={"progress": progress}))
+        gap_s = max(settings.every.total_seconds(), self._recorded_s / 10)
+        wanted = self._filming or settings.trajectories
+        if wanted and self._recording.idle and progress.training_s >= self._recorded_s + gap_s:
+            self._recorded_s = progress.training_s
+            files.write_policy(self._recording.mailbox.folder, policy())
+            self._recording.start(self._record.model_copy(update={"progress": progress}))
+
+    def finish(self) -> None:
+        self._profile.finish()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spotrl_trainer.machine.tasks import UserError
+from spotrl_trainer.errors import UserError
 
 
 class ConfigurationList:

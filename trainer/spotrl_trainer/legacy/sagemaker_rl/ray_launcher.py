@@ -4,10 +4,10 @@ import json
 import os
 from typing import Any
 
+from spotrl_trainer.errors import UserError
 from spotrl_trainer.legacy.handover import Handover
 from spotrl_trainer.legacy.sagemaker_rl.configuration_list import ConfigurationList
 from spotrl_trainer.machine import ml_root
-from spotrl_trainer.machine.tasks import UserError
 
 INTERMEDIATE_DIR = str(ml_root.find() / "output/intermediate")
 CHECKPOINT_DIR = str(ml_root.find() / "input/data/checkpoint")

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from spotrl_trainer.machine.tasks import UserError
+from spotrl_trainer.errors import UserError
 
 
 def natural_keys(text: str) -> list[Any]:

@@ -1,42 +1,17 @@
 """A run as plain lines of text."""
 
-import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from spotrl import costs
+from spotrl.run import Run
+from spotrl.text import clock, length
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Job, Record
 from spotrl_contract.storage.metrics import Line
 
-if TYPE_CHECKING:
-    from spotrl.run import Run
-
 _PROGRESS_EVERY_S = 2
-
-
-def plain(text: str) -> str:
-    """Text from specs, environments and tracebacks must not drive the terminal."""
-    uncoloured = re.sub(r"\x1b\[[\d;]*m", "", text)
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", uncoloured)
-
-
-def clock(at: datetime) -> str:
-    return f"{at.astimezone():%H:%M:%S}"
-
-
-def length(seconds: float) -> str:
-    minutes, seconds = divmod(round(max(seconds, 0)), 60)
-    hours, minutes = divmod(minutes, 60)
-    return (
-        f"{hours}h{minutes:02}m"
-        if hours
-        else f"{minutes}m{seconds:02}s"
-        if minutes
-        else f"{seconds}s"
-    )
 
 
 def interruptions(record: Record) -> str:
@@ -75,7 +50,7 @@ def progress_line(line: Line) -> str:
 class View:
     """What has been seen of a run, and so what is news."""
 
-    run: "Run"
+    run: Run
     record: Record
     told: int
     curve: list[Line] = field(default_factory=list)
@@ -101,7 +76,7 @@ class View:
 
 
 def follow(
-    runs: list["Run"], after_event: int, with_progress: bool = True
+    runs: list[Run], after_event: int, with_progress: bool = True
 ) -> Iterator[tuple[list[View], list[str]]]:
     """Yields how the runs stand, and a line for all that has happened, until they have ended."""
     views = [View(run, run.status(), after_event) for run in runs]

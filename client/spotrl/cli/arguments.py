@@ -1,0 +1,38 @@
+"""The arguments and options that commands share, and what they stand for."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import spotrl
+
+SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="A YAML or JSON spec.")]
+Name = Annotated[str, typer.Argument(metavar="RUN", help="A run's name.")]
+StackName = Annotated[str | None, typer.Option(metavar="NAME", help="Use this stack on AWS.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Where results go (out/RUN).")]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Checkpoint = Annotated[str | None, typer.Option(metavar="ID", help="best, latest or an id.")]
+
+
+def overrides_of(assignments: list[str] | None) -> dict[str, object]:
+    from spotrl.specs import parse_overrides
+
+    return parse_overrides(assignments or [])
+
+
+def runs_of(found: "spotrl.Run | spotrl.Group") -> "list[spotrl.Run]":
+    return found.runs if isinstance(found, spotrl.Group) else [found]
+
+
+def single(found: "spotrl.Run | spotrl.Group") -> "spotrl.Run":
+    if isinstance(found, spotrl.Group):
+        names = ", ".join(run.name for run in found.runs)
+        raise spotrl.RefusedError(f"{found.name} is a group; name one of {names}")
+    return found
+
+
+def check_out(out: Path | None) -> None:
+    if out and any(path.exists() and not path.is_dir() for path in (out, *out.parents)):
+        raise spotrl.RefusedError(f"--out {out}: a file is in the way; name a folder")

@@ -1,0 +1,50 @@
+"""SageMaker's few calls a second are not wasted, and go first to what costs money."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from simulator.promises.check import Check, require
+from spotrl_contract.protocol.record import EXPORT, Job, Record
+
+if TYPE_CHECKING:
+    from simulator.world import World
+
+_EVENT_S = 12  # Within this of a change, its event may still be being handled.
+
+
+class Calls(Check):
+    """Only while AWS has had no fault, since any call may have to be repeated after one."""
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self._called_at_s: dict[tuple[str, str], float] = {}
+
+    def sagemaker_called(self, operation: str, name: str, record: Record) -> None:
+        job, now_s = record.jobs.get(name), self.world.clock.seconds
+        gap_s = now_s - self._called_at_s.get((operation, name), -1e9)
+        self._called_at_s[operation, name] = now_s
+        if job is None or not self.world.spotless:
+            return
+        if operation == "describe_training_job":
+            self._check_describe(job, gap_s)
+            return
+        require(gap_s > 300 or gap_s < 1, f"15: {operation} was repeated for {name}")
+        require(not job.retry_at or self.since_s(job.retry_at) > -1, "15: a call did not back off")
+        if operation == "stop_training_job" and job.phase != "running":
+            for other in record.jobs.values():
+                if other.phase == "running" and other.released_at == job.released_at:
+                    stopped = (operation, other.name) in self._called_at_s
+                    require(
+                        stopped or other.name not in self.world.sagemaker.live,
+                        "3: a free job was stopped before one that bills",
+                    )
+
+    def _check_describe(self, job: Job, gap_s: float) -> None:
+        changed_s = self.since_s(self.world.sagemaker.jobs[job.name]["LastModifiedTime"])
+        boots = self.world.machines.ever_of_job[job.name]
+        if changed_s < _EVENT_S or job.role == "standby" or len(boots) > job.count:
+            return
+        require(gap_s > 45 or gap_s < 1, f"15: {job.name} is described more than once a sweep")
+        working = job.wanted and job.slot != EXPORT and self.world.machines.are_healthy(job.name)
+        require(not working, f"15: the healthy {job.name} is described")

@@ -1,0 +1,85 @@
+"""`python -m tests.stored.make COMMIT` has that release write a small SPOTRL_HOME, and packs it.
+
+Run it once for each release. test_stored.py opens every archive in this folder.
+"""
+
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+SMALL = {"export": {"trial": False, "episodes": 3}, "record": {"videos": False}}
+LAYERS = {"fcnet_hiddens": [8]}
+PPO = SMALL | {
+    "algorithm": "PPO",
+    "env": "CartPole-v1",
+    "config": {
+        "train_batch_size_per_learner": 100,
+        "minibatch_size": 50,
+        "num_epochs": 2,
+        "model_config": LAYERS,
+    },
+    "checkpoint": {"every": "2 iterations", "keep": 2},
+}
+FILTERED = PPO | {
+    "name": "filtered",
+    "config": PPO["config"] | {"observation_filter": "MeanStdFilter"},
+    "stop": {"time": "1h"},
+}
+REPLAYING = SMALL | {
+    "name": "replaying",
+    "algorithm": "SAC",
+    "env": "Pendulum-v1",
+    "env_config": {"max_episode_steps": 10},
+    "config": {
+        "train_batch_size_per_learner": 8,
+        "num_steps_sampled_before_learning_starts": 20,
+        "min_sample_timesteps_per_iteration": 30,
+        "min_time_s_per_iteration": 0,
+        "replay_buffer_config": {"capacity": 1000},
+        "model_config": LAYERS | {"fusionnet_hiddens": [8]},
+    },
+    "checkpoint": {"every": "2 iterations"},
+    "stop": {"iterations": 4},
+}
+SEEDS = PPO | {"name": "seeds", "seed": [1, 2], "stop": {"iterations": 2}}
+LAUNCHER = SMALL | {"name": "launcher", "entry_point": "train_short.py", "source": HERE / "source"}
+
+
+def write(home):
+    import spotrl
+
+    with spotrl.connect(home=home) as client:
+        stopped = client.submit(FILTERED)
+        stopped.wait(lambda status: status.checkpoints_committed >= 2)
+        stopped.stop()
+        stopped.wait()
+        stopped.export()
+        assert stopped.wait().model
+        for spec in (REPLAYING, LAUNCHER):
+            assert client.submit(spec).wait().state == "succeeded"
+        assert [status.state for status in client.submit(SEEDS).wait()] == ["succeeded"] * 2
+
+
+def make(commit):
+    from simulator import releases
+
+    with tempfile.TemporaryDirectory() as home:
+        # Models and warnings name the files that made them, and should not name this machine.
+        (venv := Path(home) / "venv").symlink_to(sys.prefix)
+        variables = {"PYTHONPATH": releases.released(commit).python_path}
+        command = [venv / "bin/python", "-P", __file__, "--write", home]
+        subprocess.run(command, env=os.environ | variables, check=True)
+        for log in Path(home).glob("logs/**/*.log"):
+            log.write_text(log.read_text().replace(sys.prefix, "").replace(sys.base_prefix, ""))
+        with tarfile.open(HERE / f"{commit}.tar.xz", "w:xz") as tar:
+            for folder in ("bucket", "jobs", "logs"):  # Not `locks`, which holds the cloud's key.
+                tar.add(Path(home) / folder, folder)
+
+
+if __name__ == "__main__":
+    (write if sys.argv[1] == "--write" else make)(sys.argv[-1])

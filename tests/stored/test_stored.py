@@ -1,0 +1,113 @@
+"""What each release stored opens under today's code. make.py writes the archives."""
+
+import json
+import os
+import pickle
+import shutil
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from support.processes import command, finish
+
+import spotrl
+from spotrl_contract.protocol.record import Record
+from spotrl_trainer.machine import source
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("algorithms")]
+
+RUNS = ["filtered", "replaying", "seeds.seed2", "launcher"]
+ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name.partition(".")[0], autouse=True)
+def stored(request, home):
+    shutil.unpack_archive(request.param, home)
+    return home / "bucket"
+
+
+def status(stored, run):
+    return Record.model_validate_json((stored / "runs" / run / "status.json").read_bytes())
+
+
+def test_every_run_lists_reports_fetches_and_can_be_warm_started_from(stored, tmp_path):
+    before = {path: path.read_bytes() for path in stored.glob("runs/**/*") if path.is_file()}
+    with spotrl.connect() as client:
+        listed = finish(command("list"))[1].splitlines()
+        assert [line.split()[0] for line in listed] == [
+            "filtered",
+            "replaying",
+            "launcher",
+            "seeds",
+        ]
+        assert "Interquartile mean of 2 runs" in client.run("seeds").report()
+        for run in map(client.run, RUNS):
+            record, out = run.status(), run.fetch(tmp_path / run.name)
+            assert len(run.metrics()) == record.checkpoint("latest").progress.iteration
+            assert record.reason in (out / "report.html").read_text()
+            assert json.loads((out / "model/card.json").read_text())["run"] == run.name
+            assert any("iteration=1 " in line for _, line in run.logs("primary"))
+            spec = {"algorithm": "PPO", "env": "CartPole-v1", "stop": {"iterations": 1}}
+            warm = client.submit(spec | {"name": "warm", "warm_start": f"{run.name}@latest"})
+            warm.stop()
+            copy = stored / warm.wait().spec.warm_start.removeprefix("s3://spotrl/")
+            original = stored / f"runs/{run.name}/checkpoints/{record.latest}/training.pkl"
+            assert copy.read_bytes() == before[original]
+    assert {path: path.read_bytes() for path in before} == before
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_every_run_resumes_exports_warm_starts_and_evaluates(
+    trainer, stored, tmp_path, monkeypatch, run
+):
+    from spotrl_trainer.checkpoints import files
+    from spotrl_trainer.export.model import write_model
+    from spotrl_trainer.export.playback import load_onnx
+
+    record, code = status(stored, run), tmp_path / "code"
+    for address in record.spec.source:
+        source.unpack(stored / address.removeprefix("s3://spotrl/"), code)
+    monkeypatch.setattr(sys, "path", [str(code), *sys.path])
+    folder, old_model = stored / "runs" / run, stored / record.model.prefix
+    latest = folder / "checkpoints" / record.latest
+    was = pickle.loads((latest / "training.pkl").read_bytes())
+    weights = was["rllib"]["learner_group"]["learner"]["rl_module"]
+    filters = was["rllib"]["env_runner"]["env_to_module_connector"]
+
+    with mock.patch.dict(os.environ):  # A launcher script's hyperparameters go there.
+        assert len(spotrl.evaluate(old_model, 2, [code])) == 2
+
+        policy = files.read_policy(folder / "checkpoints" / record.model.checkpoint)
+        write_model(record.spec, policy, tmp_path / "model", {})
+        shape = 50, 3 if run == "replaying" else 4
+        seen = {"observation": np.random.default_rng(0).standard_normal(shape, np.float32)}
+        old, new = (load_onnx(m / "model.onnx")(seen) for m in (old_model, tmp_path / "model"))
+        np.testing.assert_allclose(new["action"], old["action"], atol=1e-6)
+
+        warm = trainer(record.spec, tmp_path).warm_start(latest).state()
+        resumed = trainer(record.spec, folder / "replay", restore=latest)
+        for state in (warm, resumed.state()):
+            np.testing.assert_equal(state["weights"], weights)
+            if run == "filtered":
+                known = state["filters"]["Normalize"]["known"]
+                np.testing.assert_equal(known, filters["Normalize"]["known"])
+        adapted = {name: values for name, values in was["adapted"].items() if values}
+        np.testing.assert_equal(resumed.state()["adapted"], adapted)
+        steps = record.checkpoint("latest").progress.env_steps if run == "replaying" else 0
+        assert sum(length for _, length, _ in resumed.replayed()) == steps
+        assert resumed.train(1).state()["iteration"] == was["progress"]["iteration"] + 1
+
+
+def test_a_run_that_was_stopped_trains_on_and_exports(stored, tmp_path):
+    stopped = status(stored, "filtered")
+    goal = stopped.checkpoint("latest").progress.iteration + 3
+    arguments = "--set", f"stop.iterations={goal}", "--out", tmp_path
+    assert finish(command("resume", "filtered", *arguments))[0] == 0
+    record, text = status(stored, "filtered"), (tmp_path / "metrics.jsonl").read_text()
+    assert (stopped.state, record.state, record.model.prefix > stopped.model.prefix) == (
+        "stopped", "succeeded", True,
+    )  # fmt: skip
+    curve = [(line["iteration"], line["epoch"]) for line in map(json.loads, text.splitlines())]
+    assert curve == [(n, 1 if n <= goal - 3 else 2) for n in range(1, goal + 1)]

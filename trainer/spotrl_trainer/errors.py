@@ -1,0 +1,15 @@
+"""Whose fault a failure is decides whether it is tried again."""
+
+from spotrl_contract.errors import SpotrlError
+
+
+class MachineError(Exception):
+    """Not the fault of the spec or the user's code, so worth another machine."""
+
+
+class UserError(SpotrlError):
+    """It ends the run. `details` stands in for the traceback."""
+
+    def __init__(self, message: str, details: str | None = None) -> None:
+        super().__init__(message)
+        self.details = details

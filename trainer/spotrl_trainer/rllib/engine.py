@@ -1,0 +1,90 @@
+"""Trains with one of RLlib's algorithms, which sees the whole cluster as one local env runner."""
+
+import threading
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import ray
+from ray.rllib.algorithms.impala import IMPALA
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from spotrl_trainer.checkpoints.files import State
+from spotrl_trainer.rllib import replay, state
+from spotrl_trainer.rllib.configuration import Setup
+from spotrl_trainer.rllib.losses import finite_losses
+from spotrl_trainer.rllib.worker import Episodes, EpisodeWorker
+from spotrl_trainer.sampling.sampler import Plan, Policy, Result, Sampler
+from spotrl_trainer.training.engine import About, Observer
+
+_MOST_RUNNERS = 10_000
+
+
+def plan(setup: Setup) -> Plan:
+    config, spec = setup.config, setup.spec
+    streaming = issubclass(config.algo_class, IMPALA)
+    # More runners than this would never all have a step to take.
+    useful = _MOST_RUNNERS if streaming else config.get_rollout_fragment_length()
+    return Plan(
+        make_worker=partial(EpisodeWorker, config, spec.info_keys),
+        most_runners=min(spec.config.get("num_env_runners") or useful, max(useful, 2)),
+        env_timeout_s=spec.limits.env_timeout.total_seconds(),
+        envs=config.num_envs_per_env_runner,
+        cpus_each=config.num_cpus_per_env_runner,
+        whole_episodes=config.batch_mode == "complete_episodes",
+        streaming=streaming,
+        seed=config.seed,
+    )
+
+
+class RLlibEngine:
+    def __init__(self, setup: Setup, sampler: Sampler) -> None:
+        self.algorithm = setup.config.build_algo()
+        self._sampler = sampler
+        self._buffer = self.algorithm.local_replay_buffer
+        self._observer: Observer | None = None
+        self.algorithm.env_runner.sample_through(self._fetch)
+        state.prepare(self.algorithm)
+        self.about = About(
+            name="rllib",
+            version=ray.__version__,
+            spaces=setup.spaces,
+            notes=setup.notes,
+            envs_per_runner=setup.config.num_envs_per_env_runner,
+            recent_episodes=setup.config.metrics_num_episodes_for_smoothing,
+            replay_capacity=0 if self._buffer is None else self._buffer.capacity,
+        )
+
+    def iterate(self, observer: Observer) -> dict[str, float]:
+        def after_update(*_: Any) -> None:
+            if threading.current_thread() is threading.main_thread():
+                observer.while_learning()
+
+        self._observer = observer
+        with register_optimizer_step_post_hook(after_update):
+            return finite_losses(self.algorithm.train())
+
+    def evaluate(self, episodes: int, observer: Observer) -> list[Result]:
+        return self._sampler.evaluate(self.policy(), episodes, observer.while_sampling)
+
+    def policy(self) -> Policy:
+        return dict(self.algorithm.env_runner.get_state())
+
+    def save(self) -> State:
+        return state.capture(self.algorithm) | {"priorities": replay.priorities(self._buffer)}
+
+    def restore(self, saved: State, chunks: Iterable[Any | None]) -> None:
+        state.restore(self.algorithm, saved)
+        replay.refill(self._buffer, chunks)
+        replay.set_priorities(self._buffer, saved.get("priorities", {}))
+
+    def warm_start(self, saved: State) -> None:
+        state.warm_start(self.algorithm, saved)
+
+    def _fetch(self, policy: Policy, steps: int, **options: Any) -> list[Episodes]:
+        assert self._observer
+        pieces = self._sampler.sample(policy, steps, self._observer.while_sampling, **options)
+        if self._buffer is not None:
+            chunks = [chunk for piece in pieces for chunk in piece.data.chunks]
+            self._observer.keep(chunks, sum(piece.steps for piece in pieces))
+        return [piece.data for piece in pieces]

@@ -1,0 +1,64 @@
+"""Environments of several agents, as RLlib's networks see them."""
+
+from typing import Any
+
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+from spotrl_trainer.envs.encoding import Encoding
+from spotrl_trainer.envs.tape import Tape
+
+_DRAWN_STEPS = 10
+
+
+class EncodedAgents(MultiAgentEnv):
+    def __init__(self, env: Any, by_agent: dict[Any, Encoding]) -> None:
+        self._env = env
+        self._by_agent = by_agent
+        self.picture = env.render
+        self.possible_agents = list(by_agent)
+        self.agents = list(env.unwrapped.agents or by_agent)
+        self.observation_spaces = {agent: each.space for agent, each in by_agent.items()}
+        self.action_spaces = {agent: each.actions for agent, each in by_agent.items()}
+        self.tape: Tape | None = None
+        super().__init__()
+
+    def _encode(self, observations: dict[Any, Any]) -> dict[Any, Any]:
+        self.agents = list(self._env.unwrapped.agents or self._by_agent)
+        return {agent: self._by_agent[agent].encode(each) for agent, each in observations.items()}
+
+    def reset(self, **options: Any) -> Any:
+        observations, infos = self._env.reset(**options)
+        if self.tape:
+            self.tape.begin(observations)
+        return self._encode(observations), infos
+
+    def step(self, actions: dict[Any, Any]) -> Any:
+        observations, rewards, terminateds, truncateds, infos = self._env.step(actions)
+        if self.tape:
+            ended = terminateds.get("__all__") or truncateds.get("__all__")
+            self.tape.step(actions, observations, float(sum(rewards.values())), ended)
+        return self._encode(observations), rewards, terminateds, truncateds, infos
+
+    def close(self) -> None:
+        self._env.close()
+
+
+class DrawnAgents(MultiAgentEnv):
+    """Stands in for an environment: every agent acts, on observations drawn from its space."""
+
+    def __init__(self, by_agent: dict[Any, Encoding]) -> None:
+        self._by_agent = by_agent
+        self.agents = self.possible_agents = list(by_agent)
+        super().__init__()
+
+    def _draw(self) -> dict[Any, Any]:
+        return {agent: each.raw.sample() for agent, each in self._by_agent.items()}
+
+    def reset(self, **_: Any) -> Any:
+        self._steps = 0
+        return self._draw(), {}
+
+    def step(self, actions: dict[Any, Any]) -> Any:
+        self._steps += 1
+        ended = {"__all__": self._steps == _DRAWN_STEPS}
+        return self._draw(), dict.fromkeys(actions, 0.0), ended, {"__all__": False}, {}

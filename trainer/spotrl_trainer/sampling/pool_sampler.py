@@ -1,0 +1,97 @@
+"""Fills each batch from a pool's runners, in shares that follow their speed.
+
+The policy travels with every order, so no runner can be out of date.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from spotrl_trainer.sampling import shares
+from spotrl_trainer.sampling.crashes import Crash, Crashes
+from spotrl_trainer.sampling.pool import Member, Pool
+from spotrl_trainer.sampling.sampler import Piece, Plan, Policy, Result, Sampled
+
+
+class PoolSampler:
+    def __init__(self, pool: Pool, plan: Plan, crashes: Crashes) -> None:
+        self.crashes = crashes
+        self._pool = pool
+        self._plan = plan
+        self._arrived: list[tuple[Member, Piece]] = []  # In no batch yet. They outlive a runner.
+        self._pending_steps = 0  # In the batch that is being filled.
+        self._sampled = Sampled()
+
+    @property
+    def steps(self) -> int:
+        return self._sampled.steps_by_node.total() + self._pending_steps
+
+    def sample(
+        self, policy: Policy, steps: int, attend: Callable[[], None], **options: Any
+    ) -> list[Piece]:
+        started, shared = time.monotonic(), self._pool.share(policy)
+        while True:
+            attend()
+            batch, later = self._split(steps)
+            self._pending_steps = sum(piece.steps for _, piece in batch)
+            # More work would only queue up behind a piece that is waiting already.
+            waiting = {member for member, _ in later}
+            idle = [m for m in self._pool.members if m.stage == "idle" and m not in waiting]
+            for member, share in self._orders(idle, steps).items():
+                self._pool.order_sample(member, shared, share, **options)
+            if self._pending_steps >= steps:
+                break
+            self._collect()
+        self._arrived = later
+        self._pending_steps = 0
+        self._sampled.sampling_s += time.monotonic() - started
+        for member, piece in batch:
+            self._sampled.steps_by_node[member.node] += piece.steps
+            self._sampled.results += piece.results
+            self._sampled.runner_s += piece.seconds
+        return [piece for _, piece in batch]
+
+    def evaluate(self, policy: Policy, episodes: int, attend: Callable[[], None]) -> list[Result]:
+        """On the head's first runner, which cannot be lost while the head lives."""
+        while True:
+            attend()
+            if (member := self._pool.members[0]).stage == "idle":
+                self._pool.order_evaluation(member, policy, episodes)
+            if (results := self._collect()) is not None:
+                return results
+
+    def end_iteration(self) -> Sampled:
+        self.crashes.end_iteration()
+        sampled, self._sampled = self._sampled, Sampled()
+        return sampled
+
+    def _split(self, steps: int) -> tuple[list[tuple[Member, Piece]], list[tuple[Member, Piece]]]:
+        """The batch so far, and the pieces that wait for a later one."""
+        anchor = None if self._plan.streaming else self._pool.members[0]
+        sizes = [(member, piece.steps) for member, piece in self._arrived]
+        chosen = shares.choose(sizes, steps, anchor, self._plan)
+        later = sorted(set(range(len(sizes))) - set(chosen))
+        return [self._arrived[n] for n in chosen], [self._arrived[n] for n in later]
+
+    def _orders(self, idle: list[Member], steps: int) -> dict[Member, int]:
+        if self._plan.streaming:
+            return dict.fromkeys(idle, steps)
+        # What a runner has not delivered in time is ordered again from the others.
+        now, members = time.monotonic(), self._pool.members
+        coming = sum(m.ordered for m in members if m.stage == "sampling" and now < m.due_at)
+        in_turn = sorted(idle, key=lambda m: (m.steps_per_s is not None, m.due_at))
+        speeds = [member.steps_per_s for member in in_turn]
+        divided = shares.divide(steps - self._pending_steps - coming, speeds, self._plan.envs)
+        return {member: share for member, share in zip(in_turn, divided, strict=True) if share}
+
+    def _collect(self) -> list[Result] | None:
+        """Returns an evaluation's results, if they have come."""
+        evaluated = None
+        for member, answer in self._pool.collect():
+            if isinstance(answer, Crash):
+                self.crashes.add(answer, member.node, len(self._pool.members))
+            elif isinstance(answer, Piece):
+                self._arrived.append((member, answer))
+            else:
+                evaluated = answer
+        return evaluated

@@ -1,0 +1,87 @@
+"""The seam between an engine and the machines: a batch of so many steps from these weights."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, Protocol
+
+from spotrl_trainer.sampling.crashes import Crashes
+
+Policy = dict[str, Any]  # An engine's weights and filters.
+Result = dict[str, float]  # A finished episode's return, and numbers from its last `info`.
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One runner's part of a batch."""
+
+    data: Any  # Only the engine whose worker made it knows its form.
+    steps: int
+    results: list[Result]
+    seconds: float = 0
+
+
+class Worker(Protocol):
+    """What an engine has each runner do."""
+
+    def sample(self, policy: Policy, steps: int, **options: Any) -> Piece:
+        """At least this many, going on with the episodes of the last piece."""
+
+    def evaluate(self, policy: Policy, episodes: int) -> Iterator[list[Result]]:
+        """Without exploration. It yields often, and so shows that it does not hang."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How an engine wants to be sampled for."""
+
+    make_worker: Callable[[int, int | None], Worker]  # From the runner's number, and a seed.
+    most_runners: int
+    env_timeout_s: float
+    envs: int = 1  # That a worker steps together.
+    cpus_each: float = 1
+    whole_episodes: bool = False
+    streaming: bool = False  # Runners never wait for the learner, and each sends whole batches.
+    seed: int | None = None
+
+
+@dataclass
+class Sampled:
+    """The batches of one iteration."""
+
+    steps_by_node: Counter[str] = field(default_factory=Counter)
+    results: list[Result] = field(default_factory=list)
+    sampling_s: float = 0  # How long the learner waited.
+    runner_s: float = 0  # How long all runners worked.
+
+
+class Sampler(Protocol):
+    """`attend` is called throughout a wait, and may raise to abandon it."""
+
+    crashes: Crashes
+
+    @property
+    def steps(self) -> int:
+        """Those that have arrived in this iteration."""
+
+    def sample(
+        self, policy: Policy, steps: int, attend: Callable[[], None], **options: Any
+    ) -> list[Piece]:
+        """At least `steps`, and less than one step of each of a worker's environments more."""
+
+    def evaluate(
+        self, policy: Policy, episodes: int, attend: Callable[[], None]
+    ) -> list[Result]: ...
+
+    def end_iteration(self) -> Sampled: ...
+
+
+def means(results: Iterable[Result]) -> Result:
+    values = defaultdict(list)
+    for result in results:
+        for key, value in result.items():
+            values[key].append(value)
+    return {key: fmean(each) for key, each in values.items()}
