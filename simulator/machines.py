@@ -69,7 +69,7 @@ class Machines:
     ) -> None:
         """`bucket_for` is given a function that says whether the machine is cut off."""
         self._bucket_for, self._now = bucket_for, now
-        self.script = Script(is_alive=self._is_alive)  # Each boot gets a copy.
+        self.script = Script(is_alive=self.is_alive)  # Each boot gets a copy.
         self.of_job: dict[str, list[Machine]] = {}
         self.ever_of_job: dict[str, list[Machine]] = defaultdict(list)
         self.images: dict[str, Release] = defaultdict(lambda: TODAY)  # By digest.
@@ -93,7 +93,7 @@ class Machines:
             if machine.node.boot == boot:
                 machine.said = json.loads(termination)["outcome"]
 
-    def _is_alive(self, head: Head) -> bool:
+    def is_alive(self, head: Head) -> bool:
         return any(m.node.boot == head.boot and not m.ending for m in self.of_job.get(head.job, []))
 
     def tick(self) -> None:

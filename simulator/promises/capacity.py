@@ -144,7 +144,11 @@ class Capacity(Check):
             # With its event lost, and no file from it, only the time for starting up tells.
             unheard = not self.world.s3.keys(f"{keys.RunKeys(record.name).nodes}{job.name}/")
             noticed_s = (1800 if unheard else 600) if job.wanted and not self.world.spotless else 0
-            yield f"9: {job.name} has ended unnoticed", noticed_s + self.prompt_s
+            beating = any(
+                z.host.job == job.name and not z.ending for z in self.world.machines.zombies
+            )
+            if not (beating and job.wanted):
+                yield f"9: {job.name} has ended unnoticed", noticed_s + self.prompt_s
         elif made and not job.wanted and made["TrainingJobStatus"] == "InProgress":
             yield f"3: {job.name} has had no Stop call", 15 if self.world.spotless else RETRY_S
         elif made and job.wanted and job.phase == "waiting" and not self.world.is_billing(job.name):

@@ -161,7 +161,8 @@ class Nodes(Check):
                 yield f"5: {boot} has joined epoch {record.epoch} unnoticed", self.prompt_s
 
     def _has_healthy_head(self, record: Record) -> bool:
-        return bool(record.live_head and self.world.machines.boot(record.live_head).healthy)
+        machines, head = self.world.machines, record.live_head
+        return bool(head and machines.is_alive(head) and machines.boot(head).healthy)
 
     def _of_head(self, record: Record, head: Machine) -> Iterator[Lapse]:
         script, stall_s = head.work.script, record.spec.limits.stall.total_seconds()
