@@ -33,7 +33,7 @@ _STORMS = (
 )
 # The part of the suite that has these files for its subject, quickest first.
 _TESTS = ("tests/trainer/supervisor", "tests/coordinator", "tests/client", "tests/stack")
-_LONGEST_S = 600  # A mutant that takes longer hangs, which fails a test too.
+_LONGEST_S = 400  # A mutant that takes longer hangs, which fails a test too.
 
 
 @dataclass(frozen=True)

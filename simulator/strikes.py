@@ -27,7 +27,7 @@ class Strikes:
         return [
             *[self._interrupt] * 4, *[self._trouble] * 3, *[self._steer] * 2, *[self._withhold] * 2,
             self._zombify, self._corrupt, self._restart_one_host, self._stop_from_outside,
-            self._go_back, self._delete_and_upload_again,
+            self._go_back, self._delete_and_upload_again, self._stop_an_export,
         ]  # fmt: skip
 
     @property
@@ -126,11 +126,24 @@ class Strikes:
 
     def _stop_from_outside(self) -> None:
         if self._random.random() < 0.4 and (victim := self._victim()):
-            job = self._world.sagemaker.jobs[victim.host.job]
-            if job["TrainingJobStatus"] == "InProgress":
-                self.steered.add(victim.host.run)
-                self._world.stopped_outside.add(victim.host.job)
-                self._world.sagemaker.call("StopTrainingJob", job)
+            self._stop(victim)
+
+    def _stop_an_export(self) -> None:
+        """An export is so short that chance alone would seldom hit one."""
+
+        def exporting() -> list[Machine]:
+            machines = (each[0] for each in self._world.machines.of_job.values())
+            return [each for each in machines if each.host.slot == "export" and not each.ending]
+
+        if self._random.random() < 0.3:
+            self._when(exporting, lambda: self._stop(exporting()[0]))
+
+    def _stop(self, victim: Machine) -> None:
+        job = self._world.sagemaker.jobs[victim.host.job]
+        if job["TrainingJobStatus"] == "InProgress":
+            self.steered.add(victim.host.run)
+            self._world.stopped_outside.add(victim.host.job)
+            self._world.sagemaker.call("StopTrainingJob", job)
 
     def _ask(self, kind: keys.RequestKind, record: Record) -> None:
         random = self._random

@@ -105,7 +105,7 @@ class World:
         self.after_call = self.before_call
         self._image = TODAY
         self._coordinator: Release | None = None
-        self._timeouts_at_s: dict[object, float] = {}
+        self._invocations: dict[object, tuple[Function, float]] = {}  # And when each began.
         self.tick_gap_s: Callable[[], float] = lambda: _TICK_S
         self.clock.after(_TICK_S, self._keep_ticking)
         self.clock.every(sweep_s, self._schedule)
@@ -148,6 +148,11 @@ class World:
     def runs_today(self) -> bool:
         """Whether today's coordinator alone is at work."""
         return self._coordinator is TODAY and self.clock.seconds >= self._only_since_s
+
+    @property
+    def invocation(self) -> tuple[Function, float]:
+        """The function that is making a call, and when it was invoked."""
+        return self._invocations[getcurrent()]
 
     def push_image(self, release: Release) -> None:
         """Under every tag. Runs that were submitted before keep their image."""
@@ -250,7 +255,7 @@ class World:
             return
         self.calls["coordinator", "invoke"] += 1
         started_s = self.clock.seconds
-        self._timeouts_at_s[getcurrent()] = self.clock.seconds + self._timeout_s
+        self._invocations[getcurrent()] = function, started_s
         try:
             self._handlers[function.name](event, events.LambdaContext(function.name))
         except (Crash, Exception) as error:
@@ -260,14 +265,14 @@ class World:
             elif retries_s:
                 retry = partial(self._invoke, function, event, retries_s[1:])
                 self.clock.spawn(retries_s[0], retry)
-        del self._timeouts_at_s[getcurrent()]
+        del self._invocations[getcurrent()]
         self.invocations_s.append(self.clock.seconds - started_s)
 
     def _coordinator_call(self, operation: str, request: Request) -> Any:
         slow = self._chance(self.faults.call_slow)
         self.clock.sleep(self.random.uniform(0.005, 40 if slow else 0.04))
         self.before_call(operation, request)
-        if self.clock.seconds >= self._timeouts_at_s[getcurrent()]:
+        if self.clock.seconds >= self.invocation[1] + self._timeout_s:
             self.calls["coordinator", "timeout"] += 1
             raise Crash
         if self._chance(self.faults.crash):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from simulator.promises.check import Check, require
-from spotrl_contract.protocol.record import EXPORT, Job, Record
+from spotrl_contract.protocol.record import EXPORT, Event, Job, Record
 
 if TYPE_CHECKING:
     from simulator.world import World
@@ -14,7 +14,7 @@ _EVENT_S = 12  # Within this of a change, its event may still be being handled.
 
 
 class Calls(Check):
-    """Only while AWS has had no fault, since any call may have to be repeated after one."""
+    """Mostly while AWS has had no fault, since any call may have to be repeated after one."""
 
     def __init__(self, world: World) -> None:
         super().__init__(world)
@@ -24,6 +24,10 @@ class Calls(Check):
         job, now_s = record.jobs.get(name), self.world.clock.seconds
         gap_s = now_s - self._called_at_s.get((operation, name), -1e9)
         self._called_at_s[operation, name] = now_s
+        if job and job.retry_at and operation != "describe_training_job":
+            function, began_s = self.world.invocation
+            repeats = self.since_s(job.retry_at) > now_s - began_s
+            require(function.scheduled or not repeats, "15: only the sweep repeats a failed call")
         if job is None or not self.world.spotless:
             return
         if operation == "describe_training_job":
@@ -39,6 +43,11 @@ class Calls(Check):
                         stopped or other.name not in self.world.sagemaker.live,
                         "3: a free job was stopped before one that bills",
                     )
+
+    def record_changed(self, before: Record, record: Record, events: list[Event]) -> None:
+        for job in record.jobs.values():
+            failed = job.obstacle is not None
+            require(bool(job.failed_calls) == failed, "15: it backs off from a call that worked")
 
     def _check_describe(self, job: Job, gap_s: float) -> None:
         changed_s = self.since_s(self.world.sagemaker.jobs[job.name]["LastModifiedTime"])

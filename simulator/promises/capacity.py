@@ -93,8 +93,9 @@ class Capacity(Check):
         if job.slot in _secondary_slots(record) and job.slot not in before.slots:
             primary = holder(record, PRIMARY)
             require(record.pause or (primary and primary.phase == "running"), "9: a lone secondary")
-        if job.role == "current" and (slot := before.slots.get(job.slot)) and slot.not_before:
-            require(event.at >= slot.not_before or record.pace, "9: a retry came before its time")
+        if slot := record.slots.get(job.slot):
+            not_before = slot.standby_not_before if job.role == "standby" else slot.not_before
+            require(event.at >= (not_before or event.at), "9: a retry came before its time")
         tried.add(option)
 
     def _check_wait(self, record: Record, job: Job) -> None:
@@ -174,6 +175,8 @@ class Capacity(Check):
             possible = any(spot for _, spot in _usable(record, name))
             if possible and now >= (slot.standby_not_before or now):
                 yield f"9: {name} is on demand with no standby after {record.serial}", SOON_S
+        if standby and current and standby.phase == "running" != current.phase:
+            yield f"9: {standby.name} has a machine, but stands by for one that has none", 0
         working = standby and self.world.machines.are_healthy(standby.name)
         if standby and working and (name == PRIMARY or record.state == "training"):
             yield f"9: {standby.name} is up, and does not take over", 2 * SOON_S
@@ -199,9 +202,13 @@ class Capacity(Check):
         spare = slack_s > (0 if on_spot else kept_s + 8 * pace.change_s) + 5
         if False in held and True in possible and spare:
             yield f"9: {name} is on demand, with time to spare", 70
-        worth_it = slack_s > 185 + pace.change_s and left_s > 4 * pace.change_s
+        return_s = 0 if record.spec.deadline.overlap else pace.change_s
+        worth_it = slack_s > 185 + return_s and left_s > 4 * pace.change_s
         if True in possible - held and worth_it:
             yield f"9: {name} has no spot job after {record.serial}", 70
+        relieved = not jobs[0].spot and jobs[0].phase == "running"
+        if relieved and True in held and slack_s < 175 + return_s:
+            yield f"9: {name} would return to spot, with no time for it", 70
 
     def _of_min_count(self, record: Record) -> Iterator[Lapse]:
         for group in record.spec.secondary:

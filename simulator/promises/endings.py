@@ -68,7 +68,12 @@ class Endings(Check):
         assert event.slot
         self._failures[record.id, record.generation, event.slot] += 1
         boots = self.world.machines.ever_of_job.get(event.job, [])
-        lost = self.world.sagemaker.jobs.get(event.job, {}).get("FailureReason", "")
+        made = self.world.sagemaker.jobs.get(event.job, {})
+        lost, timed_out = (
+            made.get("FailureReason", ""),
+            "Exceeded" in made.get("SecondaryStatus", ""),
+        )
+        require(timed_out or "ran out of time" not in event.text, f"10: not so: {event.text}")
         at_fault = any(boot.at_fault for boot in boots) or lost.startswith("InternalServerError")
         on_demand = not before.jobs[event.job].spot
         excused = (

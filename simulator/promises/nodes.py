@@ -79,6 +79,9 @@ class Nodes(Check):
     def record_changed(self, before: Record, record: Record, events: list[Event]) -> None:
         if record.head:
             self._heads.add(record.head.boot)
+        if (head := record.live_head) and (job := record.jobs.get(head.job)):
+            taken_back = job.interrupted_at and job.interrupted_at > head.started_at
+            require(not taken_back, "5: a head whose machine was taken back counts as live")
         if record.epoch > before.epoch:
             require(record.epoch == before.epoch + 1, "1: an epoch was left out")
             old = before.head and self.world.machines.boot(before.head)
@@ -96,12 +99,11 @@ class Nodes(Check):
                 joined = {
                     b.host.name for b in boots if (b.node.boot, keys.READY) in self._written_at_s
                 }
-                expected = (
-                    1
-                    if "training in" in event.text
-                    else len({b.host.name for b in boots}) - (event.slot == PRIMARY)
-                )
-                require(len(joined) >= expected, f"11: not so: {event.text}")
+                expected = {b.host.name for b in boots}
+                if event.slot == PRIMARY:
+                    leads = "training in" in event.text
+                    expected = {HEAD_HOST} if leads else expected - {HEAD_HOST}
+                require(expected and joined >= expected, f"11: not so: {event.text}")
         for warning in record.warnings.keys() & {"stalled", "unsaved"}:
             at_fault = before.head and self.world.machines.boot(before.head).at_fault
             require(at_fault or not self.world.spotless, f"4: a sound head is called {warning}")

@@ -166,3 +166,13 @@ def test_under_rate_limits_a_sweep_stops_before_it_launches_and_launches_in_orde
         job["Environment"]["SPOTRL_RUN"]: n for n, job in enumerate(world.sagemaker.jobs.values())
     }
     assert sorted("abcd", key=last_job.get) == list("abcd")
+
+
+def test_a_standby_with_a_machine_takes_over_at_once_from_a_job_that_has_none(world):
+    conditions = world.sagemaker.conditions
+    conditions.has_capacity = lambda *_: False
+    world.submit(primary=FLEXIBLE | {"instance_type": A})
+    standby = world.until(lambda _: job(world, role="standby")) and job(world, role="standby").name
+    conditions.has_capacity, conditions.downloading_s = lambda _, spot: spot, 200
+    record = world.until(lambda record: record.jobs[standby].phase == "running")
+    assert record.jobs[standby].role == "current"

@@ -1,8 +1,13 @@
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
 import pytest
 from support.scenes import job, launched, receipt, story
 
 from benchmarks import cost, spot_policies
 from benchmarks.spot_policies import Window
+from spotrl_contract.protocol.record import Pace
+from spotrl_coordinator.decide import pace
 
 HOUR = {"iterations": 180}
 
@@ -137,3 +142,15 @@ def test_on_a_fitful_trace_it_beats_uniform_progress_in_time():
     paid, missed = cost.replay([window], overlap=True)
     assert not missed
     assert 0.95 * spot_policies.optimum(window) < paid < spot_policies.uniform_progress(window)
+
+
+@pytest.mark.parametrize(
+    ("overlap", "slack_s", "returns"),
+    [(True, 179, False), (True, 180, True), (False, 779, False), (False, 780, True)],
+)
+def test_a_return_to_spot_needs_slack_for_a_change_unless_it_overlaps(overlap, slack_s, returns):
+    now, reserve = datetime(2030, 1, 1, tzinfo=UTC), timedelta()
+    known = Pace(due_at=now + timedelta(seconds=36_000 + slack_s), left_s=36_000, change_s=600)
+    spec = SimpleNamespace(deadline=SimpleNamespace(overlap=overlap, reserve=reserve))
+    draft = SimpleNamespace(now=now, record=SimpleNamespace(pace=known, spec=spec))
+    assert pace.markets(draft, "primary", spot=None, on_demand=object()) == (returns, True)

@@ -3,9 +3,22 @@
 from datetime import timedelta
 
 import pytest
-from support.scenes import LONG, RUN, job, launched, machine, once, raising, receipt, start, story
+from support.scenes import (
+    LONG,
+    RUN,
+    exporting,
+    job,
+    launched,
+    machine,
+    once,
+    raising,
+    receipt,
+    start,
+    story,
+)
 
 from simulator.s3 import failure
+from simulator.world import World
 from simulator.world import Crash
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.node_files import IpConfig
@@ -175,3 +188,22 @@ def test_an_outage_of_s3_is_not_taken_for_dead_nodes(world):
     assert (world.record().epoch, len(launched(world))) == (1, 2)
     assert job(world, "secondary.0.0").phase == "running"
     assert "silent" not in story(world)
+
+
+def test_a_failed_stop_is_left_to_the_sweep_whatever_else_wakes_the_run():
+    with World(sweep_s=600) as world:
+        start(world, stop={"iterations": 8}, secondary={})
+        world.until(lambda _: machine(world, "secondary.0.0").following)
+        frozen, tries = machine(world, "secondary.0.0"), []
+
+        def fail_to_stop(operation, request):
+            if operation == "stop_training_job" and request["TrainingJobName"] == frozen.host.job:
+                tries.append(world.invocation[0].scheduled)
+                raise failure("InternalError")
+
+        frozen.frozen, world.before_call = True, fail_to_stop
+        exporting(world).fail("system_error", "a segfault")
+        world.until(lambda record: record.model)
+        assert tries == [False]
+        world.run_until(lambda: len(tries) > 1)
+        assert tries == [False, True]

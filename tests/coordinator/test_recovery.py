@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support.scenes import LONG, RUN, job, launched, machine, raising, start, story
+from support.scenes import LONG, RUN, exporting, job, launched, machine, raising, start, story
 
 from simulator.s3 import failure
 from simulator.world import World
@@ -289,3 +289,16 @@ def test_a_missing_permission_fails_the_sweep_and_so_raises_the_alarm():
         world.submit()
         world.run_for(70)
     assert "could not handle jobs/run.json" in str(world.errors[0])
+
+
+@pytest.mark.parametrize("limit", [True, False], ids=["out of time", "stopped from outside"])
+def test_an_export_that_is_cut_short_says_why(world, limit):
+    world.submit(stop={"iterations": 2}, limits={"retries": 0})
+    exporting(world).work.script.hung = True
+    made = world.sagemaker.jobs[job(world, "export").name]
+    if limit:
+        made["StoppingCondition"]["MaxRuntimeInSeconds"] = 1
+    else:
+        world.sagemaker.call("StopTrainingJob", made)
+    reason = world.until(lambda record: record.ended).reason
+    assert ("ran out of time" in reason, "from outside" in reason) == (limit, not limit)

@@ -25,6 +25,14 @@ def machine(world, slot):
     return world.machines.of_job[job(world, slot).name][0]
 
 
+def exporting(world):
+    """The export's machine, once there is one."""
+    world.until(
+        lambda _: job(world, "export") and job(world, "export").name in world.machines.of_job
+    )
+    return machine(world, "export")
+
+
 def launched(world):
     """The slot, instance type and market of every job that SageMaker was given."""
     return [

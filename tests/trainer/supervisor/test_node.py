@@ -1,7 +1,9 @@
 """A node's own deadlines, which hold whatever the coordinator does."""
 
+import pytest
 from support.scenes import LONG, RUN, machine, start
 
+from simulator.s3 import failure
 from spotrl_contract.protocol import keys
 
 
@@ -46,3 +48,21 @@ def test_a_crash_of_the_environment_does_not_wait_for_the_next_heartbeat(world):
     world.run_until(lambda: key in world.s3.items)
     world.head().work.script.crashes = 1
     assert seconds_until(world, lambda: b"crash 1" in world.s3.items[key].body) <= 10
+
+
+@pytest.mark.parametrize(("failures", "tries", "heard"), [(2, 3, True), (9, 3, False)])
+def test_a_leaving_node_tries_three_times_to_say_why(world, monkeypatch, failures, tries, heard):
+    start(world)
+    head, put, attempts = world.head(), world.s3.put_object, []
+
+    def unreliably(request):
+        if request["Key"].endswith(keys.TERMINATION):
+            attempts.append(request["Key"])
+            if len(attempts) <= failures:
+                raise failure("InternalError")
+        return put(request)
+
+    monkeypatch.setattr(world.s3, "put_object", unreliably)
+    world.sagemaker.interrupt(head.host.job, warning_s=120)
+    world.run_until(lambda: head.ending)
+    assert (len(attempts), attempts[0] in world.s3.items) == (tries, heard)
