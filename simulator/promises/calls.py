@@ -19,6 +19,7 @@ class Calls(Check):
     def __init__(self, world: World) -> None:
         super().__init__(world)
         self._called_at_s: dict[tuple[str, str], float] = {}
+        self._stood_by_at_s: dict[str, float] = {}
 
     def sagemaker_called(self, operation: str, name: str, record: Record) -> None:
         job, now_s = record.jobs.get(name), self.world.clock.seconds
@@ -45,6 +46,8 @@ class Calls(Check):
                     )
 
     def record_changed(self, before: Record, record: Record, events: list[Event]) -> None:
+        standbys = (name for name, job in before.jobs.items() if job.role == "standby")
+        self._stood_by_at_s |= dict.fromkeys(standbys, self.world.clock.seconds)
         for job in record.jobs.values():
             failed = job.obstacle is not None
             require(bool(job.failed_calls) == failed, "15: it backs off from a call that worked")
@@ -52,6 +55,9 @@ class Calls(Check):
     def _check_describe(self, job: Job, gap_s: float) -> None:
         changed_s = self.since_s(self.world.sagemaker.jobs[job.name]["LastModifiedTime"])
         boots = self.world.machines.ever_of_job[job.name]
+        changed_s = min(
+            changed_s, self.world.clock.seconds - self._stood_by_at_s.get(job.name, -1e9)
+        )
         if changed_s < _EVENT_S or job.role == "standby" or len(boots) > job.count:
             return
         require(gap_s > 45 or gap_s < 1, f"15: {job.name} is described more than once a sweep")

@@ -51,7 +51,7 @@ class Capacity(Check):
             if job and event.kind in ("launch", "fallback"):
                 self._check_launch(before, record, job, event)
             elif job and event.text.endswith("capacity came in time"):
-                self._check_wait(record, job)
+                self._check_wait(before, record, job)
             elif job and event.text.endswith("spot is back"):
                 self._check_handover(record, job)
             elif job and event.text.endswith("the primary has no machine"):
@@ -98,11 +98,16 @@ class Capacity(Check):
             require(event.at >= (not_before or event.at), "9: a retry came before its time")
         tried.add(option)
 
-    def _check_wait(self, record: Record, job: Job) -> None:
+    def _check_wait(self, before: Record, record: Record, job: Job) -> None:
         made = self.world.sagemaker.jobs.get(job.name)
         patience_s = record.spec.group_of(job.slot).capacity_wait.total_seconds()
         waited = made and self.since_s(made["CreationTime"]) >= patience_s
         require(waited, f"4: {job.name} was given up before SageMaker had it for capacity_wait")
+        relieved, successor = (holder(each, job.slot, "standby") for each in (before, record))
+        if relieved and successor and relieved.name == job.name and successor.spot == job.spot:
+            require(
+                successor.instance_type != job.instance_type, "9: a standby tries one type only"
+            )
 
     def _check_handover(self, record: Record, relieved: Job) -> None:
         successor = holder(record, relieved.slot)

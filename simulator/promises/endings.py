@@ -48,7 +48,7 @@ class Endings(Check):
                 require(slot.failures or proven, f"10: {name} is forgiven before it has worked")
         self._check_progress_counts(before, record, events)
         if record.epoch > before.epoch and before.head:
-            finished = [b for b in self._boots(record) if b.said == "finished"]
+            finished = [b for b in self._boots(record) if b.said == "finished" and not b.zombie]
             require(not finished, "1: a run that had finished was given another epoch")
         if record.training_ending and not before.training_ending:
             require(

@@ -42,9 +42,14 @@ class Jobs(Check):
     def _check_deposed(self, before: Record, record: Record) -> None:
         assert before.head
         job = record.jobs.get(before.head.job)
-        for machine in self.world.machines.of_job.get(before.head.job, []):
-            if machine.node.boot == before.head.boot and job and job.wanted:
-                require(not machine.healthy, "1: a healthy head was deposed")
+        machines = self.world.machines.of_job.get(before.head.job, [])
+        head = next((each for each in machines if each.node.boot == before.head.boot), None)
+        if head and job and job.wanted:
+            require(not head.healthy, "1: a healthy head was deposed")
+        elif head and job and job.released_at and not (head.ending or job.interrupted_at):
+            silent = before.jobs[job.name].wanted and any(each.at_fault for each in machines)
+            waited = self.since_s(job.released_at) > 180
+            require(silent or waited, "6: a stopped head had too little time to save")
 
     def _check_released(self, record: Record, job: Job) -> None:
         machines = self.world.machines.of_job.get(job.name, [])

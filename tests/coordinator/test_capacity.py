@@ -176,3 +176,10 @@ def test_a_standby_with_a_machine_takes_over_at_once_from_a_job_that_has_none(wo
     conditions.has_capacity, conditions.downloading_s = lambda _, spot: spot, 200
     record = world.until(lambda record: record.jobs[standby].phase == "running")
     assert record.jobs[standby].role == "current"
+
+
+def test_a_standby_goes_round_the_spot_types(world):
+    world.sagemaker.conditions.has_capacity = lambda _, spot: not spot
+    start(world, primary=FLEXIBLE)
+    world.run_until(lambda: len(launched(world)) == 6)
+    assert [each[1:] for each in launched(world)[3:]] == [(A, True), (B, True), (A, True)]

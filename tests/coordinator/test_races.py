@@ -18,8 +18,7 @@ from support.scenes import (
 )
 
 from simulator.s3 import failure
-from simulator.world import World
-from simulator.world import Crash
+from simulator.world import Crash, World
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.node_files import IpConfig
 

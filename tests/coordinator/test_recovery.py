@@ -302,3 +302,15 @@ def test_an_export_that_is_cut_short_says_why(world, limit):
         world.sagemaker.call("StopTrainingJob", made)
     reason = world.until(lambda record: record.ended).reason
     assert ("ran out of time" in reason, "from outside" in reason) == (limit, not limit)
+
+
+def test_a_stopped_head_has_three_minutes_for_its_last_checkpoint(world):
+    start(world)
+    world.head().frozen = True
+    world.before_call = lambda name, _: (
+        name == "stop_training_job" and raising(failure("InternalError"))()
+    )
+    world.request("stop")
+    released_at = world.until(lambda record: not job(world)).jobs[world.head().host.job].released_at
+    world.until(lambda record: not record.live_head)
+    assert 180 < (world.clock.now() - released_at).total_seconds() <= 180 + 65
