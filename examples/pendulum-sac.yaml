@@ -17,4 +17,4 @@ config:
   min_sample_timesteps_per_iteration: 200
   min_time_s_per_iteration: 0
   replay_buffer_config: {type: EpisodeReplayBuffer, capacity: 100000}
-  model_config: {fcnet_hiddens: [128, 128], fcnet_activation: relu, fusionnet_hiddens: [128, 128]}
+  model_config: {fcnet_hiddens: [128, 128], fcnet_activation: relu}

@@ -103,7 +103,7 @@ class World:
         # Called before each of the coordinator's calls. It may sleep, or raise.
         self.before_call: Callable[[str, Request], object] = lambda operation, request: None
         self.after_call = self.before_call
-        self._image = TODAY
+        self._images: dict[str | None, Release] = {None: TODAY}  # By tag.
         self._coordinator: Release | None = None
         self._invocations: dict[object, tuple[Function, float]] = {}  # And when each began.
         self.tick_gap_s: Callable[[], float] = lambda: _TICK_S
@@ -154,9 +154,9 @@ class World:
         """The function that is making a call, and when it was invoked."""
         return self._invocations[getcurrent()]
 
-    def push_image(self, release: Release) -> None:
-        """Under every tag. Runs that were submitted before keep their image."""
-        self._image = release
+    def push_image(self, release: Release, tag: str | None = None) -> None:
+        """Without a tag, under all. Runs that were submitted before keep their image."""
+        self._images = (self._images if tag else {}) | {tag: release}
 
     def submit(self, name: str = "run", **spec: Any) -> None:
         least = {"algorithm": "PPO", "env": "CartPole-v1", "stop": {"iterations": 30}}
@@ -339,7 +339,8 @@ class World:
             raise failure("ImageNotFoundException")
         if operation == "BatchGetImage":
             return ecr.call(operation, request)
-        asked = {"imageIds": [*request["imageIds"], self._image.name]}
+        release = self._images.get(request["imageIds"][0].get("imageTag"), self._images[None])
+        asked = {"imageIds": [*request["imageIds"], release.name]}
         reply = ecr.call(operation, asked)
-        self.machines.images[reply["imageDetails"][0]["imageDigest"]] = self._image
+        self.machines.images[reply["imageDetails"][0]["imageDigest"]] = release
         return reply

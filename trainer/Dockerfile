@@ -27,7 +27,7 @@ COPY layers/spotrl_contract /opt/spotrl/spotrl_contract
 COPY trainer/spotrl_trainer /opt/spotrl/spotrl_trainer
 
 # The coordinator refuses a spec that needs a later edition than this.
-LABEL spotrl.edition=1
+LABEL spotrl.edition=2
 
 # The exec form, so that SageMaker's SIGTERM reaches the supervisor.
 ENTRYPOINT ["python", "-Pm", "spotrl_trainer"]

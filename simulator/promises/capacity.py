@@ -54,6 +54,8 @@ class Capacity(Check):
                 self._check_wait(before, record, job)
             elif job and event.text.endswith("spot is back"):
                 self._check_handover(record, job)
+            elif job and event.text.endswith("there is time to wait for spot"):
+                self._check_given_back(record, job, event)
             elif job and event.text.endswith("the primary has no machine"):
                 empty_since = record.slots[PRIMARY].empty_since
                 waited_s = self.since_s(empty_since) if empty_since else 0
@@ -115,6 +117,13 @@ class Capacity(Check):
         if successor and successor.phase == relieved.phase == "running" and overlap:
             booted = self.world.machines.ever_of_job.get(successor.name)
             require(booted, "4: a working machine was stopped for one that was not up")
+
+    def _check_given_back(self, record: Record, on_demand: Job, event: Event) -> None:
+        assert record.pace
+        successor, slack_s = holder(record, on_demand.slot), self._slack_s(record) or 0
+        on_spot = successor and successor.spot and successor.phase == "running"
+        spare = slack_s + self.since_s(event.at) > 8 * record.pace.change_s
+        require(on_spot or spare, "9: an on-demand machine was given back with no time to spare")
 
     def _slack_s(self, record: Record) -> float | None:
         pace, deadline = record.pace, record.spec.deadline

@@ -49,14 +49,17 @@ def test_the_demo(tmp_path, home):
         {"PYTHONPATH": str(SUPPORT / "watch"), "WATCH_FOLDER": str(tmp_path)},
     )
     spec = ROOT / "examples/cartpole.yaml"
-    code, output = finish(command("run", spec, "--interrupt", "primary@3", "--out", out, **watch))
+    # Longer than the example, which can be over before a runner has started on a busy machine.
+    longer = "stop.episode_return=501", "stop.env_steps=200000", "checkpoint.every=15 iterations"
+    options = "--interrupt", "primary@3", "--out", out, *(f"--set={each}" for each in longer)
+    code, output = finish(command("run", spec, *options, **watch))
     assert code == 0
     assert left_over() == []
 
     record, curve = json.loads((out / "status.json").read_text()), lines(out / "metrics.jsonl")
     assert (record["state"], record["interruptions"], record["serial"]) == ("succeeded", 1, 3)
     assert [line["iteration"] for line in curve] == list(range(1, len(curve) + 1))
-    assert next(line for line in curve if line["epoch"] == 2)["iteration"] > 15
+    assert next(line for line in curve if line["epoch"] == 2)["iteration"] > 45
     for epoch in (1, 2):
         nodes = {node for line in curve if line["epoch"] == epoch for node in line["steps_by_node"]}
         assert nodes == {"primary", "secondary.0.0"}
@@ -191,6 +194,7 @@ def test_a_new_users_first_two_commands(tmp_path, home):
     assert finish(command("init", tmp_path / "job.yaml"))[0] == 2
     code, output = finish(command("check", tmp_path / "job.yaml"))
     assert (code, output.splitlines()[-1]) == (0, "exported and verified: ONNX, SavedModel")
+    assert "it trains on the array engine" in output
     assert re.search(r"sampled 2,0\d\d steps, at [\d,]+ a second", output)
     assert (left_over(), home.exists()) == ([], False)
 

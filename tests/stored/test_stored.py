@@ -86,9 +86,10 @@ def test_every_run_resumes_exports_warm_starts_and_evaluates(
         old, new = (load_onnx(m / "model.onnx")(seen) for m in (old_model, tmp_path / "model"))
         np.testing.assert_allclose(new["action"], old["action"], atol=1e-6)
 
-        warm = trainer(record.spec, tmp_path).warm_start(latest).state()
+        specs = (record.spec.model_copy(update={"engine": name}) for name in ("auto", "rllib"))
+        warm = [trainer(spec, tmp_path).warm_start(latest).state() for spec in specs]
         resumed = trainer(record.spec, folder / "replay", restore=latest)
-        for state in (warm, resumed.state()):
+        for state in (*warm, resumed.state()):
             np.testing.assert_equal(state["weights"], weights)
             if run == "filtered":
                 known = state["filters"]["Normalize"]["known"]

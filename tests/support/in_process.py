@@ -13,11 +13,11 @@ from unittest import mock
 import psutil
 import ray
 
-from spotrl_trainer import ray_private
+from spotrl_trainer import engines, ray_private
 from spotrl_trainer.checkpoints import files
 from spotrl_trainer.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.machine.ray_node import NODE_LABEL
-from spotrl_trainer.rllib import engine, replay
+from spotrl_trainer.rllib import replay
 from spotrl_trainer.rllib.configuration import configure
 from support import SUPPORT
 
@@ -61,8 +61,8 @@ class DirectSampler:
     def __init__(self, plan):
         self.worker = plan.make_worker(1, plan.seed)
 
-    def sample(self, policy, steps, attend):
-        return [copied(self.worker.sample(copied(policy), steps))]
+    def sample(self, policy, steps, attend, **options):
+        return [copied(self.worker.sample(copied(policy), steps, **options))]
 
     def evaluate(self, policy, episodes, attend):
         return [result for some in self.worker.evaluate(policy, episodes) for result in some]
@@ -77,9 +77,12 @@ class Trainer:
 
     def __init__(self, spec, folder, restore=None, sampler=DirectSampler):
         self.spec, self.setup = spec, configure(spec)
-        self.engine = engine.RLlibEngine(self.setup, sampler(engine.plan(self.setup)))
-        self.algorithm = self.engine.algorithm
-        self.history = files.History(self.setup.spaces)
+        state, self.history = None, files.History(self.setup.spaces)
+        if restore:
+            state, self.history = files.read_training(restore)
+        choice = engines.choose(self.setup, state and ("arrays" if "arrays" in state else "rllib"))
+        self.engine = choice.build(self.setup, sampler(choice.plan(self.setup)))
+        self.algorithm = getattr(self.engine, "algorithm", None)  # RLlib's.
         bucket = SimpleNamespace(
             upload=lambda path, key: shutil.copy(path, folder / Path(key).name),
             download=lambda key, path: shutil.copy(folder / Path(key).name, path),
@@ -89,16 +92,16 @@ class Trainer:
         self.keep = self.replay.append
         self.while_sampling = self.while_learning = lambda: None
         if restore:
-            state, self.history = files.read_training(restore)
             self.engine.restore(state, self.replay.read(self.history.replay_segments))
             assert self.replay.lost_steps == 0
 
     def train(self, iterations):
         for _ in range(iterations):
             self.losses = self.engine.iterate(self)
-        self.engine.save()  # Waits for a learner's thread, whose weights then go to the actor.
-        group = self.algorithm.env_runner_group
-        group.sync_weights(None, self.algorithm.learner_group, inference_only=True)
+        if self.algorithm:
+            self.engine.save()  # Waits for a learner's thread, whose weights then go to the actor.
+            group = self.algorithm.env_runner_group
+            group.sync_weights(None, self.algorithm.learner_group, inference_only=True)
         return self
 
     def save(self, folder):
@@ -132,12 +135,16 @@ class Trainer:
     def state(self):
         captured, acting = copied(self.engine.save()), copied(self.engine.policy())
         learner = captured["rllib"]["learner_group"]["learner"]
-        return {
+        alike = {
             "weights": learner["rl_module"],
-            "optimizers": str(learner["optimizer"]),
-            "adapted": captured["adapted"],
             "acting": acting["rl_module"],
             "filters": acting["env_to_module_connector"],
+        }
+        if not self.algorithm:
+            return alike | captured["arrays"]
+        return alike | {
+            "optimizers": str(learner["optimizer"]),
+            "adapted": captured["adapted"],
             "steps": acting["num_env_steps_sampled_lifetime"],
             "iteration": captured["rllib"]["training_iteration"],
         }

@@ -28,11 +28,12 @@ SETTINGS = {
 }
 
 
-def spec_for(algorithm, config=(), env="toys:Guess", **env_config):
+def spec_for(algorithm, config=(), env="toys:Guess", engine="auto", **env_config):
     return spotrl.validate(
         {
             "algorithm": algorithm,
             "env": env,
+            "engine": engine,
             "env_config": env_config,
             "config": SETTINGS[algorithm] | dict(config),
             "stop": {"iterations": 1},

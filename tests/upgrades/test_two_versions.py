@@ -29,7 +29,6 @@ def next_release():
     return releases.changed(
         (CONTRACT + "spec/editions.py", f"EDITION = {editions.EDITION}", f"EDITION = {LATER}"),
         ("trainer/Dockerfile", f"edition={editions.EDITION}", f"edition={LATER}"),
-        (spec, "import re\n", "import re\nfrom spotrl_contract.spec import editions\n"),
         (spec, "class Spec(Section):\n", "class Spec(Section):\n" + key),
         (spec, "    spot: bool = True\n", "    spot: bool = True\n" + key),
         (files + "record.py", "    deleting: bool", "    mood: str = 'good'\n    deleting: bool"),
@@ -133,6 +132,20 @@ def test_a_spec_that_is_too_new_for_the_image_is_refused_with_the_remedy(
     world.submit(flavour="mint")
     world.finish()
     assert (world.record().state, world.record().edition) == ("succeeded", LATER)
+
+
+def test_a_run_whose_images_are_from_two_releases_is_refused_with_the_remedy(world):
+    world.push_image(released(), "gpu")
+    spec = {"primary": {"instance_type": "ml.g5.xlarge"}, "secondary": {}}
+    world.submit(**spec)
+    assert receipt(world, "jobs/run.json")["errors"] == [
+        "primary.image: gpu is from an older spotrl than cpu; with the newest spotrl, "
+        "run `spotrl image push --stack local --gpu`"
+    ]
+    world.push_image(TODAY, "gpu")
+    world.submit(**spec)
+    world.finish()
+    assert world.record().state == "succeeded"
 
 
 def test_a_resume_cannot_add_what_the_runs_image_is_too_old_for(world, next_release):

@@ -25,24 +25,26 @@ from spotrl_trainer.training.side_tasks import SideTasks
 def train(mailbox: Mailbox) -> Termination:
     machine = host.Host.find()
     _join_ray(machine, mailbox)
-    pool = Pool(preload="spotrl_trainer.rllib.worker")
+    pool = Pool(preload="spotrl_trainer.engines")
     with pool.gathering():  # This import takes seconds, in which the runners do the same.
-        from spotrl_trainer.rllib import configuration, engine
+        from spotrl_trainer import engines
+        from spotrl_trainer.rllib import configuration
 
     record, bucket, uploads = mailbox.wait_for(Record), host.connect(), Uploads()
     setup = configuration.configure(record.spec, gpus=int(ray.cluster_resources().get("GPU", 0)))
     configuration.vectorise(setup, record.envs_per_runner, machine.cpus)
-    plan = engine.plan(setup)
-    pool.employ(plan, record.epoch)
     tenure = BucketTenure(record, bucket, uploads, mailbox)
     restored = tenure.restore()
+    engine = engines.choose(setup, restored.facts.engine if restored else None)
+    plan = engine.plan(setup)
+    pool.employ(plan, record.epoch)
     saved = restored.facts.progress if restored else Progress()
     crashes = Crashes(max(saved.env_crashes, record.progress.env_crashes), saved.iteration > 0)
     sampler = PoolSampler(pool, plan, crashes)
     return Loop(
         setup.spec,
         tenure,
-        engine.RLlibEngine(setup, sampler),
+        engine.build(setup, sampler),
         sampler,
         ReplayLog(bucket, uploads, record.name, record.epoch, mailbox.folder),
         SideTasks(record, Profile(record, bucket, uploads), mailbox.folder),

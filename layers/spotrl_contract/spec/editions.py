@@ -1,8 +1,8 @@
 """Which release of spotrl a spec needs.
 
 A run keeps its image for life, so a stack always holds several releases at once. Each release
-that adds keys to the spec is a new *edition*. Such a key is declared with `since`, and is written
-only where it is used: the first edition's nodes refuse a record with any key that they do not know.
+that adds keys to the spec, or changes the trainer, is a new *edition*. A new key is declared with
+`since`, and is written only where it is used: the first edition's nodes refuse any unknown key.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-EDITION = 1  # trainer/Dockerfile gives the same number to the image, as IMAGE_LABEL.
+EDITION = 2  # trainer/Dockerfile gives the same number to the image, as IMAGE_LABEL.
 IMAGE_LABEL = "spotrl.edition"
 
 

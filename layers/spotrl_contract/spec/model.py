@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from spotrl_contract.errors import RefusedError
-from spotrl_contract.spec import document, durations
+from spotrl_contract.spec import document, durations, editions
 from spotrl_contract.spec.durations import Duration
 from spotrl_contract.spec.values import (
     Count,
@@ -205,6 +205,7 @@ class Spec(Section):
         dict[Channel, Annotated[str, Field(max_length=1024)]], Field(max_length=20)
     ] = {}
     config: Annotated[dict[str, Any], AfterValidator(unquoted)] = {}
+    engine: Literal["auto", "rllib"] = editions.since(2, "auto")
     seed: Seeds | None = None
     warm_start: Annotated[str, Field(max_length=1024)] | None = None
     stop: Stop | None = None  # A launcher script may bring its own.

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from spotrl_contract.errors import RefusedError
@@ -34,6 +35,8 @@ def vet(cloud: Cloud, spec: Spec, pinned: dict[str, str]) -> dict[str, str]:
             _check_edition(cloud, spec, image, images[image], was_pinned=image in pinned)
         except RefusedError as refusal:
             problems.append(f"{key}.image: {refusal}")
+    if not problems and len(needed) > 1 and needed.keys() - pinned.keys():
+        problems += _of_mixed_editions(cloud, needed, images, pinned)
     if problems:
         raise RefusedError(*problems)
     return images
@@ -44,12 +47,29 @@ def _check_edition(cloud: Cloud, spec: Spec, image: str, address: str, was_pinne
     later = editions.later_keys(spec)
     edition = cloud.registry.edition(address) if later else 1
     if unknown := [key for key, needed in later.items() if needed > edition]:
-        remedy = (
-            "a run keeps its image, so start a new run with `warm_start`"
-            if was_pinned
-            else f"with the newest spotrl, {cloud.registry.how_to_build(image)}"
-        )
+        remedy = _how_to_renew(cloud, image, was_pinned)
         raise RefusedError(f"{image} is too old for {', '.join(unknown)}; {remedy}")
+
+
+def _of_mixed_editions(
+    cloud: Cloud, needed: dict[str, str], images: dict[str, str], pinned: dict[str, str]
+) -> Iterator[str]:
+    """A node would join the head's cluster, and bill, unable to run the head's code."""
+    found = {}
+    for image in needed:
+        with suppress(RefusedError):  # The first release asked for no right to read labels.
+            found[image] = cloud.registry.edition(images[image])
+    newest = max(found, key=found.__getitem__, default="")
+    for image in found:
+        if found[image] < found[newest]:
+            remedy = _how_to_renew(cloud, image, was_pinned=image in pinned)
+            yield f"{needed[image]}.image: {image} is from an older spotrl than {newest}; {remedy}"
+
+
+def _how_to_renew(cloud: Cloud, image: str, was_pinned: bool) -> str:
+    if was_pinned:
+        return "a run keeps its image, so start a new run with `warm_start`"
+    return f"with the newest spotrl, {cloud.registry.how_to_build(image)}"
 
 
 def _over_limits(spec: Spec, settings: Settings) -> Iterator[str]:

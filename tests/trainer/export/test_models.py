@@ -31,6 +31,7 @@ OWN = {"rl_module": "rllib_toys:Own", "model_config": {"function": "tanh"}}
         ("PPO", {"observation_filter": "MeanStdFilter"}, MASKED, ["z", "action_mask"]),
         ("APPO", {}, MASKED, ["z", "action_mask"]),
         ("DQN", {}, MASKED, ["z", "action_mask"]),
+        ("DQN", {}, MASKED | {"engine": "rllib"}, ["z", "action_mask"]),
         ("SAC", {}, {}, ["observation"]),
         ("PPO", LSTM, {}, ["observation", *STATES]),
         ("PPO", OWN, {"observations": "dict"}, ["a", "b"]),

@@ -126,9 +126,9 @@ def test_the_specs_stop_and_checkpoint_win(launcher):
 @pytest.mark.parametrize(("training", "most"), [(OLD_PPO, 8), (OLD_DQN, 6)], ids=["PPO", "DQN"])
 def test_a_script_trains_resumes_and_exports(trainer, launcher, tmp_path, training, most):
     spec = launcher(training, export={"episodes": 3})
-    saved = trainer(spec, tmp_path).train(2).save(tmp_path / "first")
-    resumed = trainer(spec, tmp_path, restore=saved).train(1)
-    assert resumed.state()["iteration"] == 3
+    first = trainer(spec, tmp_path).train(2)
+    resumed = trainer(spec, tmp_path, restore=first.save(tmp_path / "first")).train(1)
+    assert resumed.state()["steps"] == pytest.approx(1.5 * first.state()["steps"], rel=0.1)
     weights = files.read_policy(resumed.save(tmp_path / "second"))
     assert "1/saved_model.pb" in write_model(spec, weights, tmp_path / "model", {}).files
     assert all(0 <= each <= most for each in spotrl.evaluate(tmp_path / "model", 3, [tmp_path]))

@@ -1,10 +1,12 @@
 """RLlib's engine in this process, with one worker that is called directly."""
 
 import threading
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
-from support.small_specs import spec_for
+from support import small_specs
 from support.waiting import wait_for
 
 from spotrl_contract.spec.checks import rllib_settings
@@ -13,6 +15,7 @@ from spotrl_trainer.errors import UserError
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("algorithms")]
 
+spec_for = partial(small_specs.spec_for, engine="rllib")
 ADAPTED = {
     "PPO": {"curr_kl_coeffs_per_module"},
     "APPO": {"curr_kl_coeffs_per_module", "_last_update_ts_by_mid"},
@@ -95,7 +98,7 @@ def test_every_algorithm_learns_from_the_samples_of_a_secondary(trainer, tmp_pat
     from spotrl_trainer.sampling.pool import Pool
     from spotrl_trainer.sampling.pool_sampler import PoolSampler
 
-    pool = Pool("spotrl_trainer.rllib.worker")  # Runners take seconds to start, so it is reused.
+    pool = Pool("spotrl_trainer.engines")  # Runners take seconds to start, so it is reused.
     samplers = []
 
     def on_the_pool(plan):
@@ -103,8 +106,9 @@ def test_every_algorithm_learns_from_the_samples_of_a_secondary(trainer, tmp_pat
         samplers.append(PoolSampler(pool, plan, Crashes()))
         return samplers[-1]
 
-    for algorithm in ALGORITHMS:
-        spec = spec_for(algorithm, actions="discrete" if algorithm == "DQN" else "continuous")
+    for algorithm, engine in [*product(ALGORITHMS, ["rllib"]), ("PPO", "auto"), ("SAC", "auto")]:
+        actions = "discrete" if algorithm == "DQN" else "continuous"
+        spec = spec_for(algorithm, engine=engine, actions=actions)
         trained = trainer(spec, tmp_path, sampler=on_the_pool)
 
         def learns_from_both(trained=trained):

@@ -12,6 +12,7 @@ from ray.rllib.core.columns import Columns
 from spotrl_trainer import ray_private
 from spotrl_trainer.envs.encoding import Encoding, is_pixels
 from spotrl_trainer.envs.making import Space
+from spotrl_trainer.envs.observation_filter import CLIP
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.export import recurrence
 from spotrl_trainer.export.playback import STATE_IN, STATE_OUT
@@ -87,7 +88,7 @@ class Policy(torch.nn.Module):
         if self._filter is None:
             return observation
         mean, deviation = map(_constant, self._filter.scaling())
-        return ((observation - mean) / deviation).clamp(-filters.CLIP, filters.CLIP)
+        return ((observation - mean) / deviation).clamp(-CLIP, CLIP)
 
     def _most_likely(self, parameters: torch.Tensor) -> torch.Tensor:
         space = self._encoding.actions

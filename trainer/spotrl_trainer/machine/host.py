@@ -37,7 +37,7 @@ class Host:
             slot=os.environ["SPOTRL_SLOT"],
             name=resources["current_host"],
             address=_address(resources["network_interface_name"]),
-            cpus=int(os.environ.get("SPOTRL_CPUS") or os.cpu_count() or 1),
+            cpus=cpus(),
         )
 
     @property
@@ -75,6 +75,10 @@ def _address(interface: str) -> str:
         if each.family == socket.AF_INET and not ipaddress.ip_address(each.address).is_link_local:
             return each.address
     raise OSError(f"the network interface {interface} has no IPv4 address")
+
+
+def cpus() -> int:
+    return int(os.environ.get("SPOTRL_CPUS") or os.cpu_count() or 1)
 
 
 def connect() -> Bucket:

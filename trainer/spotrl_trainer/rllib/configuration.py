@@ -73,7 +73,6 @@ def configure(spec: Spec, gpus: int = 0) -> Setup:
     filtered = settings.pop("observation_filter", "NoFilter")
     policy_of = _assign_policies(config, settings, by_agent)
     config.update_from_dict(settings)
-    _check_n_step(config)
     by_policy = {policy_of[agent]: each for agent, each in by_agent.items()}
     setup = Setup(spec, notes, config, by_policy, policy_of)
     _choose_modules(setup, own_module)
@@ -150,16 +149,6 @@ def _checked(config: Any, settings: dict[str, Any]) -> dict[str, Any]:
     if "train_batch_size" in settings:  # Some algorithms would silently ignore the older name.
         settings.setdefault("train_batch_size_per_learner", settings["train_batch_size"])
     return settings
-
-
-def _check_n_step(config: Any) -> None:
-    """Near an episode's end, this buffer loses the terminal flag, and may never fill a batch."""
-    plain = getattr(config, "replay_buffer_config", {}).get("type") == "EpisodeReplayBuffer"
-    if plain and getattr(config, "n_step", 1) != 1:
-        raise UserError(
-            "config.n_step: RLlib's EpisodeReplayBuffer learns wrong values unless it is 1; "
-            "DQN and SAC can use their default, prioritised buffer instead"
-        )
 
 
 def _own_policy(agent: Any, *_: Any, **__: Any) -> str:

@@ -1,7 +1,7 @@
 """Trains with one of RLlib's algorithms, which sees the whole cluster as one local env runner."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -14,19 +14,25 @@ from spotrl_trainer.rllib import replay, state
 from spotrl_trainer.rllib.configuration import Setup
 from spotrl_trainer.rllib.losses import finite_losses
 from spotrl_trainer.rllib.worker import Episodes, EpisodeWorker
-from spotrl_trainer.sampling.sampler import Plan, Policy, Result, Sampler
+from spotrl_trainer.sampling.sampler import Plan, Policy, Result, Sampler, Worker
 from spotrl_trainer.training.engine import About, Observer
 
 _MOST_RUNNERS = 10_000
 
 
 def plan(setup: Setup) -> Plan:
+    replay.check_n_step(setup.config)
+    make_worker = partial(EpisodeWorker, setup.config, setup.spec.info_keys)
+    return plan_for(setup, make_worker, streaming=issubclass(setup.config.algo_class, IMPALA))
+
+
+def plan_for(setup: Setup, make_worker: Callable[..., Worker], streaming: bool) -> Plan:
+    """What RLlib's settings say about sampling, whichever engine's worker does it."""
     config, spec = setup.config, setup.spec
-    streaming = issubclass(config.algo_class, IMPALA)
     # More runners than this would never all have a step to take.
     useful = _MOST_RUNNERS if streaming else config.get_rollout_fragment_length()
     return Plan(
-        make_worker=partial(EpisodeWorker, config, spec.info_keys),
+        make_worker=make_worker,
         most_runners=min(spec.config.get("num_env_runners") or useful, max(useful, 2)),
         env_timeout_s=spec.limits.env_timeout.total_seconds(),
         envs=config.num_envs_per_env_runner,
@@ -79,7 +85,7 @@ class RLlibEngine:
         replay.set_priorities(self._buffer, saved.get("priorities", {}))
 
     def warm_start(self, saved: State) -> None:
-        state.warm_start(self.algorithm, saved)
+        self.about.notes.extend(state.warm_start(self.algorithm, saved))
 
     def _fetch(self, policy: Policy, steps: int, **options: Any) -> list[Episodes]:
         assert self._observer

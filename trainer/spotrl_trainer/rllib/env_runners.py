@@ -13,7 +13,7 @@ from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 MOST_STEPS = 200_000  # Some environments never end an episode.
-_EVALUATION_SEED = 1_000_000
+EVALUATION_SEED = 1_000_000
 
 
 class SquashedMean(TorchSquashedGaussian):
@@ -51,7 +51,7 @@ def evaluate(config: Any, state: dict[str, Any], episodes: int) -> Iterator[list
     """Yields chunks of episodes. Only each environment's first counts, or short ones would win."""
     envs = min(episodes, config.num_envs_per_env_runner)
     env_runner = greedy(config, state, envs)
-    env_runner.env.reset(seed=_EVALUATION_SEED)  # Every checkpoint meets the same episodes.
+    env_runner.env.reset(seed=EVALUATION_SEED)  # Every checkpoint meets the same episodes.
     for played in range(0, episodes, envs):
         chunks = env_runner.sample(num_timesteps=1, force_reset=True)[: episodes - played]
         for _ in range(MOST_STEPS // 10):

@@ -21,8 +21,11 @@ def finite_losses(result: dict[str, Any]) -> dict[str, float]:
         excused = (_KL, "total_loss") if values.get(_KL) == math.inf else ()
         for name, value in values.items():
             if name.endswith("loss") and isinstance(value, numbers.Real) and name not in excused:
-                if not math.isfinite(value):
-                    remedy = "try a lower `lr`, `grad_clip`, or smaller rewards"
-                    raise UserError(f"{prefix}{name} is {value}; {remedy}")
-                losses[prefix + name] = float(value)
+                losses[prefix + name] = finite(prefix + name, float(value))
     return losses
+
+
+def finite(name: str, loss: float) -> float:
+    if not math.isfinite(loss):
+        raise UserError(f"{name} is {loss}; try a lower `lr`, `grad_clip`, or smaller rewards")
+    return loss

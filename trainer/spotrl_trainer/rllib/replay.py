@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from spotrl_trainer import ray_private
+from spotrl_trainer.errors import UserError
 
 
 def refill(buffer: Any, chunks: Iterable[list[Any] | None]) -> None:
@@ -42,3 +43,13 @@ def set_priorities(buffer: Any, saved: dict[str | None, Any]) -> None:
             first, values = saved[policy]["episodes"].get((episode, agent), (0, ()))
             if 0 <= time - first < len(values):
                 own.sums[leaf] = own.minima[leaf] = values[time - first]
+
+
+def check_n_step(config: Any) -> None:
+    """Near an episode's end, this buffer loses the terminal flag, and may never fill a batch."""
+    plain = getattr(config, "replay_buffer_config", {}).get("type") == "EpisodeReplayBuffer"
+    if plain and getattr(config, "n_step", 1) != 1:
+        raise UserError(
+            "config.n_step: RLlib's EpisodeReplayBuffer learns wrong values unless it is 1; "
+            "DQN and SAC can use their default, prioritised buffer instead"
+        )

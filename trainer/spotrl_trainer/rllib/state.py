@@ -9,6 +9,8 @@ import numpy as np
 import torch
 import tree
 from ray.rllib.algorithms.impala import IMPALA
+from ray.rllib.algorithms.sac import SAC
+from ray.rllib.core import DEFAULT_MODULE_ID
 
 from spotrl_trainer import ray_private
 from spotrl_trainer.checkpoints.files import State
@@ -28,11 +30,15 @@ def capture(algorithm: Any) -> State:
         state = {"rllib": algorithm.get_state(), "adapted": _on_learners(algorithm, _adapted)[0]}
         if isinstance(algorithm, IMPALA):  # RLlib's arrays are views of the live tensors.
             state = copy.deepcopy(state)
-    if not all(np.isfinite(weights).all() for weights in tree.flatten(_weights(state))):
-        raise UserError(
-            "the network's weights are NaN or infinite; try a lower `lr` or `grad_clip`"
-        )
+    _require_finite(weights_of(state))
     return state
+
+
+def portable(weights: dict[str, Any], filters: dict[str, Any]) -> State:
+    """Another engine's weights and filters, where a warm start looks for them in any release."""
+    _require_finite(weights)
+    learner, runner = {"learner": {"rl_module": weights}}, {"env_to_module_connector": filters}
+    return {"rllib": {"learner_group": learner, "env_runner": runner}}
 
 
 def restore(algorithm: Any, saved: State) -> None:
@@ -44,17 +50,40 @@ def restore(algorithm: Any, saved: State) -> None:
     _on_learners(algorithm, lambda learner: _adapt(learner, adapted))
 
 
-def warm_start(algorithm: Any, saved: State) -> None:
-    theirs, ours = (tree.flatten_with_path(_weights(each)) for each in (saved, capture(algorithm)))
-    shapes = [{(place, np.shape(value)) for place, value in each} for each in (theirs, ours)]
+def warm_start(algorithm: Any, saved: State) -> list[str]:
+    """Returns notes for the user."""
+    theirs, ours, notes = weights_of(saved), weights_of(capture(algorithm)), []
+    if isinstance(algorithm, SAC) and "critics.0.mlp.0.weight" in theirs.get(DEFAULT_MODULE_ID, ()):
+        actor = {name: w for name, w in theirs[DEFAULT_MODULE_ID].items() if name.startswith("pi")}
+        theirs = {DEFAULT_MODULE_ID: ours[DEFAULT_MODULE_ID] | actor}
+        notes.append("warm_start: the critics start anew, since that run's are the array engine's")
+    require_same_networks(theirs, ours)
+    algorithm.set_state({"learner_group": {"learner": {"rl_module": theirs}}})
+    algorithm.env_runner.set_state({"env_to_module_connector": filters_of(saved)})
+    return notes
+
+
+def weights_of(state: State) -> Any:
+    return state["rllib"]["learner_group"]["learner"]["rl_module"]
+
+
+def filters_of(state: State) -> Any:
+    return state["rllib"]["env_runner"]["env_to_module_connector"]
+
+
+def require_same_networks(theirs: Any, ours: Any) -> None:
+    flat = map(tree.flatten_with_path, (theirs, ours))
+    shapes = [{(place, np.shape(value)) for place, value in each} for each in flat]
     if different := sorted(shapes[0] ^ shapes[1]):
         where = "/".join(different[0][0])
-        raise UserError(
-            f"warm_start: the networks differ at {where}; use that run's algorithm and layers"
-        )
-    algorithm.set_state({"learner_group": {"learner": {"rl_module": _weights(saved)}}})
-    filters = saved["rllib"]["env_runner"]["env_to_module_connector"]
-    algorithm.env_runner.set_state({"env_to_module_connector": filters})
+        remedy = "use that run's algorithm and layers"
+        raise UserError(f"warm_start: the networks differ at {where}; {remedy}")
+
+
+def _require_finite(weights: Any) -> None:
+    if not all(np.isfinite(each).all() for each in tree.flatten(weights)):
+        remedy = "try a lower `lr` or `grad_clip`"
+        raise UserError(f"the network's weights are NaN or infinite; {remedy}")
 
 
 def _on_learners(algorithm: Any, action: Callable[[Any], Any]) -> list[Any]:
@@ -71,10 +100,6 @@ def _paused(algorithm: Any) -> Iterator[None]:
         yield
     finally:
         _on_learners(algorithm, lambda learner: learner.thread.resume())
-
-
-def _weights(state: State) -> Any:
-    return state["rllib"]["learner_group"]["learner"]["rl_module"]
 
 
 def _adapted(learner: Any) -> dict[str, dict[str, Any]]:

@@ -2,13 +2,13 @@
 
 import math
 from collections import ChainMap, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.rllib import env_runners
-from spotrl_trainer.sampling.sampler import Piece, Policy, Result
+from spotrl_trainer.sampling.sampler import Piece, Policy, Result, result_of
 
 _CONNECTORS = "env_to_module_connector"
 
@@ -55,13 +55,11 @@ class EpisodeWorker:
             if not math.isfinite(self._returns[chunk.id_]):
                 raise UserError(f"it gave a reward of {self._returns[chunk.id_]}")
         return [
-            {"episode_return": self._returns.pop(chunk.id_)} | self._numbers(chunk)
+            result_of(self._returns.pop(chunk.id_), self._last_info(chunk), self._info_keys)
             for chunk in chunks
             if chunk.is_done
         ]
 
-    def _numbers(self, chunk: Any) -> Result:
+    def _last_info(self, chunk: Any) -> Mapping[str, Any]:
         agents = chunk.agent_episodes.values() if hasattr(chunk, "agent_episodes") else [chunk]
-        info = ChainMap(*(agent.get_infos(-1) for agent in agents if self._info_keys))
-        values = {key: float(info[key]) for key in self._info_keys if key in info}
-        return {key: value for key, value in values.items() if math.isfinite(value)}
+        return ChainMap(*(agent.get_infos(-1) for agent in agents if self._info_keys))

@@ -1,7 +1,8 @@
 """The seam between an engine and the machines: a batch of so many steps from these weights."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Protocol
@@ -77,6 +78,13 @@ class Sampler(Protocol):
     ) -> list[Result]: ...
 
     def end_iteration(self) -> Sampled: ...
+
+
+def result_of(episode_return: float, info: Mapping[str, Any], keys: list[str]) -> Result:
+    values = {key: float(info[key]) for key in keys if key in info}
+    return {"episode_return": episode_return} | {
+        k: v for k, v in values.items() if math.isfinite(v)
+    }
 
 
 def means(results: Iterable[Result]) -> Result:

@@ -1,0 +1,154 @@
+"""`python -m benchmarks.engine [PART...]` times whole runs beside Stable-Baselines3 and SBX.
+
+It needs `pip install -e '.[peers]'`. docs/performance.md describes each part. Each result is
+printed as a line of JSON.
+"""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+import spotrl
+from benchmarks.contenders import ours, wait_for
+from benchmarks.engine_tasks import TASKS
+from spotrl_contract.storage.metrics import Line
+from spotrl_trainer.arrays.choice import METHODS
+from spotrl_trainer.rllib.configuration import configure
+
+Results = Iterator[dict[str, Any]]
+
+_HERE = str(Path(__file__).parent)
+# The peers do none of these.
+_TRAINING_ONLY = {
+    "source": _HERE, "secondary": None, "evaluation": None,
+    "export": {"trial": False}, "record": {"videos": False},
+    "primary": {"ray": {"num_cpus": os.cpu_count()}},  # A local host would take only a quarter.
+}  # fmt: skip
+
+
+def _run(spec: dict[str, Any]) -> tuple[list[Line], float]:
+    """Its metrics, and the seconds from the command's start until it has written the model."""
+    with tempfile.TemporaryDirectory() as folder:
+        path, started = Path(folder, "spec.json"), time.monotonic()
+        path.write_text(json.dumps(spec))
+        program = str(Path(sys.executable).with_name("spotrl"))
+        command = [program, "run", str(path), "--out", f"{folder}/out"]
+        variables = os.environ | {"SPOTRL_HOME": folder}
+        subprocess.run(command, env=variables, check=True, stdout=subprocess.DEVNULL)
+        lines = Path(folder, "out/metrics.jsonl").read_text().splitlines()
+        return list(map(json.loads, lines)), time.monotonic() - started
+
+
+def _steps_per_s(lines: list[Line], warm_up: int) -> float:
+    first, *_, last = (line for line in lines if line["env_steps"] >= warm_up)
+    return float((last["env_steps"] - first["env_steps"]) / (last["time"] - first["time"]))
+
+
+def _parameters(spec: dict[str, Any]) -> int:
+    sys.path.append(_HERE)
+    setup = configure(spotrl.validate(spec))
+    method = METHODS[setup.spec.algorithm](setup.config, 0, "cpu", None)
+    return sum(each.flat.values.numel() for each in method.optimizers.values())
+
+
+def _peer(library: str, task: str, threads: int) -> dict[str, Any]:
+    command = [sys.executable, "-m", "benchmarks.engine_peer", library, task, str(threads)]
+    started = time.monotonic()
+    found = json.loads(subprocess.check_output(command).splitlines()[-1])
+    return {**found, "threads": threads, "whole_s": time.monotonic() - started}
+
+
+def race(name: str) -> Results:
+    task = TASKS[name]
+    spec = task.spec | _TRAINING_ONLY | {"stop": {"env_steps": task.steps, "episode_return": None}}
+    lines, whole_s = _run(spec)
+    speed = _steps_per_s(lines, task.warm_up)
+    yield {
+        "of": "spotrl",
+        "steps_per_s": speed,
+        "parameters": _parameters(spec),
+        "whole_s": whole_s,
+    }
+    for library in task.libraries:
+        cores = os.cpu_count() or 1
+        counts = {cores} if library == "sbx" else {1, cores}  # JAX chooses for itself.
+        best = max((_peer(library, name, n) for n in counts), key=lambda run: run["steps_per_s"])
+        yield {"of": library, **best, "ratio": speed / best["steps_per_s"]}
+
+
+def runners(algorithm: str) -> Results:
+    """An environment that sleeps 100 ms a step, with the algorithm's defaults."""
+    speeds = {}
+    for count in (1, 8):
+        config = {"num_env_runners": count, "num_cpus_per_env_runner": 0.1}
+        with ours(
+            config, algorithm=algorithm, env="engine_tasks:slow_pendulum", source=_HERE
+        ) as we:
+            warm_up = 2000 if algorithm == "SAC" else 1
+            wait_for(lambda: sum(n["env_steps"] >= warm_up for n in we.lines()) > 2, 3600)  # noqa: B023
+            speeds[count] = _steps_per_s(we.lines(), warm_up)
+    yield {"steps_per_s": speeds, "ratio": speeds[8] / speeds[1]}
+
+
+def head() -> Results:
+    """All of the head's processor time, with so small an update that it hardly counts."""
+    batch = {"train_batch_size_per_learner": 32_768, "minibatch_size": 32_768, "num_epochs": 1}
+    config = batch | {"num_envs_per_env_runner": 32, "model_config": {"fcnet_hiddens": [2]}}
+    with ours(config) as we:
+        wait_for(we.lines)
+        (process,) = (p for p in we.processes("primary") if "spotrl_trainer.head" in p.cmdline())
+        marks = []
+        for iterations in (10, 60):
+            wait_for(lambda: len(we.lines()) >= iterations)  # noqa: B023
+            marks.append((time.time(), sum(process.cpu_times()[:2])))
+        lines = we.lines()[9:]
+    (began, used_before), (ended, used) = marks
+    head_s = (used - used_before) / (ended - began) / _steps_per_s(lines, 0)
+    sampled_s = sum(line["runner_s"] for line in lines) / (32_768 * len(lines))
+    yield {"head_us": head_s * 1e6, "runner_us": sampled_s * 1e6, "env_us": _cartpole_s() * 1e6}
+
+
+def returns(example: str, steps: int) -> Results:
+    """Five seeds on each engine, each of which plays 20 episodes after the same steps."""
+    spec = spotrl.validate({"extends": example}).model_dump(include={"algorithm", "env", "config"})
+    spec |= {"stop": {"env_steps": steps}, "checkpoint": {"every": "1h"}}
+    for engine, seed in itertools.product(("auto", "rllib"), range(1, 6)):
+        with ours(**spec, engine=engine, seed=seed, evaluation={"episodes": 20}) as we:
+            last = we.run.wait(lambda status: status.training_ending).checkpoint("latest")
+        yield {"engine": engine, "seed": seed, "return": last and last.score}
+
+
+def _cartpole_s(steps: int = 100_000) -> float:
+    env, started = gym.make("CartPole-v1"), time.monotonic()
+    env.reset()
+    for step in range(steps):
+        if any(env.step(step % 2)[2:4]):
+            env.reset()
+    return (time.monotonic() - started) / steps
+
+
+PARTS: dict[str, Callable[[], Results]] = {
+    **{name: partial(race, name) for name in TASKS},
+    "runners-ppo": partial(runners, "PPO"),
+    "runners-sac": partial(runners, "SAC"),
+    "head": head,
+    "returns-ppo": partial(returns, "cartpole", 40_000),
+    "returns-sac": partial(returns, "pendulum-sac", 3_600),
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - PARTS.keys():
+        sys.exit(f"there is no part {unknown.pop()}; there are {', '.join(PARTS)}")
+    for part in sys.argv[1:] or PARTS:
+        for result in PARTS[part]():
+            print(json.dumps({"part": part} | result), flush=True)

@@ -1,0 +1,49 @@
+"""`python -m benchmarks.engine_peer LIBRARY TASK THREADS` trains once, and prints JSON."""
+
+import importlib
+import json
+import sys
+import time
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import torch
+
+import spotrl
+from benchmarks.engine_tasks import TASKS, Pictures
+
+
+def _parameters(policy: Any) -> int:
+    """Those that are learned, and so without target networks."""
+    if isinstance(policy, torch.nn.Module) and not hasattr(policy, "actor_state"):
+        return sum(each.numel() for name, each in policy.named_parameters() if "target" not in name)
+    leaves = importlib.import_module("jax").tree.leaves
+    states = [getattr(policy, f"{name}_state", None) for name in ("actor", "vf", "qf")]
+    return sum(each.size for state in states if state for each in leaves(state.params))
+
+
+def main(library: str, name: str, threads: str) -> None:
+    sys.modules["tensorflow"] = None  # type: ignore[assignment]  # It is spotrl's, and slows them.
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    torch.set_num_threads(int(threads))
+    task = TASKS[name]
+    spec = spotrl.validate(task.spec | {"stop": {"env_steps": task.steps}})
+    images = spec.env == "engine_tasks:Pictures"
+    make = Pictures if images else partial(gym.make, spec.env or "")
+    envs = make_vec_env(make, spec.config.get("num_envs_per_env_runner", 1))
+    if "observation_filter" in spec.config:
+        envs = VecNormalize(envs, norm_reward=False)
+    algorithm = getattr(importlib.import_module(library), spec.algorithm or "")
+    model = algorithm("CnnPolicy" if images else "MlpPolicy", envs, **task.peers)
+    model.learn(task.warm_up)
+    started, before = time.monotonic(), model.num_timesteps
+    model.learn(task.steps - before, reset_num_timesteps=False)
+    speed = (model.num_timesteps - before) / (time.monotonic() - started)
+    print(json.dumps({"steps_per_s": speed, "parameters": _parameters(model.policy)}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,95 @@
+"""Whether arrays can honour the whole of a spec. If not, RLlib's own algorithm trains it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from spotrl_trainer.arrays.ddpg import DDPG
+from spotrl_trainer.arrays.dqn import DQN
+from spotrl_trainer.arrays.method import Method
+from spotrl_trainer.arrays.ppo import PPO
+from spotrl_trainer.arrays.sac import SAC
+from spotrl_trainer.envs.encoding import Encoding
+from spotrl_trainer.rllib.configuration import Setup
+
+METHODS: dict[str | None, type[Method]] = {
+    "PPO": PPO,
+    "DQN": DQN,
+    "SAC": SAC,
+    "DDPG": DDPG,
+    "TD3": DDPG,
+}
+
+# Any setting that is neither here nor the method's own must be left at its default.
+_COMMON = {
+    "clip_actions", "gamma", "grad_clip", "metrics_num_episodes_for_smoothing",
+    "min_sample_timesteps_per_iteration", "min_time_s_per_iteration", "model_config",
+    "normalize_actions", "num_cpus_per_env_runner", "num_env_runners", "num_envs_per_env_runner",
+    "num_gpus_per_learner", "num_learners", "observation_filter", "rollout_fragment_length", "seed",
+    "train_batch_size", "train_batch_size_per_learner",
+}  # fmt: skip
+_REPLAYING = {
+    "n_step", "num_steps_sampled_before_learning_starts", "replay_buffer_config",
+    "training_intensity",
+}  # fmt: skip
+_BUFFERS = ("EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer")
+
+
+def obstacle(setup: Setup) -> str | None:
+    """The first thing in the spec that needs RLlib, in words."""
+    return next(_obstacles(setup), None)
+
+
+def _obstacles(setup: Setup) -> Iterator[str]:
+    spec, config = setup.spec, setup.config
+    if spec.engine == "rllib":
+        yield "engine: rllib"
+    if spec.algorithm not in METHODS:
+        yield f"algorithm: {spec.algorithm}"
+    if config.is_multi_agent:
+        yield "the environment's several agents"
+    method, defaults = METHODS[spec.algorithm], config.algo_class.get_default_config()
+    honoured = _COMMON | method.settings | (set() if method is PPO else _REPLAYING)
+    for name, value in spec.config.items():
+        default = defaults.framework_str if name == "framework" else getattr(defaults, name, ...)
+        if name not in honoured and value != default:
+            yield f"config.{name}"
+    if config.num_learners:
+        yield "the primary's several GPUs"
+    yield from _of_networks(method, config.model_config)
+    if method is not PPO:
+        yield from _of_buffer(config)
+    (encoding,) = setup.encodings.values()
+    yield from _of_spaces(method, encoding)
+
+
+def _of_networks(method: type[Method], settings: dict[str, Any]) -> Iterator[str]:
+    if settings.get("use_lstm"):
+        yield "config.model_config.use_lstm"
+    if settings.get("free_log_std") and method is not PPO:
+        yield "config.model_config.free_log_std"
+
+
+def _of_buffer(config: Any) -> Iterator[str]:
+    settings = config.replay_buffer_config
+    for name in settings.keys() - {"type", "capacity", "alpha", "beta"}:
+        yield f"config.replay_buffer_config.{name}"
+    if settings["type"] not in _BUFFERS:
+        yield "config.replay_buffer_config.type"
+    fragment = config.get_rollout_fragment_length() * config.num_envs_per_env_runner
+    if settings["capacity"] < 8 * fragment:
+        yield "config.replay_buffer_config.capacity, which holds under eight fragments"
+
+
+def _of_spaces(method: type[Method], encoding: Encoding) -> Iterator[str]:
+    space: Any = encoding.actions
+    continuous = isinstance(space, spaces.Box) and space.dtype in (np.float32, np.float64)
+    discrete = isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and not np.any(space.start)
+    dimensions = len(space.shape) if continuous or discrete else None
+    takes = {PPO: dimensions in (int(continuous), 1), DQN: discrete and dimensions == 0}
+    if not takes.get(method, continuous and dimensions == 1):
+        yield f"the action space {space}"
+    if encoding.is_image and method not in takes:
+        yield "images as observations, for this algorithm"

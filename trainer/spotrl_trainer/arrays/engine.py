@@ -1,0 +1,146 @@
+"""Trains one agent with PPO, DQN, SAC, DDPG or TD3, on arrays."""
+
+import time
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import torch
+from ray.rllib.core import DEFAULT_MODULE_ID
+
+from spotrl_trainer.arrays.choice import METHODS
+from spotrl_trainer.arrays.feeds import Epochs, Feed, Replay
+from spotrl_trainer.arrays.method import Batch, Method, Weights
+from spotrl_trainer.arrays.ppo import PPO
+from spotrl_trainer.arrays.worker import ArrayWorker, Recipe
+from spotrl_trainer.checkpoints.files import State
+from spotrl_trainer.envs.observation_filter import Moments
+from spotrl_trainer.machine import host
+from spotrl_trainer.rllib import engine, losses, state
+from spotrl_trainer.rllib.configuration import Setup
+from spotrl_trainer.sampling.sampler import Plan, Policy, Result, Sampler
+from spotrl_trainer.training.engine import About, Observer
+
+NAME = "arrays"
+_VERSION = "1"  # Of what `save` writes.
+_WORK_FOR_A_THREAD = 2e7  # Parameters, times the rows of an update.
+
+
+def _recipe(setup: Setup) -> Recipe:
+    (encoding,) = setup.encodings.values()
+    filtered = setup.spec.config.get("observation_filter", "NoFilter") != "NoFilter"
+    return Recipe(
+        METHODS[setup.spec.algorithm], setup.spec, setup.config, encoding.mask_size, filtered
+    )
+
+
+def plan(setup: Setup) -> Plan:
+    recipe = _recipe(setup)
+    return engine.plan_for(setup, partial(ArrayWorker, recipe), streaming=recipe.method is not PPO)
+
+
+def _useful_threads(method: Method, config: Any) -> int:
+    """While it learns, runners mostly wait. But a small update is slower on several threads."""
+    parameters = sum(each.flat.values.numel() for each in method.optimizers.values())
+    work = parameters * (config.minibatch_size or config.total_train_batch_size)
+    return int(min(max(work // _WORK_FOR_A_THREAD, 1), host.cpus()))
+
+
+class ArrayEngine:
+    """It is also its feed's `Source`."""
+
+    def __init__(self, setup: Setup, sampler: Sampler) -> None:
+        config = setup.config
+        config.validate()
+        torch.set_flush_denormal(True)  # Adam's moments decay into them, which are far slower.
+        if config.seed is not None:
+            torch.manual_seed(config.seed)
+        self._recipe = _recipe(setup)
+        self._sampler = sampler
+        self._device = "cuda" if config.num_gpus_per_learner else "cpu"
+        self._filter = Moments()
+        self._observer: Observer | None = None
+        self.steps = 0
+        self.method = self._build(like=None)
+        if "OMP_NUM_THREADS" not in setup.spec.environment:
+            torch.set_num_threads(_useful_threads(self.method, config))
+        self.feed: Feed = (Epochs if self._recipe.method is PPO else Replay)(config, self._device)
+        self.about = About(
+            name=NAME,
+            version=_VERSION,
+            spaces=setup.spaces,
+            notes=setup.notes,
+            envs_per_runner=config.num_envs_per_env_runner,
+            recent_episodes=config.metrics_num_episodes_for_smoothing,
+            replay_capacity=self.feed.capacity,
+        )
+
+    @torch.no_grad()
+    def iterate(self, observer: Observer) -> dict[str, float]:
+        config, self._observer = self._recipe.config, observer
+        least_steps = self.steps + max(config.min_sample_timesteps_per_iteration or 0, 1)
+        earliest_end = time.monotonic() + (config.min_time_s_per_iteration or 0)
+        found: Batch = {}
+        while self.steps < least_steps or time.monotonic() < earliest_end:
+            found = self.feed.learn(self.method, self, observer) or found
+            for optimizer in self.method.optimizers.values():
+                optimizer.schedule(self.steps)
+        return {name: losses.finite(name, float(value)) for name, value in found.items()}
+
+    def fetch(self, steps: int, **options: Any) -> list[Any]:
+        assert self._observer
+        pieces = self._sampler.sample(
+            self._acting(), steps, self._observer.while_sampling, **options
+        )
+        self.steps += sum(piece.steps for piece in pieces)
+        self._filter = sum((piece.data[1] for piece in pieces), self._filter)
+        return [piece.data[0] for piece in pieces]
+
+    def evaluate(self, episodes: int, observer: Observer) -> list[Result]:
+        return self._sampler.evaluate(self._acting(), episodes, observer.while_sampling)
+
+    def policy(self) -> Policy:
+        weights = self.method.weights()
+        acting = self.method.module.get_state(inference_only=True).keys()
+        kept = {name: weights[name] for name in acting if "critics." not in name}
+        return {"rl_module": kept, "env_to_module_connector": self._connectors()}
+
+    def save(self) -> State:
+        method = self.method
+        own = {
+            "steps": self.steps,
+            "optimizers": {name: each.save() for name, each in method.optimizers.items()},
+            "numbers": method.numbers(),
+            "feed": self.feed.save(),
+        }
+        return state.portable({DEFAULT_MODULE_ID: method.weights()}, self._connectors()) | {
+            NAME: own
+        }
+
+    def restore(self, saved: State, chunks: Iterable[Any | None]) -> None:
+        self.warm_start(saved)
+        own = saved[NAME]
+        self.steps = own["steps"]
+        self.method.set_numbers(own["numbers"])
+        for name, optimizer in self.method.optimizers.items():
+            optimizer.restore(own["optimizers"][name])
+        self.feed.restore(own["feed"], chunks)
+
+    def warm_start(self, saved: State) -> None:
+        weights = state.weights_of(saved)
+        self.method = self._build(like=weights.get(DEFAULT_MODULE_ID))
+        state.require_same_networks(weights, {DEFAULT_MODULE_ID: self.method.weights()})
+        self.method.set_weights(weights[DEFAULT_MODULE_ID])
+        if self._recipe.filtered and (theirs := state.filters_of(saved).get("Normalize")):
+            self._filter = Moments(**theirs["known"])
+
+    def _build(self, like: Weights | None) -> Method:
+        recipe = self._recipe
+        return recipe.method(recipe.config, recipe.mask_size, self._device, like)
+
+    def _acting(self) -> Policy:
+        weights = self.method.acting.values.cpu().numpy().copy()
+        return {"weights": weights, "filter": vars(self._filter), "steps": self.steps}
+
+    def _connectors(self) -> dict[str, Any]:
+        return {"Normalize": {"known": vars(self._filter)}} if self._recipe.filtered else {}

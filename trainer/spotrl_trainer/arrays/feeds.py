@@ -1,0 +1,118 @@
+"""How sampled steps become updates: in epochs over a batch, or through a replay buffer."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from ray.rllib.algorithms.dqn.dqn import calculate_rr_weights
+
+from spotrl_trainer.arrays.buffer import Buffer
+from spotrl_trainer.arrays.method import Batch, Method
+from spotrl_trainer.arrays.steps import Steps
+from spotrl_trainer.training.engine import Observer
+
+_UPDATES_PER_PIECE = 32  # Enough that a round trip through Ray costs little beside them.
+_MOST_IN_A_PIECE = 256
+
+
+class Source(Protocol):
+    steps: int  # That the run has sampled.
+
+    def fetch(self, steps: int, **options: Any) -> list[Any]:
+        """The digests of at least this many steps."""
+
+
+class Feed(Protocol):
+    capacity: int
+
+    def learn(self, method: Method, source: Source, observer: Observer) -> Batch:
+        """One round of sampling and updates. Returns the last losses, if there was an update."""
+
+    def save(self) -> Any: ...
+
+    def restore(self, saved: Any, chunks: Iterable[Any | None]) -> None: ...
+
+
+class Epochs:
+    """PPO's. Runners wait for the learner, so no step comes from stale weights."""
+
+    capacity = 0
+
+    def __init__(self, config: Any, device: str) -> None:
+        self._config = config
+        self._device = device
+
+    def learn(self, method: Method, source: Source, observer: Observer) -> Batch:
+        config, before, parts = self._config, source.steps, []
+        while source.steps - before < config.total_train_batch_size:
+            parts += source.fetch(
+                config.get_rollout_fragment_length() * config.num_envs_per_env_runner
+            )
+        whole = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        gains = whole["advantages"]
+        whole["advantages"] = (gains - gains.mean()) / max(gains.std(), np.float32(1e-4))
+        batch = {name: torch.from_numpy(values).to(self._device) for name, values in whole.items()}
+        learners = max(config.num_learners, 1)  # A run may be resumed on more GPUs than it uses.
+        size = (config.minibatch_size or 0) * learners or len(gains)
+        updates = math.ceil(config.num_epochs * len(gains) / size)
+        order = torch.cat([torch.randperm(len(gains)) for _ in range(config.num_epochs + 1)])
+        for count, places in enumerate(order[: updates * size].to(self._device).split(size), 1):
+            minibatch = {name: values.index_select(0, places) for name, values in batch.items()}
+            losses = method.update(minibatch, source.steps, report=count == updates)
+            observer.while_learning()
+        return losses
+
+    def save(self) -> None: ...
+
+    def restore(self, saved: None, chunks: Iterable[Any | None]) -> None: ...
+
+
+class Replay:
+    """Each runner samples one piece ahead. Updates per sample are RLlib's, on any machines."""
+
+    def __init__(self, config: Any, device: str) -> None:
+        self.buffer = Buffer(config.replay_buffer_config, config.gamma, config.n_step, config.seed)
+        self.capacity = self.buffer.capacity
+        self._config = config
+        self._device = device
+        rounds, updates = calculate_rr_weights(config)
+        one_round = config.get_rollout_fragment_length() * config.num_envs_per_env_runner
+        self._steps_per_update = rounds * one_round / updates
+        self._updated_to = float(config.num_steps_sampled_before_learning_starts - one_round)
+        self._piece = one_round if config.rollout_fragment_length != "auto" else self._usual_piece()
+
+    def _usual_piece(self) -> int:
+        """If it can, a size that divides an iteration, which then has just the steps asked for."""
+        most = min(_UPDATES_PER_PIECE * self._steps_per_update, _MOST_IN_A_PIECE, self.capacity / 8)
+        iteration = self._config.min_sample_timesteps_per_iteration or 0
+        most = max(int(min(most, iteration or most)), 1)
+        return next((n for n in range(most, most // 2, -1) if iteration % n == 0), most)
+
+    def learn(self, method: Method, source: Source, observer: Observer) -> Batch:
+        before = source.steps
+        (steps,) = source.fetch(1, up_to=self._piece)
+        observer.keep((vars(steps), before), steps.rewards.size)  # A class might move.
+        self.buffer.add(steps, before)
+        self.buffer.rescale_weights()
+        found: Batch = {}
+        while self._updated_to + self._steps_per_update <= source.steps:
+            self._updated_to += self._steps_per_update
+            last = self._updated_to + self._steps_per_update > source.steps
+            places, drawn = self.buffer.draw(self._config.total_train_batch_size)
+            batch = {name: torch.from_numpy(each).to(self._device) for name, each in drawn.items()}
+            found = method.update(batch, self._updated_to, report=last)
+            if (errors := found.pop("errors", None)) is not None and self.buffer.is_prioritised:
+                self.buffer.prioritise(places, errors.cpu().numpy())
+            observer.while_learning()
+        return found
+
+    def save(self) -> dict[str, Any]:
+        return {"updated_to": self._updated_to, "priorities": self.buffer.priorities()}
+
+    def restore(self, saved: dict[str, Any], chunks: Iterable[Any | None]) -> None:
+        self._updated_to = saved["updated_to"]
+        for fields, first_serial in filter(None, chunks):
+            self.buffer.add(Steps(**fields), first_serial)
+        self.buffer.set_priorities(saved["priorities"])

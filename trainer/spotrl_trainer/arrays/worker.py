@@ -1,0 +1,122 @@
+"""What each runner does for the array engine: it steps environments, and fills arrays."""
+
+import random
+import secrets
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from spotrl_contract.spec.model import Spec
+from spotrl_trainer.arrays.envs import Envs
+from spotrl_trainer.arrays.method import Method
+from spotrl_trainer.arrays.steps import Array, Steps, as_inputs
+from spotrl_trainer.envs.observation_filter import Filter, Moments
+from spotrl_trainer.rllib.env_runners import EVALUATION_SEED, MOST_STEPS
+from spotrl_trainer.sampling.sampler import Piece, Policy, Result
+
+_LONGEST_EXTRA_S = 0.25  # With slow environments, the learner should not wait for a full piece.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a worker is made from."""
+
+    method: type[Method]
+    spec: Spec
+    config: Any
+    mask_size: int
+    filtered: bool
+
+
+class ArrayWorker:
+    """A piece's data is the method's digest, and the moments of the observations in it."""
+
+    def __init__(self, recipe: Recipe, number: int, seed: int | None) -> None:
+        if seed is not None:
+            for seeding in (random.seed, np.random.seed, torch.manual_seed):
+                seeding(seed)
+        self._recipe = recipe
+        self._number = number
+        self._seed = seed
+        self._count = recipe.config.num_envs_per_env_runner
+        self._method = recipe.method(recipe.config, recipe.mask_size, "cpu", None)
+        self._envs = self._make_envs(self._count)
+        self._seen: Array | None = None
+        self._name = secrets.token_hex(8)
+        self._pieces = 0
+
+    @torch.no_grad()
+    def sample(self, policy: Policy, steps: int, up_to: int = 0, **_: Any) -> Piece:
+        """It goes on `up_to` that many steps, for as long as that is quick."""
+        scale, enough_at = self._take(policy), time.monotonic() + _LONGEST_EXTRA_S
+
+        def observed(raw: Array) -> Array:
+            return scale(raw, learn=True) if self._recipe.filtered else raw
+
+        seen = observed(self._envs.reset(self._seed)) if self._seen is None else self._seen
+        rows: list[tuple[Any, ...]] = []
+        finals, results, taken = {}, [], 0
+        while taken < steps or (taken < up_to and time.monotonic() < enough_at):
+            inputs = as_inputs(torch.from_numpy(seen))
+            chosen = self._method.explore(inputs, policy["steps"] + taken)
+            raw, rewards, terminations, ends = self._envs.step(chosen["actions"].numpy())
+            for place, (final, result) in ends.items():
+                finals[place, len(rows)] = observed(final[None])[0]
+                results.append(result)
+            rows.append((seen, chosen, rewards, terminations))
+            seen, taken = observed(raw), taken + self._count
+        self._seen = seen
+        return Piece((self._method.digest(self._stacked(rows, finals)), scale.new), taken, results)
+
+    def evaluate(self, policy: Policy, episodes: int) -> Iterator[list[Result]]:
+        """Only each environment's first episode of a round counts, or short ones would win."""
+        scale, count = self._take(policy), min(episodes, self._count)
+        envs = self._make_envs(count)
+        for played in range(0, episodes, count):
+            raw = envs.reset(EVALUATION_SEED + played)  # Every checkpoint meets the same episodes.
+            going = set(range(min(count, episodes - played)))
+            for step in range(MOST_STEPS):
+                seen = scale(raw, learn=False) if self._recipe.filtered else raw
+                with torch.no_grad():
+                    actions = self._method.exploit(as_inputs(torch.from_numpy(seen)))
+                raw, _, _, ends = envs.step(actions.numpy())
+                if ends or step % 10 == 0:
+                    yield [result for place, (_, result) in ends.items() if place in going]
+                if not (going := going - ends.keys()):
+                    break
+        envs.close()
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _make_envs(self, count: int) -> Envs:
+        recipe = self._recipe
+        return Envs(recipe.spec, recipe.config, count, self._number, recipe.filtered)
+
+    def _take(self, policy: Policy) -> Filter:
+        self._method.acting.values.numpy()[:] = policy["weights"]
+        return Filter(Moments(**policy["filter"]), self._recipe.mask_size)
+
+    def _stacked(self, rows: list[tuple[Any, ...]], finals: dict[tuple[int, int], Array]) -> Steps:
+        observations, chosen, rewards, terminations = zip(*rows, strict=True)
+        ended = np.zeros((self._count, len(rows)), bool)
+        for place in finals:
+            ended[place] = True
+        assert self._seen is not None
+        finals = {(place, len(rows) - 1): seen for place, seen in enumerate(self._seen)} | finals
+        self._pieces += 1
+        return Steps(
+            observations=np.stack(observations, 1),
+            chosen={
+                name: torch.stack([row[name] for row in chosen], 1).numpy() for name in chosen[0]
+            },
+            rewards=np.array(rewards, np.float32).T.copy(),
+            terminated=np.array(terminations).T.copy(),
+            ended=ended,
+            finals=np.stack([finals[place] for place in sorted(finals)]),
+            source=(self._name, self._pieces),
+        )

@@ -1,0 +1,32 @@
+"""Chooses a run's engine. Runners import this too, to have either one's worker ready."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from spotrl_trainer.arrays import choice
+from spotrl_trainer.arrays import engine as arrays
+from spotrl_trainer.rllib import engine as rllib
+from spotrl_trainer.rllib.configuration import Setup
+from spotrl_trainer.sampling.sampler import Plan, Sampler
+from spotrl_trainer.training.engine import Engine
+
+
+@dataclass(frozen=True)
+class Choice:
+    plan: Callable[[Setup], Plan]
+    build: Callable[[Setup, Sampler], Engine]
+
+
+ARRAYS = Choice(arrays.plan, arrays.ArrayEngine)
+RLLIB = Choice(rllib.plan, rllib.RLlibEngine)
+
+
+def choose(setup: Setup, saved_by: str | None) -> Choice:
+    """A run stays with the engine that wrote its checkpoint. A new one is told which, and why."""
+    if saved_by:
+        return ARRAYS if saved_by == arrays.NAME else RLLIB
+    if obstacle := choice.obstacle(setup):
+        setup.notes.append(f"it trains on RLlib's own, slower engine, because of {obstacle}")
+        return RLLIB
+    setup.notes.append("it trains on the array engine")
+    return ARRAYS

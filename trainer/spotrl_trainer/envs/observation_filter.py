@@ -1,0 +1,51 @@
+"""`observation_filter: MeanStdFilter`: observations scaled by their running mean and deviation."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+CLIP = 10.0
+
+
+@dataclass(frozen=True)
+class Moments:
+    count: int = 0
+    mean: Any = 0.0
+    squares: Any = 0.0  # The sum of squared differences from the mean.
+
+    def __add__(self, other: Self) -> "Moments":
+        count = self.count + other.count
+        shift, weight = other.mean - self.mean, other.count / max(count, 1)
+        squares = self.squares + other.squares + shift**2 * self.count * weight
+        return Moments(count, self.mean + shift * weight, squares)
+
+    @property
+    def deviation(self) -> Any:
+        return np.sqrt(self.squares / self.count) + 1e-6 if self.count > 1 else 1.0
+
+
+class Filter:
+    """A runner's new observations are kept apart from the totals, so each is merged just once."""
+
+    def __init__(self, known: Moments = Moments(), untouched: int = 0) -> None:
+        """The last `untouched` values of a vector, an action mask, pass through."""
+        self.known = known
+        self.new = Moments()
+        self._untouched = untouched
+
+    def __call__(self, observations: Any, learn: bool) -> Any:
+        raw = np.asarray(observations, np.float64)
+        if learn:
+            mean = raw.sum(0) / len(raw)
+            self.new += Moments(len(raw), mean, np.square(raw - mean).sum(0))
+        mean, deviation = self.scaling(raw.shape[1:])
+        return ((raw - mean) / deviation).clip(-CLIP, CLIP).astype(np.float32)
+
+    def scaling(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+        moments, zeros = self.known + self.new, np.zeros(shape)
+        mean, deviation = zeros + moments.mean, zeros + moments.deviation
+        if self._untouched:
+            mean[-self._untouched :] = 0
+            deviation[-self._untouched :] = 1
+        return mean, deviation
