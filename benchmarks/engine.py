@@ -28,9 +28,9 @@ from spotrl_trainer.rllib.configuration import configure
 Results = Iterator[dict[str, Any]]
 
 _HERE = str(Path(__file__).parent)
-# The peers do none of these.
+# The peers do none of these. Checkpoints stay on, at their default.
 _TRAINING_ONLY = {
-    "source": _HERE, "secondary": None, "evaluation": None,
+    "source": _HERE, "secondary": None, "evaluation": None, "checkpoint": None,
     "export": {"trial": False}, "record": {"videos": False},
     "primary": {"ray": {"num_cpus": os.cpu_count()}},  # A local host would take only a quarter.
 }  # fmt: skip
@@ -94,9 +94,9 @@ def runners(algorithm: str) -> Results:
         with ours(
             config, algorithm=algorithm, env="engine_tasks:slow_pendulum", source=_HERE
         ) as we:
-            warm_up = 2000 if algorithm == "SAC" else 1
-            wait_for(lambda: sum(n["env_steps"] >= warm_up for n in we.lines()) > 2, 3600)  # noqa: B023
-            speeds[count] = _steps_per_s(we.lines(), warm_up)
+            wait_for(we.lines, 3600)
+            wait_for(lambda: we.lines()[-1]["env_steps"] > 5000, 3600)
+            speeds[count] = _steps_per_s(we.lines(), warm_up=4000)
     yield {"steps_per_s": speeds, "ratio": speeds[8] / speeds[1]}
 
 

@@ -37,7 +37,7 @@ def slow_pendulum() -> gym.Env[Any, Any]:
 class Task:
     spec: dict[str, Any]
     peers: dict[str, Any]  # The arguments of their algorithm's class.
-    warm_up: int  # Steps before the clock starts: until learning has begun, and JAX has compiled.
+    warm_up: int  # Steps before the clock starts: until all is started, and JAX has compiled.
     steps: int
     libraries: tuple[str, ...] = ("stable_baselines3",)
 
@@ -59,15 +59,15 @@ TASKS = {
     "ppo-cartpole": Task(
         {"extends": "cartpole"},
         {"n_steps": 128, "batch_size": 256, "n_epochs": 8},
-        4096,
-        102_400,
+        61_440,
+        163_840,
         _BOTH,
     ),
     "ppo-halfcheetah": Task(
         {"extends": "mujoco-ppo", "env": "HalfCheetah-v5"},
         {"n_steps": 256, "batch_size": 256, "n_epochs": 10},
-        8192,
-        73_728,
+        49_152,
+        122_880,
         _BOTH,
     ),
     "sac-pendulum": Task(

@@ -1,5 +1,6 @@
 """Trains one agent with PPO, DQN, SAC, DDPG or TD3, on arrays."""
 
+import math
 import time
 from collections.abc import Iterable
 from functools import partial
@@ -23,7 +24,7 @@ from spotrl_trainer.training.engine import About, Observer
 
 NAME = "arrays"
 _VERSION = "1"  # Of what `save` writes.
-_WORK_FOR_A_THREAD = 2e7  # Parameters, times the rows of an update.
+_SMALL_UPDATE = 1.5e6  # Parameters times rows. Each fourfold of it doubles the useful threads.
 
 
 def _recipe(setup: Setup) -> Recipe:
@@ -43,7 +44,7 @@ def _useful_threads(method: Method, config: Any) -> int:
     """While it learns, runners mostly wait. But a small update is slower on several threads."""
     parameters = sum(each.flat.values.numel() for each in method.optimizers.values())
     work = parameters * (config.minibatch_size or config.total_train_batch_size)
-    return int(min(max(work // _WORK_FOR_A_THREAD, 1), host.cpus()))
+    return min(max(int(math.sqrt(work / _SMALL_UPDATE)), 1), host.cpus())
 
 
 class ArrayEngine:

@@ -145,8 +145,9 @@ class Pool:
         cpus_each = max(self._plan.cpus_each, 0.01) if self._plan else 1
         most = self._plan.most_runners if self._plan else 0
         for node_id, node in sorted(alive.items(), key=lambda item: item[0] != self._head_id):
-            # The learner has one of the head's cores to itself.
-            cpus = node["Resources"].get("CPU", 0) - (node_id == self._head_id)
+            # A learner that works while the runners do has one of the head's cores to itself.
+            shares_head = node_id == self._head_id and self._plan and self._plan.streaming
+            cpus = node["Resources"].get("CPU", 0) - bool(shares_head)
             present = sum(member.node_id == node_id for member in self.members)
             for index in range(present, max(int(cpus / cpus_each), 1)):
                 if index == 0 or len(self.members) < most:

@@ -55,7 +55,7 @@ def expected_runners(spec: Spec, cores_here: int) -> int:
         return int(group.ray.num_cpus or (4 * int(size[1] or 1) if size else 2))
 
     others = sum(group.count * cores(group) for group in spec.secondary)
-    return max(spec.primary.count * cores_here - 1, 1) + others
+    return spec.primary.count * cores_here + others
 
 
 def measure(name: str, config: dict[str, Any]) -> Cost | None:
