@@ -1,4 +1,4 @@
-"""`python -m benchmarks.speed [PART...]` runs spotrl and its peers in turn, on this machine.
+"""`python -m benchmarks.speed [PART...]` runs spotrl, RLlib and Tune in turn, on this machine.
 
 docs/performance.md describes each part. The last line printed is JSON.
 """
@@ -9,6 +9,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -16,13 +17,17 @@ from typing import Any
 import psutil
 
 import spotrl
-from benchmarks.contenders import Ours, Peer, ours, peer, signal_all, wait_for
+from benchmarks import contenders
+from benchmarks.contenders import Ours, Peer, peer, signal_all, wait_for
 
 Results = Iterator[tuple[str, str, float]]  # The measure, the contender, and the value.
 
 _CONFIG = spotrl.validate(Path(__file__).parent.parent / "examples/cartpole.yaml").config
 _UNSET = {name: value for name, value in _CONFIG.items() if name != "num_envs_per_env_runner"}
 _WARM_UP, _ITERATIONS = 3, 25
+
+# The peers are RLlib, so on its engine the difference is spotrl's coordination alone.
+ours = partial(contenders.ours, engine="rllib")
 
 
 def _speed(contender: Ours | Peer) -> float:

@@ -57,8 +57,7 @@ def test_updates_for_each_sample_are_rllibs(trainer, tmp_path, intensity, update
     ours = trainer(usual("DQN", config), tmp_path)
     ours.while_learning = lambda: counts.append(0)
     ours.train(2)
-    assert counts.count(0) == updates
-    assert abs(counts.count(1) - updates) <= 1
+    assert counts.count(0) == counts.count(1) == updates
 
 
 @pytest.mark.parametrize("engines", [("auto", "rllib"), ("rllib", "auto"), ("auto", "auto")])

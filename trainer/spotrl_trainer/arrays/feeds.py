@@ -80,7 +80,9 @@ class Replay:
         rounds, updates = calculate_rr_weights(config)
         one_round = config.get_rollout_fragment_length() * config.num_envs_per_env_runner
         self._steps_per_update = rounds * one_round / updates
-        self._updated_to = float(config.num_steps_sampled_before_learning_starts - one_round)
+        self._updated_to: float = (
+            config.num_steps_sampled_before_learning_starts - rounds * one_round
+        )
         self._piece = one_round if config.rollout_fragment_length != "auto" else self._usual_piece()
 
     def _usual_piece(self) -> int:
