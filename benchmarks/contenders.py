@@ -37,7 +37,10 @@ def wait_for(condition: Callable[[], object], within_s: float = 600) -> None:
 
 
 def _marked(**variables: str) -> list[psutil.Process]:
-    found = psutil.process_iter(["environ"])
+    """Oldest first. Process ids wrap around, so their order says nothing."""
+    found = sorted(
+        psutil.process_iter(["environ", "create_time"]), key=lambda p: p.info["create_time"]
+    )
     return [each for each in found if variables.items() <= (each.info["environ"] or {}).items()]
 
 

@@ -25,7 +25,10 @@ def finish(process):
 
 
 def marked(**variables):
-    found = psutil.process_iter(["environ"])
+    """Oldest first. Process ids wrap around, so their order says nothing."""
+    found = sorted(
+        psutil.process_iter(["environ", "create_time"]), key=lambda p: p.info["create_time"]
+    )
     return [p for p in found if variables.items() <= (p.info["environ"] or {}).items()]
 
 

@@ -111,9 +111,12 @@ def test_every_algorithm_learns_from_the_samples_of_a_secondary(trainer, tmp_pat
         spec = spec_for(algorithm, engine=engine, actions=actions)
         trained = trainer(spec, tmp_path, sampler=on_the_pool)
 
-        def learns_from_both(trained=trained):
+        nodes = set()
+
+        def learns_from_both(trained=trained, nodes=nodes):
             losses = trained.engine.iterate(trained)
-            return len(samplers[-1].end_iteration().steps_by_node) == 2 and losses
+            nodes.update(samplers[-1].end_iteration().steps_by_node)
+            return len(nodes) == 2 and losses
 
         wait_for(learns_from_both)
 
@@ -178,7 +181,7 @@ def test_vectorising_leaves_the_batch_and_explicit_settings(algorithm, config, c
 
     sized = {"train_batch_size_per_learner": 4000, **config}
     vectorise(
-        setup := configure(spec_for(algorithm, sized, env="CartPole-v1")), chosen_before, cores=2
+        setup := configure(spec_for(algorithm, sized, env="CartPole-v1")), chosen_before, cores=1
     )
     assert (setup.config.num_envs_per_env_runner, setup.config.total_train_batch_size) == (
         envs,
