@@ -31,7 +31,7 @@ _HERE = str(Path(__file__).parent)
 # The peers do none of these. Checkpoints stay on, at their default.
 _TRAINING_ONLY = {
     "source": _HERE, "secondary": None, "evaluation": None, "checkpoint": None,
-    "export": {"trial": False}, "record": {"videos": False},
+    "export": {"trial": False, "episodes": 1}, "record": {"videos": False},
     "primary": {"ray": {"num_cpus": os.cpu_count()}},  # A local host would take only a quarter.
 }  # fmt: skip
 

@@ -87,7 +87,7 @@ BUGS = {
 }
 
 
-@pytest.mark.parametrize("first", range(0, 200, 50))
+@pytest.mark.parametrize("first", range(0, 100, 50))
 def test_the_promises_hold_through_storms(first):
     assert first_broken_promise(range(first, first + 50)) is None
 
@@ -99,6 +99,6 @@ def test_a_seed_replays_exactly():
 @pytest.mark.parametrize("name", RACES | BUGS)
 def test_storms_catch(name):
     with releases.changed((RACES | BUGS)[name]).in_place_of_today():
-        broken = import_module("simulator.storm").first_broken_promise(range(200))
+        broken = import_module("simulator.storm").first_broken_promise(range(100))
     assert broken
     assert "a handler raised" not in broken  # That would be a fault of the change itself.

@@ -33,17 +33,9 @@ def test_it_trains_resumes_and_exports(trainer, tmp_path, algorithm):
     for earlier, later in ((untrained, first.state()), (first.state(), second.state())):
         with pytest.raises(AssertionError):
             np.testing.assert_equal(earlier["weights"], later["weights"])
-    errors = second.export(tmp_path)["policies"][0]["largest_error"]
-    assert errors.keys() == {"onnx", "saved_model"}
-
-
-@pytest.mark.parametrize("algorithm", ["PPO", "DQN", "SAC", "TD3"])
-def test_both_engines_count_steps_and_name_losses_alike(trainer, tmp_path, algorithm):
-    ours, theirs = (
-        trainer(usual(algorithm, engine=engine), tmp_path).train(2) for engine in ("auto", "rllib")
-    )
-    assert ours.engine.steps == theirs.state()["steps"]
-    assert ours.losses.keys() == theirs.losses.keys()
+    if algorithm in ("SAC", "TD3"):  # Exports are slow, and test_models.py has the other networks.
+        errors = second.export(tmp_path)["policies"][0]["largest_error"]
+        assert errors.keys() == {"onnx", "saved_model"}
 
 
 @pytest.mark.parametrize(("intensity", "updates"), [(None, 41), (16, 82), (2, 11)])
@@ -60,18 +52,28 @@ def test_updates_for_each_sample_are_rllibs(trainer, tmp_path, intensity, update
     assert counts.count(0) == counts.count(1) == updates
 
 
-@pytest.mark.parametrize("engines", [("auto", "rllib"), ("rllib", "auto"), ("auto", "auto")])
 @pytest.mark.parametrize("algorithm", ["PPO", "DQN", "SAC", "TD3"])
-def test_a_warm_start_takes_either_engines_weights(trainer, tmp_path, algorithm, engines):
-    first, second = (trainer(usual(algorithm, engine=engine), tmp_path) for engine in engines)
-    second.warm_start(first.train(1).save(tmp_path / "checkpoint"))
-    np.testing.assert_equal(*(e.state()["filters"]["Normalize"]["known"] for e in (second, first)))
-    taken, given = (each.state()["weights"]["default_policy"] for each in (second, first))
-    if (algorithm, *engines) == ("SAC", "auto", "rllib"):
-        given = {name: values for name, values in given.items() if name.startswith("pi")}
-        assert "the critics start anew" in second.setup.notes[-1]
-    np.testing.assert_equal({name: taken[name] for name in given}, given)
-    assert second.train(1).losses
+def test_the_engines_report_alike_and_warm_start_each_other(trainer, tmp_path, algorithm):
+    def build(engine):
+        (tmp_path / engine).mkdir(exist_ok=True)
+        return trainer(usual(algorithm, engine=engine), tmp_path / engine)
+
+    ours, theirs = build("auto").train(1), build("rllib").train(1)
+    assert ours.engine.steps == theirs.state()["steps"]
+    assert ours.losses.keys() == theirs.losses.keys()
+    saved = {
+        each: (each.state(), each.save(tmp_path / each.spec.engine / "saved"))
+        for each in (ours, theirs)
+    }
+    for first, second in ((theirs, build("auto")), (ours, build("auto")), (ours, theirs)):
+        states = second.warm_start(saved[first][1]).state(), saved[first][0]
+        np.testing.assert_equal(*(each["filters"]["Normalize"]["known"] for each in states))
+        taken, given = (each["weights"]["default_policy"] for each in states)
+        if algorithm == "SAC" and second is theirs:
+            given = {name: values for name, values in given.items() if name.startswith("pi")}
+            assert "the critics start anew" in second.setup.notes[-1]
+        np.testing.assert_equal({name: taken[name] for name in given}, given)
+        assert second.train(1).losses
 
 
 def test_a_warm_start_refuses_other_networks(trainer, tmp_path):

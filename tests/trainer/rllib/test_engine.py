@@ -49,10 +49,10 @@ def test_it_trains_resumes_and_exports(trainer, tmp_path, algorithm):
     for earlier, later in ((untrained, first.state()), (first.state(), second.state())):
         with pytest.raises(AssertionError):
             np.testing.assert_equal(earlier["weights"], later["weights"])
-    assert second.export(tmp_path)["policies"][0]["largest_error"].keys() == {
-        "onnx",
-        "saved_model",
-    }
+    # Exports are slow. DDPG's networks are TD3's, and test_models.py has APPO's and DQN's.
+    if algorithm not in ("APPO", "DQN", "DDPG"):
+        errors = second.export(tmp_path)["policies"][0]["largest_error"]
+        assert errors.keys() == {"onnx", "saved_model"}
 
 
 @pytest.mark.parametrize("env", ["toys:Guess", "rllib_toys:Pair"])
