@@ -91,9 +91,9 @@ def runners(algorithm: str) -> Results:
     speeds = {}
     for count in (1, 8):
         config = {"num_env_runners": count, "num_cpus_per_env_runner": 0.1}
-        with ours(
-            config, algorithm=algorithm, env="engine_tasks:slow_pendulum", source=_HERE
-        ) as we:
+        spec: dict[str, Any] = {"env": "engine_tasks:slow_pendulum", "source": _HERE}
+        # Two cores, since a learner that never waits keeps one to itself.
+        with ours(config, algorithm=algorithm, primary={"ray": {"num_cpus": 2}}, **spec) as we:
             wait_for(we.lines, 3600)
             wait_for(lambda: we.lines()[-1]["env_steps"] > 5000, 3600)
             speeds[count] = _steps_per_s(we.lines(), warm_up=4000)

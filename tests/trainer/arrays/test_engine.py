@@ -38,11 +38,12 @@ def test_it_trains_resumes_and_exports(trainer, tmp_path, algorithm):
         assert errors.keys() == {"onnx", "saved_model"}
 
 
-@pytest.mark.parametrize(("intensity", "updates"), [(None, 41), (16, 82), (2, 11)])
+@pytest.mark.parametrize(("intensity", "updates"), [(None, 45), (16, 90), (2, 12)])
 def test_updates_for_each_sample_are_rllibs(trainer, tmp_path, intensity, updates):
     from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-    config, counts = {"training_intensity": intensity}, []
+    # RLlib may sample four steps at a time, so iterations of 32 give both the same steps.
+    config, counts = {"training_intensity": intensity, "min_sample_timesteps_per_iteration": 32}, []
     theirs = trainer(usual("DQN", config, engine="rllib"), tmp_path)
     with register_optimizer_step_pre_hook(lambda *_: counts.append(1)):
         theirs.train(2)
