@@ -201,9 +201,9 @@ class Strikes:
             head = finished()[0]
             self._for_a_while(world.faults, "coordinator_down")
             world.spotless = False
-            while head.ending is None and not (
-                head.frozen or head.at_fault or world.faults.s3_down
-            ):
+            for _ in range(100):  # No time passes here, so a head that cannot write never ends.
+                if head.ending or head.frozen or head.at_fault or world.faults.s3_down:
+                    break
                 head.ending = head.node.tick(head.signalled)
             self._reclaim(head.host.job, 0)
 

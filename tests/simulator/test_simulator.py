@@ -92,6 +92,10 @@ def test_the_promises_hold_through_storms(first):
     assert first_broken_promise(range(first, first + 50)) is None
 
 
+def test_a_storm_ends_though_a_finishing_head_cannot_write():
+    assert first_broken_promise(range(645, 646)) is None
+
+
 def test_a_seed_replays_exactly():
     assert trial(7).s3.items == trial(7).s3.items
 
