@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from simulator.world import World
 
 
+_SILENT_S = 6 * 60
 _BACK_OFF_S = (0, 15, 45, 105, 225, 465)
 
 
@@ -156,4 +157,7 @@ class Endings(Check):
                 yield f"10: {job.name} works, and its slot's failures still count", 600 + SOON_S
             for boot in self.world.machines.of_job.get(job.name, []) if job.wanted else []:
                 if boot.said in ("finished", "user_error", "system_error"):
-                    yield f"10: {job.name} said {boot.said}, to no effect", self.prompt_s
+                    # An error about an earlier epoch is excused, so only its silence tells.
+                    stale = boot.ending and boot.ending.epoch not in (None, record.epoch)
+                    allowed_s = self.prompt_s + (_SILENT_S if stale else 0)
+                    yield f"10: {job.name} said {boot.said}, to no effect", allowed_s
