@@ -38,7 +38,7 @@ def buffer(capacity=1000, n_step=1, **settings):
 
 def transitions(filled):
     """By observation: the return, the observation to go on from, and its discount."""
-    batch = filled.draw(2000)[1]
+    *_, (_, batch) = filled.draw(2000, 3)
     now, later = np.split(batch["observations"][:, 0], 2)
     assert (now == batch["actions"]).all()
     found = set(zip(now, batch["rewards"], later, batch["discounts"], strict=True))
@@ -116,7 +116,7 @@ def test_steps_are_drawn_by_priority_weighted_against_it_and_keep_it_through_a_r
     for each in (first, second):
         each.add(piece("..T", first=1), 3)
     first.prioritise(np.arange(3), np.float32([1, -4, 25]))
-    batch = first.draw(8000)[1]
+    ((_, batch),) = first.draw(8000, 1)
     shares = [(batch["actions"] == n).mean() for n in (1, 2, 3)]
     assert shares == pytest.approx([1 / 8, 2 / 8, 5 / 8], abs=0.02)
     assert dict(zip(batch["actions"], batch["weights"], strict=True)) == pytest.approx(

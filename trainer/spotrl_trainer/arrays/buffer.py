@@ -4,6 +4,7 @@ A row holds an observation and, once it is known, the step that was taken from i
 came next. So an episode goes on from one piece to the next, whatever other runners send between.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from spotrl_trainer.arrays.priorities import SumTree
 from spotrl_trainer.arrays.steps import Array, Steps, rows
 
 _NO_STEP = -1
+_DRAWN_TOGETHER = 32
 
 
 class Buffer:
@@ -84,30 +86,40 @@ class Buffer:
         self._open[worker] = number, np.where(steps.ended[:, -1], _NO_STEP, claimed[:, -1, 1])
         return claimed[:, :, 0], claimed[:, :, 1][last]
 
-    def draw(self, size: int) -> tuple[Array, dict[str, Array]]:
-        """The rows, and a batch whose observations are theirs and then those that followed.
+    def draw(self, size: int, count: int) -> Iterator[tuple[Array, dict[str, Array]]]:
+        """Each batch's rows, and the batch. Its observations are theirs, then those that followed.
+
+        Priorities change with each update. Without them, many batches cost little more than one.
+        """
+        together = 1 if self._tree else _DRAWN_TOGETHER
+        for done in range(0, count, together):
+            many = min(together, count - done)
+            firsts = self._rows(many * size).reshape(many, size)
+            nexts, fields = self._returns(firsts)
+            for n, both in enumerate(np.concatenate([firsts, nexts], 1)):
+                observations = {"observations": self._columns["observations"].take(both, 0)}
+                yield firsts[n], observations | {name: each[n] for name, each in fields.items()}
+
+    def _returns(self, first: Array) -> tuple[Array, dict[str, Array]]:
+        """The rows at which they end, and all of a batch but its observations.
 
         Near an episode's end a return has fewer steps than `n_step`, where RLlib draws again.
         """
-        first, columns = self._rows(size), self._columns
-        low, high = self._n_steps
-        lengths = self._random.integers(low, high, size) if high > low + 1 else low
+        (low, high), columns = self._n_steps, self._columns
+        lengths = self._random.integers(low, high, first.shape) if high > low + 1 else low
         last, rewards = first, columns["rewards"][first]
-        discounts = np.full(size, self._gamma)
+        discounts = np.full(first.shape, self._gamma)
         for taken in range(1, max(high - 1, low)):
             ahead = self._next[last]
             goes_on = (self._next[ahead] != _NO_STEP) & (taken < lengths)
             last = np.where(goes_on, ahead, last)
             rewards += discounts * columns["rewards"][last] * goes_on
             discounts[goes_on] *= self._gamma
-        weights: Array = np.ones(size, np.float32)
+        weights: Array = np.ones(first.shape, np.float32)
         if self._tree:
             leaves = self._tree.leaves[first]
             weights = (min(self._least_leaf, leaves.min()) / leaves) ** np.float32(self._beta)
-        return first, {
-            "observations": columns["observations"].take(
-                np.concatenate([first, self._next[last]]), 0
-            ),
+        return self._next[last], {
             "actions": columns["actions"].take(first, 0),
             "rewards": rewards,
             "discounts": discounts * ~columns["terminated"][last],

@@ -75,7 +75,7 @@ class DDPG(Method):
         actions = raw.tanh()
         values = self._critics[0].forward(torch.cat([inputs, actions], 1), trains=True)
         of_values = torch.full_like(values, -1 / len(inputs))
-        of_both = self._critics[0].backward(of_values, to_inputs=True, to_weights=False)
+        of_both = self._critics[0].backward(of_values, teaching=0, to_inputs=True)
         slopes = of_both[:, inputs.shape[1] :] * (1 - actions.square())
         self._actor.backward(slopes.add_(raw, alpha=2 * self.config.action_penalty / raw.numel()))
         return {"raw": raw, "values": values}

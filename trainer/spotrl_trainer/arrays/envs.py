@@ -31,7 +31,10 @@ class Envs:
         self._encode = None if plain or keeps_bytes else encoding.encode
         self._shape = count, *(encoding.space.shape or ())
         self._dtype = np.uint8 if keeps_bytes else np.float32
-        self._space = encoding.actions
+        self._space = space = encoding.actions
+        self._half_range = None
+        if config.normalize_actions and isinstance(space, spaces.Box) and space.is_bounded():
+            self._half_range = (space.high - space.low) / 2
         self._config = config
         self._info_keys = spec.info_keys
         self._returns = [0.0] * count
@@ -77,10 +80,8 @@ class Envs:
         space = self._space
         if not isinstance(space, spaces.Box):
             return actions.reshape(-1, *(space.shape or ())).astype(space.dtype)
-        if self._config.normalize_actions and space.is_bounded():
-            actions = (space.low + (actions + 1) * (space.high - space.low) / 2).clip(
-                space.low, space.high
-            )
-        elif self._config.clip_actions:
-            actions = actions.clip(space.low, space.high)
+        if self._half_range is not None:
+            actions = space.low + (actions + 1) * self._half_range
+        if self._half_range is not None or self._config.clip_actions:
+            actions = np.minimum(np.maximum(actions, space.low), space.high)
         return actions.astype(space.dtype)

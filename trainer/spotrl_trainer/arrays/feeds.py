@@ -77,6 +77,7 @@ class Replay:
         self.capacity = self.buffer.capacity
         self._config = config
         self._device = device
+        self._batch_size = config.total_train_batch_size
         rounds, updates = calculate_rr_weights(config)
         one_round = config.get_rollout_fragment_length() * config.num_envs_per_env_runner
         self._steps_per_update = rounds * one_round / updates
@@ -99,12 +100,11 @@ class Replay:
         self.buffer.add(steps, before)
         self.buffer.rescale_weights()
         found: Batch = {}
-        while self._updated_to + self._steps_per_update <= source.steps:
+        updates = int((source.steps - self._updated_to) / self._steps_per_update)
+        for count, (places, drawn) in enumerate(self.buffer.draw(self._batch_size, updates), 1):
             self._updated_to += self._steps_per_update
-            last = self._updated_to + self._steps_per_update > source.steps
-            places, drawn = self.buffer.draw(self._config.total_train_batch_size)
             batch = {name: torch.from_numpy(each).to(self._device) for name, each in drawn.items()}
-            found = method.update(batch, self._updated_to, report=last)
+            found = method.update(batch, self._updated_to, report=count == updates)
             if (errors := found.pop("errors", None)) is not None and self.buffer.is_prioritised:
                 self.buffer.prioritise(places, errors.cpu().numpy())
             observer.while_learning()

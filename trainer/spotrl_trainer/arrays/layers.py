@@ -10,18 +10,20 @@ import torch
 from ray.rllib.core.models.torch.primitives import TorchMLP
 from torch import Tensor, nn
 
-_tanh_backward = torch.ops.aten.tanh_backward.default
-_threshold_backward = torch.ops.aten.threshold_backward.default
+_MINUS_ONE = torch.tensor(-1.0)
+_tanh_backward = torch.ops.aten.tanh_backward.grad_input
+_threshold_backward = torch.ops.aten.threshold_backward.grad_input
 
 
 class Layers(Protocol):
     def forward(self, inputs: Tensor, trains: bool = False) -> Tensor:
         """With `trains`, a `backward` may follow."""
 
-    def backward(self, slopes: Tensor, to_inputs: bool = False, to_weights: bool = True) -> Any:
-        """From the loss's slopes at the last outputs, or at their first rows alone.
+    def backward(self, slopes: Tensor, teaching: int | None = None, to_inputs: bool = False) -> Any:
+        """From the loss's slopes at the last outputs, or at their first rows. It may change them.
 
-        It overwrites the parameters' gradients. With `to_inputs`, it returns the inputs' slopes.
+        The parameters' gradients are overwritten. With `to_inputs`, it returns the inputs' slopes.
+        If `teaching` is given, that many rows make the gradients, and only the rest is returned.
         """
 
 
@@ -47,29 +49,33 @@ class _Dense:
     def forward(self, inputs: Tensor, trains: bool = False) -> Tensor:
         self._seen = seen = [inputs]
         for weights, bias, activation in self._forward:
-            inputs = torch.addmm(bias, inputs, weights)
+            if activation is nn.Tanh:  # As 2 sigmoid(2x) - 1, which takes under half the time.
+                inputs = torch.addmm(bias, inputs, weights, beta=2, alpha=2).sigmoid_()
+                torch.add(_MINUS_ONE, inputs, alpha=2, out=inputs)
+            else:
+                inputs = torch.addmm(bias, inputs, weights)
             if activation is nn.ReLU:
                 inputs.relu_()
-            elif activation is nn.Tanh:
-                inputs.tanh_()
             seen.append(inputs)
         return inputs
 
-    def backward(self, slopes: Tensor, to_inputs: bool = False, to_weights: bool = True) -> Any:
+    def backward(self, slopes: Tensor, teaching: int | None = None, to_inputs: bool = False) -> Any:
         rows = slopes.shape[0]
         seen = self._seen if self._seen[0].shape[0] == rows else [s[:rows] for s in self._seen]
         for place in reversed(range(len(self._backward))):
             weights, weights_gradient, bias_gradient, activation = self._backward[place]
             if activation is nn.ReLU:
-                slopes = _threshold_backward(slopes, seen[place + 1], 0)
+                slopes = _threshold_backward(slopes, seen[place + 1], 0, grad_input=slopes)
             elif activation is nn.Tanh:
-                slopes = _tanh_backward(slopes, seen[place + 1])
-            if to_weights:
-                torch.mm(slopes.t(), seen[place], out=weights_gradient)
-                torch.sum(slopes, 0, out=bias_gradient)
-            if place or to_inputs:
+                slopes = _tanh_backward(slopes, seen[place + 1], grad_input=slopes)
+            if teaching != 0:
+                taught = slopes[:teaching] if teaching else slopes
+                inputs = seen[place][:teaching] if teaching else seen[place]
+                torch.mm(taught.t(), inputs, out=weights_gradient)
+                torch.sum(taught, 0, out=bias_gradient)
+            if place:
                 slopes = torch.mm(slopes, weights)
-        return slopes
+        return torch.mm(slopes[teaching:], weights) if to_inputs else None
 
 
 class _Traced:
@@ -85,15 +91,20 @@ class _Traced:
         self._outputs = outputs
         return outputs.detach()
 
-    def backward(self, slopes: Tensor, to_inputs: bool = False, to_weights: bool = True) -> Any:
-        whole, rows = torch.zeros_like(self._outputs), slopes.shape[0]
-        whole[:rows] = slopes
-        weights = self._parameters if to_weights else []
-        found = torch.autograd.grad(self._outputs, [*weights, *[self._inputs] * to_inputs], whole)
-        for parameter, gradient in zip(weights, found, strict=False):
-            assert parameter.grad is not None
-            parameter.grad.copy_(gradient)
-        return found[-1][:rows] if to_inputs else None
+    def backward(self, slopes: Tensor, teaching: int | None = None, to_inputs: bool = False) -> Any:
+        if teaching != 0:
+            found = self._gradients(self._parameters, slopes[:teaching])
+            for parameter, gradient in zip(self._parameters, found, strict=True):
+                assert parameter.grad is not None
+                parameter.grad.copy_(gradient)
+        if to_inputs:
+            return self._gradients([self._inputs], slopes)[0][teaching : len(slopes)]
+        return None
+
+    def _gradients(self, of: Sequence[Tensor], slopes: Tensor) -> Sequence[Tensor]:
+        whole = torch.zeros_like(self._outputs)
+        whole[: len(slopes)] = slopes
+        return torch.autograd.grad(self._outputs, of, whole, retain_graph=True)
 
 
 class Fork:

@@ -1,6 +1,5 @@
 """A network's parameters as one vector, so that an optimiser's step is a few operations."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,9 @@ from torch import Tensor, nn
 
 Setting = float | list[list[float]]  # A number, or RLlib's schedule of [steps, value] points.
 
-_BETAS = 0.9, 0.999
+# What `torch.optim.Adam(fused=True)` calls, after 65 microseconds of its own at each step.
+_fused_adam = torch._fused_adam_  # noqa: SLF001
+_USUAL = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
 
 
 def scheduled(setting: Setting, steps: float) -> float:
@@ -28,8 +29,14 @@ class Flat:
         sizes = [parameter.numel() for parameter in each]
         views = zip(each, self.values.split(sizes), self.gradients.split(sizes), strict=True)
         for parameter, values, gradients in views:
-            parameter.data = values.view_as(parameter)
-            parameter.grad = gradients.view_as(parameter)
+            parameter.data = _shaped(values, parameter.shape)
+            parameter.grad = _shaped(gradients, parameter.shape)
+
+
+def _shaped(values: Tensor, shape: torch.Size) -> Tensor:
+    """A matrix lies along its longer side, where products with a thin one are five times faster."""
+    tall = len(shape) == 2 and shape[0] > shape[1]
+    return values.view(shape[::-1]).t() if tall else values.view(shape)
 
 
 class Adam:
@@ -41,32 +48,27 @@ class Adam:
         self._clip = clip
         self._eps = eps
         self._rate = scheduled(rate, 0)
-        self._count = 0
-        self._mean: Tensor = torch.zeros_like(flat.values)
-        self._square: Tensor = torch.zeros_like(flat.values)
+        self._mean = torch.zeros_like(flat.values)
+        self._square = torch.zeros_like(flat.values)
+        self._count = flat.values.new_zeros(())
+        self._one = flat.values.new_ones(())  # A Python number would be converted at each step.
 
     def schedule(self, steps: float) -> None:
         self._rate = scheduled(self._setting, steps)
 
     def step(self) -> None:
-        gradients = self.flat.gradients
+        values, gradients = self.flat.values, self.flat.gradients
         if self._clip:
-            gradients.mul_(self._clip / (gradients.norm() + 1e-6).clamp_(min=self._clip))
-        self._count += 1
-        self._mean.lerp_(gradients, 1 - _BETAS[0])
-        self._square.mul_(_BETAS[1]).addcmul_(gradients, gradients, value=1 - _BETAS[1])
-        # Both corrections of bias are folded into scalars, which saves a pass over the vector.
-        root = math.sqrt(1 - _BETAS[1] ** self._count)
-        size = self._rate * root / (1 - _BETAS[0] ** self._count)
-        spread = self._square.sqrt().add_(self._eps * root)
-        self.flat.values.addcdiv_(self._mean, spread, value=-size)
+            gradients.div_(gradients.norm().div_(self._clip).clamp_(min=self._one))
+        state = [self._mean], [self._square], [], [self._count.add_(self._one)]
+        _fused_adam([values], [gradients], *state, lr=self._rate, eps=self._eps, **_USUAL)
 
     def save(self) -> dict[str, Any]:
         moments = [each.cpu().numpy().copy() for each in (self._mean, self._square)]
-        return {"count": self._count, "rate": self._rate, "moments": moments}
+        return {"count": int(self._count), "rate": self._rate, "moments": moments}
 
     def restore(self, saved: dict[str, Any]) -> None:
-        self._count = saved["count"]
+        self._count.fill_(saved["count"])
         self._rate = saved["rate"]
         for live, values in zip((self._mean, self._square), saved["moments"], strict=True):
             live.copy_(torch.from_numpy(values))

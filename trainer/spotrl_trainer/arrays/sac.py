@@ -7,6 +7,7 @@ paper's parameters. Here the critic is the paper's, unless the spec or stored we
 import copy
 import itertools
 import math
+from functools import reduce
 from typing import Any
 
 import torch
@@ -58,7 +59,9 @@ class SAC(Method):
         self.adapted = {"followed_at": 0}
         self._actions = module.action_space.shape[0]
         automatic = config.target_entropy in (None, "auto")
-        self._target_entropy = -self._actions if automatic else config.target_entropy
+        entropy = -self._actions if automatic else config.target_entropy
+        self._most_logs = self._alpha.values.new_tensor([-entropy])
+        self._log_constant = self._alpha.values.new_tensor(-_LOG_CONSTANT * self._actions)
 
     def numbers(self) -> dict[str, Any]:
         return self.adapted | {"log_alpha": float(self._alpha.values)}
@@ -77,54 +80,62 @@ class SAC(Method):
 
     def update(self, batch: Batch, steps: float, report: bool) -> Batch:
         inputs, size = batch["observations"], len(batch["actions"])  # Now, and then what followed.
-        alpha = self._alpha.values.exp()
+        alpha, share = self._alpha.values.exp(), 1 / size
 
         # The actor's actions for both, and their log chances: [2 * size, actions], [2 * size].
         mean, raw_log_std = self._actor.forward(inputs, trains=True).chunk(2, 1)
         log_std = raw_log_std.clamp(MIN_LOG_NN_OUTPUT, MAX_LOG_NN_OUTPUT)
-        noise = torch.cat([torch.randn_like(batch["actions"]) for _ in range(2)])
+        noise = torch.randn_like(mean)
         offsets = log_std.exp().mul_(noise)
         unsquashed = mean + offsets
-        actions = unsquashed.tanh()
-        parts = nn.functional.softplus(-2 * unsquashed).add_(unsquashed).mul_(2).sub_(log_std)
-        logs = parts.addcmul_(noise, noise, value=-0.5).sum(1).sub_(_LOG_CONSTANT * self._actions)
-        chosen = torch.cat([inputs, actions], 1)
+        logs, next_logs = self._log_chances(unsquashed, noise, log_std).chunk(2)
+        actions = unsquashed.tanh_()
+        chosen, next_chosen = torch.cat([inputs, actions], 1).chunk(2)
 
-        following = torch.cat([target.forward(chosen[size:]) for target in self._targets], 1)
-        soft = following.amin(1).addcmul_(alpha, logs[size:], value=-1)
-        targets = torch.addcmul(batch["rewards"], batch["discounts"], soft)[:, None]
+        following = reduce(torch.minimum, [each.forward(next_chosen) for each in self._targets])
+        soft = following.view(-1).addcmul_(alpha, next_logs, value=-1)
+        targets = torch.addcmul(batch["rewards"], batch["discounts"], soft)
 
-        # The actor learns through whichever critic thinks less of each action.
-        values = torch.cat([each.forward(chosen[:size], trains=True) for each in self._critics], 1)
-        least, which = values.min(1, keepdim=True)
-        shares = torch.zeros_like(values).scatter_(1, which, -1 / size).split(1, 1)
-        through = [
-            critic.backward(share, to_inputs=True, to_weights=False)
-            for critic, share in zip(self._critics, shares, strict=True)
-        ]
-        own, of_actions = actions[:size], sum(through[1:], through[0])[:, -self._actions :]
-        of_mean = torch.addcmul(of_actions, own, 2 / size * alpha - of_actions * own)
-        of_log_std = (of_mean * offsets[:size]).sub_(alpha, alpha=1 / size)
+        # One pass of each critic, over the actions that were taken and then the actor's own.
+        both = torch.cat([chosen, chosen])
+        both[:size, -self._actions :] = batch["actions"]
+        values = torch.cat([each.forward(both, trains=True) for each in self._critics], 1)
+        taken, own = values.t().chunk(2, 1)  # [critics, size]
+        errors = taken - targets
+        least, which = own.min(0, keepdim=True)  # The actor learns through the lesser.
+        slopes = values.new_zeros(len(self._critics), 2 * size)
+        of_taken, of_own = slopes.chunk(2, 1)
+        of_taken.addcmul_(errors.clamp(-1, 1), batch["weights"], value=share)
+        of_own.scatter_(0, which, -share)
+        pairs = zip(self._critics, slopes.unsqueeze(2).unbind(), strict=True)
+        through = reduce(
+            torch.add, [c.backward(s, teaching=size, to_inputs=True) for c, s in pairs]
+        )
+
+        # Back through tanh and the noise, with the slopes of alpha * log chance on the way.
+        squashed, of_actions = actions[:size], through[:, -self._actions :]
+        inner = (of_actions * squashed).sub_(alpha, alpha=2 * share)
+        of_mean = torch.addcmul(of_actions, squashed, inner, value=-1)
+        of_log_std = (of_mean * offsets[:size]).sub_(alpha, alpha=share)
         of_log_std.mul_((log_std == raw_log_std)[:size])
         self._actor.backward(torch.cat([of_mean, of_log_std], 1))
+        surplus = torch.sub(self._most_logs, logs.sum(), alpha=share, out=self._alpha.gradients)
 
-        taken, weights = torch.cat([inputs[:size], batch["actions"]], 1), batch["weights"][:, None]
-        errors = []
-        for critic in self._critics:
-            errors.append(critic.forward(taken, trains=True) - targets)
-            critic.backward(errors[-1].clamp(-1, 1).mul_(weights).div_(size))
-        surplus = -logs[:size].mean() - self._target_entropy
-        self._alpha.gradients.copy_(surplus)
-
-        found = {"errors": torch.cat(errors, 1).abs_().mean(1)}
+        found = {"errors": errors.abs().sum(0).div_(len(errors))}
         if report:
             names = zip(("qf_loss", "qf_twin_loss"), errors, strict=False)
-            losses = {name: (weights * huber_loss(each)).mean() for name, each in names}
-            losses["policy_loss"] = (alpha * logs[:size] - least[:, 0]).mean()
-            losses["alpha_loss"] = self._alpha.values[0] * surplus
+            losses = {name: (batch["weights"] * huber_loss(each)).mean() for name, each in names}
+            losses["policy_loss"] = (alpha * logs - least).mean()
+            losses["alpha_loss"] = self._alpha.values @ surplus
             found |= losses | {"total_loss": torch.stack(list(losses.values())).sum()}
         self._step(steps)
         return found
+
+    def _log_chances(self, unsquashed: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
+        """The Gaussian's, less log(1 - tanh²) in a form that cannot overflow."""
+        halves = unsquashed.sub(nn.functional.softplus(unsquashed, beta=-2), alpha=2)
+        halves.sub_(log_std, alpha=0.5).addcmul_(noise, noise, value=-0.25)
+        return torch.add(self._log_constant, halves.sum(1), alpha=2)
 
     def _step(self, steps: float) -> None:
         for optimizer in self.optimizers.values():

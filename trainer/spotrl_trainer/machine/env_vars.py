@@ -9,6 +9,9 @@ def defaults() -> dict[str, str]:
     return {
         # There is a runner for each core, so threads inside a process would only compete.
         "OMP_NUM_THREADS": "1",
+        # Else each layer's outputs are given back to the system, and fetched again page by page.
+        "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+        "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
         "RLLIB_TEST_NO_TF_IMPORT": "1",  # Saves 3 s in every process.
         "TF_CPP_MIN_LOG_LEVEL": "2",
         "SDL_VIDEODRIVER": "dummy",
