@@ -24,7 +24,7 @@ from spotrl_trainer.training.engine import About, Observer
 
 NAME = "arrays"
 _VERSION = "1"  # Of what `save` writes.
-_SMALL_UPDATE = 1.5e6  # Parameters times rows. Each fourfold of it doubles the useful threads.
+_SMALL_UPDATE = 3e6  # Parameters times rows. Each fourfold of it doubles the useful threads.
 
 
 def _recipe(setup: Setup) -> Recipe:
