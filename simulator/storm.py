@@ -1,5 +1,6 @@
 """One seed's random trial: a storm of faults, then calm, in which every run must end well."""
 
+import json
 import math
 from dataclasses import fields
 from random import Random
@@ -77,7 +78,9 @@ class Storm:
         started = [record.spec.seed for record in records]
         require(len(started) == len(set(started)), "12: an upload started two runs")
         for name, seed in self._uploads.items():
-            deleted = keys.receipt(keys.RunKeys(name).request("delete")) in world.s3.items
+            receipt = world.s3.items.get(keys.receipt(f"{keys.JOBS}{name}.json"))
+            run = (receipt and json.loads(receipt.body)["run"]) or name  # The name may be taken.
+            deleted = keys.receipt(keys.RunKeys(run).request("delete")) in world.s3.items
             require(seed in started or deleted, f"12: the upload {name} started no run")
         for record in records:
             tight = record.spec.tags or record.max_run_hours == _SHORT_RUN_HOURS

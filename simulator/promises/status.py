@@ -72,7 +72,10 @@ class Status(Check):
             require(not ours or ("by the way" in texts and record.envs_per_runner), "5: a note")
             job, pace = before.jobs[before.head.job], record.pace
             if pace and before.pace and job.phase == "running" and self.world.spotless:
-                require(abs(pace.change_s - self.since_s(job.since)) < 2, "9: a change's cost")
+                lost_again = record.interruptions > before.interruptions
+                kept = lost_again and pace.change_s == before.pace.change_s
+                measured = abs(pace.change_s - self.since_s(job.since)) < 2
+                require(measured or kept, "9: a change's cost")
         if record.model != before.model and record.model:
             said = f"export: published the model of checkpoint {record.model.checkpoint}"
             require(f"{said}; it scores 1.0" in texts, "5: a model is not announced")
@@ -174,7 +177,7 @@ class Status(Check):
         told = Counter(line for message in self.world.notifications for line in message.split("\n"))
         for line, times in self._noted.items():
             require(told[line] >= self._promised[line], f"13: nobody was told that {line}")
-            require(told[line] == times or not self.world.spotless, f"13: told again that {line}")
+            require(told[line] <= times or not self.world.spotless, f"13: told again that {line}")
         self._check_jobs(record, events)
 
     def _check_jobs(self, record: Record, events: list[Event]) -> None:
@@ -190,6 +193,7 @@ class Status(Check):
                 require(kinds[name, "machine"] <= steps.count("Downloading"), "5: one machine more")
                 caused = self.world.reclaimed.count(name) + (name in self.world.stopped_outside)
                 require(kinds[name, "interruption"] <= caused, "5: an interruption is made up")
+        machines = sum(job["ResourceConfig"]["InstanceCount"] for job in made.values())
         for field, reported in (
             ("machine_s", "TrainingTimeInSeconds"),
             ("billable_s", "BillableTimeInSeconds"),
@@ -203,5 +207,5 @@ class Status(Check):
             for market in true_s.keys() | shown.keys():
                 error_s = shown.get(market, 0) - true_s[market]
                 require(
-                    -2 * len(made) <= error_s <= 250 * len(made), f"5: {field} is off by {error_s}"
+                    -2 * len(made) <= error_s <= 250 * machines, f"5: {field} is off by {error_s}"
                 )

@@ -33,7 +33,7 @@ def _take_files(draft: Draft, head: Head, boot: Boot, job: Job) -> None:
         for note in boot.ready.notes:
             draft.note("note", note)
         record.envs_per_runner = boot.ready.envs_per_runner
-        if record.pace:
+        if record.pace and job.phase == "running":  # Or its machine is lost again already.
             record.pace.change_s = (draft.now - job.since).total_seconds()
         if record.spec.entry_point:
             learnt = {key: getattr(boot.ready, key) for key in ("stop", "checkpoint")}
