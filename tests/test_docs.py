@@ -8,7 +8,7 @@ from support import ROOT
 
 import spotrl
 from spotrl.cli import app
-from spotrl_contract.spec import document, model, presets
+from spotrl_contract.spec import model, paths, presets
 from spotrl_contract.spec.checks import check_spec
 
 DOCS = ROOT / "docs"
@@ -66,7 +66,7 @@ def test_every_spec_in_the_docs_is_valid():
     blocks = re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)
     assert len(blocks) > 3
     for block in blocks:
-        check_spec(presets.extended(document.read(block.encode())))
+        check_spec(presets.extended(paths.read_spec(block.encode())))
 
 
 def test_every_public_name_is_in_the_reference():

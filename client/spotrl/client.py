@@ -45,7 +45,8 @@ class Client:
 
         With `detach`, the local cloud stays until they have ended, even if this client is closed.
         """
-        checked, target = specs.validate(spec, overrides), self._target
+        (checked, idle), target = specs.resolve(spec, overrides), self._target
+        specs.warn(idle)
         body = sources.uploaded(checked, target).model_dump_json(exclude_defaults=True)
         key = f"{keys.JOBS}{checked.name}.{secrets.token_hex(6)}.json"
         target.follow(key)
@@ -53,6 +54,8 @@ class Client:
             receipt = inbox.hand_in(target, key, body.encode())
         except RefusedError as refusal:
             raise RefusedError(*map(_with_remedy, refusal.problems)) from None
+        # Those with a line are about the spec itself, and have been given above.
+        specs.warn(text for text in receipt.warnings if not text.startswith("line "))
         name = receipt.run or ""
         if detach:
             target.detach(receipt.runs or [name])

@@ -1,6 +1,7 @@
 """`spotrl check`: one iteration and an export, on a local cloud that is then thrown away."""
 
 import tempfile
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from spotrl import specs
 from spotrl.client import connect
 from spotrl.run import Run
-from spotrl_contract.errors import RefusedError, SpotrlError
+from spotrl_contract.errors import NoEffectWarning, RefusedError, SpotrlError
 
 _SMALLEST = {
     "stop": {"iterations": 1},
@@ -38,7 +39,8 @@ class Checked:
 
 def check(spec: specs.SpecLike, overrides: Mapping[str, Any] | None = None) -> Checked:
     """Raises SpotrlError, with the traceback, if the spec would fail on a machine."""
-    whole = specs.validate(spec, overrides)
+    whole, idle = specs.resolve(spec, overrides)
+    specs.warn(idle)
     if remote := [
         each for each in [*whole.source, *whole.inputs.values()] if each.startswith("s3://")
     ]:
@@ -50,7 +52,8 @@ def check(spec: specs.SpecLike, overrides: Mapping[str, Any] | None = None) -> C
         changes["config.num_steps_sampled_before_learning_starts"] = 100
         changes["config.min_sample_timesteps_per_iteration"] = 150
     with tempfile.TemporaryDirectory() as home, connect(home=home) as client:
-        run = client.submit(whole.model_dump(mode="json"), changes)
+        with warnings.catch_warnings(action="ignore", category=NoEffectWarning):
+            run = client.submit(whole.model_dump(mode="json"), changes)
         assert isinstance(run, Run)
         if (status := run.wait()).state != "succeeded":
             raise SpotrlError(f"{status.reason}\n{status.traceback or ''}".strip())

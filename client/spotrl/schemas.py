@@ -9,6 +9,8 @@ def schema() -> dict[str, Any]:
     made = _loosened(Spec.model_json_schema())
     made["properties"]["algorithm"]["examples"] = list(ALGORITHMS)
     made["properties"]["deadline"]["anyOf"].append({"type": ["string", "number"]})
+    wrapper = {"type": ["string", "object"]}
+    made["properties"]["env_wrappers"] = {"anyOf": [{"type": "array", "items": wrapper}, wrapper]}
     ways = (["algorithm", "env", "stop"], ["entry_point", "source"], ["extends"])
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

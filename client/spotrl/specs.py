@@ -2,18 +2,34 @@
 
 import json
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from spotrl_contract.errors import RefusedError
-from spotrl_contract.spec import document, presets
-from spotrl_contract.spec.checks import Fault, check_spec
-from spotrl_contract.spec.document import Document
+from spotrl_contract.errors import NoEffectWarning, RefusedError
+from spotrl_contract.spec import paths, presets, scalars
+from spotrl_contract.spec.checks import check_spec
+from spotrl_contract.spec.document import Document, Fault, KeyPath
 from spotrl_contract.spec.model import Spec, name_from_file
 
 SpecLike = str | Path | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class _Typed:
+    """A value from the command line. What it means depends on the key that it is for."""
+
+    assignment: str
+
+    def at(self, path: KeyPath) -> Any:
+        try:
+            text = self.assignment.partition("=")[2]
+            return paths.read_spec(text.encode(errors="replace"), path).value
+        except RefusedError as refusal:
+            raise RefusedError(f"--set {self.assignment}: {refusal}") from None
 
 
 def init(path: str | Path = "job.yaml") -> Path:
@@ -25,23 +41,48 @@ def init(path: str | Path = "job.yaml") -> Path:
 
 
 def validate(spec: SpecLike, overrides: Mapping[str, Any] | None = None) -> Spec:
-    """The resolved spec. Raises RefusedError, which names every fault."""
+    """The resolved spec. Raises RefusedError, which names every fault. Warns of what is idle."""
+    checked, idle = resolve(spec, overrides)
+    warn(idle)
+    return checked
+
+
+def warn(texts: Iterable[str]) -> None:
+    for text in texts:
+        warnings.warn(text, NoEffectWarning, stacklevel=1)  # From one place, each is shown once.
+
+
+def resolve(spec: SpecLike, overrides: Mapping[str, Any] | None = None) -> tuple[Spec, list[str]]:
     if isinstance(spec, Mapping):
-        read, path = document.read(json.dumps(dict(spec), default=str).encode()), Path("run")
+        read, path = (
+            paths.read_spec(json.dumps(_as_json(dict(spec), ()), default=str).encode()),
+            Path("run"),
+        )
         read.lines.clear()
     else:
         read, path = presets.read_file(Path(spec)), Path(spec)
     if isinstance(read.value, dict):
         changes = dict(overrides or {})
-        read.value["extends"] = changes.pop("extends", read.value.get("extends"))
+        if "extends" in changes:
+            override(read, "extends", changes.pop("extends"))
         read = presets.extended(read, path.parent)
         for key, value in changes.items():
             override(read, key, value)
         read.value = presets.anchored(read.value, path.parent)
-    checked = check_spec(read)
+    checked, idle = check_spec(read)
     if missing := list(_missing_files(checked)):
         raise RefusedError(*(read.problem(*fault) for fault in missing))
-    return checked.model_copy(update={"name": checked.name or name_from_file(path.name)})
+    return checked.model_copy(update={"name": checked.name or name_from_file(path.name)}), idle
+
+
+def _as_json(value: Any, path: KeyPath) -> Any:
+    if paths.wanted(path) == "anything":
+        return scalars.tagged(value)
+    if isinstance(value, dict):
+        return {key: _as_json(each, (*path, key)) for key, each in value.items()}
+    return (
+        [_as_json(v, (*path, n)) for n, v in enumerate(value)] if isinstance(value, list) else value
+    )
 
 
 def _missing_files(spec: Spec) -> Iterator[Fault]:
@@ -59,13 +100,10 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     """`stop.time=2h`, with the value read as it would be in a spec."""
     overrides = {}
     for assignment in assignments:
-        key, equals, text = assignment.partition("=")
+        key, equals, _ = assignment.partition("=")
         if not equals or not re.fullmatch(r"[^.\s]+(\.[^.\s]+)*", key.strip()):
             raise RefusedError(f"--set {assignment}: must be KEY=VALUE, like stop.time=2h")
-        try:
-            overrides[key.strip()] = document.read(text.encode(errors="replace")).value
-        except RefusedError as refusal:
-            raise RefusedError(f"--set {assignment}: {refusal}") from None
+        overrides[key.strip()] = _Typed(assignment)
     return overrides
 
 
@@ -87,10 +125,12 @@ def override(read: Document, key: str, value: Any) -> str:
             raise RefusedError(f"{key}: {part} must be a position in a list of {len(node)}, from 0")
         if not isinstance(node, dict | list):
             raise RefusedError(f"{key}: {'.'.join(map(str, path)) or 'the spec'} holds no keys")
+        if isinstance(node, dict) and part not in node and paths.wanted(tuple(path)) == "anything":
+            step = scalars.key(part) if re.fullmatch(r"-?\d+", part) else part
         container: Any = node
         path.append(step)
         if depth == len(parts):
-            container[step] = value
+            container[step] = value.at(tuple(path)) if isinstance(value, _Typed) else value
         elif isinstance(node, dict) and node.get(step) is None:
             container[step] = {}
         node = container[step]

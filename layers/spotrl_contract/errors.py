@@ -15,3 +15,7 @@ class RefusedError(SpotrlError):
 
 class TooOldError(SpotrlError):
     """A run uses keys of the spec that this release does not know."""
+
+
+class NoEffectWarning(UserWarning):
+    """Something in a spec is accepted, and will have no effect."""

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 def install(tmp_path, text):
     (tmp_path / "requirements.txt").write_text(offer(tmp_path / "index", "unused", "1") + text)
-    requirements.install([tmp_path], tmp_path / "site", for_image=True)
+    requirements.install([tmp_path], [], tmp_path / "site", for_image=True)
     return {path.name: path.read_text() for path in (tmp_path / "site").glob("*.py")}
 
 
@@ -60,3 +60,16 @@ def test_a_node_names_the_requirement_that_a_hand_made_archive_lacks(tmp_path):
     (tmp_path / "requirements.txt").write_text(text)
     with pytest.raises(UserError, match="has no absent, and jobs have no internet"):
         source.install(None, [], tmp_path)
+
+
+def test_listed_requirements_need_no_source_and_locally_no_download(tmp_path, monkeypatch):
+    offer(tmp_path / "index", "app", "1", code="listed")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "index"))
+    requirements.install([], ["pettingzoo>=1"], tmp_path / "site", for_image=False)
+    assert not (tmp_path / "site").exists()
+    requirements.install([], ["app"], tmp_path / "site", for_image=False)
+    assert (tmp_path / "site/app.py").read_text() == "listed"
+    for listed, for_image in (("pettingzoo", True), ("pettingzoo>=999", False)):
+        with pytest.raises(RefusedError, match=f"requirements: pip cannot find {listed}"):
+            requirements.install([], [listed], tmp_path / "site", for_image)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import spotrl
 from spotrl.specs import parse_overrides
 from spotrl_contract.errors import RefusedError
-from spotrl_contract.spec import document, durations
+from spotrl_contract.spec import document, durations, paths
 from spotrl_contract.spec.checks import check_spec
 from spotrl_contract.spec.model import ALGORITHMS, Spec, name_from_file
 
@@ -24,7 +24,7 @@ VALUES = st.recursive(
 
 
 def read(text):
-    return check_spec(document.read(text if isinstance(text, bytes) else text.encode()))
+    return check_spec(paths.read_spec(text if isinstance(text, bytes) else text.encode()))[0]
 
 
 def problems(text):
@@ -67,8 +67,10 @@ def test_loose_spellings_give_the_same_spec():
 
 
 def test_quoted_numbers_and_switches_reach_rllib_as_numbers_and_switches():
-    spec = read(LEAST + 'config: {lr: "3e-4", use_gae: "false", model_config: {a: ["64", relu]}}')
-    assert spec.config == {"lr": 3e-4, "use_gae": False, "model_config": {"a": [64, "relu"]}}
+    spec = read(
+        LEAST + 'config: {lr: "3e-4", use_gae: "false", model_config: {fcnet_hiddens: ["64"]}}'
+    )
+    assert spec.config == {"lr": 3e-4, "use_gae": False, "model_config": {"fcnet_hiddens": [64]}}
 
 
 def test_values_keep_their_types_through_the_record():

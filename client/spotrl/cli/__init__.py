@@ -1,8 +1,10 @@
 """The command line. Imports that take time are inside the commands, to keep `--help` quick."""
 
+import functools
 import os
 import signal
 import sys
+import warnings
 
 import typer
 
@@ -33,9 +35,19 @@ local.command()(stacks.up)
 image.command()(stacks.push)
 
 
+@functools.cache  # A command may check its spec more than once.
+def _say_once(text: str) -> None:
+    say(f"warning: {text}", error=True)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    _say_once(str(message))
+
+
 def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    warnings.showwarning = _show_warning
     try:
         app()
     except BrokenPipeError:  # As with `| head`.

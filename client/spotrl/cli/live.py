@@ -17,7 +17,7 @@ from spotrl.cli.narration import View
 from spotrl.report.charts import number, spread
 from spotrl.run import Run
 from spotrl.text import clock, length, plain
-from spotrl_contract.protocol.node_files import Progress
+from spotrl_contract.protocol.node_files import Progress, is_countable
 from spotrl_contract.storage.metrics import Line
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
@@ -75,12 +75,14 @@ def _rows(view: View, now: datetime, brief: bool) -> Iterator[tuple[str, Rendera
 
 def _goals(view: View) -> Iterator[tuple[str, RenderableType]]:
     curve = view.curve
-    progress = Progress.model_validate(curve[-1]) if curve else view.record.progress
+    progress = view.record.progress
+    if curve:
+        progress = Progress.model_validate(curve[-1] | {"policy_return": progress.policy_return})
     for rule, (now, goal) in progress.toward(view.record.spec.stop).items():
         show = length if rule == "time" else number
         text = f"{'none yet' if now is None else show(now)} of {show(goal)}"
         row = Table.grid(padding=(0, 2))
-        if rule == "episode_return" or now is None:
+        if not is_countable(rule) or now is None:
             yield f"stop.{rule}", text
             continue
         rate = _rate(curve, {"iterations": "iteration", "time": "training_s"}.get(rule, rule))

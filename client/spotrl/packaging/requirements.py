@@ -1,11 +1,11 @@
-"""Installs a source's `requirements.txt` into a folder, here, since jobs have no internet."""
+"""Installs the packages that a spec needs into a folder, here, since jobs have no internet."""
 
 import re
 import subprocess
 import sys
 import tempfile
 import zipfile
-from importlib import resources
+from importlib import metadata, resources
 from pathlib import Path
 
 from spotrl_contract.errors import RefusedError
@@ -32,11 +32,36 @@ def image_packages() -> dict[str, str]:
     return pins | {"tensorflow": pins["tensorflow-cpu"]}
 
 
-def install(sources: list[Path], folder: Path, for_image: bool) -> None:
-    """Leaves out what the image has. Without `for_image`, the wheels are for this machine."""
+def install(sources: list[Path], listed: list[str], folder: Path, for_image: bool) -> None:
+    """What the spec has `listed`, and each source's `requirements.txt`, but not what the image has.
+
+    Without `for_image` they are for this machine, whose own packages the local cloud can use.
+    """
     files = [each / "requirements.txt" for each in sources if (each / "requirements.txt").is_file()]
-    if not files:
-        return
+    with tempfile.TemporaryDirectory() as scratch:
+        if listed and (for_image or not _are_here(listed)):
+            files.append(Path(scratch, "requirements.txt"))
+            files[-1].write_text("\n".join(listed), "utf-8")
+        try:
+            if files:
+                _install(files, folder, for_image)
+        except RefusedError as refusal:
+            raise RefusedError(
+                f"{'requirements' if listed else 'requirements.txt'}: {refusal}"
+            ) from None
+
+
+def _are_here(listed: list[str]) -> bool:
+    by_name = not any("/" in each for each in listed)
+    trial = ["install", "--dry-run", "--no-index", "--isolated", *listed]
+    return by_name and all(map(_is_installed, listed)) and not _pip(trial, Path.cwd())
+
+
+def _is_installed(requirement: str) -> bool:
+    return any(metadata.distributions(name=_name(requirement)))
+
+
+def _install(files: list[Path], folder: Path, for_image: bool) -> None:
     image, target = image_packages(), ["--only-binary=:all:", *_IMAGE * for_image]
     with tempfile.TemporaryDirectory() as scratch:
         offered, chosen, pins = (Path(scratch) / name for name in ("offered", "chosen", "pins"))
@@ -54,7 +79,7 @@ def install(sources: list[Path], folder: Path, for_image: bool) -> None:
         while complaint := _pip(download, files[0].parent):
             lacking = _NO_WHEEL.search(complaint)
             if lacking is None or lacking[1] in built or _name(lacking[1]) in image:
-                raise RefusedError(f"requirements.txt: {_cause(complaint, image)}")
+                raise RefusedError(_cause(complaint, image))
             built.add(lacking[1])
             _build(lacking[1], offered, offered)
         for file in files:  # pip has fetched what these need, but makes no wheel of them.
@@ -65,7 +90,7 @@ def install(sources: list[Path], folder: Path, for_image: bool) -> None:
         ]
         unpack = ["install", *target, "--no-deps", "--no-compile", f"--target={folder}"]
         if wheels and (complaint := _pip([*unpack, *map(str, wheels)], chosen)):
-            raise RefusedError(f"requirements.txt: {_cause(complaint, image)}")
+            raise RefusedError(_cause(complaint, image))
     for origin in folder.glob("*.dist-info/direct_url.json"):
         origin.unlink()  # It names the temporary folder.
 
@@ -103,11 +128,11 @@ def _build(requirement: str, folder: Path, beside: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         complaint = _pip(["wheel", "--no-deps", f"--wheel-dir={scratch}", requirement], beside)
         if _NO_WHEEL.search(complaint):
-            raise RefusedError(f"requirements.txt: pip cannot find {requirement}")
+            raise RefusedError(f"pip cannot find {requirement}")
         pure = list(Path(scratch).glob("*-none-any.whl"))
         if not pure:
             raise RefusedError(
-                f"requirements.txt: {requirement} has no wheel for the image; ask for a newer "
+                f"{requirement} has no wheel for the image; ask for a newer "
                 "version, or move it into an image of your own (`spotrl image push --dockerfile`)"
             )
         folder.mkdir(exist_ok=True)

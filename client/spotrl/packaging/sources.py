@@ -18,6 +18,7 @@ from spotrl_contract.storage import folders
 from spotrl_contract.storage.bucket import Bucket
 
 MAX_BYTES = 1024**3
+_LEVEL = 3  # Of gzip. Its default takes many times as long over a package's libraries.
 
 
 def uploaded(spec: Spec, target: Target) -> Spec:
@@ -25,7 +26,9 @@ def uploaded(spec: Spec, target: Target) -> Spec:
     local = [Path(each) for each in spec.source if not each.startswith("s3://")]
     with tempfile.TemporaryDirectory() as scratch:
         packages = Path(scratch)
-        requirements.install(local, packages, for_image=isinstance(target, Stack))
+        requirements.install(
+            local, spec.requirements, packages, for_image=isinstance(target, Stack)
+        )
         installed = [path for path in packages.rglob("*") if path.is_file()]
         source = [target.attempt(partial(_code, packages, installed))] if installed else []
     for each in spec.source:
@@ -35,7 +38,7 @@ def uploaded(spec: Spec, target: Target) -> Spec:
         name: each if each.startswith("s3://") else target.attempt(partial(_data, Path(each)))
         for name, each in spec.inputs.items()
     }
-    return spec.model_copy(update={"source": source, "inputs": inputs})
+    return spec.model_copy(update={"source": source, "inputs": inputs, "requirements": []})
 
 
 def _code(folder: Path, files: list[Path] | None, bucket: Bucket) -> str:
@@ -64,7 +67,10 @@ def pack(folder: Path, archive: Path, only: Iterable[Path] | None = None) -> Non
     files = sorted(only or _files(folder))
     if sum(path.stat().st_size for path in files) > MAX_BYTES:
         raise RefusedError(f"source: {folder} holds more than 1 GB; keep only code in it")
-    with gzip.GzipFile(archive, "wb", mtime=0) as zipped, tarfile.open(None, "w", zipped) as tar:
+    with (
+        gzip.GzipFile(archive, "wb", _LEVEL, mtime=0) as zipped,
+        tarfile.open(None, "w", zipped) as tar,
+    ):
         for path in files:
             member, status = tarfile.TarInfo(path.relative_to(folder).as_posix()), path.stat()
             member.size, member.mode = status.st_size, 0o755 if status.st_mode & 0o100 else 0o644

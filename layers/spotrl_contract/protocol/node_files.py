@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, FiniteFloat
 
 from spotrl_contract.protocol.file import OPEN, File
-from spotrl_contract.spec.model import Checkpointing, Stop
+from spotrl_contract.spec.model import POLICY_RETURN, Checkpointing, Stop
 from spotrl_contract.spec.values import CHECKPOINT_ID
 
 MAX_BYTES = 256 * 1024
@@ -42,6 +42,11 @@ class Ready(File):
     envs_per_runner: Annotated[int, Field(ge=1, le=1024)] | None = None
 
 
+def is_countable(rule: str) -> bool:
+    """Whether the way to a stop rule can be measured. A return may never come."""
+    return not rule.startswith(("episode_return", POLICY_RETURN))
+
+
 class Progress(BaseModel):
     iteration: Amount = 0
     env_steps: Amount = 0
@@ -49,6 +54,10 @@ class Progress(BaseModel):
     episode_return: FiniteFloat | None = None
     training_s: Seconds = 0
     env_crashes: Amount = 0
+    # Of the policies that `stop` names. A line of the metrics has them all.
+    policy_return: dict[Sentence, FiniteFloat] = Field(
+        default={}, max_length=20, exclude_if=lambda v: not v
+    )
 
     @property
     def settled_return(self) -> float | None:
@@ -58,8 +67,11 @@ class Progress(BaseModel):
         """Where training stands and where it stops, for each rule that is set."""
         if stop is None:
             return {}
+        settled = self.policy_return if self.episodes >= MIN_EPISODES else {}
+        goals = (stop.policy_return or {}).items()
         pairs = {
             "episode_return": (self.settled_return, stop.episode_return),
+            **{POLICY_RETURN + name: (settled.get(name), goal) for name, goal in goals},
             "env_steps": (self.env_steps, stop.env_steps),
             "episodes": (self.episodes, stop.episodes),
             "iterations": (self.iteration, stop.iterations),

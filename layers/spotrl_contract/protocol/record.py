@@ -289,4 +289,5 @@ class Receipt(File):
     run: str | None = None
     runs: list[str] = []  # Of a group.
     errors: list[str] = []
+    warnings: list[str] = []  # Of what will have no effect.
     note: str | None = None

@@ -1,12 +1,8 @@
 """Turns a document into a spec, or names every faulty key and what would be right."""
 
-import difflib
 import functools
-import json
 import re
-import typing
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, TypeVar
 
 import botocore.session
@@ -14,19 +10,32 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from spotrl_contract.errors import RefusedError
-from spotrl_contract.spec.document import Document, KeyPath
-from spotrl_contract.spec.model import ALGORITHMS, Spec
+from spotrl_contract.spec import config, paths
+from spotrl_contract.spec.document import Document, Fault, KeyPath, suggest
+from spotrl_contract.spec.model import Spec
+from spotrl_contract.spec.values import unquoted
 
 Model = TypeVar("Model", bound=BaseModel)
-Fault = tuple[KeyPath, str]
 
 _MOST_PROBLEMS = 50
 _EXAMPLES = {"algorithm": "PPO", "env": "CartPole-v1", "stop": "{env_steps: 100000}"}
 
 
-def check_spec(document: Document) -> Spec:
+def check_spec(document: Document) -> tuple[Spec, list[str]]:
+    """A new submission, and a warning for each thing in it that will have no effect."""
     raw = document.value if isinstance(document.value, dict) else {}
-    return check(Spec, document, [*_missing(raw), *_unknown_names(raw)])
+    given = unquoted(raw["config"]) if isinstance(raw.get("config"), dict) else {}
+    review = config.review(str(raw.get("algorithm")).strip().upper(), given)
+    spec = check_changed(document, [*review.faults, *_stray_comma(raw)])
+    spec = spec.model_copy(update={"config": review.settled})
+    idle = [*review.idle, *_overruled(spec)][:_MOST_PROBLEMS]
+    return spec, [document.problem(*each)[:500] for each in idle]
+
+
+def check_changed(document: Document, more: Iterable[Fault] = ()) -> Spec:
+    """A stored run's spec keeps its `config`, even one that would be refused today."""
+    raw = document.value if isinstance(document.value, dict) else {}
+    return check(Spec, document, [*_missing(raw), *_unknown_machines(raw), *more])
 
 
 def check(model: type[Model], document: Document, more: Iterable[Fault] = ()) -> Model:
@@ -40,11 +49,6 @@ def check(model: type[Model], document: Document, more: Iterable[Fault] = ()) ->
     if faults:
         raise RefusedError(*(document.problem(*fault)[:500] for fault in faults[:_MOST_PROBLEMS]))
     return checked
-
-
-def suggest(word: str, choices: Iterable[str], otherwise: str) -> str:
-    close = difflib.get_close_matches(word.lower()[:100], list(choices), n=1)
-    return f"did you mean {close[0]}?" if close else otherwise
 
 
 def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -61,31 +65,19 @@ def _explain(model: type[BaseModel], detail: ErrorDetails) -> Fault:
     key = str(path[-1]) if path else ""
     match detail["type"]:
         case "extra_forbidden":
-            known = _keys_at(model, path[:-1])
+            known = paths.keys_at(model, path[:-1])
             return path, f"unknown key; {suggest(key, known, 'use ' + ', '.join(known))}"
         case "value_error":
             return path, detail["msg"].removeprefix("Value error, ")
         case "model_type":
-            known = _keys_at(model, path)
+            known = paths.keys_at(model, path)
             return path, f"must hold keys ({', '.join(known)}), not {detail['input']!r}"
     expected = re.sub(
         r"^\w+ should|, unable to .*|, got a .*| after validation.*", "", detail["msg"]
     )
+    if not re.match(r"\w+ should", detail["msg"]):
+        return path, f"cannot be {detail['input']!r}: {detail['msg'].lower()}"
     return path, f"must{expected}, not {detail['input']!r}"
-
-
-def _keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:
-    for part in path:
-        if isinstance(part, str):
-            model = next(_models_in(model.model_fields[part].annotation))
-    return list(model.model_fields)
-
-
-def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in typing.get_args(annotation):
-        yield from _models_in(argument)
 
 
 def _missing(raw: dict[str, Any]) -> Iterator[Fault]:
@@ -104,9 +96,18 @@ def _missing(raw: dict[str, Any]) -> Iterator[Fault]:
         yield ("hyperparameters",), "are for a script in entry_point; use config or env_config"
 
 
-def _unknown_names(raw: Any) -> Iterator[Fault]:
-    """Checked at submission only: a stored run must still open when these lists have changed."""
-    yield from _unknown_settings(str(raw.get("algorithm")).strip().upper(), raw.get("config"))
+def _stray_comma(raw: dict[str, Any]) -> Iterator[Fault]:
+    if str(raw.get("env")).endswith(","):
+        yield ("env",), "ends in a comma; remove it"
+
+
+def _overruled(spec: Spec) -> Iterator[Fault]:
+    if "seed" in spec.config and spec.seed is not None:
+        yield ("config", "seed"), "has no effect beside the spec's own `seed`"
+
+
+def _unknown_machines(raw: Any) -> Iterator[Fault]:
+    """Not in the model: a stored run must still open when this list has changed."""
     for key in ("primary", "secondary", "export"):
         for path, group in _each(raw.get(key), (key,)):
             names = group.get("instance_type") if isinstance(group, dict) else None
@@ -115,20 +116,6 @@ def _unknown_names(raw: Any) -> Iterator[Fault]:
                 if isinstance(name, str) and full not in _instance_types():
                     hint = suggest(full, _instance_types(), "write it like ml.c5.xlarge")
                     yield place, f"SageMaker has no instance type {name!r}; {hint}"
-
-
-def _unknown_settings(algorithm: str, config: Any) -> Iterator[Fault]:
-    if algorithm in ALGORITHMS and isinstance(config, dict):
-        known = rllib_settings()["*"] + rllib_settings()[algorithm]
-        for name in [name for name in config if name not in known][:_MOST_PROBLEMS]:
-            hint = suggest(name, known, "see RLlib's AlgorithmConfig")
-            yield ("config", name), f"{algorithm} has no such setting; {hint}"
-
-
-@functools.cache
-def rllib_settings() -> dict[str, list[str]]:
-    """From `python -m spotrl_trainer.rllib.configuration`. Those under `*` are shared by all."""
-    return dict(json.loads(Path(__file__).with_name("rllib_settings.json").read_bytes()))
 
 
 def _each(value: Any, path: KeyPath) -> list[tuple[KeyPath, Any]]:

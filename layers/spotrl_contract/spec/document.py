@@ -5,29 +5,26 @@ expands aliases without limit, reads `3e-4` as text and `1:30` as the number 90.
 """
 
 import codecs
-import math
-import re
-from collections.abc import Iterator
+import difflib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 
 from spotrl_contract.errors import RefusedError
+from spotrl_contract.spec import scalars, syntax
+from spotrl_contract.spec.syntax import MAX_DEPTH, Node
 
 MAX_BYTES = 256 * 1024
-MAX_DEPTH = 32
 MAX_VALUES = 50_000
 
 KeyPath = tuple[str | int, ...]
+Fault = tuple[KeyPath, str]
+# What belongs at a path: text; anything, even as a key; or else a number, a switch or a section.
+Wanted = Literal["text", "anything", "other"]
 
-_WORDS = {
-    **dict.fromkeys(["", "~", "null"]),
-    **dict.fromkeys(["true", "yes", "on"], True),
-    **dict.fromkeys(["false", "no", "off"], False),
-}
-_INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,30}(_\d{3}){0,9})", re.ASCII)
-_FLOAT = re.compile(r"[-+]?((\d+\.\d*|\.\d+)(e[-+]?\d+)?|\d+e[-+]?\d+|\.inf|\.nan)", re.ASCII)
+_HINTS = {"'\\t'": "; indent with spaces, not tabs", "but found ','": "; remove the comma"}
 
 
 @dataclass
@@ -43,18 +40,21 @@ class Document:
         return ": ".join(part for part in [*place, message] if part)
 
 
-def read(data: bytes) -> Document:
+def suggest(word: str, choices: Iterable[str], otherwise: str) -> str:
+    close = difflib.get_close_matches(word.lower()[:100], list(choices), n=1)
+    return f"did you mean {close[0]}?" if close else otherwise
+
+
+def read(data: bytes, wanted: Callable[[KeyPath], Wanted] = lambda _: "other") -> Document:
     if len(data) > MAX_BYTES:
         raise RefusedError(f"the file is larger than {MAX_BYTES // 1024} KB")
     text = _decode(data).replace(":\xa0", ": ")  # As pasted from a web page.
-    if text.lstrip().startswith("{"):
-        text = text.replace("\t", " ")  # JSON may be indented with tabs; YAML may not.
     try:
-        return _Builder(yaml.parse(text, yaml.SafeLoader)).document()
+        return _Builder(syntax.parse(text), wanted).document()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f"line {mark.line + 1}: " if mark else ""
-        hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        hint = "".join(hint for sign, hint in _HINTS.items() if sign in str(error.problem))
         raise RefusedError(f"{where}not valid YAML or JSON: {error.problem}{hint}") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise RefusedError(f"not valid YAML or JSON: {str(error).splitlines()[0]}") from None
@@ -75,110 +75,79 @@ def _decode(data: bytes) -> str:
 
 
 class _Builder:
-    def __init__(self, events: Iterator[yaml.Event]) -> None:
-        self._events = events
+    def __init__(self, roots: list[Node], wanted: Callable[[KeyPath], Wanted]) -> None:
+        self._roots = roots
+        self._wanted = wanted
         self._lines: dict[KeyPath, int] = {}
-        self._anchors: dict[str, Any] = {}
         self._values = 0
         self._characters = 0
-        self._line = 1
 
     def document(self) -> Document:
-        values = []
-        for event in self._events:
-            if isinstance(event, yaml.NodeEvent):
-                value = self._build(event, ())
-                values += [] if value is None else [value]
-            if len(values) > 1:
-                raise self._refusal("the file holds a second document; use one file for each")
-        return Document(values[0] if values else None, self._lines)
+        built = [(root, v) for root in self._roots if (v := self._build(root, ())) is not None]
+        if len(built) > 1:
+            raise built[1][0].refusal("the file holds a second document; use one file for each")
+        return Document(built[0][1] if built else None, self._lines)
 
-    def _refusal(self, message: str) -> RefusedError:
-        return RefusedError(f"line {self._line}: {message}")
-
-    def _charge(self, path: KeyPath, value: Any) -> None:
+    def _charge(self, node: Node, path: KeyPath) -> None:
         self._values += 1
-        self._characters += len(value) if isinstance(value, str) else 0
+        self._characters += len(getattr(node.event, "value", ""))
         if len(path) > MAX_DEPTH:
-            raise self._refusal(f"nested more than {MAX_DEPTH} levels deep")
+            raise node.refusal(f"nested more than {MAX_DEPTH} levels deep")
         if self._values > MAX_VALUES or self._characters > 2 * MAX_BYTES:
-            raise self._refusal(f"too large once its aliases are expanded ({MAX_VALUES} values)")
+            raise node.refusal(f"too large once its aliases are expanded ({MAX_VALUES} values)")
 
-    def _build(self, event: yaml.Event, path: KeyPath) -> Any:
-        assert isinstance(event, yaml.NodeEvent)
-        self._line = event.start_mark.line + 1 if event.start_mark else self._line
-        self._lines.setdefault(path, self._line)
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise self._refusal(f"*{event.anchor} names no anchor above it")
-            return self._copy(self._anchors[event.anchor], path)
-        if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
-            raise self._refusal("YAML tags are not supported; write the plain value")
-        self._charge(path, getattr(event, "value", None))
-        value: Any
-        if isinstance(event, yaml.ScalarEvent):
-            value = self._scalar(event)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._build(item, (*path, n)) for n, item in enumerate(self._members())]
-        else:
-            value = self._mapping(path)
-        if event.anchor:
-            self._anchors[event.anchor] = value
-        return value
+    def _build(self, node: Node, path: KeyPath) -> Any:
+        self._lines.setdefault(path, node.line)
+        self._charge(node, path)
+        if node.event.tag not in (None, "tag:yaml.org,2002:str"):
+            raise node.refusal("YAML tags are not supported; write the plain value")
+        if isinstance(node.event, yaml.SequenceStartEvent):
+            return [self._build(item, (*path, n)) for n, item in enumerate(syntax.items(node))]
+        if isinstance(node.event, yaml.MappingStartEvent):
+            return self._mapping(node, path)
+        if not node.is_plain:
+            return _joined(node.event.value)
+        try:
+            return scalars.meant(node.event.value, self._wanted(path) == "text")
+        except ValueError as error:
+            raise RefusedError(
+                Document(None, {path: node.line}).problem(path, str(error))
+            ) from None
 
-    def _members(self) -> Iterator[yaml.Event]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield event
-
-    def _mapping(self, path: KeyPath) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        for event in self._members():
-            self._line = event.start_mark.line + 1 if event.start_mark else self._line
-            if not isinstance(event, yaml.ScalarEvent):
-                raise self._refusal("a key must be plain text")
-            key = _joined(event.value)
-            if key in own:
-                first = self._lines[*path, key]
-                raise self._refusal(f"{key} is given twice (first on line {first}); keep one")
-            self._charge(path, key)
-            self._lines[*path, key] = self._line
-            own[key] = self._build(next(self._events), (*path, key))
-        bases = own.pop("<<", [])
-        for base in bases if isinstance(bases, list) else [bases]:
-            if not isinstance(base, dict):
-                raise self._refusal("<< must name a mapping")
-            own = base | own
+    def _mapping(self, node: Node, path: KeyPath) -> dict[Any, Any]:
+        own: dict[Any, Any] = {}
+        lines: dict[Any, int] = {}
+        bases: list[Node] = []
+        for key_node, value in syntax.pairs(node):
+            self._charge(key_node, path)
+            if (key := self._key(key_node, path)) in lines:
+                raise key_node.refusal(
+                    f"{key} is given twice (first on line {lines[key]}); keep one"
+                )
+            lines[key] = self._lines[*path, key] = key_node.line
+            if key == "<<":
+                bases = (
+                    value.members if isinstance(value.event, yaml.SequenceStartEvent) else [value]
+                )
+            else:
+                own[key] = self._build(value, (*path, key))
+        for base in bases:
+            if not isinstance(base.event, yaml.MappingStartEvent):
+                raise base.refusal("<< must name a mapping")
+            own = self._build(base, path) | own
+        self._lines |= {(*path, key): line for key, line in lines.items()}
         return own
 
-    def _copy(self, value: Any, path: KeyPath) -> Any:
-        self._charge(path, value)
-        if isinstance(value, dict):
-            return {self._copy(k, path): self._copy(v, (*path, k)) for k, v in value.items()}
-        if isinstance(value, list):
-            return [self._copy(item, (*path, n)) for n, item in enumerate(value)]
-        return value
-
-    def _scalar(self, event: yaml.ScalarEvent) -> Any:
-        if event.style or event.tag:
-            return _joined(event.value)
+    def _key(self, node: Node, path: KeyPath) -> Any:
+        if not isinstance(node.event, yaml.ScalarEvent):
+            raise node.refusal("a key must be plain text")
+        text, free = _joined(node.event.value), self._wanted(path) == "anything"
         try:
-            return typed(event.value)
+            if node.is_plain and (quoted := scalars.uncurled(text)) is not None:
+                return quoted
+            return (scalars.key if node.is_plain else scalars.untagged_key)(text) if free else text
         except ValueError as error:
-            raise self._refusal(str(error)) from None
-
-
-def typed(text: str) -> Any:
-    """What this text means without quotes around it."""
-    word = text.lower()
-    if word in _WORDS:
-        return _WORDS[word]
-    if _INTEGER.fullmatch(word):
-        return int(word)
-    if not _FLOAT.fullmatch(word):
-        return text
-    if word.endswith(("inf", "nan")) or not math.isfinite(float(word)):
-        raise ValueError(f"{text} cannot be stored; use a large number like 1e30")
-    return float(word)
+            raise node.refusal(str(error)) from None
 
 
 def _joined(text: str) -> str:

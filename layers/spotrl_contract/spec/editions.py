@@ -11,6 +11,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from spotrl_contract.spec.values import Section
+
 EDITION = 2  # trainer/Dockerfile gives the same number to the image, as IMAGE_LABEL.
 IMAGE_LABEL = "spotrl.edition"
 
@@ -40,7 +42,8 @@ def _later_keys(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, int
     if isinstance(value, list):
         for place, item in enumerate(value):
             yield from _later_keys(item, (*path, str(place)))
-    elif isinstance(value, BaseModel):
+    elif isinstance(value, Section):
+        yield from ((".".join((*path, key)), n) for key, n in value.later_values().items())
         for key, field in type(value).model_fields.items():
             inner = getattr(value, key)
             for mark in field.metadata:

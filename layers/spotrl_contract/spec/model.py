@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     ValidationInfo,
     field_validator,
@@ -19,9 +20,10 @@ from pydantic import (
 )
 
 from spotrl_contract.errors import RefusedError
-from spotrl_contract.spec import document, durations, editions
+from spotrl_contract.spec import document, durations, editions, scalars, settings
 from spotrl_contract.spec.durations import Duration
 from spotrl_contract.spec.values import (
+    Arguments,
     Count,
     InstanceType,
     InstanceTypes,
@@ -40,9 +42,27 @@ from spotrl_contract.spec.values import (
 )
 
 ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "DDPG", "TD3")
+POLICY_RETURN = "policy_return."  # And a policy's name.
 _ITERATIONS = re.compile(r"([1-9]\d{0,8}) ?iterations?")
 
 Channel = Annotated[str, matching(r"[A-Za-z0-9_.-]{1,64}", "up to 64 letters, digits and - _ .")]
+Requirement = Annotated[str, matching(r"[A-Za-z0-9][^\r\n]{0,500}", "a package, like `mujoco>=3`")]
+
+
+def _one_wrapper(value: Any) -> Any:
+    """Each becomes its name with its arguments."""
+    if isinstance(value, str):
+        value = {value: {}}
+    name, arguments = next(iter(value.items()), ("", 0)) if isinstance(value, dict) else ("", 0)
+    if not isinstance(arguments, dict | None) or len(value) > 1:
+        example = "gymnasium.wrappers:TimeLimit: {max_episode_steps: 100}"
+        raise ValueError(f"must be one wrapper, with any arguments under it, like `{example}`")
+    if not re.fullmatch(r"atari|minigrid|[\w.]+:[\w.]+", name):
+        raise ValueError(f"must be atari, minigrid or module:Class, not {name!r}")
+    return {name: arguments or {}}
+
+
+Wrapper = Annotated[dict[str, Arguments], BeforeValidator(_one_wrapper)]
 
 
 def _as_meant(hyperparameters: dict[str, Any]) -> dict[str, Any]:
@@ -61,6 +81,9 @@ class Stop(Section):
     """Training ends when the first of these is met."""
 
     episode_return: Number | None = None
+    policy_return: Annotated[dict[str, Number], Field(min_length=1, max_length=20)] | None = (
+        editions.since(2, None)
+    )
     env_steps: Count | None = None
     episodes: Count | None = None
     iterations: Count | None = None
@@ -76,9 +99,16 @@ class Stop(Section):
 class Checkpointing(Section):
     every: str | None = None  # As a launcher script says, or else `auto`.
     keep: Annotated[Count, Field(le=100)] = 4
-    best_by: Annotated[str, matching(r"-?\w+", "episode_return, or a key of info")] = (
-        "episode_return"
-    )
+    best_by: Annotated[
+        str,
+        matching(
+            rf"-?(\w+|{re.escape(POLICY_RETURN)}.{{1,200}})",
+            "episode_return, policy_return.NAME or a key of info",
+        ),
+    ] = "episode_return"
+
+    def later_values(self) -> dict[str, int]:
+        return {"best_by": 2} if POLICY_RETURN in self.best_by else {}
 
     @field_validator("every")
     @classmethod
@@ -176,6 +206,7 @@ class Limits(Section):
     stall: Duration = timedelta(minutes=30)
     wait: Duration = timedelta(hours=24)
     env_timeout: Duration = timedelta(minutes=5)
+    episode: Duration = editions.since(2, timedelta(minutes=5))  # In an evaluation or an export.
 
 
 class Deadline(Section):
@@ -198,13 +229,16 @@ class Spec(Section):
     entry_point: (
         Annotated[str, matching(r"(?!/|.*\.\./).{1,250}\.py", "a script in `source`")] | None
     ) = None
-    hyperparameters: Annotated[dict[str, Any], AfterValidator(_as_meant)] = {}
-    env_config: dict[str, Any] = {}
+    hyperparameters: Annotated[Arguments, AfterValidator(_as_meant)] = {}
+    env_config: Arguments = {}
+    env_wrappers: Annotated[Listed[Wrapper], Field(max_length=20)] = editions.since(2, [])
     source: Listed[str] = []
+    # The client turns these into one more `source`, so they are never stored.
+    requirements: Annotated[Listed[Requirement], Field(max_length=100)] = editions.since(2, [])
     inputs: Annotated[
         dict[Channel, Annotated[str, Field(max_length=1024)]], Field(max_length=20)
     ] = {}
-    config: Annotated[dict[str, Any], AfterValidator(unquoted)] = {}
+    config: Annotated[Arguments, AfterValidator(unquoted)] = {}
     engine: Literal["auto", "rllib"] = editions.since(2, "auto")
     seed: Seeds | None = None
     warm_start: Annotated[str, Field(max_length=1024)] | None = None
@@ -234,7 +268,10 @@ class Spec(Section):
     @classmethod
     def _countable(cls, value: Deadline, info: ValidationInfo) -> Deadline:
         stop = info.data.get("stop")
-        if stop and stop.model_dump(exclude_none=True).keys() == {"episode_return"}:
+        if stop and stop.model_dump(exclude_none=True).keys() <= {
+            "episode_return",
+            "policy_return",
+        }:
             raise ValueError("needs a stop rule that can be counted, such as env_steps or time")
         return value
 
@@ -246,6 +283,12 @@ class Spec(Section):
             return group.model_copy(update={"on_demand_fallback": True}) if unsaid else group
 
         return list(map(settled, value)) if isinstance(value, list) else settled(value)
+
+    def later_values(self) -> dict[str, int]:
+        free = {key: getattr(self, key) for key in ("hyperparameters", "env_config", "config")}
+        retagged = [key for key, value in free.items() if scalars.tagged(value) != value]
+        own = [f"config.{name}" for name in settings.OWN if name in self.config]
+        return dict.fromkeys([*(f"a key in {key} that is not text" for key in retagged), *own], 2)
 
     @property
     def export_machines(self) -> Machines:
@@ -268,7 +311,7 @@ class Spec(Section):
     @property
     def info_keys(self) -> list[str]:
         names = {*self.record.info, self.checkpoint.best_by.removeprefix("-")}
-        return sorted(names - {"episode_return"})
+        return sorted(n for n in names - {"episode_return"} if not n.startswith(POLICY_RETURN))
 
     @property
     def instances(self) -> int:

@@ -1,12 +1,12 @@
 """`extends`: a spec on top of another spec, or of a shipped example."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 from spotrl_contract.errors import RefusedError
-from spotrl_contract.spec import document
-from spotrl_contract.spec.checks import merge, suggest
-from spotrl_contract.spec.document import Document
+from spotrl_contract.spec import document, paths
+from spotrl_contract.spec.document import Document, suggest
 
 _EXAMPLES = Path(__file__).with_name("examples")
 _LONGEST_CHAIN = 10
@@ -15,7 +15,7 @@ _LONGEST_CHAIN = 10
 def read_file(path: Path) -> Document:
     try:
         with path.open("rb") as file:
-            return document.read(file.read(document.MAX_BYTES + 1))
+            return paths.read_spec(file.read(document.MAX_BYTES + 1))
     except (OSError, ValueError) as error:
         raise RefusedError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
@@ -34,7 +34,18 @@ def extended(read: Document, folder: Path | None = None, depth: int = 0) -> Docu
     except RefusedError as refusal:
         raise RefusedError(read.problem(("extends",), f"{name}: {refusal}")) from None
     base.pop("name", None)
-    return Document(merge(anchored(base, path.parent), read.value), read.lines)
+    return Document(_over(anchored(base, path.parent), read.value), read.lines)
+
+
+def _over(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Mappings merge key by key, a null removes a key, and anything else replaces it."""
+    merged = base | own
+    for key in base.keys() & own.keys():
+        if own[key] is None:
+            del merged[key]
+        elif isinstance(own[key], dict) and isinstance(base[key], dict):
+            merged[key] = _over(base[key], own[key])
+    return merged
 
 
 def anchored(spec: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -46,7 +57,7 @@ def anchored(spec: dict[str, Any], folder: Path) -> dict[str, Any]:
         if isinstance(value, dict):
             return {key: place(each) for key, each in value.items()}
         local = isinstance(value, str) and not value.startswith("s3://") and "\0" not in value
-        return str((folder / value).resolve()) if local else value
+        return str(_from(folder, value).resolve()) if local else value
 
     return spec | {key: place(spec[key]) for key in ("source", "inputs") if key in spec}
 
@@ -60,4 +71,8 @@ def _find(name: str, folder: Path | None) -> Path:
         raise RefusedError(f"there is no such example; {hint}")
     if folder is None:
         raise RefusedError("only the client can read another file; submit with `spotrl run`")
-    return folder / name
+    return _from(folder, name)
+
+
+def _from(folder: Path, name: str) -> Path:
+    return folder / os.path.expanduser(name)  # noqa: PTH111 - Path's own raises for `~nobody`.

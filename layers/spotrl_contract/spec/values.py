@@ -3,9 +3,18 @@
 import re
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    StringConstraints,
+    model_validator,
+)
 
-from spotrl_contract.spec import document
+from spotrl_contract.spec import scalars
 
 CHECKPOINT_ID = r"\d{6}-\d{8}"
 
@@ -29,13 +38,19 @@ def _number(value: Any) -> Any:
     return value
 
 
+def _whole(value: Any) -> Any:
+    """pydantic itself refuses a float beyond 64 bits, and without naming the bounds."""
+    value = _number(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def unquoted(value: Any) -> Any:
     """RLlib would take "false" as true, and fail on "8" only once a machine is running."""
     if isinstance(value, dict):
         return {key: unquoted(each) for key, each in value.items()}
     if isinstance(value, list):
         return [unquoted(each) for each in value]
-    return document.typed(value) if isinstance(value, str) and value else value
+    return scalars.typed(value) if isinstance(value, str) and value else value
 
 
 def _listed(value: Any) -> Any:
@@ -61,8 +76,13 @@ def _seeds(value: Any) -> int | list[int]:
 
 Seeds = Annotated[int | list[int], BeforeValidator(_seeds)]
 Listed = Annotated[list[Item], BeforeValidator(_listed)]
-Text = Annotated[str, BeforeValidator(_text)]
-Whole = Annotated[int, BeforeValidator(_number)]
+Text = Annotated[str, StringConstraints(strip_whitespace=False), BeforeValidator(_text)]
+Whole = Annotated[int, BeforeValidator(_whole)]
+Arguments = Annotated[  # For the user's own code.
+    dict[str, Any],
+    AfterValidator(scalars.untagged),
+    PlainSerializer(scalars.tagged, when_used="json"),
+]
 Count = Annotated[Whole, Field(ge=1, le=10**15)]
 Number = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
 RunName = Annotated[
@@ -89,6 +109,10 @@ class Section(BaseModel):
         str_strip_whitespace=True,
         json_schema_extra={"additionalProperties": False},
     )
+
+    def later_values(self) -> dict[str, int]:
+        """Its keys that an earlier edition has, but not with this value: each with its edition."""
+        return {}
 
     @model_validator(mode="before")
     @classmethod

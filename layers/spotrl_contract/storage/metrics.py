@@ -9,6 +9,8 @@ from spotrl_contract.storage.bucket import Bucket
 
 Line = dict[str, Any]
 
+GROUPS = ("policy_return", "evaluation", "info", "custom", "losses", "learner")  # Of named numbers.
+
 # What CloudWatch reads from the head's log, under the names that RLlib's users know.
 _LOGGED = {
     "training_iteration": "iteration",

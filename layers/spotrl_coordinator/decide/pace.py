@@ -8,7 +8,7 @@ restarts are likely to need. It then goes on demand, with a free spot job waitin
 from datetime import timedelta
 
 from spotrl_contract.protocol import keys
-from spotrl_contract.protocol.node_files import Progress
+from spotrl_contract.protocol.node_files import Progress, is_countable
 from spotrl_contract.protocol.record import Job, Pace, Record
 from spotrl_contract.spec import durations
 from spotrl_coordinator.decide.draft import Draft
@@ -45,9 +45,8 @@ def watch(draft: Draft) -> None:
 
 
 def _share_done(record: Record, progress: Progress) -> float:
-    rules = progress.toward(record.spec.stop)
-    rules.pop("episode_return", None)
-    return max(((now or 0) / goal for now, goal in rules.values()), default=0)
+    rules = progress.toward(record.spec.stop).items()
+    return max(((now or 0) / goal for rule, (now, goal) in rules if is_countable(rule)), default=0)
 
 
 def _measure(draft: Draft, pace: Pace, half_life: timedelta) -> None:

@@ -7,8 +7,8 @@ from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.keys import RequestKind
 from spotrl_contract.protocol.record import Receipt, Record
 from spotrl_contract.protocol.requests import ExportRequest, ResumeRequest, StopRequest
-from spotrl_contract.spec import document
-from spotrl_contract.spec.checks import check, check_spec, merge
+from spotrl_contract.spec import document, paths
+from spotrl_contract.spec.checks import check, check_changed, merge
 from spotrl_contract.storage.bucket import Stored
 from spotrl_coordinator.cloud import Cloud
 from spotrl_coordinator.decide.facts import Request
@@ -40,14 +40,14 @@ def stop_request(file: Stored) -> Request:
 def _understand(cloud: Cloud, record: Record, kind: RequestKind, file: Stored) -> Request:
     if kind == "stop":
         return stop_request(file)
-    asked = document.read(file.body)
+    asked = paths.read_spec(file.body)
     asked.value = {} if asked.value is None else asked.value
     if kind == "export":
         return Request(kind, file.stamp, checkpoint=check(ExportRequest, asked).checkpoint)
     resume = check(ResumeRequest, asked)
     changes = resume.model_dump(exclude=set(ExportRequest.model_fields), exclude_none=True)
     asked.value = merge(record.spec.model_dump(mode="json"), changes)
-    spec = check_spec(asked)
+    spec = check_changed(asked)
     images = vetting.vet(cloud, spec, record.images)
     return Request(kind, file.stamp, checkpoint=resume.checkpoint, spec=spec, images=images)
 

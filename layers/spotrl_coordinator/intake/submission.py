@@ -12,7 +12,7 @@ from typing import Any
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Answer, Event, Group, Receipt, Record
-from spotrl_contract.spec import document, editions, presets
+from spotrl_contract.spec import document, editions, paths, presets
 from spotrl_contract.spec.checks import check_spec
 from spotrl_contract.spec.model import Spec, name_from_file
 from spotrl_contract.storage import record_store
@@ -43,7 +43,7 @@ def submit(cloud: Cloud, key: str) -> list[str]:
 def _start(cloud: Cloud, upload: Stored) -> Receipt:
     if not upload.key.lower().endswith(_SUFFIXES):
         raise RefusedError(f"a spec's file name must end in {', '.join(_SUFFIXES)}")
-    spec = check_spec(presets.extended(document.read(upload.body)))
+    spec, warnings = check_spec(presets.extended(paths.read_spec(upload.body)))
     images = vetting.vet(cloud, spec, {})
     sources = [vetting.freeze_source(cloud, address) for address in spec.source]
     warm_start = spec.warm_start and vetting.freeze_warm_start(cloud, spec.warm_start)
@@ -72,6 +72,7 @@ def _start(cloud: Cloud, upload: Stored) -> Receipt:
         outcome="started" if holder.answers["submit"].request == upload.stamp else "repeated",
         run=name,
         runs=members,
+        warnings=[*warnings, *vetting.ignored_by_images(cloud, spec, images)],
         note=note,
     )
 

@@ -28,6 +28,11 @@ def vet(cloud: Cloud, spec: Spec, pinned: dict[str, str]) -> dict[str, str]:
     """Returns the digest of every image that the spec needs, keeping those already `pinned`."""
     problems, images = list(_over_limits(spec, cloud.settings)), dict(pinned)
     problems += _unreadable_inputs(cloud, spec)
+    if spec.requirements:
+        problems.append(
+            "requirements: only the client can install them; submit with `spotrl run`, or set this "
+            "to null and use an image that has them"
+        )
     needed = {group.image_name: key for key, group in reversed(spec.groups.items())}
     for image, key in needed.items():
         try:
@@ -40,6 +45,15 @@ def vet(cloud: Cloud, spec: Spec, pinned: dict[str, str]) -> dict[str, str]:
     if problems:
         raise RefusedError(*problems)
     return images
+
+
+def ignored_by_images(cloud: Cloud, spec: Spec, images: dict[str, str]) -> Iterator[str]:
+    """The first release took this setting and did nothing, so a spec is not refused for it."""
+    image = spec.primary.image_name
+    with suppress(RefusedError):  # The first release asked for no right to read labels.
+        if spec.config.get("clip_rewards") and cloud.registry.edition(images[image]) == 1:
+            remedy = _how_to_renew(cloud, image, was_pinned=False)
+            yield f"config.clip_rewards: has no effect, since {image} is too old; {remedy}"
 
 
 def _check_edition(cloud: Cloud, spec: Spec, image: str, address: str, was_pinned: bool) -> None:

@@ -1,0 +1,143 @@
+"""Reviews a spec's `config`: what cannot work, and what would have no effect."""
+
+import functools
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from spotrl_contract.spec import settings
+from spotrl_contract.spec.document import Fault, KeyPath, suggest
+from spotrl_contract.spec.kinds import Kind
+from spotrl_contract.spec.settings import SETTINGS, Table
+
+_MOST_SUGGESTIONS = 50  # Each takes a millisecond.
+# RLlib's defaults for the batch, the minibatch and the fragment.
+_SIZES = {"PPO": (4000, 128, "auto"), "APPO": (500, None, 50), "IMPALA": (500, None, 50)}
+
+
+@dataclass
+class Review:
+    settled: dict[str, Any] = field(default_factory=dict)  # With values as RLlib needs them.
+    idle: list[Fault] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+
+    def sift(
+        self, given: dict[Any, Any], path: KeyPath, table: Table, known: Iterable[str], of: str
+    ) -> dict[str, Any]:
+        """Notes what is wrong or idle. A null that a setting cannot take leaves it unset."""
+        settled, names = dict(given), {*known, *table}
+        for name, value in given.items():
+            if name in table:
+                self._settle(settled, (*path, name), table[name])
+            elif name not in names:
+                choices = table if len(self.faults) < _MOST_SUGGESTIONS else ()
+                hint = suggest(str(name), choices, "see RLlib's settings")
+                self.faults.append(((*path, name), f"{of} has no such setting; {hint}"))
+            elif value is not None and value != settings.ALREADY_SO.get(name):
+                self.idle.append(((*path, name), f"has no effect; {_instead(name, of)}"))
+        return settled
+
+    def _settle(self, values: dict[Any, Any], path: KeyPath, kind: Kind) -> None:
+        value = values.pop(path[-1])
+        try:
+            values[path[-1]] = kind.settled(value)
+        except ValueError as error:
+            self.faults += [] if value is None else [(path, str(error))]
+
+
+def review(algorithm: str | None, config: dict[str, Any]) -> Review:
+    found, names = Review(settled=config), rllib_settings()
+    if algorithm not in SETTINGS:  # Its own settings are known only once its code is loaded.
+        unread = set(names["*"]).difference(*SETTINGS.values())
+        found.sift(
+            {k: v for k, v in config.items() if k in unread}, ("config",), {}, unread, "RLlib"
+        )
+        return found
+    known = names["*"] + names[algorithm]
+    found.settled = settled = found.sift(config, ("config",), SETTINGS[algorithm], known, algorithm)
+    for name, table in _inner_tables(algorithm, settled).items():
+        if name in settled:
+            old = names["model_config"] if name == "model_config" else settings.OLD_BUFFER_NAMES
+            settled[name] = found.sift(settled[name], ("config", name), table, old, algorithm)
+    if settled.keys() >= {"train_batch_size", "train_batch_size_per_learner"}:
+        found.idle.append(
+            (("config", "train_batch_size"), "has no effect beside `train_batch_size_per_learner`")
+        )
+    if not found.faults:
+        found.faults += ((("config", name), why) for name, why in _clashes(algorithm, settled))
+    return found
+
+
+def in_effect(algorithm: str | None, config: dict[str, Any]) -> dict[str, Any]:
+    """Without what is idle, on some of which RLlib would fail. A user's algorithm may read any."""
+    if algorithm not in SETTINGS:
+        return config
+    names = rllib_settings()
+    idle = {*names["*"], *names[algorithm]} - SETTINGS[algorithm].keys()
+    if any(name.startswith("callbacks") for name in config):  # They can see RLlib's own evaluation.
+        idle = {name for name in idle if "evaluat" not in name}
+    kept = {name: value for name, value in config.items() if name not in idle}
+    for name, table in _inner_tables(algorithm, kept).items():
+        with suppress(KeyError, AttributeError):
+            kept[name] = {key: value for key, value in kept[name].items() if key in table}
+    return kept
+
+
+@functools.cache
+def rllib_settings() -> dict[str, list[str]]:
+    """From `python -m spotrl_trainer.rllib.names`. Those under `*` are shared by all algorithms."""
+    return dict(json.loads(Path(__file__).with_name("rllib_settings.json").read_bytes()))
+
+
+def _inner_tables(algorithm: str, config: dict[str, Any]) -> dict[str, Table]:
+    """The user's own network or buffer has settings of its own."""
+    tables = {}
+    if not config.keys() & {"rl_module", "algo_class"}:
+        tables["model_config"] = settings.MODEL_CONFIG[algorithm]
+    buffer = config.get("replay_buffer_config") or {}
+    if "replay_buffer_config" in SETTINGS[algorithm] and "." not in str(buffer.get("type")):
+        tables["replay_buffer_config"] = settings.BUFFER
+    return tables
+
+
+def _instead(name: str, of: str) -> str:
+    if of in ("DDPG", "TD3") and "fcnet_" in name:
+        return "use `actor_hiddens` and `critic_hiddens`"
+    hints = (hint for pattern, hint in settings.INSTEAD.items() if re.fullmatch(pattern, name))
+    return next(hints, f"{of} does not read it, so remove it")
+
+
+def _clashes(algorithm: str, config: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Values that are each in order, and that RLlib refuses together."""
+    batch, minibatch, fragment = _SIZES.get(algorithm, (0, None, "auto"))
+    batch_names = (
+        "train_batch_size_per_learner",
+        "_train_batch_size_per_learner",
+        "train_batch_size",
+    )
+    batch_name = next((name for name in batch_names if name in config), batch_names[0])
+    batch, minibatch = config.get(batch_name, batch), config.get("minibatch_size", minibatch)
+    fragment = config.get("rollout_fragment_length", fragment)
+    if algorithm in _SIZES and minibatch and minibatch > batch:
+        blamed = "minibatch_size" if "minibatch_size" in config else batch_name
+        yield blamed, f"minibatch_size ({minibatch}) must be at most {batch_name} ({batch})"
+    if fragment == "auto":
+        return
+    if algorithm in ("APPO", "IMPALA") and (minibatch or 0) % fragment:
+        yield "minibatch_size", f"must be a multiple of rollout_fragment_length ({fragment})"
+    at_once = fragment * config.get("num_envs_per_env_runner", 1)
+    if algorithm == "PPO" and -batch % at_once > 0.1 * batch:
+        remedy = "make them divide it, or remove this setting"
+        yield (
+            "rollout_fragment_length",
+            f"{at_once} steps at once overshoot a batch of {batch}; {remedy}",
+        )
+    n_step = config.get("n_step", 1)
+    if isinstance(n_step, list) and algorithm != "SAC":
+        yield "rollout_fragment_length", "RLlib takes it only where n_step is one number"
+    elif fragment < (longest := n_step[1] if isinstance(n_step, list) else n_step):
+        yield "rollout_fragment_length", f"must be at least n_step ({longest}), not {fragment}"

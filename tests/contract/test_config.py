@@ -1,0 +1,126 @@
+"""Each name in `config` takes effect, is warned of, or is refused."""
+
+import pytest
+from support.processes import command, finish
+from support.scenes import RUN, receipt
+
+import spotrl
+from simulator.releases import TODAY, released
+from spotrl.specs import resolve
+from spotrl_contract.spec import config, settings
+from spotrl_contract.spec.model import ALGORITHMS
+
+
+def spec(algorithm="PPO", **values):
+    return {"algorithm": algorithm, "env": "x", "stop": {"iterations": 1}, "config": values}
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_every_name_that_rllib_has_is_checked_or_warned_of(algorithm):
+    names = config.rllib_settings()
+    known = {*names["*"], *names[algorithm]}
+    assert settings.SETTINGS[algorithm].keys() <= known
+    for name in known:
+        review, kept = (
+            config.review(algorithm, {name: "?"}),
+            config.in_effect(algorithm, {name: {}}),
+        )
+        assert bool(review.idle) == (name not in settings.SETTINGS[algorithm])
+        assert review.faults or review.idle or "torch_" in name
+        assert bool(kept) != bool(review.idle) or name.startswith("callbacks_on_evaluate")
+
+
+@pytest.mark.parametrize(
+    ("given", "warning"),
+    [
+        (spec(model={"use_lstm": True}), "config.model: has no effect; use `model_config`"),
+        (spec(use_gae=False), "`lambda_: 1`"),
+        (spec(evaluation_interval=5), "use the spec's own `evaluation`"),
+        (spec(model_config={"lstm_use_prev_action": True}), "add it to the observation"),
+        (spec(model_config={"use_attention": True}), "model_config.use_attention: has no effect"),
+        (spec("SAC", lr=0.1), "use `actor_lr` and `critic_lr`"),
+        (spec("TD3", model_config={"fcnet_hiddens": [8]}), "use `actor_hiddens`"),
+        (spec("DQN", replay_buffer_config={"prioritized_replay_alpha": 1}), "`alpha`"),
+        (spec("mine:Own", num_gpus=1, mine=2), "config.num_gpus: has no effect; the machines"),
+        (spec(seed=1) | {"seed": 2}, "config.seed: has no effect beside"),
+    ],
+)
+def test_what_has_no_effect_is_warned_of_with_what_to_use(given, warning):
+    with pytest.warns(UserWarning, match=warning) as caught:
+        spotrl.validate(given)
+    assert len(caught) == 1
+
+
+def test_what_holds_anyway_and_an_own_networks_settings_are_not_warned_of():
+    given = spec(use_gae=True, framework="torch", rl_module="a:B", model_config={"depth": 3})
+    assert resolve(given)[1] == []
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        (spec(lr="fast"), "config.lr: must be a number from 0 up, or a schedule"),
+        (spec(lr=-1), "config.lr: must be"),
+        (spec(lr=[1e-4, 3e-4]), "config.lr: must be"),
+        (spec(lr=[[10, 1], [20, 0]]), "from step 0"),
+        (spec(lr=[[0, 1], [20, -1]]), "config.lr: must be"),
+        (spec(gamma=7), "config.gamma: must be a number from 0 to 1, not 7"),
+        (spec(gamma=True), "config.gamma: must be"),
+        (spec(minibatch_size=5000), r"minibatch_size \(5000\) must be at most .* \(4000\)"),
+        (spec(train_batch_size=64), r"config.train_batch_size: minibatch_size \(128\)"),
+        (spec(rollout_fragment_length=3000), "overshoot a batch of 4000"),
+        (spec("APPO", minibatch_size=64), "a multiple of rollout_fragment_length"),
+        (spec("SAC", rollout_fragment_length=2, n_step=3), "at least n_step"),
+        (spec(observation_filter="MeanStd"), "must be NoFilter or MeanStdFilter"),
+        (spec(framework="tf2"), "must be torch"),
+        (spec(callbacks="Track"), "must be module:name"),
+        (spec(model_config={"fcnet_hidens": [8]}), "did you mean fcnet_hiddens?"),
+        (spec(model_config={"fcnet_hiddens": 8}), "a list of layers' sizes"),
+        (spec(model_config={"fcnet_activation": "rellu"}), "must be relu"),
+        (spec("DQN", replay_buffer_config={"capacty": 8}), "did you mean capacity?"),
+    ],
+)
+def test_what_cannot_work_is_refused(given, cause):
+    with pytest.raises(spotrl.RefusedError, match=cause):
+        spotrl.validate(given)
+
+
+def test_the_command_and_the_receipt_warn_with_the_line(world, tmp_path):
+    text = "extends: cartpole\nconfig:\n  model: {use_lstm: true}\n"
+    warning = "line 3: config.model: has no effect; use `model_config`"
+    (tmp_path / "job.yaml").write_text(text)
+    code, output = finish(command("validate", tmp_path / "job.yaml"))
+    assert (code, output.count(f"warning: {warning}\n")) == (0, 1)
+    world.s3.write("jobs/run.yaml", text.encode())
+    answer = receipt(world, "jobs/run.yaml")
+    assert (answer["outcome"], answer["warnings"]) == ("started", [warning])
+
+
+def test_an_old_image_is_refused_for_new_settings_and_warned_of_for_clip_rewards(world):
+    world.push_image(released())
+    world.submit(
+        "new", config={"normalize_rewards": True}, checkpoint={"best_by": "policy_return.a"}
+    )
+    (error,) = receipt(world, "jobs/new.json")["errors"]
+    assert "too old for config.normalize_rewards, checkpoint.best_by" in error
+    world.submit("old", config={"clip_rewards": True})
+    answer = receipt(world, "jobs/old.json")
+    assert answer["outcome"] == "started"
+    assert "config.clip_rewards: has no effect, since cpu is too old" in answer["warnings"][0]
+
+
+def test_a_stored_run_resumes_with_a_config_that_is_refused_today(world):
+    stored = {"gamma": 7, "model_config": {"fcnet_hidens": [8]}}
+    world.push_image(released())
+    world.deploy(released())
+    world.submit(config=stored, stop={"iterations": 3})
+    world.finish()
+    world.deploy(TODAY)
+    world.s3.write(RUN.request("resume"), b"stop: {iterations: 6}")
+    assert receipt(world, RUN.request("resume"))["errors"] == []
+    assert world.record().spec.config == stored
+
+
+def test_a_plain_upload_is_told_that_only_the_client_installs_requirements(world):
+    world.submit(requirements=["mujoco"])
+    assert "submit with `spotrl run`" in receipt(world, "jobs/run.json")["errors"][0]
