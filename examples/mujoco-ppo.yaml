@@ -1,12 +1,14 @@
-# PPO for MuJoCo's tasks. Extend it, and set `env`. reacher.yaml says how to install MuJoCo.
+# PPO for MuJoCo's tasks. Extend it, and set `env`.
 algorithm: PPO
 env: Hopper-v5
+requirements: [mujoco, imageio]
 stop: {env_steps: 1000000}
 checkpoint: {every: 10 iterations}
 evaluation: {episodes: 8}
 
 config:
   observation_filter: MeanStdFilter
+  normalize_rewards: true
   num_envs_per_env_runner: 16
   train_batch_size_per_learner: 4096
   minibatch_size: 256

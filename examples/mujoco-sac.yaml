@@ -1,7 +1,7 @@
-# SAC for MuJoCo's tasks, as in its paper. Extend it, and set `env`. reacher.yaml says how to
-# install MuJoCo.
+# SAC for MuJoCo's tasks, as in its paper. Extend it, and set `env`.
 algorithm: SAC
 env: HalfCheetah-v5
+requirements: [mujoco, imageio]
 stop: {env_steps: 1000000}
 checkpoint: {every: 10 iterations}
 evaluation: {episodes: 4}

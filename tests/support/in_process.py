@@ -16,6 +16,7 @@ import ray
 from spotrl_trainer import engines, ray_private
 from spotrl_trainer.checkpoints import files
 from spotrl_trainer.checkpoints.replay_log import ReplayLog
+from spotrl_trainer.envs import encoding
 from spotrl_trainer.machine.ray_node import NODE_LABEL
 from spotrl_trainer.rllib import replay
 from spotrl_trainer.rllib.configuration import configure
@@ -60,9 +61,11 @@ class DirectSampler:
 
     def __init__(self, plan):
         self.worker = plan.make_worker(1, plan.seed)
+        self.pieces = []
 
     def sample(self, policy, steps, attend, **options):
-        return [copied(self.worker.sample(copied(policy), steps, **options))]
+        self.pieces.append(copied(self.worker.sample(copied(policy), steps, **options)))
+        return copied(self.pieces[-1:])
 
     def evaluate(self, policy, episodes, attend):
         return [result for some in self.worker.evaluate(policy, episodes) for result in some]
@@ -76,12 +79,12 @@ class Trainer:
     """An engine and its observer. `folder` holds the replay log's segments."""
 
     def __init__(self, spec, folder, restore=None, sampler=DirectSampler):
-        self.spec, self.setup = spec, configure(spec)
-        state, self.history = None, files.History(self.setup.spaces)
-        if restore:
-            state, self.history = files.read_training(restore)
+        state, history = files.read_training(restore) if restore else (None, None)
+        self.spec, self.setup = spec, configure(spec, 0, encoding.version_of(state))
+        self.history = history or files.History(self.setup.spaces)
         choice = engines.choose(self.setup, state and ("arrays" if "arrays" in state else "rllib"))
-        self.engine = choice.build(self.setup, sampler(choice.plan(self.setup)))
+        self.sampler = sampler(choice.plan(self.setup))
+        self.engine = choice.build(self.setup, self.sampler)
         self.algorithm = getattr(self.engine, "algorithm", None)  # RLlib's.
         bucket = SimpleNamespace(
             upload=lambda path, key: shutil.copy(path, folder / Path(key).name),
@@ -90,6 +93,7 @@ class Trainer:
         uploads = SimpleNamespace(add=lambda upload: upload())
         self.replay = ReplayLog(bucket, uploads, "run", 1 + bool(restore), folder)
         self.keep = self.replay.append
+        self.recent = lambda results: results
         self.while_sampling = self.while_learning = lambda: None
         if restore:
             self.engine.restore(state, self.replay.read(self.history.replay_segments))
@@ -97,7 +101,8 @@ class Trainer:
 
     def train(self, iterations):
         for _ in range(iterations):
-            self.losses = self.engine.iterate(self)
+            self.measures = self.engine.iterate(self)
+            self.losses = self.measures["losses"]
         if self.algorithm:
             self.engine.save()  # Waits for a learner's thread, whose weights then go to the actor.
             group = self.algorithm.env_runner_group

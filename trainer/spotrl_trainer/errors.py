@@ -13,3 +13,7 @@ class UserError(SpotrlError):
     def __init__(self, message: str, details: str | None = None) -> None:
         super().__init__(message)
         self.details = details
+
+
+class ExportError(UserError):
+    """This policy cannot be made into a model, however well it is trained."""

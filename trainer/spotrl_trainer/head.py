@@ -8,8 +8,10 @@ import ray
 from spotrl_contract.protocol.node_files import Progress, Termination
 from spotrl_contract.protocol.record import Record
 from spotrl_trainer import ray_private
+from spotrl_trainer.checkpoints import files
 from spotrl_trainer.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.checkpoints.uploads import Uploads
+from spotrl_trainer.envs import encoding
 from spotrl_trainer.errors import MachineError
 from spotrl_trainer.machine import host, tasks
 from spotrl_trainer.machine.mailbox import Mailbox
@@ -31,10 +33,14 @@ def train(mailbox: Mailbox) -> Termination:
         from spotrl_trainer.rllib import configuration
 
     record, bucket, uploads = mailbox.wait_for(Record), host.connect(), Uploads()
-    setup = configuration.configure(record.spec, gpus=int(ray.cluster_resources().get("GPU", 0)))
-    configuration.vectorise(setup, record.envs_per_runner, machine.cpus)
     tenure = BucketTenure(record, bucket, uploads, mailbox)
     restored = tenure.restore()
+    origin = restored.folder if restored else tenure.warm_start()
+    version = encoding.version_of(files.read_training(origin)[0] if origin else None)
+    setup = configuration.configure(
+        record.spec, int(ray.cluster_resources().get("GPU", 0)), version
+    )
+    configuration.vectorise(setup, record.envs_per_runner, machine.cpus)
     engine = engines.choose(setup, restored.facts.engine if restored else None)
     plan = engine.plan(setup)
     pool.employ(plan, record.epoch)

@@ -41,6 +41,11 @@ def observation_connectors(env_runner: Any) -> list[Any]:
     return list(env_runner._env_to_module.connectors)
 
 
+def counters(algorithm: Any) -> dict[str, Any]:
+    """RLlib's own example of a curriculum keeps its level here, and RLlib does not save it."""
+    return algorithm._counters  # type: ignore[no-any-return]
+
+
 def adapted_values(learner: Any) -> dict[str, dict[str, Any]]:
     """What a learner adapts as it trains and RLlib does not save: by name, and then by policy."""
     from ray.rllib.algorithms.appo.appo_learner import APPOLearner

@@ -67,12 +67,16 @@ def gather(bucket: Bucket, record: Record, curve: list[Line], most_videos: int) 
 def of_run(material: Material, local: bool) -> str:
     record, curve, now = material.record, material.curve, datetime.now(UTC)
     until = record.state_since if record.ended else now
-    losses = sorted({name for line in curve for name in line.get("losses", {})})
     return _templates.get_template("run.html").render(
         **vars(material),
         **_shared([record], local, now),
         returns=charts.returns(record, curve, material.events),
-        losses=[charts.loss(curve, name) for name in losses],
+        losses=charts.of_group(curve, "losses") + charts.of_group(curve, "learner"),
+        measures=[
+            chart
+            for group in ("policy_return", "info", "custom")
+            for chart in charts.of_group(curve, group, prefix=f"{group}.")
+        ],
         lanes=timeline.lanes(material.events, record.created_at, until),
         span_s=(until - record.created_at).total_seconds(),
         spent=timeline.spent(material.events, curve, until),

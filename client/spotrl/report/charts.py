@@ -3,6 +3,7 @@
 import bisect
 import math
 import random
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -108,9 +109,12 @@ def returns(record: Record, curve: list[Line], events: list[Event]) -> list[Char
     ]
 
 
-def loss(curve: list[Line], name: str) -> Chart:
-    lines = (line for line in curve if name in line.get("losses", {}))
-    return Chart(name, "steps", [(line["env_steps"], line["losses"][name]) for line in lines])
+def of_group(curve: list[Line], group: str, prefix: str = "") -> list[Chart]:
+    points = defaultdict(list)
+    for line in curve:
+        for name, value in line.get(group, {}).items():
+            points[name].append((line["env_steps"], value))
+    return [Chart(prefix + name, "steps", points[name]) for name in sorted(points)]
 
 
 def interquartile_mean(values: Iterable[float]) -> float:

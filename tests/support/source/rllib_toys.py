@@ -72,3 +72,38 @@ class Latecomers(MultiAgentEnv):
         self.steps += 1
         rewards = {name: float(action) for name, action in actions.items()}
         return self.observe(), rewards, {"__all__": self.steps == 20}, {"__all__": False}, {}
+
+
+class Harder(RLlibCallback):
+    """Keeps the level itself, and raises it after each iteration: by setting it, or by adding."""
+
+    level = 0
+
+    def on_episode_end(self, *, metrics_logger, **_):
+        metrics_logger.log_value(("mine", "score"), 7.0)
+
+    def on_train_result(self, *, algorithm, result, **_):
+        self.level = level = self.level + 1
+        result["seen"] = result["env_runners"]["episode_return_mean"]
+
+        def promote(runner):
+            for env in runner.env.unwrapped.envs:
+                env.unwrapped.level = self.raised(env.unwrapped.level, level)
+
+        algorithm.env_runner_group.foreach_env_runner(promote)
+
+    def raised(self, _, level):
+        return level
+
+
+class Adding(Harder):
+    def raised(self, before, _):
+        return before + 1
+
+
+class LevelledPair(Pair):
+    level = 0
+
+    def step(self, actions):
+        seen, _, *rest = super().step(actions)
+        return seen, {"left": self.level, "right": -self.level}, *rest

@@ -84,3 +84,89 @@ class Guess(gym.Env):
         self.steps += 1
         reward = float(self.reward or np.sum(action) / 10)
         return self.observe(), reward, self.steps == 6, False, {"cost": -reward}
+
+
+class Echo(gym.Env):
+    """Over any spaces, which `SPACES` holds by name. It raises for an action outside its own."""
+
+    SPACES = {
+        "vector": spaces.Box(-1, 1, (3,)),
+        "offset": spaces.Discrete(3, start=-1),
+        "switches": spaces.MultiBinary((2, 2)),
+        "whole": spaces.Box(-2, 3, (1,), np.int32),
+        "matrix": spaces.Box(0.1, 0.7, (2, 2), np.float64),
+        "half open": spaces.Box(0.5, np.inf, (2,)),
+        "amounts": spaces.Dict(turn=spaces.Box(-3, 3, ()), gear=spaces.Box(1, 500, (2,), np.int16)),
+        "choices": spaces.Tuple(
+            [spaces.Discrete(2, start=5), spaces.MultiDiscrete([[2, 3]], start=[[1, -4]])]
+        ),
+        "mixed": spaces.Dict(size=spaces.Box(0, 2, (1,)), kind=spaces.Discrete(3, start=1)),
+        "nested": spaces.Dict(
+            {
+                "arm": spaces.Dict(
+                    angle=spaces.Box(-1, 1, (2, 1), np.float64), on=spaces.MultiBinary((2, 2))
+                ),
+                "board": spaces.MultiDiscrete(np.full((2, 3), 3), start=np.full((2, 3), -1)),
+                "action": spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1, (2,), bool)]),
+                "Last Seen": spaces.Discrete(4, start=2),
+            }
+        ),
+        "pair": spaces.Tuple([spaces.Discrete(4), spaces.Box(-1, 1, (2,))]),
+        "frames": spaces.Box(0, 255, (4, 20, 33), np.uint8),
+        "camera": spaces.Dict(
+            eye=spaces.Box(0, 255, (17, 24), np.uint8), arm=spaces.Box(-1, 1, (2,))
+        ),
+        "text": spaces.Dict(goal=spaces.Tuple([spaces.Text(5)])),
+        "list": spaces.Sequence(spaces.Discrete(2)),
+    }
+
+    def __init__(self, observations="vector", actions="offset", infos=({},), length=6):
+        self.observation_space = copy.deepcopy(self.SPACES[observations])
+        self.action_space, self.infos, self.length = self.SPACES[actions], infos, length
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        self.steps = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.steps += 1
+        info = self.infos[self.steps % len(self.infos)]
+        return self.observation_space.sample(), 3.0, self.steps == self.length, False, info
+
+
+class Forbidding(gym.Env):
+    """One move in four is illegal. It says which by `how`, and pays nothing for it."""
+
+    observation_space = action_space = spaces.Discrete(4)
+
+    def __init__(self, how):
+        self.how = how
+        if how == "method":
+            self.action_masks = self.allowed
+
+    def allowed(self):
+        return np.arange(4) != self.steps % 4
+
+    def info(self):
+        return {"action_mask": self.allowed()} if self.how == "info" else {}
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return 0, self.info()
+
+    def step(self, action):
+        reward = float(self.allowed()[action])
+        self.steps += 1
+        return self.steps % 4, reward, self.steps == 12, False, self.info()
+
+
+class Levels(Echo):
+    """Pays its level."""
+
+    level = 0
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.level, *rest

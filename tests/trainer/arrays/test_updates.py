@@ -27,16 +27,18 @@ class Pair:
         setup = configure(spec_for(algorithm, config, **env))
         assert choice.obstacle(setup) is None
         self.config, (self.encoding,) = setup.config, setup.encodings.values()
-        spaces = {POLICY: (self.encoding.space, self.encoding.actions)}
+        spaces = {POLICY: (self.encoding.observations.space, self.encoding.actions.space)}
         self.theirs = self.config.build_learner(spaces=spaces)
         weights = self.theirs.module[POLICY].get_state()
-        self.ours = choice.METHODS[algorithm](self.config, self.encoding.mask_size, "cpu", weights)
+        self.ours = choice.METHODS[algorithm](
+            self.config, self.encoding.observations.mask_size, "cpu", weights
+        )
         self.ours.set_weights(weights)
         self.first = self.ours.weights()
 
     def observations(self, count):
-        drawn = torch.randn(count, *self.encoding.space.shape)
-        if self.encoding.mask_size:
+        drawn = torch.randn(count, *self.encoding.observations.space.shape)
+        if self.encoding.observations.mask_size:
             drawn[:, -3:] = torch.tensor([[1.0, 0, 1], [0, 1, 1]]).repeat(count // 2, 1)
         return drawn
 
@@ -54,7 +56,10 @@ class Pair:
         for optimizer in self.ours.optimizers.values():
             optimizer.schedule(steps)
         expected = {name: float(value) for name, value in reported.items() if name.endswith("loss")}
-        losses = {name: float(value) for name, value in found.items() if name != "errors"}
+        losses = {name: float(value) for name, value in found.items() if name.endswith("loss")}
+        for ours, theirs in (("entropy", "entropy"), ("explained_variance", "vf_explained_var")):
+            if theirs in reported:
+                assert found[ours] == pytest.approx(reported[theirs], abs=1e-3)
         assert losses == pytest.approx(expected, rel=1e-3, abs=1e-5)
         weights, expected = self.ours.weights(), self.theirs.module[POLICY].get_state()
         assert weights.keys() == expected.keys()
@@ -90,7 +95,7 @@ def test_ppo(config, env):
             chosen = pair.ours.explore(observations, 0)
             outputs = chosen["outputs"] + 0.3 * torch.randn_like(chosen["outputs"])
         old = pair.theirs.module[POLICY].get_exploration_action_dist_cls().from_logits(outputs)
-        actions = chosen["actions"].reshape(SIZE, *pair.encoding.actions.shape)
+        actions = chosen["actions"].reshape(SIZE, *pair.encoding.actions.space.shape)
         gains, targets, logs = torch.randn(SIZE), torch.randn(SIZE), old.logp(actions)
         ours = chosen | {"observations": observations, "outputs": outputs, "log_chances": logs}
         theirs = {"obs": observations, "actions": actions, "action_dist_inputs": outputs}
@@ -145,7 +150,7 @@ def test_the_algorithms_that_replay(algorithm, config, env):
         both = {"rewards": 2 * torch.randn(SIZE), "weights": torch.rand(SIZE)}
         ours = {"observations": observations, "actions": actions}
         theirs = {"obs": observations[:SIZE], "new_obs": observations[SIZE:], "n_step": lengths}
-        theirs["actions"] = actions.reshape(SIZE, *pair.encoding.actions.shape)
+        theirs["actions"] = actions.reshape(SIZE, *pair.encoding.actions.space.shape)
         found, reported = pair.update(
             ours | both | {"discounts": pair.config.gamma**lengths * ~terminated},
             theirs | both | {"terminateds": terminated},

@@ -86,10 +86,10 @@ def test_the_trial_export_names_the_operator_at_fault(trainer, tmp_path, functio
 
 
 def test_a_model_that_differs_from_the_policy_is_not_written(trainer, tmp_path, monkeypatch):
-    from spotrl_trainer.export.policy import Policy
+    from spotrl_trainer.export import graph
 
     spec = spec_for("PPO", actions="continuous")
-    monkeypatch.setattr(Policy, "_to_env", lambda self, action: action)
+    monkeypatch.setattr(graph, "decoded", lambda actions, plain, normalized: plain)
     with pytest.raises(UserError, match="differs from the trained policy"):
         trainer(spec, tmp_path).train(1).export(tmp_path)
 

@@ -1,4 +1,5 @@
 import io
+import sys
 
 from spotrl_trainer.machine import output_throttle
 
@@ -15,3 +16,13 @@ def test_a_print_at_every_step_is_thinned_and_counted(monkeypatch):
         "[800 printed lines left out]",
         "step 1000",
     ]
+
+
+def test_a_progress_bar_on_stderr_is_thinned_too(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.StringIO())
+    monkeypatch.setattr(sys, "stderr", log := io.StringIO())
+    monkeypatch.setattr(output_throttle.time, "monotonic", lambda: 0)
+    output_throttle.throttle()
+    for _ in range(10_000):
+        print("\r", "#" * 98, end="", file=sys.stderr)
+    assert len(log.getvalue()) == 200 * 500

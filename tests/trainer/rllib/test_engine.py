@@ -9,7 +9,7 @@ import pytest
 from support import small_specs
 from support.waiting import wait_for
 
-from spotrl_contract.spec.checks import rllib_settings
+from spotrl_contract.spec.config import rllib_settings
 from spotrl_contract.spec.model import ALGORITHMS
 from spotrl_trainer.errors import UserError
 
@@ -114,7 +114,7 @@ def test_every_algorithm_learns_from_the_samples_of_a_secondary(trainer, tmp_pat
         nodes = set()
 
         def learns_from_both(trained=trained, nodes=nodes):
-            losses = trained.engine.iterate(trained)
+            losses = trained.engine.iterate(trained)["losses"]
             nodes.update(samplers[-1].end_iteration().steps_by_node)
             return len(nodes) == 2 and losses
 
@@ -161,9 +161,9 @@ def test_callbacks_and_info_reach_the_results(trainer, tmp_path):
 
 
 def test_the_contract_carries_rllibs_setting_names():
-    from spotrl_trainer.rllib.configuration import names_by_algorithm
+    from spotrl_trainer.rllib.names import by_algorithm
 
-    assert rllib_settings() == names_by_algorithm()
+    assert rllib_settings() == by_algorithm()
 
 
 @pytest.mark.parametrize(

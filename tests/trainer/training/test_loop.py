@@ -43,7 +43,7 @@ class Counting:
         self.weight += 1
         observer.keep(self.weight, 10)
         observer.while_learning()
-        return {"loss": 1 / self.weight}
+        return {"losses": {"loss": 1 / self.weight}}
 
     def end_iteration(self):
         return Sampled(Counter(primary=10), [{"episode_return": self.weight, "cost": 2}] * 10)
@@ -78,7 +78,8 @@ class Heads:
     def __call__(self, iterations, warned_at=None, spaces="these", **spec):
         self.epoch += 1
         least = {"checkpoint": {"every": "2 iterations"}, "export": {"trial": False}}
-        spec = Spec(**least | spec, stop={"iterations": iterations}, record={"videos": False})
+        least |= {"stop": {"iterations": iterations}, "record": {"videos": False}}
+        spec = Spec(**least | spec)
         head = SimpleNamespace(resume_from=sorted(self.saved, reverse=True))
         progress = SimpleNamespace(training_s=0)
         record = SimpleNamespace(
@@ -194,3 +195,15 @@ def test_a_warm_start_takes_the_weights_alone_and_refuses_other_spaces(head):
 def test_the_loop_loads_neither_ray_nor_torch():
     code = "import sys, spotrl_trainer.training.loop; print({'ray', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_policys_return_is_reported_stops_the_run_and_chooses_the_best(head, monkeypatch):
+    def results(engine):
+        own = {"policy_return.a": engine.weight, "policy_return.b": -engine.weight}
+        return Sampled(Counter(primary=10), [{"episode_return": 0, **own}] * 10)
+
+    monkeypatch.setattr(Counting, "end_iteration", results)
+    ending = head(9, stop={"policy_return": {"a": 3}}, checkpoint={"best_by": "policy_return.b"})
+    assert ending.reason == "stop.policy_return.a was reached (3.0 of 3)"
+    assert (head.scores[-1], head.curve[-1]["policy_return"]) == ((3, -3), {"a": 3, "b": -3})
+    assert "info" not in head.curve[-1]

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from gymnasium import spaces
 
 from spotrl_trainer.arrays.ddpg import DDPG
@@ -24,10 +23,10 @@ METHODS: dict[str | None, type[Method]] = {
 
 # Any setting that is neither here nor the method's own must be left at its default.
 _COMMON = {
-    "clip_actions", "gamma", "grad_clip", "metrics_num_episodes_for_smoothing",
+    "clip_rewards", "gamma", "grad_clip", "image_channels", "metrics_num_episodes_for_smoothing",
     "min_sample_timesteps_per_iteration", "min_time_s_per_iteration", "model_config",
-    "normalize_actions", "num_cpus_per_env_runner", "num_env_runners", "num_envs_per_env_runner",
-    "num_gpus_per_learner", "num_learners", "observation_filter", "rollout_fragment_length", "seed",
+    "normalize_actions", "normalize_rewards", "num_cpus_per_env_runner", "num_env_runners",
+    "num_envs_per_env_runner", "observation_filter", "rollout_fragment_length", "seed",
     "train_batch_size", "train_batch_size_per_learner",
 }  # fmt: skip
 _REPLAYING = {
@@ -58,18 +57,12 @@ def _obstacles(setup: Setup) -> Iterator[str]:
             yield f"config.{name}"
     if config.num_learners:
         yield "the primary's several GPUs"
-    yield from _of_networks(method, config.model_config)
+    if config.model_config.get("use_lstm"):
+        yield "config.model_config.use_lstm"
     if method is not PPO:
         yield from _of_buffer(config)
     (encoding,) = setup.encodings.values()
     yield from _of_spaces(method, encoding)
-
-
-def _of_networks(method: type[Method], settings: dict[str, Any]) -> Iterator[str]:
-    if settings.get("use_lstm"):
-        yield "config.model_config.use_lstm"
-    if settings.get("free_log_std") and method is not PPO:
-        yield "config.model_config.free_log_std"
 
 
 def _of_buffer(config: Any) -> Iterator[str]:
@@ -84,12 +77,8 @@ def _of_buffer(config: Any) -> Iterator[str]:
 
 
 def _of_spaces(method: type[Method], encoding: Encoding) -> Iterator[str]:
-    space: Any = encoding.actions
-    continuous = isinstance(space, spaces.Box) and space.dtype in (np.float32, np.float64)
-    discrete = isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and not np.any(space.start)
-    dimensions = len(space.shape) if continuous or discrete else None
-    takes = {PPO: dimensions in (int(continuous), 1), DQN: discrete and dimensions == 0}
-    if not takes.get(method, continuous and dimensions == 1):
-        yield f"the action space {space}"
-    if encoding.is_image and method not in takes:
+    kinds = {PPO: (spaces.Box, spaces.Discrete, spaces.MultiDiscrete), DQN: (spaces.Discrete,)}
+    if not isinstance(encoding.actions.space, kinds.get(method, (spaces.Box,))):
+        yield f"the action space {encoding.actions.raw}"
+    if encoding.observations.images and method not in kinds:
         yield "images as observations, for this algorithm"

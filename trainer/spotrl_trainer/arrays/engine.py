@@ -11,16 +11,18 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 
 from spotrl_trainer.arrays.choice import METHODS
 from spotrl_trainer.arrays.feeds import Epochs, Feed, Replay
-from spotrl_trainer.arrays.method import Batch, Method, Weights
+from spotrl_trainer.arrays.method import Batch, Method
 from spotrl_trainer.arrays.ppo import PPO
-from spotrl_trainer.arrays.worker import ArrayWorker, Recipe
+from spotrl_trainer.arrays.recipe import Recipe
+from spotrl_trainer.arrays.worker import ArrayWorker
 from spotrl_trainer.checkpoints.files import State
+from spotrl_trainer.envs import encoding, rewards
 from spotrl_trainer.envs.observation_filter import Moments
 from spotrl_trainer.machine import host
 from spotrl_trainer.rllib import engine, losses, state
 from spotrl_trainer.rllib.configuration import Setup
 from spotrl_trainer.sampling.sampler import Plan, Policy, Result, Sampler
-from spotrl_trainer.training.engine import About, Observer
+from spotrl_trainer.training.engine import About, Measures, Observer
 
 NAME = "arrays"
 _VERSION = "1"  # Of what `save` writes.
@@ -28,11 +30,8 @@ _SMALL_UPDATE = 3e6  # Parameters times rows. Each fourfold of it doubles the us
 
 
 def _recipe(setup: Setup) -> Recipe:
-    (encoding,) = setup.encodings.values()
-    filtered = setup.spec.config.get("observation_filter", "NoFilter") != "NoFilter"
-    return Recipe(
-        METHODS[setup.spec.algorithm], setup.spec, setup.config, encoding.mask_size, filtered
-    )
+    (only,) = setup.encodings.values()
+    return Recipe(METHODS[setup.spec.algorithm], setup.spec, setup.config, setup.make_env, only)
 
 
 def plan(setup: Setup) -> Plan:
@@ -60,9 +59,11 @@ class ArrayEngine:
         self._sampler = sampler
         self._device = "cuda" if config.num_gpus_per_learner else "cpu"
         self._filter = Moments()
+        self._returns = Moments()
+        self._encoding = {encoding.KEY: setup.encoding_version}
         self._observer: Observer | None = None
         self.steps = 0
-        self.method = self._build(like=None)
+        self.method = self._recipe.build(self._device)
         if "OMP_NUM_THREADS" not in setup.spec.environment:
             torch.set_num_threads(_useful_threads(self.method, config))
         self.feed: Feed = (Epochs if self._recipe.method is PPO else Replay)(config, self._device)
@@ -77,7 +78,7 @@ class ArrayEngine:
         )
 
     @torch.no_grad()
-    def iterate(self, observer: Observer) -> dict[str, float]:
+    def iterate(self, observer: Observer) -> Measures:
         config, self._observer = self._recipe.config, observer
         least_steps = self.steps + max(config.min_sample_timesteps_per_iteration or 0, 1)
         earliest_end = time.monotonic() + (config.min_time_s_per_iteration or 0)
@@ -86,7 +87,13 @@ class ArrayEngine:
             found = self.feed.learn(self.method, self, observer) or found
             for optimizer in self.method.optimizers.values():
                 optimizer.schedule(self.steps)
-        return {name: losses.finite(name, float(value)) for name, value in found.items()}
+        values = {name: float(value) for name, value in found.items()}
+        return {
+            "losses": {k: losses.finite(k, v) for k, v in values.items() if k.endswith("loss")},
+            "learner": {
+                k: v for k, v in values.items() if not k.endswith("loss") and math.isfinite(v)
+            },
+        }
 
     def fetch(self, steps: int, **options: Any) -> list[Any]:
         assert self._observer
@@ -95,6 +102,7 @@ class ArrayEngine:
         )
         self.steps += sum(piece.steps for piece in pieces)
         self._filter = sum((piece.data[1] for piece in pieces), self._filter)
+        self._returns = sum((piece.data[2] for piece in pieces), self._returns)
         return [piece.data[0] for piece in pieces]
 
     def evaluate(self, episodes: int, observer: Observer) -> list[Result]:
@@ -104,7 +112,7 @@ class ArrayEngine:
         weights = self.method.weights()
         acting = self.method.module.get_state(inference_only=True).keys()
         kept = {name: weights[name] for name in acting if "critics." not in name}
-        return {"rl_module": kept, "env_to_module_connector": self._connectors()}
+        return {"rl_module": kept, "env_to_module_connector": self._connectors()} | self._encoding
 
     def save(self) -> State:
         method = self.method
@@ -114,9 +122,8 @@ class ArrayEngine:
             "numbers": method.numbers(),
             "feed": self.feed.save(),
         }
-        return state.portable({DEFAULT_MODULE_ID: method.weights()}, self._connectors()) | {
-            NAME: own
-        }
+        portable = state.portable({DEFAULT_MODULE_ID: method.weights()}, self._connectors())
+        return portable | self._encoding | {rewards.KEY: vars(self._returns), NAME: own}
 
     def restore(self, saved: State, chunks: Iterable[Any | None]) -> None:
         self.warm_start(saved)
@@ -129,19 +136,17 @@ class ArrayEngine:
 
     def warm_start(self, saved: State) -> None:
         weights = state.weights_of(saved)
-        self.method = self._build(like=weights.get(DEFAULT_MODULE_ID))
+        self.method = self._recipe.build(self._device, like=weights.get(DEFAULT_MODULE_ID))
         state.require_same_networks(weights, {DEFAULT_MODULE_ID: self.method.weights()})
         self.method.set_weights(weights[DEFAULT_MODULE_ID])
+        self._returns = Moments(**saved.get(rewards.KEY, {}))
         if self._recipe.filtered and (theirs := state.filters_of(saved).get("Normalize")):
             self._filter = Moments(**theirs["known"])
 
-    def _build(self, like: Weights | None) -> Method:
-        recipe = self._recipe
-        return recipe.method(recipe.config, recipe.mask_size, self._device, like)
-
     def _acting(self) -> Policy:
         weights = self.method.acting.values.cpu().numpy().copy()
-        return {"weights": weights, "filter": vars(self._filter), "steps": self.steps}
+        moments = {"filter": vars(self._filter), rewards.KEY: vars(self._returns)}
+        return {"weights": weights, "steps": self.steps, **moments}
 
     def _connectors(self) -> dict[str, Any]:
         return {"Normalize": {"known": vars(self._filter)}} if self._recipe.filtered else {}

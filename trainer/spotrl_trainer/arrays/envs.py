@@ -7,44 +7,38 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from spotrl_contract.spec.model import Spec
+from spotrl_trainer.arrays.recipe import Recipe
 from spotrl_trainer.arrays.steps import Array
 from spotrl_trainer.envs import making
-from spotrl_trainer.envs.encoding import Encoding, is_pixels
 from spotrl_trainer.errors import UserError
-from spotrl_trainer.sampling.sampler import Result, result_of
+from spotrl_trainer.sampling.sampler import Result, info_numbers
 
 
 class Envs:
-    def __init__(self, spec: Spec, config: Any, count: int, runner: int, filtered: bool) -> None:
-        assert spec.env
+    def __init__(self, recipe: Recipe, count: int, runner: int) -> None:
         self._envs: list[Any] = []
         for place in range(count):
-            own = making.Config(copy.deepcopy(spec.env_config))
+            own = making.Config(copy.deepcopy(recipe.spec.env_config))
             own.worker_index, own.vector_index = runner, place
-            self._envs.append(making.make(spec.env, own))
-        encoding = Encoding(
-            self._envs[0].observation_space, self._envs[0].action_space, as_is=False
-        )
-        keeps_bytes = is_pixels(encoding.raw) and not filtered
-        plain = isinstance(encoding.raw, spaces.Box) and len(encoding.raw.shape) == 1
-        self._encode = None if plain or keeps_bytes else encoding.encode
-        self._shape = count, *(encoding.space.shape or ())
-        self._dtype = np.uint8 if keeps_bytes else np.float32
-        self._space = space = encoding.actions
-        self._half_range = None
-        if config.normalize_actions and isinstance(space, spaces.Box) and space.is_bounded():
+            self._envs.append(recipe.make_env(own))
+        observations, actions = recipe.encoding.observations, recipe.encoding.actions
+        self._encode, self._dtype = observations.quick_encoder(in_bytes=not recipe.filtered)
+        self._shape = count, *(observations.space.shape or ())
+        self._decode = actions.decode_rows
+        self._middle = self._half_range = None
+        space = actions.space
+        if recipe.config.normalize_actions and isinstance(space, spaces.Box) and space.is_bounded():
             self._half_range = (space.high - space.low) / 2
-        self._config = config
-        self._info_keys = spec.info_keys
-        self._returns = [0.0] * count
+            self._middle = space.low + self._half_range
+        self._info_keys = recipe.spec.info_keys
+        self.returns = [0.0] * count  # Of the episodes under way.
 
     def reset(self, seed: int | None) -> Array:
         seen = np.empty(self._shape, self._dtype)
         for place, env in enumerate(self._envs):
             observation = env.reset(seed=None if seed is None else seed + place)[0]
             seen[place] = self._encode(observation) if self._encode else observation
-        self._returns = [0.0] * len(self._envs)
+        self.returns = [0.0] * len(self._envs)
         return seen
 
     def step(
@@ -52,7 +46,7 @@ class Envs:
     ) -> tuple[Array, list[float], list[bool], dict[int, tuple[Array, Result]]]:
         """Observations, rewards and terminations; and, by place, each ended episode's last
         observation and its result."""
-        seen, encode, returns = np.empty(self._shape, self._dtype), self._encode, self._returns
+        seen, encode, returns = np.empty(self._shape, self._dtype), self._encode, self.returns
         rewards, terminations, ends = [], [], {}
         for place, (env, action) in enumerate(
             zip(self._envs, self._for_envs(actions), strict=True)
@@ -63,7 +57,8 @@ class Envs:
             terminations.append(terminated)
             returns[place] += rewards[-1]
             if terminated or truncated:
-                ends[place] = seen[place].copy(), result_of(returns[place], info, self._info_keys)
+                result = {"episode_return": returns[place], **info_numbers(info, self._info_keys)}
+                ends[place] = seen[place].copy(), result
                 returns[place] = 0.0
                 observation = env.reset()[0]
                 seen[place] = encode(observation) if encode else observation
@@ -75,13 +70,6 @@ class Envs:
         for env in self._envs:
             env.close()
 
-    def _for_envs(self, actions: Array) -> Array:
-        """A copy, since an environment may change its action in place."""
-        space = self._space
-        if not isinstance(space, spaces.Box):
-            return actions.reshape(-1, *(space.shape or ())).astype(space.dtype)
-        if self._half_range is not None:
-            actions = space.low + (actions + 1) * self._half_range
-        if self._half_range is not None or self._config.clip_actions:
-            actions = np.minimum(np.maximum(actions, space.low), space.high)
-        return actions.astype(space.dtype)
+    def _for_envs(self, actions: Array) -> Any:
+        scaled = actions if self._middle is None else self._middle + actions * self._half_range
+        return self._decode(scaled)

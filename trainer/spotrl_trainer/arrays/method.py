@@ -40,7 +40,7 @@ class Method(ABC):
 
     @abstractmethod
     def update(self, batch: Batch, steps: float, report: bool) -> Batch:
-        """One step of its optimisers. Gives "errors" for priorities and, if asked, the losses."""
+        """One step of its optimisers. Gives "errors" for priorities and, if asked, its measures."""
 
     def allowed(self, inputs: Tensor, outputs: Tensor, otherwise: float) -> Tensor:
         if not self.mask_size:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 Setting = float | list[list[float]]  # A number, or RLlib's schedule of [steps, value] points.
 
 # What `torch.optim.Adam(fused=True)` calls, after 65 microseconds of its own at each step.
-_fused_adam = torch._fused_adam_  # noqa: SLF001
+_fused_adam: Any = torch._fused_adam_
 _USUAL = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
 
 
@@ -60,7 +60,7 @@ class Adam:
         values, gradients = self.flat.values, self.flat.gradients
         if self._clip:
             gradients.div_(gradients.norm().div_(self._clip).clamp_(min=self._one))
-        state = [self._mean], [self._square], [], [self._count.add_(self._one)]
+        state: Any = [self._mean], [self._square], [], [self._count.add_(self._one)]
         _fused_adam([values], [gradients], *state, lr=self._rate, eps=self._eps, **_USUAL)
 
     def save(self) -> dict[str, Any]:

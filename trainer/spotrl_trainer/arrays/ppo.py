@@ -102,9 +102,11 @@ class PPO(Method):
             "mean_kl_loss": now.divergence_from(old).mean() * config.use_kl_loss,
         }
         total = losses["policy_loss"] + config.vf_loss_coeff * losses["vf_loss"]
-        total += kl * losses["mean_kl_loss"] - bonus * now.entropy().mean()
+        entropy = now.entropy().mean()
+        total += kl * losses["mean_kl_loss"] - bonus * entropy
         self._adapt(float(losses["mean_kl_loss"]), steps)
-        return losses | {"total_loss": total}
+        explained = (1 - errors.var() / (batch["targets"].var() + 1e-6)).clamp(min=-1)
+        return losses | {"total_loss": total, "entropy": entropy, "explained_variance": explained}
 
     def _adapt(self, divergence: float, steps: float) -> None:
         """After a batch's last update, which is the one that reports."""

@@ -128,6 +128,7 @@ class SAC(Method):
             losses["policy_loss"] = (alpha * logs - least).mean()
             losses["alpha_loss"] = self._alpha.values @ surplus
             found |= losses | {"total_loss": torch.stack(list(losses.values())).sum()}
+            found["entropy"] = -logs.mean()
         self._step(steps)
         return found
 

@@ -4,36 +4,25 @@ import random
 import secrets
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from spotrl_contract.spec.model import Spec
 from spotrl_trainer.arrays.envs import Envs
-from spotrl_trainer.arrays.method import Method
+from spotrl_trainer.arrays.recipe import Recipe
 from spotrl_trainer.arrays.steps import Array, Steps, as_inputs
+from spotrl_trainer.envs import allowance, rewards
 from spotrl_trainer.envs.observation_filter import Filter, Moments
-from spotrl_trainer.rllib.env_runners import EVALUATION_SEED, MOST_STEPS
+from spotrl_trainer.rllib.env_runners import EVALUATION_SEED
 from spotrl_trainer.sampling.sampler import Piece, Policy, Result
 
 _LONGEST_EXTRA_S = 0.25  # With slow environments, the learner should not wait for a full piece.
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """All that a worker is made from."""
-
-    method: type[Method]
-    spec: Spec
-    config: Any
-    mask_size: int
-    filtered: bool
-
-
 class ArrayWorker:
-    """A piece's data is the method's digest, and the moments of the observations in it."""
+    """A piece's data is the method's digest, and the moments of its observations and returns."""
 
     def __init__(self, recipe: Recipe, number: int, seed: int | None) -> None:
         if seed is not None:
@@ -43,8 +32,9 @@ class ArrayWorker:
         self._number = number
         self._seed = seed
         self._count = recipe.config.num_envs_per_env_runner
-        self._method = recipe.method(recipe.config, recipe.mask_size, "cpu", None)
-        self._envs = self._make_envs(self._count)
+        self._method = recipe.build("cpu")
+        self._envs = Envs(recipe, self._count, number)
+        self._rewards = rewards.Rewards(recipe.config)
         self._seen: Array | None = None
         self._name = secrets.token_hex(8)
         self._pieces = 0
@@ -63,23 +53,26 @@ class ArrayWorker:
         while taken < steps or (taken < up_to and time.monotonic() < enough_at):
             inputs = as_inputs(torch.from_numpy(seen))
             chosen = self._method.explore(inputs, policy["steps"] + taken)
-            raw, rewards, terminations, ends = self._envs.step(chosen["actions"].numpy())
+            raw, paid, terminations, ends = self._envs.step(chosen["actions"].numpy())
             for place, (final, result) in ends.items():
                 finals[place, len(rows)] = observed(final[None])[0]
                 results.append(result)
-            rows.append((seen, chosen, rewards, terminations))
+            rows.append((seen, chosen, paid, terminations))
             seen, taken = observed(raw), taken + self._count
         self._seen = seen
-        return Piece((self._method.digest(self._stacked(rows, finals)), scale.new), taken, results)
+        stacked, returns = self._changed(
+            self._stacked(rows, finals), Moments(**policy[rewards.KEY])
+        )
+        return Piece((self._method.digest(stacked), scale.new, returns), taken, results)
 
     def evaluate(self, policy: Policy, episodes: int) -> Iterator[list[Result]]:
         """Only each environment's first episode of a round counts, or short ones would win."""
         scale, count = self._take(policy), min(episodes, self._count)
-        envs = self._make_envs(count)
+        envs = Envs(self._recipe, count, self._number)
         for played in range(0, episodes, count):
             raw = envs.reset(EVALUATION_SEED + played)  # Every checkpoint meets the same episodes.
             going = set(range(min(count, episodes - played)))
-            for step in range(MOST_STEPS):
+            for step in allowance.steps(self._recipe.spec.limits.episode.total_seconds()):
                 seen = scale(raw, learn=False) if self._recipe.filtered else raw
                 with torch.no_grad():
                     actions = self._method.exploit(as_inputs(torch.from_numpy(seen)))
@@ -88,21 +81,27 @@ class ArrayWorker:
                     yield [result for place, (_, result) in ends.items() if place in going]
                 if not (going := going - ends.keys()):
                     break
+            if going:
+                yield [{"episode_return": envs.returns[n], allowance.CUT: 1} for n in going]
+                break
         envs.close()
 
     def close(self) -> None:
         self._envs.close()
 
-    def _make_envs(self, count: int) -> Envs:
-        recipe = self._recipe
-        return Envs(recipe.spec, recipe.config, count, self._number, recipe.filtered)
-
     def _take(self, policy: Policy) -> Filter:
         self._method.acting.values.numpy()[:] = policy["weights"]
-        return Filter(Moments(**policy["filter"]), self._recipe.mask_size)
+        return Filter(Moments(**policy["filter"]), self._recipe.encoding.observations.mask_size)
+
+    def _changed(self, steps: Steps, known: Moments) -> tuple[Steps, Moments]:
+        if not self._rewards.change:
+            return steps, Moments()
+        streams = dict(enumerate(zip(steps.rewards, steps.ended.tolist(), strict=True)))
+        changed, new = self._rewards.changed(streams, known)
+        return replace(steps, rewards=np.stack(list(changed.values()))), new
 
     def _stacked(self, rows: list[tuple[Any, ...]], finals: dict[tuple[int, int], Array]) -> Steps:
-        observations, chosen, rewards, terminations = zip(*rows, strict=True)
+        observations, chosen, paid, terminations = zip(*rows, strict=True)
         ended = np.zeros((self._count, len(rows)), bool)
         for place in finals:
             ended[place] = True
@@ -114,7 +113,7 @@ class ArrayWorker:
             chosen={
                 name: torch.stack([row[name] for row in chosen], 1).numpy() for name in chosen[0]
             },
-            rewards=np.array(rewards, np.float32).T.copy(),
+            rewards=np.array(paid, np.float32).T.copy(),
             terminated=np.array(terminations).T.copy(),
             ended=ended,
             finals=np.stack([finals[place] for place in sorted(finals)]),

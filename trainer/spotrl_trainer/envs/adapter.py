@@ -1,7 +1,6 @@
 """Makes an environment of any API, returning loosely typed values, a proper Gymnasium one."""
 
 import inspect
-import reprlib
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +8,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from spotrl_trainer.envs import conforming
+from spotrl_trainer.envs.conforming import MismatchError
 from spotrl_trainer.envs.old_libraries import has_info
+from spotrl_trainer.envs.stand_in import StandIn
 from spotrl_trainer.errors import UserError
 
 
@@ -29,22 +31,28 @@ class _Scalar(np.float64):
         return _Scalar(np.array([float(self)]).clip(*bounds, **options)[0])
 
 
-class _Foreign(gym.Env[Any, Any]):
+class _Foreign(StandIn, gym.Env[Any, Any]):
     """Stands for a `gym` environment, or any object with the same methods."""
 
     def __init__(self, env: Any) -> None:
-        self.observation_space = _converted(env, "observation_space")
-        self.action_space = _converted(env, "action_space")
+        self.observation_space = converted(
+            getattr(env, "observation_space", None), env, "observation_space"
+        )
+        self.action_space = converted(getattr(env, "action_space", None), env, "action_space")
         self._env = env
+        self._core = getattr(env, "unwrapped", env)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        return getattr(self._env, name)
 
     def render(self) -> Any:
-        return _picture(self._env)
+        return picture(self._env)
 
     def close(self) -> None:
         getattr(self._env, "close", lambda: None)()
 
 
-def _picture(env: Any) -> Any:
+def picture(env: Any) -> Any:
     core = getattr(env, "unwrapped", env)
     with suppress(AttributeError):
         core.render_mode = "rgb_array"
@@ -52,7 +60,9 @@ def _picture(env: Any) -> Any:
     return core.render(mode="rgb_array") if by_argument else core.render()
 
 
-def _converted(env: Any, name: str) -> Any:
+def converted(given: Any, env: Any, name: str) -> Any:
+    """A space of `gym`'s as one of Gymnasium's."""
+
     def convert(space: Any) -> Any:
         kinds = {kind.__name__ for kind in type(space).__mro__}
         if isinstance(space, spaces.Space):
@@ -71,7 +81,7 @@ def _converted(env: Any, name: str) -> Any:
             return spaces.Tuple(map(convert, space.spaces))
         raise UserError(f"env: the {name} of {type(env).__name__} is {space!r}, not a gym space")
 
-    return convert(getattr(env, name, None))
+    return convert(given)
 
 
 def _accepts(method: Any, name: str) -> bool:
@@ -99,51 +109,28 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
             self._own.seed(int(seed))
         result = self._own.reset(**given)
         observation, info = result if has_info(result) else (result, {})
-        return self._observed(self._space, observation, "reset"), info
+        try:
+            return conforming.observation(self._space, observation), info
+        except MismatchError as mismatch:
+            raise mismatch.blaming(self._core, "reset") from None
 
     def step(self, action: Any) -> Any:
         result = self._own.step(_Scalar(np.ravel(action)[0]) if self._scalar_action else action)
-        match result:
-            case observation, reward, terminated, truncated, info:
-                pass
-            case observation, reward, done, info:
-                truncated = isinstance(info, dict) and info.get("TimeLimit.truncated", False)
-                terminated = done and not truncated
-            case _:
-                raise self._fault("step", "gave", result, "(observation, reward, done, info)")
         try:
-            reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
-        except (TypeError, ValueError):
-            raise self._fault("step", "gave the reward", reward, "one number") from None
-        observation = self._observed(self._space, observation, "step")
+            match result:
+                case observation, reward, terminated, truncated, info:
+                    pass
+                case observation, reward, done, info:
+                    truncated = isinstance(info, dict) and info.get("TimeLimit.truncated", False)
+                    terminated = done and not truncated
+                case _:
+                    raise MismatchError("", result, "(observation, reward, done, info)")
+            reward = conforming.reward(reward)
+            observation = conforming.observation(self._space, observation)
+        except MismatchError as mismatch:
+            raise mismatch.blaming(self._core, "step") from None
         info = info if isinstance(info, dict) else {}
         return observation, reward, bool(terminated), bool(truncated), info
 
     def render(self) -> Any:
-        return _picture(self.env)
-
-    def _observed(self, space: Any, value: Any, method: str) -> Any:
-        if isinstance(space, spaces.Dict):
-            if not isinstance(value, dict) or not value.keys() >= space.spaces.keys():
-                raise self._fault(method, "gave the observation", value, f"keys {list(space)}")
-            return {key: self._observed(each, value[key], method) for key, each in space.items()}
-        if not isinstance(space, spaces.Box):
-            return value
-        if type(value) is np.ndarray and (value.dtype, value.shape) == (space.dtype, space.shape):
-            return value
-        with suppress(TypeError, ValueError):
-            # A list may mix numbers and one-element arrays, which `np.array` refuses.
-            parts = value if isinstance(value, list | tuple) else [value]
-            exact = np.concatenate([np.ravel(part) for part in parts]).reshape(space.shape)
-            converted = exact.astype(space.dtype)
-            lossless = converted.dtype.kind == "f" or np.array_equal(converted, exact)
-            if lossless and value is not None:
-                return converted
-        wanted = f"{space.dtype} values in the shape {space.shape}, as its observation_space says"
-        raise self._fault(method, "gave the observation", value, wanted)
-
-    def _fault(self, method: str, verb: str, value: Any, wanted: str) -> UserError:
-        code = getattr(getattr(self._core, method), "__code__", None)
-        place = f" ({code.co_filename.rpartition('/')[2]}:{code.co_firstlineno})" if code else ""
-        who = f"{type(self._core).__name__}.{method}{place}"
-        return UserError(f"{who} {verb} {reprlib.repr(value)}; it must give {wanted}")
+        return picture(self.env)

@@ -9,12 +9,18 @@ from spotrl_trainer.envs.encoding import Encoding
 from spotrl_trainer.envs.making import Env
 from spotrl_trainer.envs.tape import Tape
 
+_INFO = "info"
+
 
 class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
+    """It packs up `info`, which a vector environment would merge, and fail on. See `OwnInfos`."""
+
     def __init__(self, env: Env, encoding: Encoding) -> None:
         super().__init__(env)
-        self.observation_space = encoding.space
-        self._encode = encoding.encode
+        self.observation_space = encoding.observations.space
+        self.action_space = encoding.actions.space
+        self._encode = encoding.observations.encode
+        self._decode = encoding.actions.decode
         self.picture = env.render
         self.tape: Tape | None = None
 
@@ -22,13 +28,28 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
         observation, info = self.env.reset(**options)
         if self.tape:
             self.tape.begin({None: observation})
-        return self._encode(observation), info
+        return self._encode(observation), {_INFO: (dict(info),)}
 
     def step(self, action: Any) -> Any:
-        taken = copy.copy(action) if self.tape else None
+        action = self._decode(action)
+        taken = copy.deepcopy(action) if self.tape else None
         observation, reward, terminated, truncated, info = self.env.step(action)
         if self.tape:
             self.tape.step(
                 {None: taken}, {None: observation}, float(reward), terminated or truncated
             )
-        return self._encode(observation), reward, terminated, truncated, info
+        return self._encode(observation), reward, terminated, truncated, {_INFO: (dict(info),)}
+
+
+class OwnInfos(gym.vector.VectorWrapper):
+    """Over a vector of `EncodedEnv` that lists their infos: each as its environment gave it."""
+
+    def reset(self, **options: Any) -> Any:
+        return _unpacked(*self.env.reset(**options))
+
+    def step(self, actions: Any) -> Any:
+        return _unpacked(*self.env.step(actions))
+
+
+def _unpacked(*result: Any) -> Any:
+    return *result[:-1], [info[_INFO][0] for info in result[-1]]

@@ -6,19 +6,20 @@ import pkgutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
 from gymnasium import spaces
 
-from spotrl_trainer.envs import old_libraries
+from spotrl_trainer.envs import agents, old_libraries, packages
 from spotrl_trainer.envs.adapter import Adapter
+from spotrl_trainer.envs.leaves import Space
+from spotrl_trainer.envs.masks import Masked
+from spotrl_trainer.envs.wrappers import Wrappers
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.machine import ml_root
 
 Env = gym.Env[Any, Any]
-Space = spaces.Space[Any]
 
 _LEAST_PROBE_STEPS, _MOST_PROBE_STEPS, _PROBE_S = 50, 2000, 2
 _wants_scalar: dict[str, bool] = {}
@@ -34,47 +35,66 @@ def resolve(key: str, name: str) -> Any:
     """The object that `module:name` names, in the user's source or any installed package."""
     old_libraries.offer()
     try:
-        return pkgutil.resolve_name(name)
+        with packages.needed_by(key):
+            return pkgutil.resolve_name(name)
     except (ModuleNotFoundError, AttributeError) as error:
-        remedy = "is it in `source`, or in its requirements.txt?"
-        raise UserError(f"{key}: cannot load {name} ({error}); {remedy}") from error
+        raise UserError(f"{key}: cannot load {name} ({error})") from error
 
 
-def make(name: str, config: dict[str, Any]) -> Env:
+def make(
+    name: str,
+    config: dict[str, Any],
+    wrappers: Wrappers = (),
+    masked: dict[Any, int] | None = None,
+) -> Any:
+    """A Gymnasium environment, or `Agents`. `masked` has the size of each agent's added mask."""
     placed = Config(ml_root.relocated(config))
     vars(placed).update(getattr(config, "__dict__", {}))
-    create = partial(create_as_written, name, placed)
-    if _is_multi_agent(env := create()):
-        if not inspect.signature(env.reset).parameters:
-            remedy = (
-                "give it `reset(seed, options)`, a `step` of five values, and `possible_agents`"
-            )
-            raise UserError(f"env: {type(env).__name__} has RLlib's old multi-agent API; {remedy}")
-        return env  # type: ignore[no-any-return]
-    adapted, kind = Adapter(env), repr((name, config))
-    if not (isinstance(adapted.action_space, spaces.Box) and adapted.action_space.shape == (1,)):
-        return adapted
-    if kind not in _wants_scalar:
-        _close(env)  # It may hold something that two cannot.
-        _wants_scalar[kind] = _wants_a_number(create)
-        env = create()
-    return Adapter(env, _wants_scalar[kind])
+
+    def create() -> Any:
+        with packages.needed_by("env"):
+            return _wrapped(create_as_written(name, placed), wrappers)
+
+    if several := agents.kind_of(env := create()):
+        return several(env, masked or {})
+    adapted, kind = Adapter(env), repr((name, config, wrappers))
+    if isinstance(adapted.action_space, spaces.Box) and adapted.action_space.shape == (1,):
+        if kind not in _wants_scalar:
+            _close(env)  # It may hold something that two cannot.
+            _wants_scalar[kind] = _wants_a_number(create)
+            env = create()
+        adapted = Adapter(env, _wants_scalar[kind])
+    return Masked(adapted, masked[None]) if masked else adapted
 
 
 def create_as_written(name: str, config: dict[str, Any]) -> Any:
     module, _, inner = name.rpartition(":")
     if module and inner.replace(".", "_").isidentifier():
-        return call(resolve("env", name), config)
-    if module:
+        found = resolve("env", name)  # PettingZoo's are modules, each with a function `env`.
+        return call(resolve("env", f"{name}.env") if inspect.ismodule(found) else found, config)
+    if module := module or packages.registrar_of(inner) or "":
         resolve("env", module)  # It registers the id.
     if inner not in gym.registry and importlib.util.find_spec("gym"):
         old_gym = resolve("env", "gym")
         if inner in old_gym.envs.registry:
             return old_gym.make(inner, **config)
     try:
-        return gym.make(inner, **config)
+        with packages.needed_by("env"):
+            return gym.make(inner, **config)
     except gym.error.Error as error:
         raise UserError(f"env: {error}") from error
+
+
+def _wrapped(env: Any, wrappers: Wrappers) -> Any:
+    for name, arguments in (pair for each in wrappers for pair in each.items()):
+        wrapper = resolve("env_wrappers", name)
+        if isinstance(wrapper, type) and issubclass(wrapper, gym.Wrapper):
+            if agents.kind_of(env):
+                raise UserError(f"env_wrappers: {name} is for one agent, and this has several")
+            env = env if isinstance(env, gym.Env) else Adapter(env)
+        with packages.needed_by("env_wrappers"):
+            env = wrapper(env, **ml_root.relocated(arguments))
+    return env
 
 
 def call(factory: Callable[..., Any], config: dict[str, Any]) -> Any:
@@ -119,17 +139,8 @@ def _close(env: Any) -> None:
         env.close()
 
 
-def _is_multi_agent(env: Any) -> bool:
-    """RLlib's MultiAgentEnv, without importing it."""
-    return hasattr(getattr(env, "unwrapped", env), "get_observation_space")
-
-
 def agent_spaces(env: Any) -> dict[Any, tuple[Space, Space]]:
     """Each agent's observation and action space. A single agent is named None."""
-    if not _is_multi_agent(env):
-        return {None: (env.observation_space, env.action_space)}
-    inner = env.unwrapped
-    agents = inner.possible_agents or inner.agents
-    return {
-        name: (inner.get_observation_space(name), inner.get_action_space(name)) for name in agents
-    }
+    if isinstance(env, agents.Agents):
+        return env.spaces
+    return {None: (env.observation_space, env.action_space)}

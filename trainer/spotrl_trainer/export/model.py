@@ -1,10 +1,11 @@
-"""Writes the model folder, and proves it against RLlib playing the same weights itself."""
+"""Writes the model folder, holds it to RLlib's play of the same weights, and plays it."""
 
 import json
 import re
 import shutil
 import sys
 import tarfile
+from collections.abc import Iterator
 from contextlib import ExitStack
 from importlib import metadata
 from pathlib import Path
@@ -15,18 +16,24 @@ import onnx
 import torch
 
 from spotrl_contract.protocol.node_files import ModelManifest
+from spotrl_contract.spec import scalars
 from spotrl_contract.spec.model import Spec
 from spotrl_contract.storage import folders
 from spotrl_trainer import patching
+from spotrl_trainer.envs import allowance, encoding
+from spotrl_trainer.envs.encoding import Encoding
 from spotrl_trainer.envs.tape import Tape
+from spotrl_trainer.errors import ExportError
 from spotrl_trainer.export import playback, saved_model
-from spotrl_trainer.export.policy import ExportError, Policy
-from spotrl_trainer.export.verification import verify
+from spotrl_trainer.export.policy import Policy
+from spotrl_trainer.export.verification import Steps, verify
 from spotrl_trainer.rllib import configuration, env_runners
+from spotrl_trainer.rllib.configuration import Setup
 
 NO_SAVED_MODEL = "there will be ONNX but no SavedModel"
 
 _MOST_COMPARED = 2000
+_COMPARING_S = 30
 _LIBRARIES = ("ray", "torch", "gymnasium", "onnx", "onnxruntime")
 
 
@@ -35,46 +42,25 @@ def write_model(
     weights: dict[str, Any],
     folder: Path,
     origin: dict[str, Any],
-    most_steps: int = env_runners.MOST_STEPS,
+    most_steps: int = allowance.MOST_STEPS,
 ) -> ModelManifest:
-    setup = configuration.configure(spec)
-    spec = setup.spec
-    env_runner, tape = _play(setup.config, weights, spec.export.episodes, most_steps)
-    entries, notes = [], []
-    for name, network in env_runners.networks(env_runner).items():
-        agents = [agent for agent, policy in setup.policy_of.items() if policy == name]
-        steps = [step for agent in agents for step in tape.steps[agent]]
-        if not steps:  # Its agents join later than the play went, or only now and then.
-            drawn = configuration.with_drawn_observations(setup)
-            _, tried = _play(drawn, env_runner.get_state(), spec.export.episodes, most_steps)
-            steps = [step for agent in agents for step in tried.steps[agent]]
-            notes.append(f"{name} never acted, so it was checked on random observations")
-        encoding = setup.encodings[name]
-        policy = Policy(env_runner, network, encoding, spec.export.probabilities)
-        place = "." if agents == [None] else re.sub(r"\W", "_", name, flags=re.ASCII)
-        errors, lacking = _write_formats(policy, steps, folder / place)
-        notes += [f"{NO_SAVED_MODEL}: {lacking}"] if lacking else []
-        entries.append(
-            {
-                "folder": place,
-                "agents": agents,
-                "observation_space": str(encoding.raw),
-                "action_space": str(encoding.actions),
-                "inputs": policy.inputs,
-                "outputs": policy.outputs,
-                "steps_compared": len(steps),
-                "largest_error": errors,
-            }
-        )
-    returns = tape.returns[: spec.export.episodes]
-    mean = fmean(returns) if returns else None
-    card = {
+    setup = configuration.configure(spec, encoding_version=encoding.version_of(weights))
+    spec, notes = setup.spec, list[str]()
+    described = ("algorithm", "env", "env_config", "env_wrappers", "config", "seed")
+    card: dict[str, Any] = {
         "format": 1,
-        **{key: getattr(spec, key) for key in ("algorithm", "env", "env_config", "config", "seed")},
+        **{key: scalars.tagged(getattr(spec, key)) for key in described},
         **origin,
-        "episode_return": mean,
-        "episodes": len(returns),
-        "policies": entries,
+        "episode_limit_s": spec.limits.episode.total_seconds(),
+        "policies": list(_write_policies(setup, weights, folder, most_steps, notes)),
+    }
+    played = playback.play(folder, card, spec.export.episodes, most_steps, checking=True)
+    notes += [allowance.note("the export")] * played.was_cut
+    for entry in card["policies"]:
+        entry["episode_return"] = fmean(played.by_policy[entry["folder"]])
+    card |= {
+        "episode_return": (mean := fmean(played.returns)),
+        "episodes": len(played.returns),
         "versions": {name: metadata.version(name) for name in _LIBRARIES} | saved_model.VERSION,
         "notes": notes,
     }
@@ -83,27 +69,63 @@ def write_model(
     return ModelManifest(files=folders.digests(folder), episode_return=mean, notes=notes[:20])
 
 
+def _write_policies(
+    setup: Setup, weights: dict[str, Any], folder: Path, most_steps: int, notes: list[str]
+) -> Iterator[dict[str, Any]]:
+    """Yields each one's entry in the card."""
+    settings = setup.spec.export
+    env_runner, tape = _play(setup.config, weights, settings.episodes, most_steps)
+    for name, encoded in sorted(setup.encodings.items()):
+        agents = [agent for agent, policy in setup.policy_of.items() if policy == name]
+        steps = [step for agent in agents for step in tape.steps[agent]]
+        if not steps:  # Its agents join later than the play went, or only now and then.
+            drawn = configuration.with_drawn_observations(setup)
+            _, tried = _play(drawn, env_runner.get_state(), settings.episodes, most_steps)
+            steps = [step for agent in agents for step in tried.steps[agent]]
+            notes.append(f"{name} never acted, so it was checked on random observations")
+        policy = Policy(env_runner, name, encoded, settings.probabilities)
+        if settings.probabilities and "probabilities" not in policy.outputs:
+            notes.append(f"export.probabilities has no effect on the actions {encoded.actions.raw}")
+        place = "." if agents == [None] else re.sub(r"\W", "_", name, flags=re.ASCII)
+        errors, lacking = _write_formats(policy, encoded, steps, folder / place)
+        notes += [f"{NO_SAVED_MODEL}: {lacking}"] if lacking else []
+        yield {
+            "folder": place,
+            "agents": agents,
+            "observation_space": str(encoded.observations.raw),
+            "action_space": str(encoded.actions.raw),
+            "inputs": policy.inputs,
+            "outputs": policy.outputs,
+            "mask_is_added": agents[0] in setup.masked,
+            "steps_compared": len(steps),
+            "largest_error": errors,
+        }
+
+
 def _play(config: Any, weights: dict[str, Any], episodes: int, most_steps: int) -> tuple[Any, Tape]:
+    """RLlib's own play, which the files must repeat."""
     env_runner, tape = env_runners.greedy(config, weights, envs=1), Tape(_MOST_COMPARED)
     env_runner.env.unwrapped.envs[0].set_wrapper_attr("tape", tape)
-    while len(tape.returns) < episodes and tape.count < most_steps:
+    for _ in allowance.steps(_COMPARING_S, min(most_steps, _MOST_COMPARED) // 10):
         env_runner.sample(num_timesteps=10)
         env_runner.get_metrics()  # Lets go of the episodes.
+        if len(tape.returns) >= episodes:
+            break
+    env_runner.stop()
     return env_runner, tape
 
 
-def _write_formats(policy: Policy, steps: list[Any], folder: Path) -> tuple[dict[str, float], str]:
+def _write_formats(
+    policy: Policy, encoded: Encoding, steps: Steps, folder: Path
+) -> tuple[dict[str, float], str]:
     """Returns each format's largest error, and why there is no SavedModel, if there is none."""
     folder.mkdir(parents=True, exist_ok=True)
-    _write_onnx(policy, folder / "model.onnx")
-    errors = {
-        "onnx": verify("ONNX", playback.load_onnx(folder / "model.onnx"), policy.inputs, steps)
-    }
+    _write_onnx(policy, path := folder / "model.onnx")
+    errors = {"onnx": verify("ONNX", playback.load_onnx(path), policy.inputs, encoded, steps)}
     try:
-        saved_model.write(onnx.load(folder / "model.onnx"), folder / "1")
-        errors["saved_model"] = verify(
-            "SavedModel", saved_model.load(folder / "1"), policy.inputs, steps
-        )
+        saved_model.write(onnx.load(path), folder / "1")
+        reloaded = saved_model.load(folder / "1")
+        errors["saved_model"] = verify("SavedModel", reloaded, policy.inputs, encoded, steps)
     except ExportError as error:
         shutil.rmtree(folder / "1", ignore_errors=True)
         return errors, str(error)
@@ -111,10 +133,7 @@ def _write_formats(policy: Policy, steps: list[Any], folder: Path) -> tuple[dict
 
 
 def _write_onnx(policy: Policy, path: Path) -> None:
-    example = tuple(
-        torch.zeros(3, *each["shape"], dtype=getattr(torch, each["dtype"]))
-        for each in policy.inputs.values()
-    )
+    example = policy.example()
     try:
         with _any_length(policy):
             torch.onnx.export(

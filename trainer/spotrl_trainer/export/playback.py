@@ -1,24 +1,34 @@
-"""Plays an exported model from its card, with onnxruntime. Only an environment may need Ray."""
+"""Plays an exported model in the user's own environment, from its card, with onnxruntime alone.
 
-import json
-from collections.abc import Callable
+It knows only the names of inputs and outputs, and so shares no mistake with the trainer.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
+from gymnasium import spaces
 
-from spotrl_trainer.envs import making
+from spotrl_contract.spec import scalars
+from spotrl_trainer.envs import agents, allowance, leaves, making
+from spotrl_trainer.envs.leaves import MASK, STATE_IN, STATE_OUT, Space
+from spotrl_trainer.errors import ExportError
 
 CARD = "card.json"
-STATE_IN, STATE_OUT = "state_in", "state_out"
 
 Model = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def load_onnx(path: Path) -> Model:
     onnxruntime.disable_telemetry_events()
-    session = onnxruntime.InferenceSession(path)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # One observation is too little to share out.
+    session = onnxruntime.InferenceSession(path, options)
     names = [output.name for output in session.get_outputs()]
     return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
@@ -26,45 +36,89 @@ def load_onnx(path: Path) -> Model:
 class Player:
     """One agent through one episode. `inputs` is the card's: each one's shape and type."""
 
-    def __init__(self, model: Model, inputs: dict[str, Any]) -> None:
-        self._model, self._inputs = model, inputs
+    def __init__(self, model: Model, inputs: dict[str, Any], seen: Space, actions: Space) -> None:
+        self.actions = actions
+        self._model = model
+        self._inputs = inputs
+        self._input_names = leaves.input_names(seen, actions)
+        self._output_names = leaves.output_names(actions)
+        self._boxes = {p for p, each in leaves.of(actions).items() if isinstance(each, spaces.Box)}
         self._state = {n: np.zeros(i["shape"]) for n, i in inputs.items() if n.startswith(STATE_IN)}
 
     def batch_for(self, observation: Any) -> dict[str, Any]:
-        named = observation if isinstance(observation, dict) else {"observation": observation}
+        named = {name: leaves.at(observation, path) for path, name in self._input_names.items()}
+        named |= self._state
         return {
-            name: np.array((named | self._state)[name], each["dtype"]).reshape(1, *each["shape"])
+            name: np.array(named[name], each["dtype"]).reshape(1, *each["shape"])
             for name, each in self._inputs.items()
         }
 
     def act(self, observation: Any) -> Any:
         outputs = self._model(self.batch_for(observation))
         self._state = {name: outputs[name.replace(STATE_IN, STATE_OUT)][0] for name in self._state}
-        return outputs["action"][0]
+        values = {path: outputs[name][0] for path, name in self._output_names.items()}
+        return leaves.nested(self.actions, values | {p: np.asarray(values[p]) for p in self._boxes})
 
 
-def play(folder: Path, episodes: int, seed: int) -> list[float]:
-    card = json.loads((folder / CARD).read_text())
-    policies = {
-        agent: (load_onnx(folder / policy["folder"] / "model.onnx"), policy["inputs"])
-        for policy in card["policies"]
-        for agent in policy["agents"]
+@dataclass
+class Played:
+    returns: list[float] = field(default_factory=list)
+    by_policy: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    was_cut: bool = False
+
+
+def play(
+    folder: Path,
+    card: dict[str, Any],
+    episodes: int,
+    most_steps: int = allowance.MOST_STEPS,
+    checking: bool = False,
+) -> Played:
+    """Episodes are seeded from 0. With `checking`, an action outside its space raises."""
+    entries = {agent: policy for policy in card["policies"] for agent in policy["agents"]}
+    models = {p["folder"]: load_onnx(folder / p["folder"] / "model.onnx") for p in card["policies"]}
+    masked = {
+        a: p["inputs"][MASK]["shape"][0] for a, p in entries.items() if p.get("mask_is_added")
     }
-    with making.make(card["env"], card["env_config"]) as env:
-        return [_episode(env, policies, seed + number) for number in range(episodes)]
+    config, wrappers = scalars.untagged((card["env_config"], card.get("env_wrappers", [])))
+    played = Played()
+    with closing(making.make(card["env"], config, wrappers, masked)) as env:
+        own = making.agent_spaces(env)
+        while len(played.returns) < episodes and not played.was_cut:
+            players = {
+                a: Player(models[p["folder"]], p["inputs"], *own[a]) for a, p in entries.items()
+            }
+            steps = allowance.steps(card.get("episode_limit_s", 300), most_steps)
+            sums, played.was_cut = _episode(env, players, len(played.returns), steps, checking)
+            played.returns.append(sum(sums.values()))
+            for policy in card["policies"]:
+                played.by_policy[policy["folder"]].append(sum(sums[a] for a in policy["agents"]))
+    return played
 
 
-def _episode(env: Any, policies: dict[Any, tuple[Model, Any]], seed: int) -> float:
-    players = {agent: Player(*policy) for agent, policy in policies.items()}
-    seen, total, ended = env.reset(seed=seed)[0], 0.0, False
-    while not ended:
-        if None in players:
-            seen, reward, terminated, truncated, _ = env.step(players[None].act(seen))
-            total, ended = total + float(reward), terminated or truncated
-        else:
-            actions = {agent: players[agent].act(each) for agent, each in seen.items()}
-            seen, rewards, terminateds, truncateds, _ = env.step(actions)
-            done = {agent for flags in (terminateds, truncateds) for agent in flags if flags[agent]}
-            seen = {agent: each for agent, each in seen.items() if agent not in done}
-            total, ended = total + float(sum(rewards.values())), "__all__" in done
-    return total
+def _episode(
+    env: Any, players: dict[Any, Player], seed: int, steps: Iterable[int], checking: bool
+) -> tuple[dict[Any, float], bool]:
+    """Each agent's return, and whether the episode was cut."""
+    sums, seen = defaultdict[Any, float](float), env.reset(seed=seed)[0]
+    seen = {None: seen} if None in players else seen
+    for _ in steps:
+        actions = {agent: players[agent].act(each) for agent, each in seen.items()}
+        for agent, action in actions.items() if checking else ():
+            if not (space := players[agent].actions).contains(action):
+                raise ExportError(f"the ONNX model's action {action!r} is outside {space}")
+        seen, rewards, done = _step(env, actions)
+        for agent, reward in rewards.items():
+            sums[agent] += float(reward)
+        if agents.ALL in done:
+            return sums, False
+        seen = {agent: each for agent, each in seen.items() if agent not in done}
+    return sums, True
+
+
+def _step(env: Any, actions: dict[Any, Any]) -> tuple[dict[Any, Any], dict[Any, Any], set[Any]]:
+    if None in actions:
+        seen, reward, terminated, truncated, _ = env.step(actions[None])
+        return {None: seen}, {None: reward}, {agents.ALL} if terminated or truncated else set()
+    seen, rewards, *ends, _ = env.step(actions)
+    return seen, rewards, {agent for flags in ends for agent in flags if flags[agent]}

@@ -17,6 +17,7 @@ from spotrl_contract.protocol.record import Record
 from spotrl_contract.spec.model import Spec
 from spotrl_trainer.checkpoints import files
 from spotrl_trainer.checkpoints.uploads import retrying
+from spotrl_trainer.envs import encoding
 from spotrl_trainer.envs.tape import Tape
 from spotrl_trainer.machine import host, tasks
 from spotrl_trainer.machine.mailbox import Mailbox
@@ -79,7 +80,8 @@ class _Reel(Tape):
 
 def write(spec: Spec, weights: dict[str, Any], folder: Path) -> str:
     """Returns why there is no video, if one was wanted and there is none."""
-    env_runner = env_runners.greedy(configuration.configure(spec).config, weights, envs=1)
+    setup = configuration.configure(spec, encoding_version=encoding.version_of(weights))
+    env_runner = env_runners.greedy(setup.config, weights, envs=1)
     env = env_runner.env.unwrapped.envs[0]
     reel = _Reel(spec, env.get_wrapper_attr("picture"), folder / "video.mp4")
     env.set_wrapper_attr("tape", reel)

@@ -1,6 +1,7 @@
 """Writes a TensorFlow SavedModel by running the ONNX graph's operators in TensorFlow."""
 
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,8 @@ import numpy as np
 import onnx
 import tensorflow as tf
 
+from spotrl_trainer.errors import ExportError
 from spotrl_trainer.export.playback import Model
-from spotrl_trainer.export.policy import ExportError
 
 VERSION = {"tensorflow": tf.__version__}
 
@@ -115,6 +116,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "ReduceSum": _reduction(tf.reduce_sum),
     "Relu": tf.nn.relu,
     "Reshape": lambda x, shape, **_: tf.reshape(x, shape),
+    "Round": tf.round,
     "Shape": lambda x, start=0, end=None: tf.shape(x, tf.int64)[start:end],
     "Sigmoid": tf.sigmoid,
     "Slice": _slice,
@@ -153,19 +155,29 @@ def write(model: onnx.ModelProto, folder: Path) -> None:
 
     module = tf.Module()
     module.serve = tf.function(serve, [_signature(each) for each in graph.input], autograph=False)
-    tf.saved_model.save(module, str(folder), signatures=module.serve)
+    try:
+        tf.saved_model.save(module, str(folder), signatures=module.serve)
+    except ValueError as error:  # To TensorFlow, `a.b` and `A_b` are the same name.
+        raise ExportError(f"TensorFlow refuses it: {str(error)[:200]}") from error
 
 
 def _signature(value: onnx.ValueInfoProto) -> Any:
     tensor = value.type.tensor_type
     shape = [None, *(dimension.dim_value for dimension in tensor.shape.dim[1:])]
-    return tf.TensorSpec(shape, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type), value.name)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    return tf.TensorSpec(shape, dtype, _name(value.name))
+
+
+def _name(given: str) -> str:
+    """TensorFlow allows only these characters in an input's."""
+    return re.sub(r"[^\w.-]", "_", given, flags=re.ASCII)
 
 
 def load(folder: Path) -> Model:
     loaded = tf.saved_model.load(str(folder))
 
     def serve(inputs: dict[str, Any]) -> dict[str, Any]:
-        return {k: v.numpy() for k, v in loaded.signatures["serving_default"](**inputs).items()}
+        named = {_name(name): values for name, values in inputs.items()}
+        return {k: v.numpy() for k, v in loaded.signatures["serving_default"](**named).items()}
 
     return serve

@@ -5,8 +5,8 @@ from pathlib import Path
 from spotrl_contract.protocol.node_files import Termination
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.spec.model import Spec
+from spotrl_trainer.errors import ExportError
 from spotrl_trainer.export.model import NO_SAVED_MODEL, write_model
-from spotrl_trainer.export.policy import ExportError
 from spotrl_trainer.machine import tasks
 
 

@@ -4,41 +4,54 @@ from typing import Any
 
 import numpy as np
 
+from spotrl_trainer.envs import leaves
+from spotrl_trainer.envs.encoding import Encoding
+from spotrl_trainer.errors import ExportError
 from spotrl_trainer.export.playback import Model, Player
-from spotrl_trainer.export.policy import ExportError
 
 _BATCH_SIZES = (7, 256)
-_TOLERANCE = 1e-4  # Of a continuous action's size.
-_TIES = 0.002  # The share of discrete actions that rounding may tip the other way.
+_TOLERANCE = 1e-4  # Of an amount's size.
+_TIES = 0.002  # The share of whole numbers that rounding may tip the other way.
+
+Steps = list[tuple[bool, Any, Any]]  # As a tape has them.
 
 
 def verify(
-    name: str, model: Model, inputs: dict[str, Any], steps: list[tuple[bool, Any, Any]]
+    name: str, model: Model, inputs: dict[str, Any], encoding: Encoding, steps: Steps
 ) -> float:
     """Returns the largest error. One by one first, which gives a recurrent model its states."""
-    batches, actions = [], []
+    batches, singly, actions = [], [], encoding.actions.raw
     for first, observation, _ in steps:
         if first:
-            player = Player(model, inputs)
+            player = Player(model, inputs, encoding.observations.raw, actions)
         batches.append(player.batch_for(observation))
-        actions.append(player.act(observation))
-    expected = np.array([action for *_, action in steps])
-    errors = [_error(name, np.array(actions), expected)]
+        singly.append(player.act(observation))
     columns = {key: np.concatenate([batch[key] for batch in batches]) for key in inputs}
-    for size in _BATCH_SIZES:
-        starts = range(0, len(steps), size)
-        outputs = [model({k: v[at : at + size] for k, v in columns.items()}) for at in starts]
-        errors.append(_error(name, np.concatenate([each["action"] for each in outputs]), expected))
+    batched = [
+        [
+            model({k: v[at : at + size] for k, v in columns.items()})
+            for at in range(0, len(steps), size)
+        ]
+        for size in _BATCH_SIZES
+    ]
+    errors = []
+    for path, output in leaves.output_names(actions).items():
+        expected = np.array([leaves.at(action, path) for *_, action in steps])
+        found = [np.array([leaves.at(action, path) for action in singly])]
+        found += [np.concatenate([each[output] for each in outputs]) for outputs in batched]
+        errors += [_error(f"the {name} model's {output}", each, expected) for each in found]
     return max(errors)
 
 
-def _error(name: str, actions: Any, expected: Any) -> float:
-    if actions.shape != expected.shape:
-        raise ExportError(f"the {name} model's actions are {actions.shape}, not {expected.shape}")
-    if np.issubdtype(actions.dtype, np.integer):
-        error, limit = np.mean(actions != expected), _TIES
+def _error(what: str, found: Any, expected: Any) -> float:
+    if found.shape != expected.shape:
+        raise ExportError(f"{what} has the shape {found.shape}, not {expected.shape}")
+    gaps = np.abs(found.astype(float) - expected.astype(float))
+    size = max(np.abs(expected.astype(float)).max(), 1)
+    if found.dtype.kind == "f":
+        error, limit = gaps.max(), max(_TOLERANCE, 2 * np.finfo(found.dtype).eps) * size
     else:
-        error, limit = np.abs(actions - expected).max(), _TOLERANCE * max(np.abs(expected).max(), 1)
+        error, limit = np.mean(gaps > _TOLERANCE * size), _TIES
     if not error <= limit:
-        raise ExportError(f"the {name} model differs from the trained policy by {error:.2g}")
+        raise ExportError(f"{what} differs from the trained policy by {error:.2g}")
     return float(error)

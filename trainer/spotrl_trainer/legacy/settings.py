@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from spotrl_contract.spec.checks import merge, rllib_settings
+from spotrl_contract.spec.checks import merge
+from spotrl_contract.spec.config import rllib_settings
+from spotrl_contract.spec.model import ALGORITHMS
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.legacy.script import CUSTOM_MODEL
 
@@ -142,7 +144,7 @@ def _idle(algorithm: str, name: str, path: str, value: Any) -> str | None:
         return "no effect: see actor_lr and critic_lr"
     if algorithm in ("DDPG", "TD3") and key in ("n_step", "model_config"):
         return f"no effect on {algorithm}"
-    for_another = any(key in names for names in known.values())
+    for_another = any(key in known[each] for each in ALGORITHMS)
     if algorithm in known and for_another and key not in known["*"] + known[algorithm]:
         return f"no effect on {algorithm}"
     return "no effect" if name == "target_network_update_freq" and not value else None

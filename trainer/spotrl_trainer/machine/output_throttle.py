@@ -6,35 +6,43 @@ from typing import Any, TextIO
 
 _BURST_LINES = 200
 _LINES_PER_S = 1
+_LONG_LINE = 500  # Characters. A progress bar writes one line without end.
 
 
 class Throttled:
     """Passes on the first lines, then about one a second, and counts the rest."""
 
     def __init__(self, stream: TextIO) -> None:
-        self._stream, self._allowance, self._at = stream, float(_BURST_LINES), time.monotonic()
-        self._in_line, self._showing, self._left_out = False, True, 0
+        self._stream = stream
+        self._allowance = float(_BURST_LINES)
+        self._at = time.monotonic()
+        self._column = 0
+        self._showing = True
+        self._left_out = 0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        if not self._in_line:
+        if not self._column:
             now = time.monotonic()
             self._allowance = min(self._allowance + (now - self._at) * _LINES_PER_S, _BURST_LINES)
             self._at, self._showing = now, self._allowance >= 1
             if self._showing and self._left_out:
                 self._stream.write(f"[{self._left_out} printed lines left out]\n")
                 self._left_out = 0
-        self._in_line = not text.endswith("\n")
+        self._column += len(text)
+        lines = max(text.count("\n"), self._column // _LONG_LINE)
+        if text.endswith("\n") or self._column >= _LONG_LINE:
+            self._column = 0
         if self._showing:
             self._stream.write(text)
-            self._allowance -= text.count("\n")
+            self._allowance -= lines
         else:
-            self._left_out += text.count("\n")
+            self._left_out += lines
         return len(text)
 
 
 def throttle() -> None:
     if not isinstance(sys.stdout, Throttled):
-        sys.stdout = Throttled(sys.stdout)
+        sys.stdout, sys.stderr = Throttled(sys.stdout), Throttled(sys.stderr)

@@ -39,7 +39,7 @@ def _check_requirements(folder: Path) -> None:
     text = file.read_text(errors="replace") if file.is_file() else ""
     # Lines with a condition or an address are left to the import to find.
     for name in re.findall(r"^([A-Za-z0-9][\w.-]*)(?:[ <>=!~\[][^;:/\n]*)?$", text, re.MULTILINE):
-        names = [name, f"{name}-cpu"]
+        names = [name, f"{name}-cpu", f"{name}-ce"]  # As the image has tensorflow and pygame.
         if not any(
             any(metadata.distributions(name=n, path=[str(folder), *sys.path])) for n in names
         ):

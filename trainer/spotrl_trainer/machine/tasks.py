@@ -42,7 +42,7 @@ def run(task: Callable[[Mailbox], Termination], otherwise: Outcome = "user_error
         ending = task(mailbox)
     except (Exception, SystemExit) as error:
         ending = ending_for(error, otherwise)
-        print(ending.traceback, file=sys.stderr)
+        print(ending.traceback, file=sys.__stderr__)
     sys.stdout.flush()
     mailbox.post(ending)
     os._exit(0)  # Ray's and RLlib's own shutdown can hang; the supervisor ends what is left.

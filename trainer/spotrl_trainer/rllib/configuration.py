@@ -1,86 +1,103 @@
-"""Turns a spec into RLlib's settings. `python -m` prints the names that the contract carries."""
+"""Turns a spec into RLlib's settings."""
 
 import copy
-import json
 import re
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from gymnasium import spaces
 from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.utils import force_list
 from ray.tune.registry import register_env
 
-from spotrl_contract.spec.checks import suggest
-from spotrl_contract.spec.model import ALGORITHMS, Spec
-from spotrl_trainer.envs import encoding, making
+from spotrl_contract.spec import config as reviewing
+from spotrl_contract.spec.checks import merge
+from spotrl_contract.spec.document import Document, suggest
+from spotrl_contract.spec.model import POLICY_RETURN, Spec
+from spotrl_trainer.envs import encoding, making, wrappers
 from spotrl_trainer.envs.encoded import EncodedEnv
 from spotrl_trainer.envs.encoding import Encoding
 from spotrl_trainer.errors import UserError
-from spotrl_trainer.rllib.filters import Normalize
-from spotrl_trainer.rllib.masking import MASKED
+from spotrl_trainer.rllib import filters, names
+from spotrl_trainer.rllib.modules import Fitter
 from spotrl_trainer.rllib.multi_agent import DrawnAgents, EncodedAgents
 from spotrl_trainer.rllib.sampler_bridge import ManyAgentBridge, OneAgentBridge
 from spotrl_trainer.sampling import vectorising
 
 _ENV = "spotrl-env"
 _DRAWN = "spotrl-drawn"
-_BUILT_IN = {name: f"ray.rllib.algorithms.{name.lower()}:{name}" for name in ALGORITHMS} | {
-    "DDPG": "spotrl_trainer.rllib.ddpg:DDPG",
-    "TD3": "spotrl_trainer.rllib.ddpg:TD3",
-}
 _FROM_SCRIPT = "spotrl_trainer.legacy.experiment:as_spec"
-_ALSO_KNOWN = {"callbacks", "framework", "lambda", "model_config", "rl_module"}
-_NAMES_CODE = re.compile(r"callbacks.*|rl_module|.*_(class|cls|connector|fn|function)")
+_NAMES_CODE = re.compile(r"callbacks.*|rl_module|.*_(class|classes|cls|connector|fn|function)")
 
 
 @dataclass(frozen=True)
 class Setup:
-    spec: Spec  # With all that a launcher script adds to it.
+    spec: Spec  # As it takes effect, and with all that a launcher script adds to it.
     notes: list[str]
     config: Any
+    make_env: Callable[[dict[str, Any]], Any]  # From `env_config`.
+    masked: dict[Any, int]  # By agent: the size of a mask that is added to its observations.
     encodings: dict[str, Encoding]  # By policy.
+    encoding_version: int
     policy_of: dict[Any, str]  # By agent.
 
     @property
     def spaces(self) -> str:
         return "; ".join(
-            f"{each.raw} observations and {each.actions} actions"
+            f"{each.observations.raw} observations and {each.actions.raw} actions"
             for each in self.encodings.values()
         )
 
 
-def configure(spec: Spec, gpus: int = 0) -> Setup:
-    notes = []
-    if spec.entry_point:
-        spec, table = making.resolve("entry_point", _FROM_SCRIPT)(spec)
-        notes.append(table)
+def configure(spec: Spec, gpus: int = 0, encoding_version: int = encoding.NEWEST) -> Setup:
+    notes: list[str] = []
+    spec = _in_effect(spec, notes)
     assert spec.algorithm
     assert spec.env
-    config = _default_config(spec.algorithm)
-    settings = _checked(config, copy.deepcopy(spec.config))
-    own_module, name = settings.pop("rl_module", None), spec.env
-    as_is = own_module is not None
-    register_env(_ENV, lambda options: _encoded(making.make(name, options), as_is))
-    with making.make(name, copy.deepcopy(spec.env_config)) as env:
-        by_agent = encoding.encodings(env, as_is)
+    config = names.default_config(spec.algorithm)
+    settings = _with_defaults(config, _resolved(config, copy.deepcopy(spec.config)))
+    own_module = settings.pop("rl_module", None)
+    fitter = Fitter(
+        spec.algorithm,
+        own_module or config.get_default_rl_module_spec().module_class,
+        is_own=own_module is not None,
+        channels=settings.pop("image_channels", None),
+        first_release=encoding_version == encoding.FIRST,
+    )
+    make_env = partial(making.make, spec.env, wrappers=spec.env_wrappers)
+    with closing(make_env(copy.deepcopy(spec.env_config))) as env:
+        masked, by_agent = fitter.encodings(env, notes)
+    make_env = partial(make_env, masked=masked)
+    register_env(_ENV, lambda options: _encoded(make_env(options), by_agent))
+
     config.environment(_ENV, env_config=spec.env_config, disable_env_checking=True)
-    config.debugging(seed=spec.seed)
     config.rl_module(model_config=settings.pop("model_config", {}))
     filtered = settings.pop("observation_filter", "NoFilter")
-    policy_of = _assign_policies(config, settings, by_agent)
+    policy_of = _assign_policies(config, settings, by_agent, notes)
+    by_policy = _by_policy(spec, policy_of, by_agent)
+    if filtered != "NoFilter":
+        theirs = settings.pop("_env_to_module_connector", None)
+        config.env_runners(
+            env_to_module_connector=filters.maker(filtered, by_policy, policy_of, theirs)
+        )
     config.update_from_dict(settings)
-    by_policy = {policy_of[agent]: each for agent, each in by_agent.items()}
-    setup = Setup(spec, notes, config, by_policy, policy_of)
-    _choose_modules(setup, own_module)
-    _add_filter(setup, filtered)
+    config.debugging(seed=config.seed if spec.seed is None else spec.seed)
+    modules = {policy: fitter.module_spec(each) for policy, each in by_policy.items()}
+    many = MultiRLModuleSpec(rl_module_specs=modules) if config.is_multi_agent else None
+    config.rl_module(rl_module_spec=many or modules[DEFAULT_MODULE_ID])
+    network = spec.config.get("model_config", {})
+    notes += dict.fromkeys(
+        note for each in by_policy.values() for note in fitter.notes(each, network)
+    )
     _place_learners(config, gpus)
     runner = ManyAgentBridge if config.is_multi_agent else OneAgentBridge
     config.env_runners(num_env_runners=0, env_runner_cls=runner)
-    return setup
+    return Setup(spec, notes, config, make_env, masked, by_policy, encoding_version, policy_of)
 
 
 def with_drawn_observations(setup: Setup) -> Any:
@@ -88,11 +105,6 @@ def with_drawn_observations(setup: Setup) -> Any:
     by_agent = {agent: setup.encodings[policy] for agent, policy in setup.policy_of.items()}
     register_env(_DRAWN, lambda _: EncodedAgents(DrawnAgents(by_agent), by_agent))
     return setup.config.copy(copy_frozen=False).environment(_DRAWN)
-
-
-def _encoded(env: making.Env, as_is: bool) -> Any:
-    by_agent = encoding.encodings(env, as_is)
-    return EncodedEnv(env, by_agent[None]) if None in by_agent else EncodedAgents(env, by_agent)
 
 
 def vectorise(setup: Setup, chosen_before: int | None, cores: int) -> None:
@@ -103,7 +115,7 @@ def vectorise(setup: Setup, chosen_before: int | None, cores: int) -> None:
     if explicit or not plain or not issubclass(config.algo_class, PPO):
         return
     envs = chosen_before or 1
-    if chosen_before is None and (cost := vectorising.measure(spec.env or "", spec.env_config)):
+    if chosen_before is None and (cost := vectorising.measure(setup.make_env, spec.env_config)):
         runners = vectorising.expected_runners(spec, cores)
         envs = vectorising.choose(cost, config.total_train_batch_size, runners)
         setup.notes.append(
@@ -119,31 +131,32 @@ def vectorise(setup: Setup, chosen_before: int | None, cores: int) -> None:
     config.env_runners(num_envs_per_env_runner=envs)
 
 
-def _default_config(algorithm: str) -> Any:
-    kind = making.resolve("algorithm", _BUILT_IN.get(algorithm, algorithm))
-    if not hasattr(kind, "get_default_config"):
-        raise UserError(f"algorithm: {algorithm} is not a subclass of RLlib's Algorithm")
-    config = kind.get_default_config()
-    config.algo_class = kind
-    return config
+def _in_effect(spec: Spec, notes: list[str]) -> Spec:
+    if spec.entry_point:  # Its algorithm was not known at submission, so its warnings come now.
+        spec, table = making.resolve("entry_point", _FROM_SCRIPT)(spec)
+        idle = reviewing.review(spec.algorithm, spec.config).idle
+        notes += [table, *(Document(None).problem(*each) for each in idle)]
+    config = dict(reviewing.in_effect(spec.algorithm, spec.config))
+    env_config = merge(spec.env_config, config.pop("env_config", {}))
+    return wrappers.spelt_out(spec.model_copy(update={"config": config, "env_config": env_config}))
 
 
-def _setting_names(config: Any) -> set[str]:
-    properties = {name[1:] for name in vars(config) if _is_settable(config, name[1:])}
-    return set(vars(config)) | properties | _ALSO_KNOWN
+def _encoded(env: Any, by_agent: dict[Any, Encoding]) -> Any:
+    return EncodedEnv(env, by_agent[None]) if None in by_agent else EncodedAgents(env, by_agent)
 
 
-def _is_settable(config: Any, name: str) -> bool:
-    return getattr(getattr(type(config), name, None), "fset", None) is not None
+def _resolved(config: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    def code(name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [code(name, each) for each in value]
+        is_named = isinstance(value, str) and ":" in value
+        return making.resolve(f"config.{name}", value) if is_named else value
 
-
-def _checked(config: Any, settings: dict[str, Any]) -> dict[str, Any]:
-    known = _setting_names(config)
+    known = names.of(config)
     for name, value in settings.items():
         if name not in known:
             raise UserError(f"config.{name}: unknown setting; {suggest(name, known, 'see RLlib')}")
-        if _NAMES_CODE.fullmatch(name) and isinstance(value, str) and ":" in value:
-            settings[name] = making.resolve(f"config.{name}", value)
+        settings[name] = code(name, value) if _NAMES_CODE.fullmatch(name) else value
     if isinstance(settings.get("n_step"), list):  # A range, which RLlib knows only as a tuple.
         settings["n_step"] = tuple(settings["n_step"])
     if "train_batch_size" in settings:  # Some algorithms would silently ignore the older name.
@@ -151,58 +164,59 @@ def _checked(config: Any, settings: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
+def _with_defaults(config: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that RLlib has, and fails to apply."""
+    defaults: dict[str, Any] = {"normalize_rewards": False}
+    if settings.get("model_config", {}).get("use_lstm"):
+        defaults["model_config"] = {"max_seq_len": DefaultModelConfig.max_seq_len}
+    own_type = "." in str(settings.get("replay_buffer_config", {}).get("type"))
+    if (buffer := getattr(config, "replay_buffer_config", None)) and not own_type:
+        defaults["replay_buffer_config"] = {"alpha": 0.6, "beta": 0.4} | buffer
+    return merge(defaults, settings)
+
+
 def _own_policy(agent: Any, *_: Any, **__: Any) -> str:
     return str(agent)
 
 
 def _assign_policies(
-    config: Any, settings: dict[str, Any], agents: dict[Any, Any]
+    config: Any, settings: dict[str, Any], agents: dict[Any, Any], notes: list[str]
 ) -> dict[Any, str]:
+    settings.pop("policies", None)  # They follow from the mapping.
     if None in agents:
+        for name in sorted(settings.keys() & {"policy_mapping_fn", "policies_to_train"}):
+            notes.append(f"config.{name} has no effect: the environment has one agent")
+            del settings[name]
         return {None: DEFAULT_MODULE_ID}
     mapping = settings.pop("policy_mapping_fn", _own_policy)
-    settings.pop("policies", None)  # They follow from the mapping.
     policy_of = {agent: mapping(agent, None) for agent in agents}
     config.multi_agent(policies=set(policy_of.values()), policy_mapping_fn=mapping)
-    if buffer := getattr(config, "replay_buffer_config", None):
-        buffer["type"] = "MultiAgent" + buffer["type"]
+    buffer = settings.get("replay_buffer_config")
+    if buffer and isinstance(buffer["type"], str) and "." not in buffer["type"]:
+        buffer["type"] = "MultiAgent" + buffer["type"].removeprefix("MultiAgent")
     return policy_of
 
 
-def _choose_modules(setup: Setup, own_module: Any) -> None:
-    config, specs = setup.config, {}
-    for policy, each in setup.encodings.items():
-        module = own_module or config.get_default_rl_module_spec().module_class
-        if each.mask_size:
-            if module not in MASKED or each.actions != spaces.Discrete(each.mask_size):
-                raise UserError(
-                    "action_mask needs PPO, APPO, IMPALA or DQN, and a Discrete action space with "
-                    "one entry of the mask for each action; otherwise bring a `config.rl_module`"
-                )
-            module = MASKED[module]
-        specs[policy] = RLModuleSpec(module, each.space, each.actions)
-    many = config.is_multi_agent
-    config.rl_module(
-        rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs)
-        if many
-        else specs[DEFAULT_MODULE_ID]
-    )
-
-
-def _add_filter(setup: Setup, name: str) -> None:
-    if name == "NoFilter":
-        return
-    each = setup.encodings.get(DEFAULT_MODULE_ID)
-    if name != "MeanStdFilter" or each is None or not isinstance(each.space, spaces.Box):
-        raise UserError(
-            "config.observation_filter: must be NoFilter or MeanStdFilter, and the latter needs "
-            "a single agent whose network takes a Box"
-        )
-    setup.config.env_runners(env_to_module_connector=partial(_normalize, each.mask_size))
-
-
-def _normalize(mask_size: int, *_: Any, **__: Any) -> Normalize:
-    return Normalize(untouched=mask_size)
+def _by_policy(
+    spec: Spec, policy_of: dict[Any, str], by_agent: dict[Any, Encoding]
+) -> dict[str, Encoding]:
+    """Raises UserError if the spec names a policy that there is not."""
+    by_policy = {policy_of[agent]: each for agent, each in by_agent.items()}
+    best_by = spec.checkpoint.best_by.removeprefix("-")
+    trained = spec.config.get("policies_to_train") if None not in by_agent else None
+    named = {
+        "stop.policy_return": list((spec.stop and spec.stop.policy_return) or {}),
+        "checkpoint.best_by": [best_by.removeprefix(POLICY_RETURN)] * (POLICY_RETURN in best_by),
+        "config.policies_to_train": [] if callable(trained) else force_list(trained),
+    }
+    policies = [] if None in by_agent else list(by_policy)
+    for key, name in ((key, name) for key, each in named.items() for name in each):
+        if name not in policies:
+            have = (
+                f"there are {', '.join(policies)}" if policies else "the environment has one agent"
+            )
+            raise UserError(f"{key}: there is no policy {name}; {have}")
+    return by_policy
 
 
 def _place_learners(config: Any, gpus: int) -> None:
@@ -214,13 +228,3 @@ def _place_learners(config: Any, gpus: int) -> None:
     config.learners(
         num_learners=learners, num_gpus_per_learner=min(gpus, 1), num_cpus_per_learner=0
     )
-
-
-def names_by_algorithm() -> dict[str, list[str]]:
-    names = {name: _setting_names(_default_config(name)) for name in ALGORITHMS}
-    shared = set.intersection(*names.values())
-    return {"*": sorted(shared)} | {name: sorted(own - shared) for name, own in names.items()}
-
-
-if __name__ == "__main__":
-    print(json.dumps(names_by_algorithm(), indent=0))

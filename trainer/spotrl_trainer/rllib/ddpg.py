@@ -94,8 +94,6 @@ def _values(critics: nn.ModuleList, observations: Any, actions: Any) -> torch.Te
 class DDPGModule(TorchRLModule, InferenceOnlyAPI):
     def setup(self) -> None:
         space, settings = self.action_space, self.model_config
-        if not (isinstance(space, spaces.Box) and space.is_bounded()):
-            raise ValueError(f"DDPG and TD3 need bounded continuous actions, not {space}; try PPO")
         seen, done = spaces.flatdim(self.observation_space), spaces.flatdim(space)
         self.actor = _network(seen, *settings["actor_hiddens"], done)
         self.critics = nn.ModuleList(
@@ -136,6 +134,13 @@ class DDPGLearner(TorchLearner):
     def build(self) -> None:
         super().build()
         self._updates = 0
+
+    def get_state(self, *arguments: Any, **options: Any) -> dict[str, Any]:
+        return {**super().get_state(*arguments, **options), "updates": self._updates}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self._updates = state.get("updates", self._updates)
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         module = self.module[module_id].unwrapped()

@@ -7,22 +7,26 @@ from typing import Any
 
 import ray
 from ray.rllib.algorithms.impala import IMPALA
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.utils import force_list
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from spotrl_trainer.checkpoints.files import State
-from spotrl_trainer.rllib import replay, state
+from spotrl_trainer.envs import encoding, rewards
+from spotrl_trainer.envs.observation_filter import Moments
+from spotrl_trainer.rllib import callbacks, curriculum, replay, results, state
 from spotrl_trainer.rllib.configuration import Setup
 from spotrl_trainer.rllib.losses import finite_losses
 from spotrl_trainer.rllib.worker import Episodes, EpisodeWorker
 from spotrl_trainer.sampling.sampler import Plan, Policy, Result, Sampler, Worker
-from spotrl_trainer.training.engine import About, Observer
+from spotrl_trainer.training.engine import About, Measures, Observer
 
 _MOST_RUNNERS = 10_000
 
 
 def plan(setup: Setup) -> Plan:
     replay.check_n_step(setup.config)
-    make_worker = partial(EpisodeWorker, setup.config, setup.spec.info_keys)
+    make_worker = partial(EpisodeWorker, setup.config, setup.spec)
     return plan_for(setup, make_worker, streaming=issubclass(setup.config.algo_class, IMPALA))
 
 
@@ -45,10 +49,16 @@ def plan_for(setup: Setup, make_worker: Callable[..., Worker], streaming: bool) 
 
 class RLlibEngine:
     def __init__(self, setup: Setup, sampler: Sampler) -> None:
-        self.algorithm = setup.config.build_algo()
+        config = setup.config.copy(copy_frozen=False)
+        own = [each for each in force_list(config.callbacks_class) if each is not RLlibCallback]
+        self.algorithm = config.callbacks([callbacks.First, *own]).build_algo()
+        self._first: callbacks.First = self.algorithm.callbacks[0]
         self._sampler = sampler
         self._buffer = self.algorithm.local_replay_buffer
         self._observer: Observer | None = None
+        self._encoding = {encoding.KEY: setup.encoding_version}
+        self._returns = Moments()
+        self._results: list[Result] = []  # Of this iteration.
         self.algorithm.env_runner.sample_through(self._fetch)
         state.prepare(self.algorithm)
         self.about = About(
@@ -61,36 +71,59 @@ class RLlibEngine:
             replay_capacity=0 if self._buffer is None else self._buffer.capacity,
         )
 
-    def iterate(self, observer: Observer) -> dict[str, float]:
+    def iterate(self, observer: Observer) -> Measures:
         def after_update(*_: Any) -> None:
             if threading.current_thread() is threading.main_thread():
                 observer.while_learning()
 
-        self._observer = observer
+        self._observer, self._results = observer, []
+        self._first.recent = lambda: observer.recent(self._results)
         with register_optimizer_step_post_hook(after_update):
-            return finite_losses(self.algorithm.train())
+            result = self.algorithm.train()
+        return {
+            "losses": finite_losses(result),
+            "learner": results.of_learners(result),
+            "custom": results.custom(result),
+        }
 
     def evaluate(self, episodes: int, observer: Observer) -> list[Result]:
         return self._sampler.evaluate(self.policy(), episodes, observer.while_sampling)
 
     def policy(self) -> Policy:
-        return dict(self.algorithm.env_runner.get_state())
+        return dict(self.algorithm.env_runner.get_state()) | self._encoding
 
     def save(self) -> State:
-        return state.capture(self.algorithm) | {"priorities": replay.priorities(self._buffer)}
+        return {
+            **state.capture(self.algorithm),
+            **self._encoding,
+            **self._for_runners(),
+            "priorities": replay.priorities(self._buffer),
+            "callbacks": callbacks.save(self.algorithm),
+        }
 
     def restore(self, saved: State, chunks: Iterable[Any | None]) -> None:
         state.restore(self.algorithm, saved)
         replay.refill(self._buffer, chunks)
         replay.set_priorities(self._buffer, saved.get("priorities", {}))
+        self._returns = Moments(**saved.get(rewards.KEY, {}))
+        if "callbacks" in saved:  # The first release saved neither.
+            callbacks.restore(self.algorithm, saved["callbacks"])
+            self._first.curriculum.restore(saved[curriculum.KEY])
 
     def warm_start(self, saved: State) -> None:
         self.about.notes.extend(state.warm_start(self.algorithm, saved))
+        self._returns = Moments(**saved.get(rewards.KEY, {}))
+
+    def _for_runners(self) -> dict[str, Any]:
+        return {rewards.KEY: vars(self._returns), curriculum.KEY: self._first.curriculum.calls}
 
     def _fetch(self, policy: Policy, steps: int, **options: Any) -> list[Episodes]:
         assert self._observer
+        policy = policy | self._for_runners()
         pieces = self._sampler.sample(policy, steps, self._observer.while_sampling, **options)
         if self._buffer is not None:
             chunks = [chunk for piece in pieces for chunk in piece.data.chunks]
             self._observer.keep(chunks, sum(piece.steps for piece in pieces))
+        self._returns = sum((piece.data.returns for piece in pieces), self._returns)
+        self._results += [result for piece in pieces for result in piece.results]
         return [piece.data for piece in pieces]

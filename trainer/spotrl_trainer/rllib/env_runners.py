@@ -12,7 +12,9 @@ from ray.rllib.core.distribution.torch.torch_distribution import (
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-MOST_STEPS = 200_000  # Some environments never end an episode.
+from spotrl_trainer.envs import allowance
+from spotrl_trainer.envs.encoded import OwnInfos
+
 EVALUATION_SEED = 1_000_000
 
 
@@ -23,8 +25,14 @@ class SquashedMean(TorchSquashedGaussian):
         return TorchDeterministic(loc=torch.tanh(self.loc))
 
 
+class OneAgentRunner(SingleAgentEnvRunner):
+    def make_env(self) -> None:
+        super().make_env()
+        self.env: Any = OwnInfos(self.env)
+
+
 def exploring(config: Any, number: int) -> Any:
-    kind = MultiAgentEnvRunner if config.is_multi_agent else SingleAgentEnvRunner
+    kind = MultiAgentEnvRunner if config.is_multi_agent else OneAgentRunner
     return kind(config=config, worker_index=number)
 
 
@@ -38,6 +46,7 @@ def networks(env_runner: Any) -> dict[str, Any]:
 def greedy(config: Any, state: dict[str, Any], envs: int) -> Any:
     config = config.copy(copy_frozen=False).env_runners(num_envs_per_env_runner=envs)
     config.in_evaluation = True
+    config.gym_env_vectorize_mode = "sync"  # An export looks inside the environments.
     config.seed = None  # Seeding is global, and would replay the explorer's random numbers.
     env_runner = exploring(config.env_runners(explore=False), 1)
     env_runner.set_state(state)
@@ -47,17 +56,23 @@ def greedy(config: Any, state: dict[str, Any], envs: int) -> Any:
     return env_runner
 
 
-def evaluate(config: Any, state: dict[str, Any], episodes: int) -> Iterator[list[Any]]:
+def evaluate(
+    config: Any, state: dict[str, Any], episodes: int, limit_s: float
+) -> Iterator[list[Any]]:
     """Yields chunks of episodes. Only each environment's first counts, or short ones would win."""
     envs = min(episodes, config.num_envs_per_env_runner)
     env_runner = greedy(config, state, envs)
     env_runner.env.reset(seed=EVALUATION_SEED)  # Every checkpoint meets the same episodes.
     for played in range(0, episodes, envs):
         chunks = env_runner.sample(num_timesteps=1, force_reset=True)[: episodes - played]
-        for _ in range(MOST_STEPS // 10):
-            yield chunks
-            going = {chunk.id_ for chunk in chunks if not chunk.is_done}
+        yield chunks
+        going = {chunk.id_ for chunk in chunks if not chunk.is_done}
+        for _ in allowance.steps(limit_s, allowance.MOST_STEPS // 10):
             if not going:
                 break
             chunks = [c for c in env_runner.sample(num_timesteps=10 * envs) if c.id_ in going]
+            going -= {chunk.id_ for chunk in chunks if chunk.is_done}
+            yield chunks
+        if going:
+            break
     env_runner.stop()

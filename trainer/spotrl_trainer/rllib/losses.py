@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Iterator
 from typing import Any
 
 from spotrl_trainer.errors import UserError
@@ -11,13 +12,16 @@ _KL = "mean_kl_loss"
 _ONLY_POLICY = "default_policy"
 
 
-def finite_losses(result: dict[str, Any]) -> dict[str, float]:
-    """With several policies, each loss is named `policy/loss`."""
-    losses = {}
+def by_policy(result: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each trained policy's values, after a prefix for their names: `policy/`, among several."""
     for policy, values in result.get("learners", {}).items():
-        if not values.get("num_module_steps_trained"):  # RLlib reports NaN for none.
-            continue
-        prefix = "" if policy == _ONLY_POLICY else f"{policy}/"
+        if policy != "__all_modules__" and values.get("num_module_steps_trained"):  # Or all is NaN.
+            yield "" if policy == _ONLY_POLICY else f"{policy}/", values
+
+
+def finite_losses(result: dict[str, Any]) -> dict[str, float]:
+    losses = {}
+    for prefix, values in by_policy(result):
         excused = (_KL, "total_loss") if values.get(_KL) == math.inf else ()
         for name, value in values.items():
             if name.endswith("loss") and isinstance(value, numbers.Real) and name not in excused:

@@ -1,30 +1,35 @@
 """Environments of several agents, as RLlib's networks see them."""
 
+import copy
 from typing import Any
 
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from spotrl_trainer.envs.encoding import Encoding
+from spotrl_trainer.envs.stand_in import StandIn
 from spotrl_trainer.envs.tape import Tape
 
 _DRAWN_STEPS = 10
 
 
-class EncodedAgents(MultiAgentEnv):
+class EncodedAgents(StandIn, MultiAgentEnv):
+    """RLlib wants this to be what `unwrapped` gives, so it stands in for the user's environment."""
+
     def __init__(self, env: Any, by_agent: dict[Any, Encoding]) -> None:
         self._env = env
         self._by_agent = by_agent
         self.picture = env.render
         self.possible_agents = list(by_agent)
-        self.agents = list(env.unwrapped.agents or by_agent)
-        self.observation_spaces = {agent: each.space for agent, each in by_agent.items()}
-        self.action_spaces = {agent: each.actions for agent, each in by_agent.items()}
+        self.agents = list(by_agent)
+        self.observation_spaces = {a: each.observations.space for a, each in by_agent.items()}
+        self.action_spaces = {agent: each.actions.space for agent, each in by_agent.items()}
         self.tape: Tape | None = None
         super().__init__()
+        self._core = env.core
 
     def _encode(self, observations: dict[Any, Any]) -> dict[Any, Any]:
-        self.agents = list(self._env.unwrapped.agents or self._by_agent)
-        return {agent: self._by_agent[agent].encode(each) for agent, each in observations.items()}
+        self.agents = list(self._core.agents or self._by_agent)
+        return {a: self._by_agent[a].observations.encode(each) for a, each in observations.items()}
 
     def reset(self, **options: Any) -> Any:
         observations, infos = self._env.reset(**options)
@@ -33,10 +38,12 @@ class EncodedAgents(MultiAgentEnv):
         return self._encode(observations), infos
 
     def step(self, actions: dict[Any, Any]) -> Any:
+        actions = {a: self._by_agent[a].actions.decode(each) for a, each in actions.items()}
+        taken = copy.deepcopy(actions) if self.tape else {}
         observations, rewards, terminateds, truncateds, infos = self._env.step(actions)
         if self.tape:
             ended = terminateds.get("__all__") or truncateds.get("__all__")
-            self.tape.step(actions, observations, float(sum(rewards.values())), ended)
+            self.tape.step(taken, observations, float(sum(rewards.values())), ended)
         return self._encode(observations), rewards, terminateds, truncateds, infos
 
     def close(self) -> None:
@@ -49,10 +56,11 @@ class DrawnAgents(MultiAgentEnv):
     def __init__(self, by_agent: dict[Any, Encoding]) -> None:
         self._by_agent = by_agent
         self.agents = self.possible_agents = list(by_agent)
+        self.core = self
         super().__init__()
 
     def _draw(self) -> dict[Any, Any]:
-        return {agent: each.raw.sample() for agent, each in self._by_agent.items()}
+        return {agent: each.observations.raw.sample() for agent, each in self._by_agent.items()}
 
     def reset(self, **_: Any) -> Any:
         self._steps = 0

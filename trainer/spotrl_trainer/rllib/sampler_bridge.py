@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
-from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from spotrl_trainer import ray_private
+from spotrl_trainer.rllib.env_runners import OneAgentRunner
 from spotrl_trainer.rllib.worker import Episodes
 
 
@@ -50,7 +50,7 @@ class _Bridge:
         return self._merged.reduce() if self._fetch else self._rllib.get_metrics()
 
 
-class OneAgentBridge(_Bridge, SingleAgentEnvRunner):
+class OneAgentBridge(_Bridge, OneAgentRunner):
     pass
 
 

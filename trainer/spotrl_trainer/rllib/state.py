@@ -48,6 +48,8 @@ def restore(algorithm: Any, saved: State) -> None:
     algorithm.env_runner.set_state(saved["rllib"]["env_runner"])
     adapted = saved["adapted"]
     _on_learners(algorithm, lambda learner: _adapt(learner, adapted))
+    steps = algorithm.env_runner.num_env_steps_sampled_lifetime
+    _on_learners(algorithm, lambda learner: _advance_schedules(learner, steps))
 
 
 def warm_start(algorithm: Any, saved: State) -> list[str]:
@@ -119,3 +121,10 @@ def _adapt(learner: Any, adapted: dict[str, dict[str, Any]]) -> None:
                 live[policy].data.copy_(torch.as_tensor(value))
             else:
                 live[policy] = value
+
+
+def _advance_schedules(learner: Any, steps: int) -> None:
+    """PPO moves its entropy's schedule only after an update, and RLlib does not save it."""
+    if (schedules := getattr(learner, "entropy_coeff_schedulers_per_module", None)) is not None:
+        for policy in learner.module.keys():  # noqa: SIM118 - It is no mapping.
+            schedules[policy].update(steps)

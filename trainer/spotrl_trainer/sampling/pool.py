@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _ROLL_CALL_S = 1.0
 _GATHERING_S = 0.3
+_STARTING_S = 60  # Beside `limits.env_timeout`, for the imports that come with first use.
 
 Answer = Piece | Crash | list[Result]
 
@@ -91,7 +92,9 @@ class Pool:
         expected_s = steps / member.steps_per_s if member.steps_per_s else 0.5
         # A worker stops only after a step of all its environments, so it is asked for less.
         least = steps if self._plan.streaming else steps - self._plan.envs + 1
-        timeout_s = self._plan.env_timeout_s + 5 * expected_s
+        timeout_s = self._plan.env_timeout_s + (
+            5 * expected_s if member.steps_per_s else _STARTING_S
+        )
         member.stage = "sampling"
         member.ordered = steps
         member.due_at = time.monotonic() + 1 + 2 * expected_s
@@ -169,7 +172,9 @@ class Pool:
         seed = None if self._plan.seed is None else self._seeds.randrange(2**30)
         make_worker = partial(self._plan.make_worker, member.number, seed)
         member.stage = "preparing"
-        member.task = member.actor.prepare.remote(make_worker, self._plan.env_timeout_s)
+        member.task = member.actor.prepare.remote(
+            make_worker, self._plan.env_timeout_s + _STARTING_S
+        )
 
     def _replace(self, member: Member, error: RayError) -> None:
         if member.stage == "starting":

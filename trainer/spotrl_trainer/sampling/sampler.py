@@ -3,9 +3,12 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Protocol
+
+import numpy as np
 
 from spotrl_trainer.sampling.crashes import Crashes
 
@@ -80,11 +83,13 @@ class Sampler(Protocol):
     def end_iteration(self) -> Sampled: ...
 
 
-def result_of(episode_return: float, info: Mapping[str, Any], keys: list[str]) -> Result:
-    values = {key: float(info[key]) for key in keys if key in info}
-    return {"episode_return": episode_return} | {
-        k: v for k, v in values.items() if math.isfinite(v)
-    }
+def info_numbers(info: Mapping[str, Any], keys: list[str]) -> Result:
+    """What is not a finite number is left out, since nothing in `info` may end a run."""
+    found = {}
+    for key in keys:
+        with suppress(KeyError, TypeError, ValueError):
+            found[key] = float(np.asarray(info[key]).item())
+    return {key: value for key, value in found.items() if math.isfinite(value)}
 
 
 def means(results: Iterable[Result]) -> Result:

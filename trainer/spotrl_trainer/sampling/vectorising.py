@@ -8,6 +8,7 @@ import copy
 import random
 import re
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -58,14 +59,16 @@ def expected_runners(spec: Spec, cores_here: int) -> int:
     return spec.primary.count * cores_here + others
 
 
-def measure(name: str, config: dict[str, Any]) -> Cost | None:
+def measure(
+    make_env: Callable[[dict[str, Any]], making.Env], config: dict[str, Any]
+) -> Cost | None:
     """None unless two of them can live in one process without disturbing each other."""
     try:
         with ExitStack() as stack:
             envs = []
             for _ in range(2):  # The first also pays for imports and caches.
                 before_bytes = _memory_bytes()
-                envs.append(stack.enter_context(making.make(name, copy.deepcopy(config))))
+                envs.append(stack.enter_context(make_env(copy.deepcopy(config))))
                 envs[-1].reset()
             size_bytes, started, steps = _memory_bytes() - before_bytes, time.monotonic(), 0
             while (elapsed_s := time.monotonic() - started) < _MEASURING_S:

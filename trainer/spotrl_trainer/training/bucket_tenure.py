@@ -46,7 +46,8 @@ class BucketTenure:
         if not address:
             return None
         key = self._bucket.key_of(address)
-        retrying(partial(self._bucket.download, key, folder / keys.TRAINING_STATE))
+        if not folder.exists():
+            retrying(partial(self._bucket.download, key, folder / keys.TRAINING_STATE))
         return folder
 
     def ready(self, spec: Spec, notes: list[str], envs_per_runner: int | None) -> None:
@@ -56,7 +57,7 @@ class BucketTenure:
             Ready(
                 epoch=self._record.epoch,
                 corrupt=self._corrupt,
-                notes=notes,
+                notes=notes[-20:],
                 stop=spec.stop,
                 checkpoint=spec.checkpoint,
                 envs_per_runner=envs_per_runner,

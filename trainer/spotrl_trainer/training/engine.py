@@ -7,6 +7,8 @@ from typing import Any, Protocol
 from spotrl_trainer.checkpoints.files import State
 from spotrl_trainer.sampling.sampler import Policy, Result
 
+Measures = dict[str, dict[str, float]]  # An iteration's "losses", and any other groups.
+
 
 @dataclass(frozen=True)
 class About:
@@ -30,12 +32,15 @@ class Observer(Protocol):
     def keep(self, chunk: Any, steps: int) -> None:
         """What is about to enter the replay buffer. `restore` is given it back."""
 
+    def recent(self, results: list[Result]) -> list[Result]:
+        """The episodes whose means are reported, once this iteration's `results` are counted."""
+
 
 class Engine(Protocol):
     about: About
 
-    def iterate(self, observer: Observer) -> dict[str, float]:
-        """Samples and learns. Returns the losses, and raises UserError if learning has diverged."""
+    def iterate(self, observer: Observer) -> Measures:
+        """Samples and learns. Raises UserError if learning has diverged."""
 
     def evaluate(self, episodes: int, observer: Observer) -> list[Result]: ...
 

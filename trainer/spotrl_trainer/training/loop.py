@@ -14,11 +14,12 @@ from spotrl_contract.protocol.node_files import (
     Progress,
     Termination,
 )
-from spotrl_contract.spec.model import Evaluation, Spec
+from spotrl_contract.spec.model import POLICY_RETURN, Evaluation, Spec
 from spotrl_trainer.checkpoints import files
 from spotrl_trainer.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.checkpoints.schedule import Schedule
 from spotrl_trainer.checkpoints.transfer import Downloaded
+from spotrl_trainer.envs import allowance
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.sampling.sampler import Result, Sampler, means
 from spotrl_trainer.training.engine import Engine
@@ -28,6 +29,7 @@ from spotrl_trainer.training.tenure import Tenure
 log = logging.getLogger(__name__)
 
 _BEAT_EVERY_S = 1
+_PAUSE_AFTER_A_CUT = 10  # Times that evaluation's length. The next may well be as long.
 _UPDATE_GRACE_S = 10  # How long an update may go on after a warning, before it is cut short.
 
 
@@ -95,6 +97,9 @@ class Loop:
     def keep(self, chunk: Any, steps: int) -> None:
         self._replay.append(chunk, steps)
 
+    def recent(self, results: list[Result]) -> list[Result]:
+        return [*self._history.recent_results, *results][-self._engine.about.recent_episodes :]
+
     def _begin(self) -> list[str]:
         if folder := self._tenure.warm_start():
             state, theirs = files.read_training(folder)
@@ -127,12 +132,14 @@ class Loop:
 
     def _iterate(self) -> float:
         history, started = self._history, time.monotonic()
-        losses = self._engine.iterate(self)
+        measures = self._engine.iterate(self)
         iteration_s = time.monotonic() - started
         sampled, before = self._sampler.end_iteration(), history.progress
-        results = [*history.recent_results, *sampled.results]
-        history.recent_results = deque(results, self._engine.about.recent_episodes)
+        history.recent_results = deque(self.recent(sampled.results))
         recent = means(history.recent_results)
+        names = [name for name in recent if name.startswith(POLICY_RETURN)]
+        by_policy = {name.removeprefix(POLICY_RETURN): recent.pop(name) for name in sorted(names)}
+        goals = (self._spec.stop and self._spec.stop.policy_return) or {}
         history.progress = Progress(
             iteration=before.iteration + 1,
             env_steps=before.env_steps + sampled.steps_by_node.total(),
@@ -140,15 +147,17 @@ class Loop:
             episode_return=recent.pop("episode_return", None),
             training_s=round(before.training_s + iteration_s, 3),
             env_crashes=self._sampler.crashes.count,
+            policy_return={name: by_policy[name] for name in goals if name in by_policy},
         )
         line = history.progress.model_dump() | {
             "time": time.time(),
             "steps_by_node": dict(sampled.steps_by_node),
-            "losses": losses,
+            "losses": {},
             "sampling_s": round(sampled.sampling_s, 3),
             "runner_s": round(sampled.runner_s, 4),
         }
-        self._tenure.log(line | ({"info": recent} if recent else {}))
+        groups = measures | {"policy_return": by_policy, "info": recent}
+        self._tenure.log(line | {name: values for name, values in groups.items() if values})
         return iteration_s
 
     @property
@@ -189,13 +198,20 @@ class Loop:
         else:
             values = {}
         name = spec.checkpoint.best_by.removeprefix("-")
+        if name not in values and (name.startswith(POLICY_RETURN) or allowance.CUT in values):
+            return None  # That policy has not acted, or no episode came to its last `info`.
         if values and name not in values:
             raise UserError(f"checkpoint.best_by: no episode's last `info` has a number {name!r}")
         return values[name] * (1 if name == spec.checkpoint.best_by else -1) if values else None
 
     def _evaluate(self, settings: Evaluation) -> Result:
-        values = means(self._engine.evaluate(settings.episodes, self))
-        self._evaluate_at = time.monotonic() + (settings.every or timedelta()).total_seconds()
+        started, pause_s = time.monotonic(), (settings.every or timedelta()).total_seconds()
+        values = means(results := self._engine.evaluate(settings.episodes, self))
+        if allowance.CUT in values:
+            values[allowance.CUT] = sum(allowance.CUT in each for each in results)
+            pause_s = max(pause_s, _PAUSE_AFTER_A_CUT * (time.monotonic() - started))
+            log.warning(allowance.note("an evaluation"))
+        self._evaluate_at = time.monotonic() + pause_s
         self._tenure.amend({"evaluation": values})
         return values
 

@@ -9,10 +9,9 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
 from spotrl_contract.protocol import keys
-from spotrl_contract.storage.metrics import Line
+from spotrl_contract.storage.metrics import GROUPS, Line
 
 _PLAIN = ("episode_return", "episodes", "iteration")
-_NESTED = ("evaluation", "info", "losses")
 
 
 def file_name(epoch: int, first_iteration: int) -> str:
@@ -53,5 +52,5 @@ def _event(line: Line) -> Any:
 
 def _scalars(line: Line) -> Iterator[tuple[str, float]]:
     yield from ((name, line[name]) for name in _PLAIN if line[name] is not None)
-    for group in _NESTED:
+    for group in GROUPS:
         yield from ((f"{group}/{name}", value) for name, value in line.get(group, {}).items())

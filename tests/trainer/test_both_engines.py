@@ -1,0 +1,130 @@
+"""What must hold whichever engine trains."""
+
+import numpy as np
+import pytest
+import torch
+import tree
+from ray.rllib.core.learner.learner import Learner
+from support.in_process import copied
+from support.small_specs import spec_for
+
+from spotrl_contract.spec.model import ALGORITHMS
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("spaces")]
+
+FALLING = [[0, 0.01], [2000, 0.001]]
+ON_POLICY = {"lr": FALLING, "entropy_coeff": [[0, 0.5], [2000, 0]]}
+ACTOR_CRITIC = {"actor_lr": FALLING, "critic_lr": FALLING}
+SCHEDULED = {
+    "PPO": ON_POLICY | {"kl_target": 1e-6},
+    "APPO": ON_POLICY | {"use_kl_loss": True, "target_network_update_freq": 0.5, "tau": 0.5},
+    "IMPALA": ON_POLICY,
+    "DQN": {"lr": FALLING, "epsilon": [[0, 1], [200, 0]], "target_network_update_freq": 45},
+    "SAC": ACTOR_CRITIC
+    | {"model_config": {"fcnet_hiddens": [8], "fusionnet_hiddens": [8]}}
+    | {"alpha_lr": FALLING, "target_network_update_freq": 7},
+    "DDPG": ACTOR_CRITIC,
+    "TD3": ACTOR_CRITIC | {"policy_delay": 4},
+}
+STREAMING = ("APPO", "IMPALA")
+
+
+class Repeating:
+    """Gives the pieces that another engine has been given."""
+
+    def __init__(self, pieces):
+        self.pieces, self.policies = iter(pieces), []
+
+    def sample(self, policy, *_, **__):
+        self.policies.append(copied(policy))
+        return [copied(next(self.pieces))]
+
+
+def go_on(trained, pieces):
+    """An iteration on these pieces and a fixed seed. Returns the policies that it sent out."""
+    given = Repeating(pieces)
+    trained.sampler.sample = given.sample
+    torch.manual_seed(0)
+    np.random.seed(0)
+    if trained.algorithm is None:
+        vars(getattr(trained.engine.feed, "buffer", given))["_random"] = np.random.default_rng(0)
+    elif (buffer := trained.algorithm.local_replay_buffer) is not None:
+        buffer.rng = np.random.default_rng(0)
+    trained.train(1)
+    return given.policies
+
+
+def update_directly(trained, pieces):
+    """A learner's own thread takes its batches in no fixed order, so it is passed by."""
+    algorithm = trained.algorithm
+    counts = {
+        "num_env_steps_sampled_lifetime": ("env_runners",),
+        "num_env_steps_trained_lifetime": ("learners", "__all_modules__"),
+    }
+    steps = {name: algorithm.metrics.peek((*at, name), default=0) for name, at in counts.items()}
+    for piece in pieces[:3]:
+        chunks = copied(piece.data.chunks)
+        Learner.update(algorithm.learner_group._learner, episodes=chunks, timesteps=steps)
+    return []
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "engine"),
+    [(a, e) for a in ALGORITHMS for e in ("auto", "rllib") if (a in STREAMING) <= (e == "rllib")],
+)
+def test_a_resume_changes_nothing_in_the_next_updates(trainer, tmp_path, algorithm, engine):
+    config = SCHEDULED[algorithm] | {
+        "observation_filter": "MeanStdFilter",
+        "normalize_rewards": True,
+    }
+    actions = "discrete" if algorithm == "DQN" else "continuous"
+    spec = spec_for(algorithm, config, engine=engine, actions=actions)
+    first = trainer(spec, tmp_path).train(2)
+    saved = first.save(tmp_path / "checkpoint")
+    before, other = first.state(), trainer(spec, tmp_path, restore=saved)
+    pieces = other.train(1).sampler.pieces
+    second = trainer(spec, tmp_path, restore=saved)
+    proceed = update_directly if algorithm in STREAMING else go_on
+    found = [(proceed(each, pieces), each.state()) for each in (first, second)]
+    assert_close(
+        *(
+            (sent, state["weights"], state.get("adapted"), state.get("numbers"))
+            for sent, state in found
+        )
+    )
+    with pytest.raises(AssertionError):
+        assert_close(first.state()["weights"], before["weights"])
+
+
+def assert_close(ours, theirs):
+    """Not to the last bit, since RLlib saves a learning rate in single precision."""
+    for (path, one), other in zip(tree.flatten_with_path(ours), tree.flatten(theirs), strict=True):
+        if one is not None or other is not None:
+            np.testing.assert_allclose(one, other, rtol=1e-6, atol=1e-7, err_msg=str(path))
+
+
+def learnt_rewards(trained):
+    pieces = [piece.data for piece in trained.sampler.pieces]
+    if trained.algorithm:
+        return np.concatenate([chunk.get_rewards() for each in pieces for chunk in each.chunks])
+    return np.concatenate([steps.rewards.ravel() for steps, *_ in pieces])
+
+
+@pytest.mark.parametrize("engine", ["auto", "rllib"])
+@pytest.mark.parametrize(
+    ("config", "reward"),
+    [
+        ({}, 3),
+        ({"clip_rewards": True}, 1),
+        ({"clip_rewards": 0.25}, 0.25),
+        # An episode's discounted sums are 3, 6 and so on to 18.
+        ({"normalize_rewards": True, "gamma": 1}, 3 / np.std(np.arange(1, 7) * 3)),
+    ],
+)
+def test_rewards_are_changed_for_learning_and_not_for_reporting(
+    trainer, tmp_path, engine, config, reward
+):
+    trained = trainer(spec_for("DQN", config, "toys:Echo", engine), tmp_path).train(4)
+    assert bool(trained.algorithm) == (engine == "rllib")
+    assert learnt_rewards(trained)[-6:] == pytest.approx([reward] * 6, rel=0.03)
+    assert {r["episode_return"] for piece in trained.sampler.pieces for r in piece.results} == {18}

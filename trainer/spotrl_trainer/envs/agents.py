@@ -1,0 +1,139 @@
+"""Environments of several agents, RLlib's or PettingZoo's, behind one interface without Ray."""
+
+import inspect
+from typing import Any
+
+from spotrl_trainer.envs import adapter, conforming, masks
+from spotrl_trainer.envs.conforming import MismatchError
+from spotrl_trainer.envs.leaves import MASK, Space
+from spotrl_trainer.errors import UserError
+
+ALL = "__all__"
+ByAgent = dict[Any, Any]
+
+
+class Agents:
+    """Its methods are those of RLlib's MultiAgentEnv. Whoever is given an observation acts next."""
+
+    def __init__(self, env: Any, masked: dict[Any, int]) -> None:
+        """Each agent in `masked` gets that many entries from `info` added to its observation."""
+        self.core = getattr(env, "unwrapped", env)
+        self._env = env
+        self._masked = masked
+        self._spaces = self._own_spaces()
+
+    @property
+    def spaces(self) -> dict[Any, tuple[Space, Space]]:
+        """Each agent's observations and actions."""
+        return {
+            agent: (
+                masks.widened(seen, self._masked[agent]) if agent in self._masked else seen,
+                done,
+            )
+            for agent, (seen, done) in self._spaces.items()
+        }
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
+        observations, infos = self._reset(seed=seed, options=options)
+        return self._observed(observations, infos, "reset")
+
+    def step(self, actions: ByAgent) -> tuple[ByAgent, ...]:
+        observations, *outcome, infos = self._step(actions)
+        observations, infos = self._observed(observations, infos, "step")
+        return observations, *outcome, infos
+
+    def render(self) -> Any:
+        return self._env.render()
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _own_spaces(self) -> dict[Any, tuple[Space, Space]]:
+        core = self.core
+        if not inspect.signature(self._env.reset).parameters:
+            remedy = (
+                "give it `reset(seed, options)`, a `step` of five values, and `possible_agents`"
+            )
+            raise UserError(f"env: {type(core).__name__} has RLlib's old multi-agent API; {remedy}")
+        agents = core.possible_agents or core.agents
+        return {
+            each: (core.get_observation_space(each), core.get_action_space(each)) for each in agents
+        }
+
+    def _reset(self, **options: Any) -> Any:
+        return self._env.reset(**options)
+
+    def _step(self, actions: ByAgent) -> Any:
+        return self._env.step(actions)
+
+    def _observed(self, observations: ByAgent, infos: Any, method: str) -> tuple[ByAgent, ByAgent]:
+        # RLlib would take any other key of `infos` for one more agent.
+        known = {*observations, "__common__"}
+        infos = {k: v for k, v in (infos or {}).items() if k in known and isinstance(v, dict)}
+        try:
+            seen = {
+                a: conforming.observation(self._spaces[a][0], o) for a, o in observations.items()
+            }
+        except MismatchError as mismatch:
+            raise mismatch.blaming(self.core, method) from None
+        for agent in seen.keys() & self._masked.keys():
+            mask = infos.get(agent, {}).get(MASK)
+            seen[agent] = masks.added(seen[agent], mask, self._masked[agent])
+        return seen, infos
+
+
+class _Parallel(Agents):
+    """PettingZoo's API in which all agents act at once."""
+
+    def render(self) -> Any:
+        return adapter.picture(self._env)
+
+    def _own_spaces(self) -> dict[Any, tuple[Space, Space]]:
+        env = self._env
+        return {
+            agent: (
+                adapter.converted(env.observation_space(agent), env, "observation_space"),
+                adapter.converted(env.action_space(agent), env, "action_space"),
+            )
+            for agent in env.possible_agents
+        }
+
+    def _step(self, actions: ByAgent) -> Any:
+        return self._with_ending(*self._env.step(actions))
+
+    def _with_ending(self, seen: Any, rewards: Any, ends: Any, limits: Any, infos: Any) -> Any:
+        over = not self._env.agents or all(ends.get(a) or limits.get(a) for a in self._env.agents)
+        ended = over and all(ends.values())
+        return seen, dict(rewards), {**ends, ALL: ended}, {**limits, ALL: over and not ended}, infos
+
+
+class _InTurn(_Parallel):
+    """PettingZoo's AEC API. An agent is paid, at each of its turns, what it has earned since."""
+
+    def _reset(self, **options: Any) -> Any:
+        self._env.reset(**options)
+        seen, *_, infos = self._until_a_turn()
+        return seen, infos
+
+    def _step(self, actions: ByAgent) -> Any:
+        self._env.step(actions[self._env.agent_selection])
+        return self._with_ending(*self._until_a_turn())
+
+    def _until_a_turn(self) -> list[ByAgent]:
+        """Each agent that has finished takes one more turn, to leave."""
+        env, lasts = self._env, {}
+        while env.agents:
+            lasts[env.agent_selection] = last = env.last()
+            if not any(last[2:4]):
+                break
+            env.step(None)
+        return [{agent: last[place] for agent, last in lasts.items()} for place in range(5)]
+
+
+def kind_of(env: Any) -> type[Agents] | None:
+    """By its methods, so that neither library need be imported. None for a single agent."""
+    if hasattr(getattr(env, "unwrapped", env), "get_observation_space"):
+        return Agents
+    if hasattr(env, "possible_agents") and callable(getattr(env, "action_space", None)):
+        return _InTurn if hasattr(env, "last") else _Parallel
+    return None

@@ -1,0 +1,95 @@
+"""What `Encoding` does around a network, in operators that both formats have."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from spotrl_trainer.envs import leaves
+from spotrl_trainer.envs.actions import Actions, Leaf, inner_bounds
+from spotrl_trainer.envs.observations import Observations, Part, is_pixels
+
+
+def constant(values: Any, dtype: Any = np.float32) -> Tensor:
+    return torch.tensor(np.array(values, dtype))
+
+
+def input_for(space: Any) -> dict[str, Any]:
+    """Floats are float32 whatever the space says; pixels stay bytes; other integers are int64."""
+    dtype = "uint8" if is_pixels(space) else "float32" if space.dtype.kind == "f" else "int64"
+    return {"shape": [int(size) for size in space.shape], "dtype": dtype}
+
+
+def observed(observations: Observations, inputs: tuple[Tensor, ...]) -> Any:
+    """`inputs` are in the order of the parts."""
+    if observations.as_is:
+        return leaves.nested(observations.raw, dict(zip(observations.parts, inputs, strict=True)))
+    each = list(map(_encoded, observations.parts.values(), inputs))
+    return each[0] if observations.only else torch.cat([part.flatten(1) for part in each], dim=1)
+
+
+def _encoded(part: Part, values: Tensor) -> Tensor:
+    if isinstance(part.space, spaces.Discrete | spaces.MultiDiscrete):
+        leaf = Leaf(part.space, most_choices=0)
+        return one_hot(values.reshape(-1, leaf.size), leaf.bounds[0].tolist(), leaf.counts)
+    values = values.permute(0, *(1 + axis for axis in part.axes)) if part.axes else values
+    return values.float().reshape(-1, *part.shape) / part.divisor
+
+
+def one_hot(values: Tensor, starts: list[int], counts: list[int]) -> Tensor:
+    choices = [
+        n for first, count in zip(starts, counts, strict=True) for n in range(first, first + count)
+    ]
+    repeated = values.index_select(1, constant(np.repeat(range(len(counts)), counts), np.int64))
+    return (repeated == constant(choices, np.int64)).float()
+
+
+def most_likely(actions: Actions, parameters: Tensor, squashed: bool) -> list[Tensor]:
+    """[rows, size] for each leaf of the network's own space."""
+    found, start = [], 0
+    for space in _plain_leaves(actions):
+        if isinstance(space, spaces.Box):  # The means, and then the deviations.
+            mean = parameters[:, start : start + space.shape[0]]
+            found.append(torch.tanh(mean) if squashed else mean)
+            start += 2 * space.shape[0]
+        else:
+            counts = Leaf(space, most_choices=0).counts
+            each = parameters[:, start : start + sum(counts)].split(counts, dim=1)
+            found.append(torch.stack([logits.argmax(1) for logits in each], dim=1))
+            start += sum(counts)
+    return found
+
+
+def decoded(actions: Actions, plain: list[Tensor], normalized: bool) -> list[Tensor]:
+    """From one tensor for each leaf of the network's space, to one for each of the user's."""
+    rows = []
+    for space, values in zip(_plain_leaves(actions), plain, strict=True):
+        values = values.reshape(-1, *(space.shape or (1,)))
+        if normalized and isinstance(space, spaces.Box) and space.is_bounded():
+            values = constant(space.low) + (values + 1) * constant((space.high - space.low) / 2)
+        rows.append(values)
+    own = list(actions.leaves.values())
+    rows = list(rows[0].split([leaf.size for leaf in own], dim=1)) if actions.is_joined else rows
+    return list(map(_inside, own, rows))
+
+
+def _plain_leaves(actions: Actions) -> list[Any]:
+    found = leaves.of(actions.space)
+    return [found[path] for path in sorted(found)]
+
+
+def _inside(leaf: Leaf, rows: Tensor) -> Tensor:
+    space, usual = leaf.space, np.dtype(np.int64 if leaf.is_whole else np.float32)
+    if leaf.counts:
+        rows = rows.long() + constant(leaf.bounds[0], np.int64)
+    else:
+        low, high = inner_bounds(*leaf.bounds, np.float32)
+        if (low > high).any():
+            rows, (low, high) = rows.double(), inner_bounds(*leaf.bounds, np.float64)
+            usual = space.dtype
+        rows = rows.round() if leaf.is_whole else rows
+        rows = rows.maximum(constant(low, low.dtype)).minimum(constant(high, high.dtype))
+    dtype = usual if np.can_cast(usual, space.dtype) else space.dtype
+    return rows.to(getattr(torch, dtype.name)).reshape(-1, *space.shape)
