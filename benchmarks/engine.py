@@ -11,9 +11,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import gymnasium as gym
@@ -27,6 +29,7 @@ from spotrl_trainer.rllib.configuration import configure
 
 Results = Iterator[dict[str, Any]]
 
+_ROUNDS = int(os.environ.get("ROUNDS", "3"))
 _HERE = str(Path(__file__).parent)
 # The peers do none of these. Checkpoints stay on, at their default.
 _TRAINING_ONLY = {
@@ -68,22 +71,30 @@ def _peer(library: str, task: str, threads: int) -> dict[str, Any]:
     return {**found, "threads": threads, "whole_s": time.monotonic() - started}
 
 
-def race(name: str) -> Results:
+def _ours(name: str) -> dict[str, Any]:
     task = TASKS[name]
     spec = task.spec | _TRAINING_ONLY | {"stop": {"env_steps": task.steps, "episode_return": None}}
     lines, whole_s = _run(spec)
     speed = _steps_per_s(lines, task.warm_up)
-    yield {
-        "of": "spotrl",
-        "steps_per_s": speed,
-        "parameters": _parameters(spec),
-        "whole_s": whole_s,
-    }
-    for library in task.libraries:
-        cores = os.cpu_count() or 1
-        counts = {cores} if library == "sbx" else {1, cores}  # JAX chooses for itself.
-        best = max((_peer(library, name, n) for n in counts), key=lambda run: run["steps_per_s"])
-        yield {"of": library, **best, "ratio": speed / best["steps_per_s"]}
+    return {"steps_per_s": speed, "parameters": _parameters(spec), "whole_s": whole_s}
+
+
+def race(name: str) -> Results:
+    """In turn, since a shared machine's speed drifts. The first round finds each peer's threads."""
+    cores, libraries = os.cpu_count() or 1, TASKS[name].libraries
+    threads = {each: {cores} if each == "sbx" else {1, cores} for each in libraries}  # JAX chooses.
+    runs = defaultdict(list)
+    for _ in range(_ROUNDS):
+        runs["spotrl"].append(_ours(name))
+        for library in libraries:
+            tried = (_peer(library, name, count) for count in threads[library])
+            runs[library].append(best := max(tried, key=lambda run: run["steps_per_s"]))
+            threads[library] = {best["threads"]}
+    for contender, own in runs.items():
+        pairs = zip(runs["spotrl"], own, strict=True)
+        ratios = [round(we["steps_per_s"] / they["steps_per_s"], 2) for we, they in pairs]
+        medians = {key: median(run[key] for run in own) for key in own[0]}
+        yield {"of": contender, **medians, "ratio": median(ratios), "ratios": ratios}
 
 
 def runners(algorithm: str) -> Results:

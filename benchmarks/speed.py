@@ -121,11 +121,19 @@ def _has_given_up(contender: Ours | Peer) -> bool:
     return isinstance(contender, Peer) and contender.driver.poll() is not None
 
 
+def _recovery_s(contender: Ours | Peer) -> float:
+    """The longest time between two iterations, which is across the loss of the head."""
+    return float(max(b["time"] - a["time"] for a, b in itertools.pairwise(contender.lines())))
+
+
 def faults() -> Results:
-    with ours(_CONFIG, secondary=True) as we:
+    """spotrl has its usual engine here."""
+    with contenders.ours(_CONFIG, secondary=True) as we:
         yield "steps_in_5_min", "spotrl", _steps_under_fire(we)
+        yield "recovery_s", "spotrl", _recovery_s(we)
     with peer(_CONFIG, secondary=True, tune=True, tuned=True) as they:
         yield "steps_in_5_min", "tune", _steps_under_fire(they)
+        yield "recovery_s", "tune", _recovery_s(they)
 
 
 def faults_with_defaults() -> Results:
