@@ -76,13 +76,15 @@ def _ours(name: str) -> dict[str, Any]:
     spec = task.spec | _TRAINING_ONLY | {"stop": {"env_steps": task.steps, "episode_return": None}}
     lines, whole_s = _run(spec)
     speed = _steps_per_s(lines, task.warm_up)
-    return {"steps_per_s": speed, "parameters": _parameters(spec), "whole_s": whole_s}
+    found = {"steps_per_s": speed, "parameters": _parameters(spec), "whole_s": whole_s}
+    return found | {"return": lines[-1]["episode_return"] or 0}
 
 
 def race(name: str) -> Results:
     """In turn, since a shared machine's speed drifts. The first round finds each peer's threads."""
     cores, libraries = os.cpu_count() or 1, TASKS[name].libraries
-    threads = {each: {cores} if each == "sbx" else {1, cores} for each in libraries}  # JAX chooses.
+    counts = set(TASKS[name].threads or (1, cores))
+    threads = {each: {cores} if each == "sbx" else counts for each in libraries}  # JAX chooses.
     runs = defaultdict(list)
     for _ in range(_ROUNDS):
         runs["spotrl"].append(_ours(name))

@@ -5,6 +5,7 @@ import json
 import sys
 import time
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import gymnasium as gym
@@ -35,14 +36,17 @@ def main(library: str, name: str, threads: str) -> None:
     make = Pictures if images else partial(gym.make, spec.env or "")
     envs = make_vec_env(make, spec.config.get("num_envs_per_env_runner", 1))
     if "observation_filter" in spec.config:
-        envs = VecNormalize(envs, norm_reward=False)
+        envs = VecNormalize(envs, norm_reward=spec.config.get("normalize_rewards", False))
     algorithm = getattr(importlib.import_module(library), spec.algorithm or "")
     model = algorithm("CnnPolicy" if images else "MlpPolicy", envs, **task.peers)
     model.learn(task.warm_up)
     started, before = time.monotonic(), model.num_timesteps
     model.learn(task.steps - before, reset_num_timesteps=False)
     speed = (model.num_timesteps - before) / (time.monotonic() - started)
-    print(json.dumps({"steps_per_s": speed, "parameters": _parameters(model.policy)}))
+    found = {"steps_per_s": speed, "parameters": _parameters(model.policy)}
+    print(
+        json.dumps(found | {"return": fmean([each["r"] for each in model.ep_info_buffer] or [0])})
+    )
 
 
 if __name__ == "__main__":

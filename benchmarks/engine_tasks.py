@@ -40,6 +40,7 @@ class Task:
     warm_up: int  # Steps before the clock starts: until all is started, and JAX has compiled.
     steps: int
     libraries: tuple[str, ...] = ("stable_baselines3",)
+    threads: tuple[int, ...] = ()  # Stable-Baselines3's best, if a shorter task has shown it.
 
 
 _BOTH = "stable_baselines3", "sbx"
@@ -48,6 +49,7 @@ _SOON = {"num_steps_sampled_before_learning_starts": 1000, "replay_buffer_config
 _SHORT = {"min_sample_timesteps_per_iteration": 200}
 # Updating in bursts is what the peers are fastest at, and spotrl's runners send steps likewise.
 _BURSTS = {"train_freq": 25, "gradient_steps": 25, "learning_starts": 1000, "buffer_size": 100_000}
+_MUJOCO: dict[str, Any] = {"n_steps": 256, "batch_size": 256, "n_epochs": 10}
 _NATURE = [[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"], [512, 7, 1, "valid"]]
 
 
@@ -65,10 +67,18 @@ TASKS = {
     ),
     "ppo-halfcheetah": Task(
         {"extends": "mujoco-ppo", "env": "HalfCheetah-v5"},
-        {"n_steps": 256, "batch_size": 256, "n_epochs": 10},
+        _MUJOCO,
         49_152,
         122_880,
         _BOTH,
+    ),
+    "hopper": Task(  # To a trained policy, and so the one by which whole commands are compared.
+        {"extends": "mujoco-ppo"},
+        _MUJOCO | {"learning_rate": lambda left: 1e-4 + 9e-4 * left},
+        4096,
+        1_000_000,
+        _BOTH,
+        threads=(1,),
     ),
     "sac-pendulum": Task(
         {"extends": "pendulum-sac"}, _BURSTS | _layers(128) | {"batch_size": 128}, 1200, 3200, _BOTH

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.learning [EXAMPLE...]` trains examples through one interruption.
+"""`python -m benchmarks.learning [EXAMPLE...]` trains examples through interruptions.
 
 Each exported model then plays 100 episodes. One line of JSON is printed for each.
 """
@@ -18,8 +18,13 @@ from spotrl_trainer.envs import making
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 EPISODES = 100
-GOALS = {"CartPole-v1": 475.0, "Pendulum-v1": -180.0}
+GOALS = {"CartPole-v1": 475.0, "Pendulum-v1": -180.0, "Hopper-v5": 2000.0}
 USUAL = ["cartpole", "cartpole-dqn", "pendulum-sac", "pendulum-ddpg", "pendulum-td3", "pricing"]
+
+
+# The checkpoints after which the primary is killed, and the seeds, where they are not the usual.
+KILLS = {"mujoco-ppo": (6, 14), "minigrid": (1,)}
+SEEDS = {"mujoco-ppo": (1, 2, 3)}
 
 
 def best_fixed_price() -> float:
@@ -38,12 +43,13 @@ def best_fixed_price() -> float:
     return max(fmean(takings(price, seed) for seed in range(EPISODES)) for price in range(20, 301))
 
 
-def measure(example: str) -> dict[str, Any]:
+def measure(example: str, seed: int) -> dict[str, Any]:
     started, spec = time.monotonic(), spotrl.validate(EXAMPLES / f"{example}.yaml")
     with tempfile.TemporaryDirectory() as folder, spotrl.connect(home=folder) as client:
-        run = client.submit(EXAMPLES / f"{example}.yaml")
+        run = client.submit(EXAMPLES / f"{example}.yaml", {"seed": seed})
         assert isinstance(run, spotrl.Run)
-        run.interrupt("primary", after_checkpoints=3)
+        for checkpoints in KILLS.get(example, (3,)):
+            run.interrupt("primary", after_checkpoints=checkpoints)
         status = run.wait()
         exported = status.model and status.checkpoint(status.model.checkpoint)
         if not exported:
@@ -56,8 +62,9 @@ def measure(example: str) -> dict[str, Any]:
     goal = best_fixed_price() if example == "pricing" else GOALS.get(spec.env or "")
     return {
         "example": example,
-        "return": round(fmean(returns), 1),
-        "deviation": round(pstdev(returns), 1),
+        "seed": seed,
+        "return": round(fmean(returns), 3),
+        "deviation": round(pstdev(returns), 3),
         "goal": goal,
         "reached": goal is None or fmean(returns) >= goal,
         "steps_trained": status.progress.env_steps,
@@ -70,7 +77,8 @@ def measure(example: str) -> dict[str, Any]:
 if __name__ == "__main__":
     missed = False
     for name in sys.argv[1:] or USUAL:
-        result = measure(name)
-        print(json.dumps(result), flush=True)
-        missed |= not result["reached"]
+        for seed in SEEDS.get(name, (1,)):
+            result = measure(name, seed)
+            print(json.dumps(result), flush=True)
+            missed |= not result["reached"]
     sys.exit(missed)

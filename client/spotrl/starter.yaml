@@ -4,6 +4,7 @@ algorithm: PPO # Or APPO, IMPALA, DQN, SAC, DDPG, TD3, or module:Class.
 env: CartPole-v1 # A Gymnasium id, or module:callable for your own.
 # source: ./src # Your code, and its requirements.txt.
 # env_config: {}
+# requirements: [mujoco, imageio] # Packages that it needs.
 
 stop: # The first one met ends training.
   episode_return: 450

@@ -107,3 +107,8 @@ class LevelledPair(Pair):
     def step(self, actions):
         seen, _, *rest = super().step(actions)
         return seen, {"left": self.level, "right": -self.level}, *rest
+
+
+class Waiting(RLlibCallback):
+    def on_evaluate_end(self, **_):
+        raise AssertionError

@@ -102,3 +102,12 @@ def test_a_policy_that_there_is_not_is_named(change):
     spec = spotrl.validate(spec_for("PPO", env="rllib_toys:Pair").model_dump(), change)
     with pytest.raises(UserError, match="there is no policy up; there are left, right"):
         configure(spec)
+
+
+def test_a_hook_that_is_never_called_is_named():
+    from spotrl_trainer.rllib.configuration import configure
+
+    spec = spec_for("PPO", {"callbacks": ["rllib_toys:Harder", "rllib_toys:Waiting"]})
+    assert configure(spec).notes == [
+        "config.callbacks: Waiting.on_evaluate_end is never called here"
+    ]

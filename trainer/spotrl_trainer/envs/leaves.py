@@ -59,7 +59,7 @@ def input_names(observations: Space, actions: Space) -> dict[Path, str]:
 
     def name(path: Path) -> str:
         own = dotted(*path)
-        free = own not in taken and not own.startswith((STATE_IN, STATE_OUT))
+        free = own not in taken and not f"{own}_".startswith((f"{STATE_IN}_", f"{STATE_OUT}_"))
         return (
             own if free and isinstance(observations, spaces.Dict) else dotted("observation", *path)
         )

@@ -43,7 +43,8 @@ class Player:
         self._input_names = leaves.input_names(seen, actions)
         self._output_names = leaves.output_names(actions)
         self._boxes = {p for p, each in leaves.of(actions).items() if isinstance(each, spaces.Box)}
-        self._state = {n: np.zeros(i["shape"]) for n, i in inputs.items() if n.startswith(STATE_IN)}
+        states = inputs.keys() - self._input_names.values()
+        self._state = {name: np.zeros(inputs[name]["shape"]) for name in states}
 
     def batch_for(self, observation: Any) -> dict[str, Any]:
         named = {name: leaves.at(observation, path) for path, name in self._input_names.items()}

@@ -1,17 +1,23 @@
 """What the user's callbacks see, and what they keep through a resume."""
 
+import itertools
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.utils import force_list
 
 from spotrl_contract.spec.model import POLICY_RETURN
 from spotrl_trainer import ray_private
 from spotrl_trainer.rllib.curriculum import Curriculum
 from spotrl_trainer.sampling.sampler import Result, means
+
+# Evaluation, checkpoints and runners are spotrl's own, and the rest belong to RLlib's old stack.
+_NEVER_CALLED = """on_checkpoint_loaded on_create_policy on_env_runners_recreated on_evaluate_end
+    on_evaluate_start on_learn_on_batch on_postprocess_trajectory on_sub_environment_created"""
 
 
 class First(RLlibCallback):
@@ -33,6 +39,14 @@ class First(RLlibCallback):
         for name in (name for name in found if name.startswith(POLICY_RETURN)):
             by_policy = seen.setdefault("module_episode_returns_mean", {})
             by_policy[name.removeprefix(POLICY_RETURN)] = found[name]
+
+
+def notes(config: Any) -> Iterator[str]:
+    for kind, name in itertools.product(force_list(config.callbacks_class), _NEVER_CALLED.split()):
+        usual = getattr(RLlibCallback, name, None)
+        evaluates = "evaluate" in name and config.evaluation_interval
+        if getattr(kind, name, usual) is not usual and not evaluates:
+            yield f"config.callbacks: {kind.__name__}.{name} is never called here"
 
 
 def save(algorithm: Any) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from spotrl_trainer.envs import encoding, making, wrappers
 from spotrl_trainer.envs.encoded import EncodedEnv
 from spotrl_trainer.envs.encoding import Encoding
 from spotrl_trainer.errors import UserError
-from spotrl_trainer.rllib import filters, names
+from spotrl_trainer.rllib import callbacks, filters, names
 from spotrl_trainer.rllib.modules import Fitter
 from spotrl_trainer.rllib.multi_agent import DrawnAgents, EncodedAgents
 from spotrl_trainer.rllib.sampler_bridge import ManyAgentBridge, OneAgentBridge
@@ -94,6 +94,7 @@ def configure(spec: Spec, gpus: int = 0, encoding_version: int = encoding.NEWEST
     notes += dict.fromkeys(
         note for each in by_policy.values() for note in fitter.notes(each, network)
     )
+    notes += callbacks.notes(config)
     _place_learners(config, gpus)
     runner = ManyAgentBridge if config.is_multi_agent else OneAgentBridge
     config.env_runners(num_env_runners=0, env_runner_cls=runner)
