@@ -59,7 +59,8 @@ def train(mailbox: Mailbox) -> Termination:
 
 def _join_ray(machine: host.Host, mailbox: Mailbox) -> None:
     cluster = mailbox.folder / "cluster"
-    importlib.import_module("torch")  # While Ray starts.
+    torch = importlib.import_module("torch")  # While Ray starts.
+    torch.set_flush_denormal(True)  # Adam's moments decay into them, which are far slower.
     while not cluster.exists():
         time.sleep(0.02)
     try:

@@ -52,7 +52,6 @@ class ArrayEngine:
     def __init__(self, setup: Setup, sampler: Sampler) -> None:
         config = setup.config
         config.validate()
-        torch.set_flush_denormal(True)  # Adam's moments decay into them, which are far slower.
         if config.seed is not None:
             torch.manual_seed(config.seed)
         self._recipe = _recipe(setup)
