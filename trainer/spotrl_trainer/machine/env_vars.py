@@ -10,7 +10,7 @@ def defaults() -> dict[str, str]:
         # There is a runner for each core, so threads inside a process would only compete.
         "OMP_NUM_THREADS": "1",
         # A learner's idle threads would spin for milliseconds, on the core that a runner needs.
-        "GOMP_SPINCOUNT": "5000",
+        "GOMP_SPINCOUNT": "30000",
         # Else each layer's outputs are given back to the system, and fetched again page by page.
         "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
         "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
