@@ -27,7 +27,7 @@ def test_every_name_that_rllib_has_is_checked_or_warned_of(algorithm):
         )
         assert bool(review.idle) == (name not in settings.SETTINGS[algorithm])
         assert review.faults or review.idle or "torch_" in name
-        assert bool(kept) != bool(review.idle) or name.startswith("callbacks_on_evaluate")
+        assert bool(kept) != bool(review.idle)
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,14 @@ def test_every_name_that_rllib_has_is_checked_or_warned_of(algorithm):
         (spec("TD3", model_config={"fcnet_hiddens": [8]}), "use `actor_hiddens`"),
         (spec("DQN", replay_buffer_config={"prioritized_replay_alpha": 1}), "`alpha`"),
         (spec("mine:Own", num_gpus=1, mine=2), "config.num_gpus: has no effect; the machines"),
+        (spec(model_config={"lstm_cell_size": 8}), "without `use_lstm: true`"),
+        (spec(lambda_=1, **{"lambda": 0.5}), "config.lambda: has no effect beside"),
+        (spec(num_env_runners=0), "every core gets a runner"),
+        (
+            spec("DQN", replay_buffer_config={"type": "EpisodeReplayBuffer", "beta": 1}),
+            "priorities",
+        ),
+        (spec() | {"env_config": {"0": 1}}, "env_config.0: is a name"),
         (spec(seed=1) | {"seed": 2}, "config.seed: has no effect beside"),
     ],
 )
@@ -54,6 +62,26 @@ def test_what_has_no_effect_is_warned_of_with_what_to_use(given, warning):
 def test_what_holds_anyway_and_an_own_networks_settings_are_not_warned_of():
     given = spec(use_gae=True, framework="torch", rl_module="a:B", model_config={"depth": 3})
     assert resolve(given)[1] == []
+    assert resolve(spec(callbacks="a:B", evaluation_interval=1))[1] == []
+
+
+def test_quoted_text_for_the_users_own_code_stays_text():
+    own = {"env_config": {"version": "1.10", "country": "NO"}, "policies_to_train": ["0"]}
+    assert spotrl.validate(spec(**own, lr="0.1")).config == own | {"lr": 0.1}
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        (spec(model_config={"fcnet_activation": "Sigmod"}), "a class in torch.nn"),
+        (spec(model_config={"fcnet_kernel_initializer": "orthogonl_"}), "like orthogonal_"),
+        (spec(algorithm_config_overrides_per_module={"a": {"lrr": 1}}), "a.lrr: .*did you mean lr"),
+        (spec("DQN", v_min=5, v_max=-5), "less than v_max"),
+    ],
+)
+def test_names_that_torch_lacks_and_a_policys_own_settings_are_checked(given, cause):
+    with pytest.raises(spotrl.RefusedError, match=cause):
+        spotrl.validate(given)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec import config, paths
 from spotrl_contract.spec.document import Document, Fault, KeyPath, suggest
 from spotrl_contract.spec.model import Spec
-from spotrl_contract.spec.values import unquoted
+from spotrl_contract.spec.values import unquoted_settings
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -24,7 +24,7 @@ _EXAMPLES = {"algorithm": "PPO", "env": "CartPole-v1", "stop": "{env_steps: 1000
 def check_spec(document: Document) -> tuple[Spec, list[str]]:
     """A new submission, and a warning for each thing in it that will have no effect."""
     raw = document.value if isinstance(document.value, dict) else {}
-    given = unquoted(raw["config"]) if isinstance(raw.get("config"), dict) else {}
+    given = unquoted_settings(raw["config"]) if isinstance(raw.get("config"), dict) else {}
     review = config.review(str(raw.get("algorithm")).strip().upper(), given)
     spec = check_changed(document, [*review.faults, *_stray_comma(raw)])
     spec = spec.model_copy(update={"config": review.settled})
@@ -63,6 +63,8 @@ def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 def _explain(model: type[BaseModel], detail: ErrorDetails) -> Fault:
     path = tuple(part for part in detail["loc"] if part != "[key]")
     key = str(path[-1]) if path else ""
+    if path[:1] == ("environment",) and detail["type"] != "value_error":  # Refusals are logged.
+        return path, "must be names with text, like `environment: {LEVEL: hard}`"
     match detail["type"]:
         case "extra_forbidden":
             known = paths.keys_at(model, path[:-1])
@@ -102,6 +104,8 @@ def _stray_comma(raw: dict[str, Any]) -> Iterator[Fault]:
 
 
 def _overruled(spec: Spec) -> Iterator[Fault]:
+    for key in filter(str.isdecimal, spec.env_config):
+        yield ("env_config", key), "is a name, and so text; a key can be a number one level down"
     if "seed" in spec.config and spec.seed is not None:
         yield ("config", "seed"), "has no effect beside the spec's own `seed`"
 

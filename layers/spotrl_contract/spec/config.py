@@ -14,6 +14,7 @@ from spotrl_contract.spec.document import Fault, KeyPath, suggest
 from spotrl_contract.spec.kinds import Kind
 from spotrl_contract.spec.settings import SETTINGS, Table
 
+_PER_POLICY = "algorithm_config_overrides_per_module"
 _MOST_SUGGESTIONS = 50  # Each takes a millisecond.
 # RLlib's defaults for the batch, the minibatch and the fragment.
 _SIZES = {"PPO": (4000, 128, "auto"), "APPO": (500, None, 50), "IMPALA": (500, None, 50)}
@@ -63,10 +64,11 @@ def review(algorithm: str | None, config: dict[str, Any]) -> Review:
         if name in settled:
             old = names["model_config"] if name == "model_config" else settings.OLD_BUFFER_NAMES
             settled[name] = found.sift(settled[name], ("config", name), table, old, algorithm)
-    if settled.keys() >= {"train_batch_size", "train_batch_size_per_learner"}:
-        found.idle.append(
-            (("config", "train_batch_size"), "has no effect beside `train_batch_size_per_learner`")
-        )
+    for policy, own in settled.get(_PER_POLICY, {}).items():
+        given = own if isinstance(own, dict) else {}
+        found.sift(given, ("config", _PER_POLICY, policy), SETTINGS[algorithm], known, algorithm)
+    found.idle = [each for each in found.idle if not _is_seen(str(each[0][1]), settled)]
+    found.idle += ((("config", *name.split(".")), why) for name, why in _overruled(settled))
     if not found.faults:
         found.faults += ((("config", name), why) for name, why in _clashes(algorithm, settled))
     return found
@@ -78,13 +80,35 @@ def in_effect(algorithm: str | None, config: dict[str, Any]) -> dict[str, Any]:
         return config
     names = rllib_settings()
     idle = {*names["*"], *names[algorithm]} - SETTINGS[algorithm].keys()
-    if any(name.startswith("callbacks") for name in config):  # They can see RLlib's own evaluation.
-        idle = {name for name in idle if "evaluat" not in name}
-    kept = {name: value for name, value in config.items() if name not in idle}
+    kept = {k: value for k, value in config.items() if k not in idle or _is_seen(k, config)}
     for name, table in _inner_tables(algorithm, kept).items():
         with suppress(KeyError, AttributeError):
             kept[name] = {key: value for key, value in kept[name].items() if key in table}
     return kept
+
+
+def _is_seen(name: str, config: dict[str, Any]) -> bool:
+    """Callbacks can see RLlib's own evaluation, so it then takes place."""
+    has_callbacks = any(value for key, value in config.items() if str(key).startswith("callbacks"))
+    return "evaluat" in name and has_callbacks and bool(config.get("evaluation_interval"))
+
+
+def _overruled(config: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, other in (
+        ("train_batch_size", "train_batch_size_per_learner"),
+        ("lambda", "lambda_"),
+    ):
+        if config.keys() >= {name, other}:
+            yield name, f"has no effect beside `{other}`"
+    network, buffer = config.get("model_config", {}), config.get("replay_buffer_config", {})
+    if not network.get("use_lstm") and "rl_module" not in config:
+        for name in sorted(network.keys() & {"lstm_cell_size", "max_seq_len"}):
+            yield f"model_config.{name}", "has no effect without `use_lstm: true`"
+    if re.fullmatch("(MultiAgent)?EpisodeReplayBuffer", str(buffer.get("type"))):
+        for name in sorted(buffer.keys() & {"alpha", "beta"}):
+            yield f"replay_buffer_config.{name}", "has no effect on a buffer without priorities"
+    if config.get("num_env_runners") == 0:
+        yield "num_env_runners", "has no effect at 0, and every core gets a runner; the least is 1"
 
 
 @functools.cache
@@ -125,6 +149,8 @@ def _clashes(algorithm: str, config: dict[str, Any]) -> Iterator[tuple[str, str]
     if algorithm in _SIZES and minibatch and minibatch > batch:
         blamed = "minibatch_size" if "minibatch_size" in config else batch_name
         yield blamed, f"minibatch_size ({minibatch}) must be at most {batch_name} ({batch})"
+    if algorithm == "DQN" and config.get("v_min", -10) >= config.get("v_max", 10):
+        yield "v_min", "must be less than v_max"
     if fragment == "auto":
         return
     if algorithm in ("APPO", "IMPALA") and (minibatch or 0) % fragment:

@@ -77,17 +77,23 @@ STEPS = Kind("a whole number from 0 up", Annotated[Whole, Field(ge=0)])
 RATE = scheduled(AMOUNT, "1e-3], [1000000, 1e-4")
 CODE = Kind("module:name", Annotated[str, Field(pattern=r"^[\w.]+[:.][\w.]+$")])
 CODES = CODE | Kind("a list of them", list[CODE.annotation])  # type: ignore[name-defined]
-NAMES = Kind("a list of names", list[Any])
+NAMES = Kind("a list of names", list[Annotated[Any, AfterValidator(str)]])
 LAYERS = Kind("a list of layers' sizes, like [64, 64]", _list(Count))
 SOME_LAYERS = Kind(LAYERS.wanted, _list(Count, 1))
 BOUNDS = Kind("[low, high]", _where(_list(NUMBER.annotation, 2, 2), lambda b: b[0] <= b[1]))
 N_STEP = COUNT | Kind("a range like [1, 4]", _where(_list(Count, 2, 2), lambda b: b[0] < b[1]))
+_ACTIVATIONS = """CELU ELU GELU GLU Hardshrink Hardsigmoid Hardswish Hardtanh Identity LeakyReLU
+    LogSigmoid LogSoftmax Mish PReLU ReLU6 RReLU SELU Sigmoid Softmin Softplus Softshrink Softsign
+    Tanhshrink (?i:relu|tanh|elu|swish|silu|softmax|linear)"""
+_INITIALIZERS = """constant dirac eye (kaiming|xavier)_(normal|uniform) normal ones orthogonal
+    sparse trunc_normal uniform zeros"""
 ACTIVATION = Kind(
     "relu, tanh, elu, swish, linear, or a class in torch.nn such as LeakyReLU",
-    Annotated[str, Field(pattern=r"^((?i:relu|tanh|elu|swish|silu|softmax|linear)|[A-Z]\w+)$")],
+    Annotated[str, Field(pattern=f"^({'|'.join(_ACTIVATIONS.split())})$")],
 ).or_null
 INITIALIZER = Kind(
-    "a function in torch.nn.init, like orthogonal_", Annotated[str, Field(pattern=r"^\w+_$")]
+    "a function in torch.nn.init, like orthogonal_",
+    Annotated[str, Field(pattern=f"^({'|'.join(_INITIALIZERS.split())})_$")],
 ).or_null
 FILTERS = Kind(
     "a list of [channels, kernel, stride], like [[16, 4, 2], [32, 4, 2]]",

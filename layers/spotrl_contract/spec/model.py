@@ -39,6 +39,7 @@ from spotrl_contract.spec.values import (
     Whole,
     matching,
     unquoted,
+    unquoted_settings,
 )
 
 ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "DDPG", "TD3")
@@ -238,7 +239,7 @@ class Spec(Section):
     inputs: Annotated[
         dict[Channel, Annotated[str, Field(max_length=1024)]], Field(max_length=20)
     ] = {}
-    config: Annotated[Arguments, AfterValidator(unquoted)] = {}
+    config: Annotated[Arguments, AfterValidator(unquoted_settings)] = {}
     engine: Literal["auto", "rllib"] = editions.since(2, "auto")
     seed: Seeds | None = None
     warm_start: Annotated[str, Field(max_length=1024)] | None = None

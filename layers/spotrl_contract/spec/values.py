@@ -53,6 +53,12 @@ def unquoted(value: Any) -> Any:
     return scalars.typed(value) if isinstance(value, str) and value else value
 
 
+def unquoted_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """But for what is the user's own: there, quotes mean text."""
+    own = ("env_config", "learner_config_dict", "policies_to_train")
+    return {name: value if name in own else unquoted(value) for name, value in config.items()}
+
+
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 

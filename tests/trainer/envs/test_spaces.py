@@ -7,7 +7,7 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spotrl_trainer.envs import conforming, encoding, leaves
+from spotrl_trainer.envs import conforming, encoding, leaves, masks
 from spotrl_trainer.envs.actions import Actions
 from spotrl_trainer.envs.observations import Observations
 from spotrl_trainer.errors import UserError
@@ -170,3 +170,27 @@ def test_names_are_paths_and_no_input_takes_an_outputs():
     assert leaves.output_names(done) == {("kind",): "action.kind"}
     with pytest.raises(UserError, match="each with a name of its own"):
         encoding.require_fixed_size(spaces.Dict({"a.b": one, "a": spaces.Dict(b=one)}), one)
+
+
+def test_a_mask_over_a_dict_of_choices_is_in_the_spaces_own_order():
+    actions = Actions(spaces.Dict([("move", spaces.Discrete(3)), ("attack", spaces.Discrete(2))]))
+    assert actions.space == spaces.MultiDiscrete([3, 2])
+    assert actions.decode([2, 1]) == {"move": 2, "attack": 1}
+
+
+def test_bounded_amounts_are_not_joined_to_others_which_would_leave_them_unscaled():
+    space = spaces.Dict(price=spaces.Box(100, 200), drift=spaces.Box(-np.inf, np.inf))
+    rows = [torch.zeros(1, 1)] * 2
+    assert graph.decoded(Actions(space), rows, normalized=True) == [0, 150]
+
+
+def test_a_mask_may_come_in_parts():
+    parts = spaces.Tuple([spaces.MultiBinary(3), spaces.MultiBinary(2)])
+    seen = Observations(spaces.Dict(action_mask=parts, z=spaces.Box(0, 9)))
+    encoded = seen.encode({"action_mask": ([1, 0, 0], [0, 1]), "z": [7]})
+    assert (seen.mask_size, encoded.tolist()) == (5, [7, 1, 0, 0, 0, 1])
+
+
+def test_a_list_of_legal_actions_is_no_mask():
+    offers = [0, 1, 2], [True, False], (np.ones(3), np.zeros(2)), "all"
+    assert list(map(masks.size, offers)) == [0, 2, 5, 0]

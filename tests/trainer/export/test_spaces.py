@@ -30,7 +30,7 @@ def echo(algorithm, observations="vector", actions="offset", config=(), **more):
             ["observation.0", "observation.1"],
             ["action.0", "action.1"],
         ),
-        (echo("TD3", "switches", "amounts"), ["observation"], ["action.gear", "action.turn"]),
+        (echo("TD3", "switches", "amounts"), ["observation"], ["action.turn", "action.gear"]),
         (echo("PPO", "camera", "matrix"), ["eye", "arm"], ["action"]),
         (echo("DQN", "frames", "whole"), ["observation"], ["action", "probabilities"]),
         (echo("PPO", "camera", "switches", LSTM), None, None),

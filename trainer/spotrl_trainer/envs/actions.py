@@ -80,14 +80,21 @@ class Actions:
 
     @cached_property
     def leaves(self) -> dict[Path, Leaf]:
-        """Sorted, as RLlib lays out the outputs for a Dict."""
-        found = leaves.of(self.raw)
-        return {path: Leaf(found[path], self.most_choices) for path in sorted(found)}
+        """Joined ones in the user's order, as a mask has them; others as RLlib lays them out."""
+        return self._leaves if self.is_joined else dict(sorted(self._leaves.items()))
+
+    @cached_property
+    def _leaves(self) -> dict[Path, Leaf]:
+        return {path: Leaf(space, self.most_choices) for path, space in leaves.of(self.raw).items()}
 
     @cached_property
     def is_joined(self) -> bool:
-        """Choices become one MultiDiscrete, and amounts one Box. A mixture keeps its structure."""
-        return not self.apart and len({bool(leaf.counts) for leaf in self.leaves.values()}) == 1
+        """Choices become one MultiDiscrete, and amounts one Box. A mixture keeps its structure.
+
+        So do bounded amounts beside others, since a Box is scaled only if all of it has bounds.
+        """
+        kinds = {"choice" if n.counts else n.plain.is_bounded() for n in self._leaves.values()}
+        return not self.apart and len(kinds) == 1
 
     @cached_property
     def space(self) -> Any:

@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.wrappers.vector import DictInfoToList
 
 from spotrl_trainer.envs.encoding import Encoding
 from spotrl_trainer.envs.making import Env
@@ -41,14 +42,14 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
         return self._encode(observation), reward, terminated, truncated, {_INFO: (dict(info),)}
 
 
-class OwnInfos(gym.vector.VectorWrapper):
-    """Over a vector of `EncodedEnv` that lists their infos: each as its environment gave it."""
+class OwnInfos(DictInfoToList):
+    """RLlib's wrapper for a vector of `EncodedEnv`, with each info as its environment gave it."""
 
     def reset(self, **options: Any) -> Any:
-        return _unpacked(*self.env.reset(**options))
+        return _unpacked(*super().reset(**options))
 
     def step(self, actions: Any) -> Any:
-        return _unpacked(*self.env.step(actions))
+        return _unpacked(*super().step(actions))
 
 
 def _unpacked(*result: Any) -> Any:

@@ -25,6 +25,11 @@ def _walk(space: Space, path: Path) -> Iterator[tuple[Path, Space]]:
         yield path, space
 
 
+def is_mask(path: Path) -> bool:
+    """A mask may have a part for each of several choices."""
+    return path[:1] == (MASK,)
+
+
 def at(value: Any, path: Path) -> Any:
     for key in path:
         value = value[key]

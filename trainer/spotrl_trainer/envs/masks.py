@@ -31,6 +31,14 @@ def flat(mask: Any) -> Any:
     return (joined != 0).astype(np.int8)
 
 
+def size(mask: Any) -> int:
+    """0 for what is no mask, such as a list of the legal actions."""
+    with suppress(TypeError, ValueError):
+        joined = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
+        return joined.size if np.isin(joined, (0, 1)).all() else 0
+    return 0
+
+
 def of(env: gym.Env[Any, Any], info: dict[Any, Any]) -> Any:
     if MASK in info:
         return info[MASK]
@@ -43,7 +51,11 @@ def of(env: gym.Env[Any, Any], info: dict[Any, Any]) -> Any:
 
 def first_of(env: gym.Env[Any, Any]) -> Any:
     """None if it offers none. An old `reset` has no `info`, so one step is tried too."""
-    mask = of(env, env.reset()[1])
+    info = env.reset()[1]
+    try:
+        mask = of(env, info)
+    except TypeError:  # A method of that name, but for another purpose.
+        return np.zeros(0)
     with suppress(Exception):  # The action is a guess. Any other fault will come again in training.
         mask = of(env, env.step(env.action_space.sample())[4]) if mask is None else mask
     return mask

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from spotrl_trainer.envs import leaves
-from spotrl_trainer.envs.leaves import MASK, Path, Space
+from spotrl_trainer.envs.leaves import Path, Space
 
 _LEAST_PICTURE = 16  # Pixels a side. Beside other things, anything smaller is read as a list.
 
@@ -50,11 +50,14 @@ class Observations:
     def parts(self) -> dict[Path, Part]:
         """In the order in which they are joined: images first, and the mask last."""
         parts = {path: self._part(path, space) for path, space in leaves.of(self.raw).items()}
-        return dict(sorted(parts.items(), key=lambda item: (item[0] == (MASK,), not item[1].axes)))
+        return dict(
+            sorted(parts.items(), key=lambda item: (leaves.is_mask(item[0]), not item[1].axes))
+        )
 
     @property
     def mask_size(self) -> int:
-        return 0 if self.as_is or (MASK,) not in self.parts else self.parts[MASK,].shape[0]
+        sizes = [part.shape[0] for path, part in self.parts.items() if leaves.is_mask(path)]
+        return 0 if self.as_is else sum(sizes)
 
     @property
     def images(self) -> dict[Path, Part]:
@@ -86,7 +89,7 @@ class Observations:
         return None if is_vector else self.encode, np.float32
 
     def _part(self, path: Path, space: Any) -> Part:
-        if not isinstance(space, spaces.Box) or path == (MASK,):
+        if not isinstance(space, spaces.Box) or leaves.is_mask(path):
             return Part(space)
         rank, divisor = len(space.shape), 255 if is_pixels(space) else 1
         if self.first_release:

@@ -28,7 +28,7 @@ class SquashedMean(TorchSquashedGaussian):
 class OneAgentRunner(SingleAgentEnvRunner):
     def make_env(self) -> None:
         super().make_env()
-        self.env: Any = OwnInfos(self.env)
+        self.env: Any = OwnInfos(self.env.env)  # Callbacks count on just one layer.
 
 
 def exploring(config: Any, number: int) -> Any:

@@ -53,9 +53,9 @@ class Fitter:
     def _masks_to_add(self, env: Any, notes: list[str]) -> dict[Any, int]:
         by_agent = making.agent_spaces(env)
         choices = {a: self._actions(done).mask_size for a, (_, done) in by_agent.items()}
-        lacking = [a for a, (seen, _) in by_agent.items() if (MASK,) not in leaves.of(seen)]
-        offered = _first_masks(env) if any(choices[agent] for agent in lacking) else {}
-        sizes = {a: masks.flat(offered[a]).size for a in lacking if offered.get(a) is not None}
+        lacking = [a for a, (seen, _) in by_agent.items() if not _has_mask(seen)]
+        offered = _first_masks(env, choices) if any(choices[agent] for agent in lacking) else {}
+        sizes = {a: masks.size(offered[a]) for a in lacking if offered.get(a) is not None}
         usable = self.module in MASKED and not self.is_own and not self.first_release
         added = {agent: size for agent, size in sizes.items() if usable and size == choices[agent]}
         if sizes != added:
@@ -119,11 +119,14 @@ class Fitter:
         return Actions(space, most_choices, apart=self.is_own or self.first_release)
 
 
-def _first_masks(env: Any) -> dict[Any, Any]:
+def _has_mask(observations: Space) -> bool:
+    return any(map(leaves.is_mask, leaves.of(observations)))
+
+
+def _first_masks(env: Any, choices: dict[Any, int]) -> dict[Any, Any]:
     if not isinstance(env, agents.Agents):
         return {None: masks.first_of(env)}
     infos = env.reset()[1]
     offered = {agent: info[MASK] for agent, info in infos.items() if MASK in info}
-    # Where agents take turns, the first speaks for those that have the same actions.
-    by_actions = {repr(env.spaces[agent][1]): mask for agent, mask in offered.items()}
-    return {agent: by_actions.get(repr(actions)) for agent, (_, actions) in env.spaces.items()}
+    # Where agents take turns, the first speaks for all. Nothing is lost if another has no mask.
+    return offered and {agent: [1] * size for agent, size in choices.items() if size} | offered
