@@ -20,6 +20,7 @@ class Strikes:
         self.withheld: set[tuple[str, bool]] = set()
         self.steered: set[str] = set()  # Runs that need not succeed.
         self.may_fork = True
+        self.may_change = True
         world.before_call = self._spring
 
     @property
@@ -154,6 +155,8 @@ class Strikes:
             asked["checkpoint"] = random.choice(["best", "000099-00000099", *ids, *ids])
         if kind == "resume" and random.random() < 0.7:
             asked["stop"] = {"iterations": record.progress.iteration + random.randrange(1, 15)}
+        if kind == "resume" and self.may_change and float(asked["id"]) < 0.4:
+            asked["env_config"] = {"level": asked["id"]}
         self.steered.add(record.name)
         self._world.request(kind, record.name, **asked)
 

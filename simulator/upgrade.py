@@ -33,6 +33,7 @@ class Upgrade(Storm):
         world.push_image(releases.released())
         world.promises.add(Readable(world))
         self._strikes.may_fork = False  # That release takes `best` from an abandoned branch.
+        self._strikes.may_change = False  # Its image is too old for that.
         world.clock.after(self._random.uniform(0, half_s), self._upgrade)
         super().blow()
 

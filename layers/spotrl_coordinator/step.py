@@ -89,7 +89,7 @@ def _advance(
         for request, file in asked:
             answer = record.answers.get(request.kind)
             if answer and answer.request == request.stamp:
-                requests.answer(cloud, file, answer.errors)
+                requests.answer(cloud, file, answer.errors, request.warnings)
         _tidy(cloud.bucket, before, record, seen)
     except UnavailableError:  # It can wait, and must never hold up a launch or a stop.
         logger.warning("could not tidy up", run=record.name, exc_info=True)

@@ -1,11 +1,12 @@
 """The events. Each is only a wake-up: the sweep would do the same, a minute later."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.spec import document
-from spotrl_contract.storage import record_store
+from spotrl_contract.storage import record_store, unused
 from spotrl_contract.storage.bucket import Stored
 from spotrl_coordinator.cloud import Cloud
 from spotrl_coordinator.intake import deletion, requests, submission
@@ -15,6 +16,11 @@ _GROUP_BUDGET = timedelta(seconds=30)  # For all of its runs. The sweep steps th
 
 
 def on_upload(cloud: Cloud, key: str) -> None:
+    with suppress(unused.ClearingError):
+        _take(cloud, key)
+
+
+def _take(cloud: Cloud, key: str) -> None:
     if key.startswith(keys.JOBS):
         until = cloud.now() + _GROUP_BUDGET
         for run in submission.submit(cloud, key):
@@ -29,6 +35,8 @@ def _route(cloud: Cloud, file: Stored) -> None:
     if kind not in (*keys.REQUEST_KINDS, "delete"):
         error = f"a request's key must be {keys.REQUESTS}<run>/stop, resume, export or delete"
         requests.answer(cloud, file, [error])
+    elif (name, kind) == (keys.UNUSED, "delete"):
+        requests.answer(cloud, file, deletion.delete_unused(cloud))
     elif (holder := record_store.find(cloud.bucket, name)) is None:
         requests.answer(cloud, file, [f"there is no run named {name}"])
     elif kind == "delete":

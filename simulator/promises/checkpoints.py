@@ -23,6 +23,11 @@ def _best(among: list[Checkpoint]) -> str | None:
     return max(scored, key=lambda each: (each.score, each.id)).id if scored else None
 
 
+def _task(record: Record) -> object:
+    spec = record.spec
+    return spec.env, spec.env_config, spec.source, spec.environment, record.images.get("cpu")
+
+
 def _found_corrupt(events: list[Event]) -> set[str]:
     return set(re.findall(r"checkpoint (\S+) is corrupt", " ".join(e.text for e in events)))
 
@@ -32,6 +37,8 @@ class Checkpoints(Check):
         super().__init__(world)
         # By run and checkpoint: itself, and all that were ever listed before it on its branch.
         self._ancestry: dict[tuple[str, str | None], frozenset[str]] = defaultdict(frozenset)
+        self._of_another_task: dict[str, set[str]] = defaultdict(set)  # By run.
+        self._trained: dict[str, tuple[object, set[str]]] = {}  # Its last task, and those then.
 
     def object_changed(self, key: str, item: Item | None) -> None:
         if item is None and "/checkpoints/" in key:
@@ -55,8 +62,23 @@ class Checkpoints(Check):
             expected = record.head.resume_from[: len(newest_first)]
             require(expected == newest_first, "8: a head is not resumed from the newest")
         require(record.latest == (branch[-1].id if branch else None), "8: latest is not newest")
-        require(record.best == _best(branch), "8: best is not the best of the current branch")
+        if (
+            record.checkpoints_committed > before.checkpoints_committed
+            or record.state == "training"
+        ):
+            self._trained[record.id] = _task(before), self._of_another_task[record.id]
+        task, outdated = self._trained.setdefault(record.id, (_task(before), set()))
+        if _task(record) != _task(before):
+            listed = {each.id for each in before.checkpoints}
+            self._of_another_task[record.id] = outdated | (
+                set() if _task(record) == task else listed
+            )
+        rivals = self._rivals(record, branch)
+        require(record.best == _best(rivals), "8: best is not the best of the current branch")
         self._check_pruning(before, record, corrupt)
+
+    def _rivals(self, record: Record, branch: list[Checkpoint]) -> list[Checkpoint]:
+        return [each for each in branch if each.id not in self._of_another_task[record.id]]
 
     def _branch(self, before: Record, record: Record) -> list[Checkpoint]:
         """The listed checkpoints that `latest` descends from, oldest first."""
@@ -73,7 +95,10 @@ class Checkpoints(Check):
         both = {each.id: each for each in [*before.checkpoints, *record.checkpoints]}
         everything = [each for _, each in sorted(both.items()) if each.id not in corrupt]
         branch = [each for each in everything if each.id in ancestry]
-        needed = {_best(branch), _best(everything), record.export and record.export.checkpoint}
+        needed = {_best(self._rivals(record, branch)), _best(everything)}
+        needed.add(record.export.checkpoint if record.export else None)
+        needed.add(_best(self._rivals(record, everything)))
+        needed |= {record.undo.latest, record.undo.best} if record.undo else set()
         needed |= {each.id for each in everything[-keep:] + branch[-keep:]}
         if record.live_head and not record.live_head.ready:
             needed |= set(record.live_head.resume_from) - corrupt

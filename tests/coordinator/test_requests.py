@@ -45,7 +45,7 @@ def test_a_finished_run_resumes_only_with_a_raised_stop_rule(world):
     [
         ({"checkpoint": "000009-00000009"}, "has no checkpoint 000009-00000009; it has: 000001-"),
         ({"stop": {"iteration": 5}}, "did you mean iterations?"),
-        ({"env": "Pendulum-v1"}, "unknown key"),
+        ({"envv": "Pendulum-v1"}, "unknown key"),
         ({"primary": {"count": 99}}, "MaxInstancesPerRun"),
         ({"limits": {"instance_hours": 0.001}}, "raise limits.instance_hours"),
     ],

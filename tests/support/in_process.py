@@ -78,11 +78,12 @@ def copied(value):
 class Trainer:
     """An engine and its observer. `folder` holds the replay log's segments."""
 
-    def __init__(self, spec, folder, restore=None, sampler=DirectSampler):
+    def __init__(self, spec, folder, restore=None, sampler=DirectSampler, changed=frozenset()):
         state, history = files.read_training(restore) if restore else (None, None)
         self.spec, self.setup = spec, configure(spec, 0, encoding.version_of(state))
         self.history = history or files.History(self.setup.spaces)
-        choice = engines.choose(self.setup, state and ("arrays" if "arrays" in state else "rllib"))
+        saved_by = state and ("arrays" if "arrays" in state else "rllib")
+        choice = engines.choose(self.setup, saved_by, changed)
         self.sampler = sampler(choice.plan(self.setup))
         self.engine = choice.build(self.setup, self.sampler)
         self.algorithm = getattr(self.engine, "algorithm", None)  # RLlib's.
@@ -96,7 +97,7 @@ class Trainer:
         self.recent = lambda results: results
         self.while_sampling = self.while_learning = lambda: None
         if restore:
-            self.engine.restore(state, self.replay.read(self.history.replay_segments))
+            self.engine.restore(state, self.replay.read(self.history.replay_segments), changed)
             assert self.replay.lost_steps == 0
 
     def train(self, iterations):

@@ -9,6 +9,7 @@ from support.in_process import copied
 from support.small_specs import spec_for
 
 from spotrl_contract.spec.model import ALGORITHMS
+from spotrl_trainer.errors import MisfitError
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("spaces")]
 
@@ -94,6 +95,51 @@ def test_a_resume_changes_nothing_in_the_next_updates(trainer, tmp_path, algorit
     )
     with pytest.raises(AssertionError):
         assert_close(first.state()["weights"], before["weights"])
+
+
+@pytest.mark.parametrize("engine", ["auto", "rllib"])
+@pytest.mark.parametrize(
+    ("algorithm", "changes", "frozen"),
+    [
+        ("PPO", {"lr": [[0, 0.1], [90, 0.0]], "kl_coeff": 64}, ""),
+        ("DQN", {"lr": [[0, 0.1], [50, 0.0]], "replay_buffer_config": {"capacity": 500}}, "net."),
+        ("SAC", {"actor_lr": [[0, 0.1], [50, 0.0]], "initial_alpha": 64}, "pi"),
+        ("TD3", {"actor_lr": [[0, 0.1], [50, 0.0]]}, "actor"),
+    ],
+)
+def test_a_changed_setting_overrules_the_checkpoint(
+    trainer, tmp_path, engine, algorithm, changes, frozen
+):
+    """The new rate is zero by now, so the very first update leaves those weights as they are."""
+    options = {"engine": engine, "actions": "discrete" if algorithm == "DQN" else "continuous"}
+    first = trainer(spec_for(algorithm, **options), tmp_path).train(2)
+    saved, changed = first.save(tmp_path / "checkpoint"), {f"config.{name}" for name in changes}
+    second = trainer(spec_for(algorithm, changes, **options), tmp_path, saved, changed=changed)
+    untrained = trainer(spec_for(algorithm, changes, **options), tmp_path)
+    anew = {"kl", "log_alpha", "curr_kl_coeffs_per_module", "curr_log_alpha"}
+    states = [each.state() for each in (first, second, untrained)]
+    old, new, fresh = (
+        str([v for k, v in (state.get("adapted") or state.get("numbers", {})).items() if k in anew])
+        for state in states
+    )
+    assert new == fresh
+    assert (new != old) == (64 in changes.values())
+    before, after = (each.state()["weights"]["default_policy"] for each in (first, second.train(1)))
+    names = [name for name in before if name.startswith(frozen) or f".{frozen}" in name]
+    assert second.losses
+    assert_close(*([each[n] for n in names if "target" not in n] for each in (before, after)))
+
+
+@pytest.mark.parametrize("engine", ["auto", "rllib"])
+def test_changes_that_the_checkpoint_cannot_take_are_refused(trainer, tmp_path, engine):
+    saved = trainer(spec_for("PPO", engine=engine), tmp_path).train(1).save(tmp_path / "saved")
+    wider = spec_for("PPO", {"model_config": {"fcnet_hiddens": [9]}}, engine=engine)
+    with pytest.raises(MisfitError, match="the networks differ"):
+        trainer(wider, tmp_path, saved, changed={"hyperparameters.width"})
+    if engine == "auto":
+        whole = spec_for("PPO", {"batch_mode": "complete_episodes"})
+        with pytest.raises(MisfitError, match=r"cannot honour config\.batch_mode"):
+            trainer(whole, tmp_path, saved, changed={"config.batch_mode"})
 
 
 def assert_close(ours, theirs):

@@ -50,7 +50,7 @@ def client_of(release, world):
         world.run_for(5)
         return operation(bucket)
 
-    target = SimpleNamespace(attempt=attempt, flag="", follow=str, forget=str)
+    target = SimpleNamespace(attempt=attempt, read=attempt, flag="", follow=str, forget=str)
     return release.module("spotrl.client").Client(target)
 
 
@@ -156,7 +156,23 @@ def test_a_resume_cannot_add_what_the_runs_image_is_too_old_for(world, next_rele
     world.push_image(next_release)
     world.request("resume", stop={"iterations": 4}, primary={"flavour": "mint"})
     (error,) = receipt(world, RUN.request("resume"))["errors"]
-    assert "too old for primary.flavour; a run keeps its image" in error
+    assert re.search("too old for primary.flavour; .*image push.*resume with --spec", error)
+
+
+def test_a_run_on_the_released_image_takes_a_change_only_with_a_newer_one(world):
+    def errors(**asked):
+        world.request("resume", **asked)
+        return receipt(world, RUN.request("resume"))
+
+    world.push_image(released())
+    start(world)
+    world.request("stop")
+    world.finish()
+    assert "too old for a change of config.lr" in errors(config={"lr": 0.1})["errors"][0]
+    world.push_image(TODAY)
+    assert "has been pushed again" in errors(checkpoint="000009-00000009")["warnings"][0]
+    assert errors(config={"lr": 0.1}, renew_images=True)["errors"] == []
+    assert world.record().changes[0].values.keys() == {"config.lr", "images.cpu"}
 
 
 def test_a_client_is_told_that_the_stack_is_too_old_for_its_spec(world, next_release):

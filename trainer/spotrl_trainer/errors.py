@@ -17,3 +17,11 @@ class UserError(SpotrlError):
 
 class ExportError(UserError):
     """This policy cannot be made into a model, however well it is trained."""
+
+
+class MisfitError(UserError):
+    """A resume has changed what the checkpoint depends on. The coordinator undoes that."""
+
+    def __init__(self, what: str) -> None:
+        remedy = "start a new run, with `warm_start` if its spaces and networks are the same"
+        super().__init__(f"the changes do not fit the checkpoint: {what}; {remedy}")

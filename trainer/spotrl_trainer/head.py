@@ -41,7 +41,8 @@ def train(mailbox: Mailbox) -> Termination:
         record.spec, int(ray.cluster_resources().get("GPU", 0)), version
     )
     configuration.vectorise(setup, record.envs_per_runner, machine.cpus)
-    engine = engines.choose(setup, restored.facts.engine if restored else None)
+    saved_by, changed = (restored.facts.engine, restored.changed) if restored else (None, set())
+    engine = engines.choose(setup, saved_by, changed)
     plan = engine.plan(setup)
     pool.employ(plan, record.epoch)
     saved = restored.facts.progress if restored else Progress()

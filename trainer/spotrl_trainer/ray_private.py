@@ -63,6 +63,12 @@ def adapted_values(learner: Any) -> dict[str, dict[str, Any]]:
     return {name: getattr(learner, name) for name in own}
 
 
+def schedule_rates(learner: Any, steps: int) -> None:
+    """Gives each optimiser its rate from the settings. RLlib does so only after an update."""
+    for optimizer, schedule in learner._optimizer_lr_schedules.items():
+        learner._set_optimizer_lr(optimizer, lr=schedule.update(steps))
+
+
 class LearnerThread:
     """APPO and IMPALA update in a thread, which RLlib lets run while their state is being read."""
 

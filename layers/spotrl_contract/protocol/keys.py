@@ -1,5 +1,7 @@
 """Where everything lives in the bucket. docs/architecture.md says who writes what."""
 
+import hashlib
+import re
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -11,6 +13,10 @@ INPUTS = "inputs/"
 ACTIVE = "active/"
 RUNS = "runs/"
 ADMITTED = "admitted.json"
+FROZEN = "sources/frozen/"
+CLAIMS = "sources/claims/"
+CLEARING = "sources/clearing"
+UNUSED = "_unused"  # In place of a run's name, in a request to delete what no run uses.
 
 IP = "ip.json"
 READY = "ready.json"
@@ -29,6 +35,13 @@ REQUEST_KINDS: tuple[RequestKind, ...] = get_args(RequestKind)
 def receipt(upload: str) -> str:
     """The answer to a file in `jobs/` or `requests/`."""
     return f"{RECEIPTS}{upload.removeprefix(JOBS)}.json"
+
+
+def frozen(key: str, etag: str) -> str:
+    """Where the coordinator keeps its own copy of this version of a source or a warm start."""
+    version = hashlib.sha256(f"{key} {etag}".encode()).hexdigest()[:16]
+    origin = re.sub(r"[^\w.-]", "_", key, flags=re.ASCII)[-150:]
+    return f"{FROZEN}{version}-{origin}"
 
 
 def run_of(key: str) -> str:

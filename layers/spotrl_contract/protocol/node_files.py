@@ -1,6 +1,6 @@
 """What nodes write. Nodes run users' code, so every field here is bounded."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, FiniteFloat
 
@@ -63,6 +63,9 @@ class Progress(BaseModel):
     def settled_return(self) -> float | None:
         return self.episode_return if self.episodes >= MIN_EPISODES else None
 
+    def without_returns(self) -> Self:
+        return self.model_copy(update={"episode_return": None, "policy_return": {}})
+
     def toward(self, stop: Stop | None) -> dict[str, tuple[float | None, float]]:
         """Where training stands and where it stops, for each rule that is set."""
         if stop is None:
@@ -101,6 +104,8 @@ class Termination(File):
     traceback: Traceback | None = None
     epoch: Amount | None = None
     corrupt: CheckpointIds = []
+    # The changes of a resume do not fit the checkpoint.
+    misfit: bool = Field(default=False, exclude_if=lambda v: not v)
     heartbeat: Heartbeat = Heartbeat()
 
 

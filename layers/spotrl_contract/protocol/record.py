@@ -7,11 +7,12 @@ these Literals. So news goes into a new field, and a new word only into records 
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from spotrl_contract.errors import TooOldError
 from spotrl_contract.protocol.file import OPEN, File
 from spotrl_contract.protocol.node_files import Progress
+from spotrl_contract.spec import differences
 from spotrl_contract.spec.editions import EDITION
 from spotrl_contract.spec.model import Spec
 
@@ -172,6 +173,31 @@ class Answer(BaseModel):
     errors: list[str] = []
 
 
+class Change(BaseModel):
+    """What a resume changed in the spec."""
+
+    at: datetime
+    after: str  # Checkpoints up to this id were trained without it.
+    env_steps: int
+    values: dict[str, list[str]]  # By dotted key: as it was, and as it is.
+
+    @property
+    def lines(self) -> list[str]:
+        return [f"changed {key}: {old} -> {new}" for key, (old, new) in self.values.items()]
+
+
+class Undo(BaseModel):
+    """The run as it last trained, until a head has shown that the changes since then fit."""
+
+    spec: Spec
+    images: dict[str, str]
+    latest: str
+    best: str | None
+    scored_after: str
+    envs_per_runner: int | None
+    at: datetime
+
+
 class Record(File):
     name: str
     state: Annotated[State, OPEN] = "queued"
@@ -223,6 +249,10 @@ class Record(File):
     high_water: str = ""  # No checkpoint with this id or a lower one will be committed.
     # By the high-water mark at a resume from a named checkpoint: that checkpoint.
     forks: dict[str, str] = {}
+    changes: list[Change] = Field(default=[], exclude_if=lambda v: not v)
+    # Up to this id, scores were earned in another task, and do not compete for `best`.
+    scored_after: str = Field(default="", exclude_if=lambda v: not v)
+    undo: Undo | None = Field(default=None, exclude_if=lambda v: not v)
     answers: dict[str, Answer] = {}
     events: list[Event] = []
     unannounced: list[Event] = []
@@ -252,6 +282,10 @@ class Record(File):
             else:
                 found.append(kept[place])
         return found
+
+    def changed_since(self, checkpoint_id: str) -> frozenset[str]:
+        named = {key for each in self.changes if each.after >= checkpoint_id for key in each.values}
+        return frozenset({*named, *map(differences.as_setting, named)})
 
     def require_understood(self, by: str, remedy: str) -> None:
         """For whoever acts on the spec, which must never be obeyed in part."""

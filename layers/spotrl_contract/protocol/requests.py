@@ -21,10 +21,11 @@ class ExportRequest(Request):
 
 
 class ResumeRequest(ExportRequest):
-    """Each other key is merged into the spec's key of the same name."""
+    """Any key of a spec may stand beside these, and is merged into the run's."""
 
-    stop: dict[str, Any] | None = None
-    limits: dict[str, Any] | None = None
-    primary: dict[str, Any] | None = None
-    secondary: Any = None
-    deadline: Any = None
+    spec: dict[str, Any] | None = None  # A whole spec, in place of the run's.
+    renew_images: bool = False  # Takes the images that their tags name today.
+
+
+# The first release merges these and no others. It takes a null for one as no change, and so do we.
+FIRST_CHANGEABLE = frozenset({"stop", "limits", "primary", "secondary", "deadline"})

@@ -19,7 +19,7 @@ def read_spec(data: bytes, at: KeyPath = ()) -> Document:
 
 @functools.lru_cache(1024)
 def wanted(path: KeyPath) -> Wanted:
-    found = list(_types_at(Spec, path))
+    found = list(_types_at(Spec, path[1:] if path[:1] == ("spec",) else path))  # As in a resume.
     return "text" if str in found else "anything" if Any in found else "other"
 
 

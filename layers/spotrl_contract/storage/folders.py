@@ -45,3 +45,11 @@ def fetch(bucket: Bucket, manifest_key: str, folder: Path) -> None:
         if digest(folder / name) != expected:
             raise CorruptError(f"{prefix}/{name} does not match its checksum")
     (folder / manifest_key.rpartition("/")[2]).write_bytes(stored.body if stored else b"")
+
+
+def fetch_all(bucket: Bucket, prefix: str, folder: Path) -> None:
+    """As SageMaker brings a channel of inputs."""
+    for entry in bucket.entries(prefix):
+        path = folder / (entry.key.removeprefix(prefix).lstrip("/") or Path(prefix).name)
+        if not entry.key.endswith("/") and ".." not in path.parts:
+            bucket.download(entry.key, path)

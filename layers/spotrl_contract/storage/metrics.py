@@ -1,7 +1,9 @@
 """A run's metrics: one JSON line an iteration, in chunks named by epoch and first iteration."""
 
+import itertools
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from spotrl_contract.protocol import keys
@@ -10,6 +12,9 @@ from spotrl_contract.storage.bucket import Bucket
 Line = dict[str, Any]
 
 GROUPS = ("policy_return", "evaluation", "info", "custom", "losses", "learner")  # Of named numbers.
+
+_OUTLINE_LINES = 1000
+_OUTLINE_CHUNKS = 200
 
 # What CloudWatch reads from the head's log, under the names that RLlib's users know.
 _LOGGED = {
@@ -44,17 +49,40 @@ class Reader:
                 continue
             if self._chunks.get(entry.key, ("",))[0] != entry.etag:
                 stored = bucket.get(entry.key)
-                self._chunks[entry.key] = entry.etag, list(_lines(stored.body if stored else b""))
-            for line in self._chunks[entry.key][1]:
-                # A later epoch repeats the iterations that an interruption lost.
-                while curve and curve[-1]["iteration"] >= line["iteration"]:
-                    curve.pop()
-                curve.append(line)
+                texts = stored.body.splitlines() if stored else []
+                self._chunks[entry.key] = entry.etag, list(_lines(texts))
+            _extend(curve, self._chunks[entry.key][1])
         return curve
 
 
-def _lines(body: bytes) -> Iterator[Line]:
-    for text in body.splitlines():
+def outline(bucket: Bucket, run: str) -> list[Line]:
+    """Of a long curve, evenly spaced lines and the last of each epoch: enough for a chart."""
+    chunks: list[Line] = []
+    for entry in bucket.entries(keys.RunKeys(run).metrics):
+        if named := re.search(r"/(\d+)-(\d+)\.jsonl$", entry.key):
+            _extend(chunks, [{"iteration": int(named[2]), "epoch": named[1], "key": entry.key}])
+    curve: list[Line] = []
+    skip = len(chunks) // _OUTLINE_CHUNKS + 1
+    for place, (chunk, following) in enumerate(itertools.zip_longest(chunks, chunks[1:])):
+        ends_epoch = following is None or following["epoch"] != chunk["epoch"]
+        if (ends_epoch or place % skip == 0) and (stored := bucket.get(chunk["key"])):
+            kept = following["iteration"] - chunk["iteration"] if following else None
+            texts = stored.body.splitlines()[:kept]
+            stride = chunks[-1]["iteration"] // (skip * _OUTLINE_LINES) + 1
+            _extend(curve, _lines([*texts[::stride], *texts[-1:]]))
+    return curve
+
+
+def _extend(curve: list[Line], lines: Iterable[Line]) -> None:
+    """A later epoch repeats the iterations that an interruption lost."""
+    for line in lines:
+        while curve and curve[-1]["iteration"] >= line["iteration"]:
+            curve.pop()
+        curve.append(line)
+
+
+def _lines(texts: list[bytes]) -> Iterator[Line]:
+    for text in texts:
         try:
             line = json.loads(text)
         except ValueError:

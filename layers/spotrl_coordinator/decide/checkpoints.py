@@ -33,6 +33,7 @@ def commit(draft: Draft) -> None:
         )
         record.latest = record.high_water = upload.id
         record.checkpoints_committed += 1
+        record.undo = None
         _choose_best(record)
 
 
@@ -65,7 +66,11 @@ def go_back(record: Record, checkpoint: Checkpoint) -> None:
 
 
 def _choose_best(record: Record) -> None:
-    record.best = _highest(record.lineage(record.latest))
+    record.best = _highest(_of_this_task(record, record.lineage(record.latest)))
+
+
+def _of_this_task(record: Record, among: list[Checkpoint]) -> list[Checkpoint]:
+    return [each for each in among if each.id > record.scored_after]
 
 
 def _highest(among: list[Checkpoint]) -> str | None:
@@ -92,6 +97,9 @@ def prune(draft: Draft) -> None:
     kept = {record.best, record.export and record.export.checkpoint}
     kept |= {each.id for each in recent(record)}
     kept.add(_highest(record.checkpoints))  # Going back must not cost a user their best policy.
+    kept.add(_highest(_of_this_task(record, record.checkpoints)))
+    if record.undo:
+        kept |= {record.undo.latest, record.undo.best}
     if head and not head.ready:
         kept |= set(head.resume_from)
     for period_s, count in _MILESTONES.items():

@@ -5,7 +5,7 @@ the run. No exit code means success: only the head's termination file does.
 """
 
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Job, Usage
-from spotrl_coordinator.decide import capacity, checkpoints, deadlines, export, jobs
+from spotrl_coordinator.decide import capacity, changes, checkpoints, deadlines, export, jobs
 from spotrl_coordinator.decide.draft import Draft
 from spotrl_coordinator.decide.facts import JobReport, newest_by_host
 
@@ -31,6 +31,8 @@ def _take_errors(draft: Draft, job: Job) -> None:
         elif said.outcome == "user_error":
             draft.end(job.slot, "failed", f"{job.slot}: {said.reason}", said.traceback)
             draft.release(job, "it failed")
+            if said.misfit:
+                changes.undo(draft)
         elif said.outcome == "system_error":
             draft.fail(job, said.reason, said.traceback)
 

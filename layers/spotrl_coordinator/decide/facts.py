@@ -73,6 +73,7 @@ class Request:
     kind: RequestKind
     stamp: str
     errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     reason: str | None = None
     checkpoint: str | None = None
     spec: Spec | None = None

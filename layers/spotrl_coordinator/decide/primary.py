@@ -28,6 +28,7 @@ def _take_files(draft: Draft, head: Head, boot: Boot, job: Job) -> None:
     record = draft.record
     if boot.ready and boot.ready.epoch == record.epoch and not head.ready:
         head.ready, record.progressed_at = True, draft.now
+        record.undo = None
         checkpoints.drop_corrupt(draft, boot.ready.corrupt, resumed=True)
         draft.note("ready", f"training in epoch {record.epoch}", job)
         for note in boot.ready.notes:
@@ -121,5 +122,7 @@ def grant(draft: Draft) -> None:
         resume_from=[each.id for each in record.lineage(record.latest)],
     )
     latest = record.checkpoint("latest")
-    start = f"checkpoint {latest.id} (iteration {latest.progress.iteration})" if latest else "zero"
+    start = "the weights of its warm start" if record.spec.warm_start else "zero"
+    if latest:
+        start = f"checkpoint {latest.id} (iteration {latest.progress.iteration})"
     draft.note("epoch", f"leads epoch {record.epoch} at {ask.address}, from {start}", job)

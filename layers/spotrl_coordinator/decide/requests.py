@@ -1,8 +1,7 @@
 """Stop, resume and export. The record remembers each answer, so a request applies once."""
 
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Answer
-from spotrl_contract.spec import editions
-from spotrl_coordinator.decide import checkpoints, export
+from spotrl_coordinator.decide import changes, checkpoints, export
 from spotrl_coordinator.decide.draft import Draft
 from spotrl_coordinator.decide.facts import Request
 
@@ -39,7 +38,9 @@ def _objections(draft: Draft, request: Request) -> list[str]:
         return [f"{record.name} has no checkpoint {request.checkpoint or 'yet'}; it has: {kept}"]
     if request.spec is None:
         return []
-    if met := checkpoint and checkpoint.progress.rule_met(request.spec.stop):
+    changed = changes.values(record, request.spec, request.images)
+    progress = checkpoint and changes.progress_at(record, checkpoint, changed)
+    if met := progress and progress.rule_met(request.spec.stop):
         return [f"{met}; raise that rule in the request"]
     used, limit = record.instance_hours(draft.now), request.spec.limits.instance_hours
     if limit and used >= limit:
@@ -57,10 +58,9 @@ def _resume(draft: Draft, request: Request) -> None:
     _next_generation(draft)
     record.training_ending = record.export_ending = record.short_since = record.starved_since = None
     record.pace = None
-    record.spec = request.spec or record.spec
-    record.edition = editions.needed(record.spec)
-    record.images = request.images
-    if checkpoint := record.checkpoint(request.checkpoint or "latest"):
+    checkpoint = record.checkpoint(request.checkpoint or "latest")
+    changes.take(draft, request.spec or record.spec, request.images, checkpoint)
+    if checkpoint:
         checkpoints.go_back(record, checkpoint)
     draft.note("run", f"resuming from {record.latest or 'the beginning'}")
 

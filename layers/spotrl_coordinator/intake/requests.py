@@ -1,18 +1,20 @@
 """Empties `requests/`: reads what is asked, and writes the receipt once the record has answered."""
 
 import hashlib
+from collections.abc import Iterable
 
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.keys import RequestKind
 from spotrl_contract.protocol.record import Receipt, Record
-from spotrl_contract.protocol.requests import ExportRequest, ResumeRequest, StopRequest
+from spotrl_contract.protocol.requests import ExportRequest, StopRequest
 from spotrl_contract.spec import document, paths
-from spotrl_contract.spec.checks import check, check_changed, merge
+from spotrl_contract.spec.checks import check
+from spotrl_contract.storage import unused
 from spotrl_contract.storage.bucket import Stored
 from spotrl_coordinator.cloud import Cloud
 from spotrl_coordinator.decide.facts import Request
-from spotrl_coordinator.intake import vetting
+from spotrl_coordinator.intake import resuming
 
 
 def read(cloud: Cloud, record: Record) -> list[tuple[Request, Stored]]:
@@ -25,6 +27,8 @@ def read(cloud: Cloud, record: Record) -> list[tuple[Request, Stored]]:
                 found.append((_understand(cloud, record, kind, file), file))
             except RefusedError as refusal:
                 found.append((Request(kind, file.stamp, refusal.problems), file))
+            except unused.ClearingError:
+                continue
     return sorted(found, key=lambda pair: (pair[1].modified_at, pair[0].kind != "stop"))
 
 
@@ -44,20 +48,16 @@ def _understand(cloud: Cloud, record: Record, kind: RequestKind, file: Stored) -
     asked.value = {} if asked.value is None else asked.value
     if kind == "export":
         return Request(kind, file.stamp, checkpoint=check(ExportRequest, asked).checkpoint)
-    resume = check(ResumeRequest, asked)
-    changes = resume.model_dump(exclude=set(ExportRequest.model_fields), exclude_none=True)
-    asked.value = merge(record.spec.model_dump(mode="json"), changes)
-    spec = check_changed(asked)
-    images = vetting.vet(cloud, spec, record.images)
-    return Request(kind, file.stamp, checkpoint=resume.checkpoint, spec=spec, images=images)
+    return resuming.understand(cloud, record, asked, file.stamp)
 
 
-def answer(cloud: Cloud, file: Stored, errors: list[str]) -> None:
+def answer(cloud: Cloud, file: Stored, errors: list[str], warnings: Iterable[str] = ()) -> None:
     receipt = Receipt(
         upload=hashlib.sha256(file.body).hexdigest(),
         outcome="refused" if errors else "accepted",
         run=keys.run_of(file.key),
         errors=errors,
+        warnings=list(warnings),
     )
     cloud.bucket.put(keys.receipt(file.key), receipt.to_bytes())
     cloud.bucket.discard(file)

@@ -1,7 +1,5 @@
 """Holds a valid spec to the stack's limits, and pins what it refers to."""
 
-import hashlib
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -10,7 +8,7 @@ from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.spec import editions
 from spotrl_contract.spec.model import Spec
-from spotrl_contract.storage import record_store
+from spotrl_contract.storage import record_store, unused
 from spotrl_contract.storage.bucket import (
     Bucket,
     ConflictError,
@@ -26,6 +24,8 @@ MAX_SOURCE_BYTES = 1024**3
 
 def vet(cloud: Cloud, spec: Spec, pinned: dict[str, str]) -> dict[str, str]:
     """Returns the digest of every image that the spec needs, keeping those already `pinned`."""
+    if unused.is_being_cleared(cloud.bucket, cloud.now()):
+        raise unused.ClearingError
     problems, images = list(_over_limits(spec, cloud.settings)), dict(pinned)
     problems += _unreadable_inputs(cloud, spec)
     if spec.requirements:
@@ -52,7 +52,7 @@ def ignored_by_images(cloud: Cloud, spec: Spec, images: dict[str, str]) -> Itera
     image = spec.primary.image_name
     with suppress(RefusedError):  # The first release asked for no right to read labels.
         if spec.config.get("clip_rewards") and cloud.registry.edition(images[image]) == 1:
-            remedy = _how_to_renew(cloud, image, was_pinned=False)
+            remedy = how_to_renew(cloud, image, was_pinned=False)
             yield f"config.clip_rewards: has no effect, since {image} is too old; {remedy}"
 
 
@@ -61,7 +61,7 @@ def _check_edition(cloud: Cloud, spec: Spec, image: str, address: str, was_pinne
     later = editions.later_keys(spec)
     edition = cloud.registry.edition(address) if later else 1
     if unknown := [key for key, needed in later.items() if needed > edition]:
-        remedy = _how_to_renew(cloud, image, was_pinned)
+        remedy = how_to_renew(cloud, image, was_pinned)
         raise RefusedError(f"{image} is too old for {', '.join(unknown)}; {remedy}")
 
 
@@ -76,14 +76,13 @@ def _of_mixed_editions(
     newest = max(found, key=found.__getitem__, default="")
     for image in found:
         if found[image] < found[newest]:
-            remedy = _how_to_renew(cloud, image, was_pinned=image in pinned)
+            remedy = how_to_renew(cloud, image, was_pinned=image in pinned)
             yield f"{needed[image]}.image: {image} is from an older spotrl than {newest}; {remedy}"
 
 
-def _how_to_renew(cloud: Cloud, image: str, was_pinned: bool) -> str:
-    if was_pinned:
-        return "a run keeps its image, so start a new run with `warm_start`"
-    return f"with the newest spotrl, {cloud.registry.how_to_build(image)}"
+def how_to_renew(cloud: Cloud, image: str, was_pinned: bool) -> str:
+    build = f"with the newest spotrl, {cloud.registry.how_to_build(image)}"
+    return f"{build}, and resume with --spec, which takes that image" if was_pinned else build
 
 
 def _over_limits(spec: Spec, settings: Settings) -> Iterator[str]:
@@ -166,9 +165,7 @@ def freeze_warm_start(cloud: Cloud, source: str) -> str:
 
 
 def _freeze(bucket: Bucket, entry: Entry) -> str:
-    version = hashlib.sha256(f"{entry.key} {entry.etag}".encode()).hexdigest()[:16]
-    origin = re.sub(r"[^\w.-]", "_", entry.key, flags=re.ASCII)[-150:]
-    frozen = f"{keys.SOURCES}frozen/{version}-{origin}"
+    frozen = keys.frozen(entry.key, entry.etag)
     try:
         if bucket.head(frozen) is None:
             bucket.copy(entry, frozen)

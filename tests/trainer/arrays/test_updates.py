@@ -53,8 +53,7 @@ class Pair:
         torch.manual_seed(steps)
         with torch.no_grad():
             found = self.ours.update(ours, steps, report=True)
-        for optimizer in self.ours.optimizers.values():
-            optimizer.schedule(steps)
+        self.ours.schedule(steps)
         expected = {name: float(value) for name, value in reported.items() if name.endswith("loss")}
         losses = {name: float(value) for name, value in found.items() if name.endswith("loss")}
         for ours, theirs in (("entropy", "entropy"), ("explained_variance", "vf_explained_var")):

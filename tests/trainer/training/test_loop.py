@@ -17,7 +17,7 @@ from spotrl_contract.storage import metrics
 from spotrl_contract.storage.bucket import Bucket
 from spotrl_trainer.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.checkpoints.uploads import Uploads
-from spotrl_trainer.errors import UserError
+from spotrl_trainer.errors import MisfitError, UserError
 from spotrl_trainer.machine.mailbox import Mailbox
 from spotrl_trainer.sampling.crashes import Crashes
 from spotrl_trainer.sampling.sampler import Sampled
@@ -58,7 +58,7 @@ class Counting:
 
     save = policy
 
-    def restore(self, state, chunks):
+    def restore(self, state, chunks, changed):
         self.weight, self.buffer = state["weight"], list(chunks)
 
     def warm_start(self, state):
@@ -75,7 +75,7 @@ class Heads:
         client = {n: lambda n=n, **request: getattr(s3, n)(request) for n in calls}
         self.bucket = Bucket(SimpleNamespace(**client), "bucket")
 
-    def __call__(self, iterations, warned_at=None, spaces="these", **spec):
+    def __call__(self, iterations, warned_at=None, spaces="these", changed=(), **spec):
         self.epoch += 1
         least = {"checkpoint": {"every": "2 iterations"}, "export": {"trial": False}}
         least |= {"stop": {"iterations": iterations}, "record": {"videos": False}}
@@ -85,6 +85,7 @@ class Heads:
         record = SimpleNamespace(
             name="run", epoch=self.epoch, spec=spec, head=head, progress=progress
         )
+        record.changed_since = lambda checkpoint: frozenset(changed)
         (folder := self.folder / str(self.epoch)).mkdir()
         self.mailbox, uploads = Mailbox(folder), Uploads()
 
@@ -207,3 +208,15 @@ def test_a_policys_return_is_reported_stops_the_run_and_chooses_the_best(head, m
     assert ending.reason == "stop.policy_return.a was reached (3.0 of 3)"
     assert (head.scores[-1], head.curve[-1]["policy_return"]) == ((3, -3), {"a": 3, "b": -3})
     assert "info" not in head.curve[-1]
+
+
+def test_returns_from_before_a_change_of_the_task_are_forgotten(head):
+    head(4)
+    head(9, stop={"iterations": 6, "episode_return": 4}, changed={"env_config.level"})
+    assert head.curve[-1]["iteration"] == 5  # The old return of 4 has not ended it.
+
+
+def test_a_change_of_the_spaces_does_not_fit(head):
+    head(2)
+    with pytest.raises(MisfitError, match=r"it has these, but now there are those.*warm_start"):
+        head(4, spaces="those", changed={"env"})

@@ -36,12 +36,12 @@ _REPLAYING = {
 _BUFFERS = ("EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer")
 
 
-def obstacle(setup: Setup) -> str | None:
+def obstacle(setup: Setup, resuming: bool = False) -> str | None:
     """The first thing in the spec that needs RLlib, in words."""
-    return next(_obstacles(setup), None)
+    return next(_obstacles(setup, resuming), None)
 
 
-def _obstacles(setup: Setup) -> Iterator[str]:
+def _obstacles(setup: Setup, resuming: bool) -> Iterator[str]:
     spec, config = setup.spec, setup.config
     if spec.engine == "rllib":
         yield "engine: rllib"
@@ -55,7 +55,7 @@ def _obstacles(setup: Setup) -> Iterator[str]:
         default = defaults.framework_str if name == "framework" else getattr(defaults, name, ...)
         if name not in honoured and value != default:
             yield f"config.{name}"
-    if config.num_learners:
+    if config.num_learners and not resuming:  # Then it uses one of them.
         yield "the primary's several GPUs"
     if config.model_config.get("use_lstm"):
         yield "config.model_config.use_lstm"

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Set
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from spotrl_trainer.arrays.worker import ArrayWorker
 from spotrl_trainer.checkpoints.files import State
 from spotrl_trainer.envs import encoding, rewards
 from spotrl_trainer.envs.observation_filter import Moments
+from spotrl_trainer.errors import MisfitError, UserError
 from spotrl_trainer.machine import host
 from spotrl_trainer.rllib import engine, losses, state
 from spotrl_trainer.rllib.configuration import Setup
@@ -84,8 +85,7 @@ class ArrayEngine:
         found: Batch = {}
         while self.steps < least_steps or time.monotonic() < earliest_end:
             found = self.feed.learn(self.method, self, observer) or found
-            for optimizer in self.method.optimizers.values():
-                optimizer.schedule(self.steps)
+            self.method.schedule(self.steps)
         values = {name: float(value) for name, value in found.items()}
         return {
             "losses": {k: losses.finite(k, v) for k, v in values.items() if k.endswith("loss")},
@@ -124,19 +124,25 @@ class ArrayEngine:
         portable = state.portable({DEFAULT_MODULE_ID: method.weights()}, self._connectors())
         return portable | self._encoding | {rewards.KEY: vars(self._returns), NAME: own}
 
-    def restore(self, saved: State, chunks: Iterable[Any | None]) -> None:
-        self.warm_start(saved)
+    def restore(self, saved: State, chunks: Iterable[Any | None], changed: Set[str]) -> None:
+        self._take_networks(saved, MisfitError)
         own = saved[NAME]
         self.steps = own["steps"]
-        self.method.set_numbers(own["numbers"])
+        self.method.set_numbers(
+            self.method.numbers() | state.still_adapted(own["numbers"], changed)
+        )
         for name, optimizer in self.method.optimizers.items():
             optimizer.restore(own["optimizers"][name])
-        self.feed.restore(own["feed"], chunks)
+        self.method.schedule(self.steps)
+        self.feed.restore(own["feed"], chunks, changed)
 
     def warm_start(self, saved: State) -> None:
+        self._take_networks(saved, state.unfit_warm_start)
+
+    def _take_networks(self, saved: State, refusal: Callable[[str], UserError]) -> None:
         weights = state.weights_of(saved)
         self.method = self._recipe.build(self._device, like=weights.get(DEFAULT_MODULE_ID))
-        state.require_same_networks(weights, {DEFAULT_MODULE_ID: self.method.weights()})
+        state.require_same_networks(weights, {DEFAULT_MODULE_ID: self.method.weights()}, refusal)
         self.method.set_weights(weights[DEFAULT_MODULE_ID])
         self._returns = Moments(**saved.get(rewards.KEY, {}))
         if self._recipe.filtered and (theirs := state.filters_of(saved).get("Normalize")):

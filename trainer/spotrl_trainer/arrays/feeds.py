@@ -1,7 +1,7 @@
 """How sampled steps become updates: in epochs over a batch, or through a replay buffer."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import Any, Protocol
 
 import numpy as np
@@ -32,7 +32,7 @@ class Feed(Protocol):
 
     def save(self) -> Any: ...
 
-    def restore(self, saved: Any, chunks: Iterable[Any | None]) -> None: ...
+    def restore(self, saved: Any, chunks: Iterable[Any | None], changed: Set[str]) -> None: ...
 
 
 class Epochs:
@@ -66,7 +66,7 @@ class Epochs:
 
     def save(self) -> None: ...
 
-    def restore(self, saved: None, chunks: Iterable[Any | None]) -> None: ...
+    def restore(self, saved: None, chunks: Iterable[Any | None], changed: Set[str]) -> None: ...
 
 
 class Replay:
@@ -113,8 +113,13 @@ class Replay:
     def save(self) -> dict[str, Any]:
         return {"updated_to": self._updated_to, "priorities": self.buffer.priorities()}
 
-    def restore(self, saved: dict[str, Any], chunks: Iterable[Any | None]) -> None:
-        self._updated_to = saved["updated_to"]
+    def restore(
+        self, saved: dict[str, Any], chunks: Iterable[Any | None], changed: Set[str]
+    ) -> None:
+        sampled = 0
         for fields, first_serial in filter(None, chunks):
             self.buffer.add(Steps(**fields), first_serial)
+            sampled = first_serial + fields["rewards"].size
+        moved = "config.num_steps_sampled_before_learning_starts" in changed
+        self._updated_to = max(self._updated_to, sampled) if moved else saved["updated_to"]
         self.buffer.set_priorities(saved["priorities"])

@@ -42,6 +42,10 @@ class Method(ABC):
     def update(self, batch: Batch, steps: float, report: bool) -> Batch:
         """One step of its optimisers. Gives "errors" for priorities and, if asked, its measures."""
 
+    def schedule(self, steps: int) -> None:
+        for optimizer in self.optimizers.values():
+            optimizer.schedule(steps)
+
     def allowed(self, inputs: Tensor, outputs: Tensor, otherwise: float) -> Tensor:
         if not self.mask_size:
             return outputs

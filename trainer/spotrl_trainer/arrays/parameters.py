@@ -65,10 +65,9 @@ class Adam:
 
     def save(self) -> dict[str, Any]:
         moments = [each.cpu().numpy().copy() for each in (self._mean, self._square)]
-        return {"count": int(self._count), "rate": self._rate, "moments": moments}
+        return {"count": int(self._count), "moments": moments}
 
     def restore(self, saved: dict[str, Any]) -> None:
         self._count.fill_(saved["count"])
-        self._rate = saved["rate"]
         for live, values in zip((self._mean, self._square), saved["moments"], strict=True):
             live.copy_(torch.from_numpy(values))

@@ -104,16 +104,19 @@ class PPO(Method):
         total = losses["policy_loss"] + config.vf_loss_coeff * losses["vf_loss"]
         entropy = now.entropy().mean()
         total += kl * losses["mean_kl_loss"] - bonus * entropy
-        self._adapt(float(losses["mean_kl_loss"]), steps)
+        self._adapt(float(losses["mean_kl_loss"]))
         explained = (1 - errors.var() / (batch["targets"].var() + 1e-6)).clamp(min=-1)
         return losses | {"total_loss": total, "entropy": entropy, "explained_variance": explained}
 
-    def _adapt(self, divergence: float, steps: float) -> None:
+    def _adapt(self, divergence: float) -> None:
         """After a batch's last update, which is the one that reports."""
         if divergence > 2 * self.config.kl_target:
             self.adapted["kl"] *= 1.5
         elif divergence < 0.5 * self.config.kl_target:
             self.adapted["kl"] *= 0.5
+
+    def schedule(self, steps: int) -> None:
+        super().schedule(steps)
         self.adapted["entropy"] = scheduled(self.config.entropy_coeff, steps)
 
     def _distribution(self, outputs: Tensor) -> Any:

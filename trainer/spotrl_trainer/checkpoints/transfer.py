@@ -20,6 +20,7 @@ class Downloaded:
     id: str
     folder: Path
     facts: CheckpointFacts
+    changed: frozenset[str] = frozenset()  # The spec's dotted keys, by resumes since it was made.
 
 
 def upload(bucket: Bucket, run: str, folder: Path, facts: CheckpointFacts) -> None:

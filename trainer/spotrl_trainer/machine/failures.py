@@ -6,7 +6,7 @@ import traceback
 
 from spotrl_contract.protocol.node_files import Outcome, Termination
 from spotrl_contract.storage.bucket import UnavailableError
-from spotrl_trainer.errors import MachineError, UserError
+from spotrl_trainer.errors import MachineError, MisfitError, UserError
 from spotrl_trainer.machine import ml_root
 
 
@@ -29,4 +29,6 @@ def ending_for(error: BaseException, otherwise: Outcome) -> Termination:
         outcome, reason, details = "user_error", str(error), error.details or details
     elif not isinstance(error, MachineError | UnavailableError):
         outcome = "system_error" if kind.__module__ == "ray.exceptions" else otherwise
-    return Termination(outcome=outcome, reason=reason, traceback=details)
+    return Termination(
+        outcome=outcome, reason=reason, traceback=details, misfit=kind is MisfitError
+    )

@@ -1,7 +1,7 @@
 """Trains with one of RLlib's algorithms, which sees the whole cluster as one local env runner."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from functools import partial
 from typing import Any
 
@@ -101,8 +101,8 @@ class RLlibEngine:
             "callbacks": callbacks.save(self.algorithm),
         }
 
-    def restore(self, saved: State, chunks: Iterable[Any | None]) -> None:
-        state.restore(self.algorithm, saved)
+    def restore(self, saved: State, chunks: Iterable[Any | None], changed: Set[str]) -> None:
+        state.restore(self.algorithm, saved, changed)
         replay.refill(self._buffer, chunks)
         replay.set_priorities(self._buffer, saved.get("priorities", {}))
         self._returns = Moments(**saved.get(rewards.KEY, {}))

@@ -1,7 +1,7 @@
 """An algorithm's state: RLlib's own, and what RLlib leaves out of it. All of it on the CPU."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +14,13 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 
 from spotrl_trainer import ray_private
 from spotrl_trainer.checkpoints.files import State
-from spotrl_trainer.errors import UserError
+from spotrl_trainer.errors import MisfitError, UserError
+
+# By setting: what each engine calls the value that begins there, and is then adapted.
+_STARTS_FROM = {
+    "config.kl_coeff": ("kl", "curr_kl_coeffs_per_module"),
+    "config.initial_alpha": ("log_alpha", "curr_log_alpha"),
+}
 
 
 def prepare(algorithm: Any) -> None:
@@ -41,15 +47,27 @@ def portable(weights: dict[str, Any], filters: dict[str, Any]) -> State:
     return {"rllib": {"learner_group": learner, "env_runner": runner}}
 
 
-def restore(algorithm: Any, saved: State) -> None:
+def restore(algorithm: Any, saved: State, changed: Set[str]) -> None:
     """Only into a fresh build: a runner that has trained keeps its own, newer weights."""
+    if changed:
+        require_same_networks(weights_of(saved), weights_of(capture(algorithm)), MisfitError)
+    # It would overrule `policies_to_train`.
+    saved["rllib"]["learner_group"]["learner"].pop("should_module_be_updated", None)
     algorithm.set_state(saved["rllib"])
     # RLlib has just zeroed the runner's count of steps, which exploration is scheduled by.
     algorithm.env_runner.set_state(saved["rllib"]["env_runner"])
-    adapted = saved["adapted"]
+    adapted = still_adapted(saved["adapted"], changed)
     _on_learners(algorithm, lambda learner: _adapt(learner, adapted))
     steps = algorithm.env_runner.num_env_steps_sampled_lifetime
     _on_learners(algorithm, lambda learner: _advance_schedules(learner, steps))
+    if changed:  # An optimiser's state has brought its old rate along.
+        _on_learners(algorithm, lambda learner: ray_private.schedule_rates(learner, steps))
+
+
+def still_adapted(values: dict[str, Any], changed: Set[str]) -> dict[str, Any]:
+    """Without those whose first value has been changed, which start from there again."""
+    anew = {name for key in changed for name in _STARTS_FROM.get(key, ())}
+    return {name: value for name, value in values.items() if name not in anew}
 
 
 def warm_start(algorithm: Any, saved: State) -> list[str]:
@@ -59,7 +77,7 @@ def warm_start(algorithm: Any, saved: State) -> list[str]:
         actor = {name: w for name, w in theirs[DEFAULT_MODULE_ID].items() if name.startswith("pi")}
         theirs = {DEFAULT_MODULE_ID: ours[DEFAULT_MODULE_ID] | actor}
         notes.append("warm_start: the critics start anew, since that run's are the array engine's")
-    require_same_networks(theirs, ours)
+    require_same_networks(theirs, ours, unfit_warm_start)
     algorithm.set_state({"learner_group": {"learner": {"rl_module": theirs}}})
     algorithm.env_runner.set_state({"env_to_module_connector": filters_of(saved)})
     return notes
@@ -73,13 +91,15 @@ def filters_of(state: State) -> Any:
     return state["rllib"]["env_runner"]["env_to_module_connector"]
 
 
-def require_same_networks(theirs: Any, ours: Any) -> None:
+def require_same_networks(theirs: Any, ours: Any, refusal: Callable[[str], UserError]) -> None:
     flat = map(tree.flatten_with_path, (theirs, ours))
     shapes = [{(place, np.shape(value)) for place, value in each} for each in flat]
     if different := sorted(shapes[0] ^ shapes[1]):
-        where = "/".join(different[0][0])
-        remedy = "use that run's algorithm and layers"
-        raise UserError(f"warm_start: the networks differ at {where}; {remedy}")
+        raise refusal(f"the networks differ at {'/'.join(different[0][0])}")
+
+
+def unfit_warm_start(what: str) -> UserError:
+    return UserError(f"warm_start: {what}; use that run's algorithm and layers")
 
 
 def _require_finite(weights: Any) -> None:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -37,7 +38,7 @@ class BucketTenure:
         for candidate in record.head.resume_from if record.head else []:
             if found := transfer.download(self._bucket, record.name, candidate, folder):
                 self._parent = candidate
-                return found
+                return replace(found, changed=record.changed_since(candidate))
             self._corrupt.append(candidate)
         return None
 

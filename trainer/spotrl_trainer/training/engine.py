@@ -1,6 +1,6 @@
 """The seam between the loop and a way of learning. An engine knows nothing of the bucket."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -50,8 +50,11 @@ class Engine(Protocol):
     def save(self) -> State:
         """All but the replay buffer's steps, on the CPU. Raises UserError if it is not finite."""
 
-    def restore(self, state: State, chunks: Iterable[Any | None]) -> None:
-        """Into an engine that has not trained. None stands for chunks that are lost."""
+    def restore(self, state: State, chunks: Iterable[Any | None], changed: Set[str]) -> None:
+        """Into an engine that has not trained. None stands for chunks that are lost.
+
+        The spec's `changed` keys overrule the state. Raises MisfitError if they cannot.
+        """
 
     def warm_start(self, state: State) -> None:
         """Takes another run's weights and filters, and nothing of its progress."""

@@ -14,13 +14,14 @@ from spotrl_contract.protocol.node_files import (
     Progress,
     Termination,
 )
+from spotrl_contract.spec import differences
 from spotrl_contract.spec.model import POLICY_RETURN, Evaluation, Spec
 from spotrl_trainer.checkpoints import files
 from spotrl_trainer.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.checkpoints.schedule import Schedule
 from spotrl_trainer.checkpoints.transfer import Downloaded
 from spotrl_trainer.envs import allowance
-from spotrl_trainer.errors import UserError
+from spotrl_trainer.errors import MisfitError, UserError
 from spotrl_trainer.sampling.sampler import Result, Sampler, means
 from spotrl_trainer.training.engine import Engine
 from spotrl_trainer.training.side_tasks import SideTasks
@@ -61,7 +62,7 @@ class Loop:
         self._evaluate_at = 0.0
 
     def run(self, restored: Downloaded | None) -> Termination:
-        notes = self._resume(restored.folder) if restored else self._begin()
+        notes = self._resume(restored) if restored else self._begin()
         self._beat()
         self._tenure.ready(self._spec, notes, self._engine.about.envs_per_runner)
         try:
@@ -111,10 +112,16 @@ class Loop:
         self._side_tasks.begin()
         return self._engine.about.notes
 
-    def _resume(self, folder: Path) -> list[str]:
-        state, self._history = files.read_training(folder)
-        self._engine.restore(state, self._replay.read(self._history.replay_segments))
-        self._schedule.saved(self._history.progress.iteration, cost_s=0)
+    def _resume(self, restored: Downloaded) -> list[str]:
+        ours, (state, history) = self._history.spaces, files.read_training(restored.folder)
+        if restored.changed and history.spaces != ours:
+            raise MisfitError(f"it has {history.spaces}, but now there are {ours}")
+        if differences.of_scoring(restored.changed):
+            history.recent_results.clear()
+            history.progress = history.progress.without_returns()
+        self._history = history
+        self._engine.restore(state, self._replay.read(history.replay_segments), restored.changed)
+        self._schedule.saved(history.progress.iteration, cost_s=0)
         lost = self._replay.lost_steps
         return [f"{lost} steps of the replay buffer could not be restored"] if lost else []
 
@@ -136,14 +143,15 @@ class Loop:
         iteration_s = time.monotonic() - started
         sampled, before = self._sampler.end_iteration(), history.progress
         history.recent_results = deque(self.recent(sampled.results))
-        recent = means(history.recent_results)
+        episodes = before.episodes + len(sampled.results)
+        recent = self._recent_means(least=min(episodes, MIN_EPISODES))
         names = [name for name in recent if name.startswith(POLICY_RETURN)]
         by_policy = {name.removeprefix(POLICY_RETURN): recent.pop(name) for name in sorted(names)}
         goals = (self._spec.stop and self._spec.stop.policy_return) or {}
         history.progress = Progress(
             iteration=before.iteration + 1,
             env_steps=before.env_steps + sampled.steps_by_node.total(),
-            episodes=before.episodes + len(sampled.results),
+            episodes=episodes,
             episode_return=recent.pop("episode_return", None),
             training_s=round(before.training_s + iteration_s, 3),
             env_crashes=self._sampler.crashes.count,
@@ -159,6 +167,12 @@ class Loop:
         groups = measures | {"policy_return": by_policy, "info": recent}
         self._tenure.log(line | {name: values for name, values in groups.items() if values})
         return iteration_s
+
+    def _recent_means(self, least: int) -> Result:
+        """Nothing from fewer episodes, as after a change of the task."""
+        results = self._history.recent_results
+        enough = len(results) >= min(least, self._engine.about.recent_episodes)
+        return means(results if enough else [])
 
     @property
     def _is_unsaved(self) -> bool:
@@ -190,8 +204,10 @@ class Loop:
     def _score(self, final: bool) -> float | None:
         spec, history = self._spec, self._history
         if spec.evaluation is None:
-            values = means(
-                history.recent_results if history.progress.episodes >= MIN_EPISODES else []
+            values = (
+                self._recent_means(MIN_EPISODES)
+                if history.progress.episodes >= MIN_EPISODES
+                else {}
             )
         elif final or time.monotonic() >= self._evaluate_at:
             values = self._evaluate(spec.evaluation)

@@ -1,0 +1,79 @@
+"""Specs as dotted keys, to say how one differs from another and what that means for a run."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from spotrl_contract.spec.model import Spec
+
+HIDDEN = "(hidden)"
+
+_LONGEST_VALUE = 200
+_FREE = ("config", "env_config", "hyperparameters")
+# So that spelling one of these out is not taken for a change.
+_DEFAULTS = {
+    "config.model_config.use_lstm": False,
+    "config.normalize_actions": True,
+    "config.observation_filter": "NoFilter",
+}
+# They decide what a score means.
+_SCORING = re.compile(
+    r"(source|inputs|env|env_config|env_wrappers|environment|entry_point|hyperparameters"
+    r"|evaluation|images|primary\.image|checkpoint\.best_by|config\.env_config)(\..*)?"
+)
+# They decide what the weights mean. Anything else that does so is found by the head.
+_NETWORKS = re.compile(
+    r"algorithm|engine|config\.(image_channels|normalize_actions|observation_filter"
+    r"|(model_config\.)?(\w+_(activation|hiddens|use_layernorm)|conv_filters|dueling|free_log_std"
+    r"|lstm_cell_size|num_atoms|twin_q|use_lstm|v_max|v_min|vf_share_layers))"
+)
+
+
+def flat(spec: Spec) -> dict[str, Any]:
+    return dict(_leaves(spec.model_dump(mode="json"), ()))
+
+
+def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    is_users = len(path) > 1 and path[0] in _FREE  # There, null and nothing are values too.
+    if (isinstance(value, dict) and value) or path == ("secondary",):
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(each, (*path, str(key)))
+    elif is_users or value not in (None, [], {}):
+        yield ".".join(path), value
+
+
+def between(*settings: dict[str, Any]) -> dict[str, list[str]]:
+    """The keys on which these flat specs disagree, with each one's value as it may be shown."""
+    names = sorted({key for each in settings for key in each})
+    values = {key: [each.get(key, _DEFAULTS.get(key, ...)) for each in settings] for key in names}
+    return {
+        key: [_shown(key, value) for value in own]
+        for key, own in values.items()
+        if any(value != own[0] for value in own)
+    }
+
+
+def _shown(key: str, value: Any) -> str:
+    if value is ...:
+        return "unset"
+    if key.startswith("environment."):
+        return HIDDEN
+    if key == "source":  # By the name of the copy, which is made from its content.
+        value = ", ".join(each.rpartition("/")[2][:8] for each in value)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
+
+
+def of_scoring(keys: Iterable[str]) -> list[str]:
+    return list(filter(_SCORING.fullmatch, keys))
+
+
+def of_networks(keys: Iterable[str]) -> list[str]:
+    return [key for key in keys if _NETWORKS.fullmatch(as_setting(key))]
+
+
+def as_setting(key: str) -> str:
+    """A launcher script's hyperparameter, under the name that a spec has for it."""
+    key = re.sub(r"^hyperparameters\.rl\.training\.config\.", "config.", key)
+    return key.replace("config.model.", "config.model_config.")

@@ -1,0 +1,108 @@
+"""Reads a request to resume: the spec that it asks for, and whether the run can take that."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from spotrl_contract.errors import RefusedError
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.protocol.requests import FIRST_CHANGEABLE, ResumeRequest
+from spotrl_contract.spec import differences, presets
+from spotrl_contract.spec.checks import check, check_changed, check_spec, merge
+from spotrl_contract.spec.document import Document
+from spotrl_contract.spec.model import Spec
+from spotrl_coordinator.cloud import Cloud
+from spotrl_coordinator.decide import changes
+from spotrl_coordinator.decide.facts import Request
+from spotrl_coordinator.intake import vetting
+
+
+def understand(cloud: Cloud, record: Record, asked: Document, stamp: str) -> Request:
+    request, wanted = _wanted(record, asked)
+    spec, warnings = _checked(record, wanted)
+    warnings += _idle(record, spec)
+    images = vetting.vet(cloud, spec, {} if request.renew_images else record.images)
+    warnings += _newer_images(cloud, spec, images)
+    own = {
+        "name": record.name,
+        "seed": _seed(record, spec),
+        "warm_start": _warm_start(cloud, record, spec),
+        "source": [
+            each if each in record.spec.source else vetting.freeze_source(cloud, each)
+            for each in spec.source
+        ],
+    }
+    spec = spec.model_copy(update=own)
+    if record.latest and (problems := list(_misfits(cloud, record, spec, images))):
+        raise RefusedError(*problems)
+    return Request(
+        "resume", stamp, checkpoint=request.checkpoint, spec=spec, images=images, warnings=warnings
+    )
+
+
+def _wanted(record: Record, asked: Document) -> tuple[ResumeRequest, Document]:
+    given: dict[str, Any] = asked.value if isinstance(asked.value, dict) else {}
+    of_spec = given.keys() - ResumeRequest.model_fields.keys()
+    if isinstance(given.get("checkpoint"), dict):  # The spec's section, and no checkpoint's id.
+        of_spec.add("checkpoint")
+    merged = {key: given.pop(key) for key in of_spec}
+    merged = {k: v for k, v in merged.items() if v is not None or k not in FIRST_CHANGEABLE}
+    request = check(ResumeRequest, asked)
+    base = record.spec.model_dump(mode="json")
+    if request.spec is not None:
+        base = presets.extended(Document(request.spec)).value
+    lines = {path[path[:1] == ("spec",) :]: line for path, line in asked.lines.items()}
+    return request, Document(merge(base, merged), lines)
+
+
+def _checked(record: Record, wanted: Document) -> tuple[Spec, list[str]]:
+    if wanted.value.get("extends"):
+        raise RefusedError("extends: belongs in a whole spec, under the key `spec`")
+    stored = record.spec.model_dump(mode="json", include={"algorithm", "config"})
+    if all(wanted.value.get(key) == value for key, value in stored.items()):
+        return check_changed(wanted), []
+    return check_spec(wanted)
+
+
+def _idle(record: Record, spec: Spec) -> Iterator[str]:
+    if spec.name not in (None, record.name):
+        yield "name: has no effect, since a run keeps its name"
+    if record.latest and spec.warm_start not in (None, record.spec.warm_start):
+        yield "warm_start: has no effect, since the run goes on from its own checkpoint"
+
+
+def _newer_images(cloud: Cloud, spec: Spec, images: dict[str, str]) -> Iterator[str]:
+    for name in sorted({group.image_name for group in spec.groups.values()}):
+        with suppress(RefusedError):  # The tag is gone.
+            if cloud.registry.pin(name) != images[name]:
+                yield f"the image {name} has been pushed again; the run takes that only with --spec"
+
+
+def _seed(record: Record, spec: Spec) -> object:
+    if not isinstance(spec.seed, list):
+        return spec.seed
+    if record.spec.seed not in spec.seed:
+        raise RefusedError(f"seed: {record.name} is one run, and needs one seed")
+    return record.spec.seed
+
+
+def _warm_start(cloud: Cloud, record: Record, spec: Spec) -> str | None:
+    if record.latest or spec.warm_start == record.spec.warm_start:
+        return record.spec.warm_start
+    return spec.warm_start and vetting.freeze_warm_start(cloud, spec.warm_start)
+
+
+def _misfits(cloud: Cloud, record: Record, spec: Spec, images: dict[str, str]) -> Iterator[str]:
+    changed = changes.values(record, spec, images)
+    for key in differences.of_networks(changed):
+        yield (
+            f"{key}: cannot change, since the checkpoint was made with {changed[key][0]}. "
+            f"Start a new run, with `warm_start: {record.name}` if the networks are the same"
+        )
+    # The first edition's head would go on with the checkpoint's learning rate and returns.
+    deep = [key for key in changed if key.startswith("config.")] + differences.of_scoring(changed)
+    later = [key for key in deep if key.partition(".")[0] not in {*FIRST_CHANGEABLE, "images"}]
+    image = spec.primary.image_name
+    if later and cloud.registry.edition(images[image]) == 1:
+        remedy = vetting.how_to_renew(cloud, image, images[image] in record.images.values())
+        yield f"primary.image: {image} is too old for a change of {later[0]}; {remedy}"
