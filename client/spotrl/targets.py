@@ -40,6 +40,8 @@ def aws_session() -> boto3.Session:
 
 
 class Stack:
+    readers = 10  # Calls at once, which is as many as boto3 has connections for.
+
     def __init__(self, name: str) -> None:
         self.name, self.flag = name, f" --stack {name}"
         with aws_errors():
@@ -60,6 +62,8 @@ class Stack:
             except UnavailableError:
                 time.sleep(pause_s)
         return operation(self.bucket)
+
+    read = attempt
 
     def follow(self, upload_key: str) -> None:
         """A stack's runs go on whether or not anybody follows them."""
@@ -90,6 +94,7 @@ class Stack:
 
 class Local(Link):
     flag = ""
+    readers = 1
 
     def __init__(self, home: str | Path | None) -> None:
         super().__init__(Home.find(home))
@@ -102,6 +107,12 @@ class Local(Link):
             except UnavailableError:
                 self.reconnect()
         return operation(self.bucket)
+
+    def read(self, operation: Callable[[Bucket], Result]) -> Result:
+        """Needs no cloud, but what is unfinished does."""
+        if self.has_work:
+            self.control("Ping")
+        return operation(self.disk)
 
 
 Target = Stack | Local

@@ -9,7 +9,7 @@ from typing import Any
 
 from werkzeug import Request, Response
 
-from spotrl_local import s3
+from spotrl_local import s3_reads
 from spotrl_local.sagemaker import ApiError
 
 _CREDENTIAL = re.compile(r"Credential=(\w+)/[^/]*/[^/]*/([\w-]+)/")
@@ -39,7 +39,9 @@ class Api:
         credential = _CREDENTIAL.search(request.headers.get("Authorization", ""))
         if not credential or not secrets.compare_digest(credential[1].encode(), self._key.encode()):
             request.get_data()
-            return s3.error(403, "InvalidAccessKeyId", "Use the key that `spotrl local up` prints.")
+            return s3_reads.error(
+                403, "InvalidAccessKeyId", "Use the key that `spotrl local up` prints."
+            )
         if credential[2] == "s3":
             return self._serve_s3(request)
         if credential[2] == "sns":

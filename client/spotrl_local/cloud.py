@@ -22,6 +22,7 @@ from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage import record_store
 from spotrl_local import api, ecr, events, s3
 from spotrl_local.bus import Bus
+from spotrl_local.disk import Disk, write_durably
 from spotrl_local.home import Address, Home
 from spotrl_local.hosts import Hosts
 from spotrl_local.sagemaker import ApiError, SageMaker
@@ -47,7 +48,7 @@ class LocalCloud:
         address = self._listen()
         os.environ.update(self._template.environment | address.variables)
         self._recover()
-        s3.write_durably(self._home.address_file, address.to_bytes(), self._home.root / "partial")
+        write_durably(self._home.address_file, address.to_bytes(), self._home.root / "partial")
         self._bus.delivering = self._open = True
         threading.Thread(target=self._sweep_forever, daemon=True).start()
         while self._detached or not select.select([sys.stdin], [], [], 0)[0]:
@@ -69,7 +70,7 @@ class LocalCloud:
             listener = socket.create_server(("127.0.0.1", last.port if last else 0), backlog=128)
         except OSError:
             listener = socket.create_server(("127.0.0.1", 0), backlog=128)
-        bucket = s3.S3(self._home.root / "bucket", self._bus.emit)
+        bucket = s3.S3(Disk(self._home.bucket), self._bus.emit)
         app = api.Api(key, bucket.serve, self._call)
         server = make_server("127.0.0.1", 0, app, threaded=True, fd=listener.fileno())
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -77,17 +78,23 @@ class LocalCloud:
 
     def _recover(self) -> None:
         """A run that another command follows goes on. Any other is never restarted unasked."""
-        for path in self._jobs.glob("*.json"):
-            self._sagemaker.adopt(json.loads(path.read_bytes(), object_hook=_with_times))
         bucket = spotrl_functions.cloud().bucket
         for run in list(bucket.folders(keys.ACTIVE)):
             record = self._record(run)
+            for job in record.jobs if record else ():
+                self._adopt(job)
             if record and not record.ended and not self._home.is_locked(record.upload_key):
                 bucket.put(keys.RunKeys(run).request("stop"), _ORPHANED)
                 for job in record.jobs.keys() & self._sagemaker.live.keys():
                     self._sagemaker.call("StopTrainingJob", {"TrainingJobName": job})
                     self._sagemaker.interrupt(job)
         self._bus.run_schedules()
+
+    def _adopt(self, job: str) -> None:
+        """Only when it is asked for: a home holds thousands, and nearly all have ended."""
+        path = self._jobs / f"{Path(job).name}.json"
+        if job not in self._sagemaker.jobs and path.exists():
+            self._sagemaker.adopt(json.loads(path.read_bytes(), object_hook=_with_times))
 
     def _sweep_forever(self) -> None:
         while True:
@@ -101,13 +108,14 @@ class LocalCloud:
     def _job_changed(self, event: events.Event) -> None:
         name = event["detail"]["TrainingJobName"]
         body = api.to_json(self._sagemaker.jobs[name])
-        s3.write_durably(self._jobs / f"{name}.json", body, self._jobs.with_suffix(".partial"))
+        write_durably(self._jobs / f"{name}.json", body, self._jobs.with_suffix(".partial"))
         self._bus.emit(event)
 
     def _call(self, operation: str, request: dict[str, Any]) -> Any:
         match operation:
             case "CreateTrainingJob" | "DescribeTrainingJob" | "StopTrainingJob":
                 with self._lock:
+                    self._adopt(request["TrainingJobName"])
                     return json.loads(api.to_json(self._sagemaker.call(operation, request)))
             case _ if operation in ecr.OPERATIONS:
                 return ecr.call(operation, request)

@@ -41,6 +41,10 @@ class Home:
         return cls(path)
 
     @property
+    def bucket(self) -> Path:
+        return self.root / "bucket"
+
+    @property
     def logs(self) -> Path:
         return self.root / "logs"
 

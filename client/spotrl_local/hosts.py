@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 import spotrl_functions
+from spotrl_contract.storage import folders
 from spotrl_local.sagemaker import Job
 
 
@@ -65,9 +66,11 @@ class Hosts:
         }
         (disk / "ml/input/config/resourceconfig.json").write_text(json.dumps(resources))
         (disk / "ml/input/config/hyperparameters.json").write_text("{}")
+        bucket = spotrl_functions.cloud().bucket
         for channel in job.get("InputDataConfig", []):
             address = channel["DataSource"]["S3DataSource"]["S3Uri"]
-            _download(address, disk / "ml/input/data" / channel["ChannelName"])
+            place = disk / "ml/input/data" / channel["ChannelName"]
+            folders.fetch_all(bucket, bucket.key_of(address), place)
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("SPOTRL_")}
         environment = inherited | job["Environment"]
         environment |= {
@@ -90,15 +93,6 @@ class Hosts:
                 start_new_session=True,
             )
         return _Host(process, failure_file)
-
-
-def _download(address: str, folder: Path) -> None:
-    bucket = spotrl_functions.cloud().bucket
-    prefix = bucket.key_of(address)
-    for entry in bucket.entries(prefix):
-        path = folder / (entry.key.removeprefix(prefix).lstrip("/") or Path(prefix).name)
-        if not entry.key.endswith("/") and ".." not in path.parts:
-            bucket.download(entry.key, path)
 
 
 def _loopback_interface() -> str:

@@ -1,4 +1,4 @@
-"""A command's link to the local cloud: the first one hosts it, and later ones attach."""
+"""A command's link to the local cloud: the first one that needs it hosts it, and others attach."""
 
 import importlib.util
 import json
@@ -16,8 +16,10 @@ import botocore.session
 from botocore.config import Config
 
 from spotrl_contract.errors import SpotrlError
+from spotrl_contract.protocol import keys
 from spotrl_contract.storage.bucket import Bucket
 from spotrl_local import BUCKET, REGION
+from spotrl_local.disk import Disk
 from spotrl_local.home import Address, Home
 
 _NEEDS = ("moto", "aws_lambda_powertools", "ray", "torch", "tensorflow", "onnxruntime")
@@ -34,13 +36,26 @@ class Link:
         self.home = home
         self._hosted: subprocess.Popen[bytes] | None = None
         self._followed: dict[str, IO[bytes] | None] = {}
-        self.reconnect()
+        self._connection: tuple[Address, Bucket] | None = None
+        self.disk = Disk(home.bucket)
+
+    @property
+    def has_work(self) -> bool:
+        return any(any(self.disk.keys(each)) for each in (keys.ACTIVE, keys.JOBS, keys.REQUESTS))
+
+    @property
+    def address(self) -> Address:
+        return (self._connection or self.reconnect())[0]
+
+    @property
+    def bucket(self) -> Bucket:
+        return (self._connection or self.reconnect())[1]
 
     @property
     def hosting(self) -> bool:
         return self._hosted is not None and self._hosted.poll() is None
 
-    def reconnect(self) -> None:
+    def reconnect(self) -> tuple[Address, Bucket]:
         deadline = time.monotonic() + _START_S
         while not ((address := self.home.address()) and _call(address, "Ping", {})):
             failed = self._hosted is not None and (self._hosted.poll() or 0) > 0
@@ -50,7 +65,8 @@ class Link:
             if not self.hosting and not self.home.is_locked("cloud"):
                 self._host()
             time.sleep(0.05)
-        self.address, self.bucket = address, Bucket(_client(address), BUCKET)
+        self._connection = address, Bucket(_client(address), BUCKET)
+        return self._connection
 
     def follow(self, upload_key: str) -> None:
         """Tells the next host that this run is wanted, should the present one end."""

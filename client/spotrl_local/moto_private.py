@@ -19,6 +19,11 @@ class Store:
         stored = self._backend.put_object(BUCKET, key, body, disable_notification=True)
         stored.last_modified = modified_at.replace(tzinfo=None)
 
+    def empty(self) -> None:
+        held = self._backend.get_bucket(BUCKET).keys
+        for key in list(held):
+            held.pop(key)
+
     def read(self, key: str) -> tuple[bytes, str, datetime] | None:
         stored = self._backend.get_object(BUCKET, key)
         return (

@@ -34,6 +34,7 @@ def test_writes_are_atomic_and_outlive_the_cloud(tmp_path):
     odd = ["a/../../b", "a//c/", "a/%41 é"]
     (tmp_path / "big").write_bytes(bytes(range(256)) * 40_000)  # Uploaded in parts.
     with spotrl.connect() as host, spotrl.connect() as guest:
+        host._target.reconnect()
         bucket = guest._target.bucket
 
         def claim(number):
@@ -55,6 +56,48 @@ def test_writes_are_atomic_and_outlive_the_cloud(tmp_path):
         found = guest._target.attempt(lambda bucket: [entry.key for entry in bucket.entries("")])
         assert sorted(found) == sorted([*odd, "big", "claim"])
         assert guest._target.bucket.get("big").body == (tmp_path / "big").read_bytes()
+
+
+def test_reads_from_the_disk_are_answered_as_s3_answers_them():
+    names = ["a-b", "a/1", "a/2/x", "a/2/y", "a/3 <&>+é", "a0", "b/"]
+    with spotrl.connect() as client:
+        s3, where = client._target.bucket.client, {"Bucket": "spotrl"}
+        etags = [s3.put_object(**where, Key=key, Body=key.encode())["ETag"] for key in names]
+
+        def listed(operation, **query):
+            pages = s3.get_paginator(operation).paginate(**where, **query, MaxKeys=2)
+            found = pages.search("[Contents[].Key, CommonPrefixes[].Prefix][]")
+            return sorted(filter(None, found))
+
+        for operation in ("list_objects_v2", "list_objects"):
+            assert listed(operation) == names
+            assert listed(operation, Delimiter="/") == ["a-b", "a/", "a0", "b/"]
+            assert listed(operation, Prefix="a/", Delimiter="/") == ["a/1", "a/2/", names[4]]
+            assert listed(operation, Prefix="a", Delimiter="2") == [
+                "a-b",
+                "a/1",
+                "a/2",
+                *names[4:6],
+            ]
+            assert (
+                listed(operation, Prefix="a0/") == listed(operation, Prefix="x" * 300 + "/") == []
+            )
+        assert [each["ETag"] for each in s3.list_objects_v2(**where)["Contents"]] == etags
+        assert s3.get_object(**where, Key="a/2/x", Range="bytes=1-3")["Body"].read() == b"/2/"
+        s3.copy_object(**where, Key="copy", CopySource={**where, "Key": names[4]})
+        assert (
+            s3.get_object(**where, Key="copy", IfMatch=etags[4])["Body"].read().decode() == names[4]
+        )
+        for code, asked in {
+            "NoSuchKey": {"Key": "a"},
+            "304": {"Key": "a0", "IfNoneMatch": etags[5]},
+            "PreconditionFailed": {"Key": "a0", "IfMatch": etags[0]},
+            "InvalidRange": {"Key": "a0", "Range": "bytes=5-"},
+        }.items():
+            with pytest.raises(ClientError, match=code):
+                s3.get_object(**where, **asked)
+        with pytest.raises(ClientError, match="PreconditionFailed"):
+            s3.put_object(**where, Key="a0", IfMatch=etags[0])
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,82 @@
+"""S3's answers to a read of an object or a list, from the disk."""
+
+import itertools
+from collections.abc import Iterator
+from urllib.parse import quote
+from xml.sax.saxutils import escape
+
+from werkzeug import Request, Response
+from werkzeug.exceptions import RequestedRangeNotSatisfiable
+from werkzeug.wsgi import wrap_file
+
+from spotrl_local import BUCKET
+from spotrl_local.disk import Disk
+
+OF_A_LIST = {
+    "list-type", "prefix", "delimiter", "encoding-type", "max-keys", "fetch-owner",
+    "continuation-token", "start-after", "marker",
+}  # fmt: skip
+_PAGE = 1000
+
+
+def error(status: int, code: str, message: str) -> Response:
+    return Response(f"<Error><Code>{code}</Code><Message>{message}</Message></Error>", status)
+
+
+def get_object(disk: Disk, key: str, request: Request) -> Response:
+    if (file := disk.open(key)) is None:
+        return error(404, "NoSuchKey", "The specified key does not exist.")
+    entry = disk.entry(key, file)
+    if request.if_match and not request.if_match.contains_raw(entry.etag):
+        file.close()
+        return error(412, "PreconditionFailed", "The object has another ETag.")
+    headers = {"ETag": entry.etag, "Content-Length": str(entry.size_bytes)}
+    content = wrap_file(request.environ, file, 2**20)
+    response = Response(content, headers=headers, content_type="binary/octet-stream")
+    response.last_modified, response.direct_passthrough = entry.modified_at, True
+    try:
+        return response.make_conditional(request, True, entry.size_bytes)
+    except RequestedRangeNotSatisfiable:
+        file.close()
+        return error(416, "InvalidRange", "The requested range is not satisfiable.")
+
+
+def list_objects(disk: Disk, request: Request) -> Response:
+    asked = request.args
+    prefix, delimiter = asked.get("prefix", ""), asked.get("delimiter", "")
+    after = asked.get("start-after", asked.get("marker", ""))
+    after = bytes.fromhex(asked.get("continuation-token", "")).decode() or after
+    most = min(asked.get("max-keys", _PAGE, int), _PAGE)
+    later = (each for each in _listed(disk, prefix, delimiter) if each[0] > after)
+    page = list(itertools.islice(later, most + 1))
+    text = quote if "encoding-type" in asked else escape
+    parts = [_xml(Name=BUCKET, Prefix=text(prefix), MaxKeys=most, KeyCount=len(page[:most]))]
+    parts.append(_xml(EncodingType="url") if text is quote else "")
+    parts.append(_xml(IsTruncated=str(len(page) > most > 0).lower()))
+    if len(page) > most > 0:
+        last = page[most - 1][0]
+        parts.append(_xml(NextContinuationToken=last.encode().hex(), NextMarker=text(last)))
+    for key, is_folder in page[:most]:
+        if is_folder:
+            parts.append(_xml(CommonPrefixes=_xml(Prefix=text(key))))
+        elif entry := disk.head(key):
+            at = f"{entry.modified_at:%Y-%m-%dT%H:%M:%S}.000Z"
+            fields = _xml(Key=text(key), LastModified=at, ETag=entry.etag, Size=entry.size_bytes)
+            parts.append(_xml(Contents=fields + _xml(StorageClass="STANDARD")))
+    return Response(_xml(ListBucketResult="".join(parts)), content_type="application/xml")
+
+
+def _listed(disk: Disk, prefix: str, delimiter: str) -> Iterator[tuple[str, bool]]:
+    """Each key or common prefix, and whether it is the latter."""
+
+    def cut(key: str) -> tuple[str, bool]:
+        end = key.find(delimiter, len(prefix)) if delimiter else -1
+        return (key, False) if end < 0 else (key[: end + len(delimiter)], True)
+
+    if delimiter == "/":  # Without walking the folders to their ends.
+        return (each for each in disk.children(prefix) if not each[1] or any(disk.keys(each[0])))
+    return (each for each, _ in itertools.groupby(map(cut, disk.keys(prefix))))
+
+
+def _xml(**elements: object) -> str:
+    return "".join(f"<{name}>{content}</{name}>" for name, content in elements.items())
