@@ -23,6 +23,7 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     SAM_CLI_TELEMETRY="0",
+    MLFLOW_DISABLE_TELEMETRY="true",
     PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 )
 

@@ -3,14 +3,17 @@
 import re
 import secrets
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from spotrl import inbox, specs
+from spotrl import clearing, inbox, specs, summaries
+from spotrl.clearing import Freed
+from spotrl.comparison import Comparison
 from spotrl.group import Group
-from spotrl.packaging import sources
+from spotrl.packaging import origins, sources
 from spotrl.run import Run
+from spotrl.summaries import Moment, Summary
 from spotrl.targets import Local, Stack, Target
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
@@ -20,12 +23,6 @@ from spotrl_contract.storage import record_store
 def connect(stack: str | None = None, *, home: str | Path | None = None) -> "Client":
     """Connects to the stack of this name, or else to the local cloud under `home`."""
     return Client(Local(home) if stack is None else Stack(stack))
-
-
-def _with_remedy(problem: str) -> str:
-    """The spec has passed this release's checks, so a stack that misses a key is older."""
-    remedy = "this stack is too old for that key; upgrade it with `sam build && sam deploy`"
-    return re.sub(r"^(?:line \d+: )?(\S+): unknown key.*", rf"\1: {remedy}", problem)
 
 
 class Client:
@@ -50,10 +47,8 @@ class Client:
         body = sources.uploaded(checked, target).model_dump_json(exclude_defaults=True)
         key = f"{keys.JOBS}{checked.name}.{secrets.token_hex(6)}.json"
         target.follow(key)
-        try:
-            receipt = inbox.hand_in(target, key, body.encode())
-        except RefusedError as refusal:
-            raise RefusedError(*map(_with_remedy, refusal.problems)) from None
+        origins.remember(key, checked)
+        receipt = inbox.hand_in(target, key, body.encode())
         # Those with a line are about the spec itself, and have been given above.
         specs.warn(text for text in receipt.warnings if not text.startswith("line "))
         name = receipt.run or ""
@@ -72,13 +67,64 @@ class Client:
     def runs(self) -> list[Run | Group]:
         """A group stands for its runs."""
         members = defaultdict[str, list[str]](list)
-        for name in self._target.attempt(lambda bucket: list(bucket.folders(keys.RUNS))):
+        for name in self._target.read(lambda bucket: list(bucket.folders(keys.RUNS))):
             match = re.fullmatch(r"(.+)\.seed\d+", name)
             members[match[1] if match else name] += [name] if match else []
         return [
             Group(self._target, name, runs) if runs else Run(self._target, name)
             for name, runs in members.items()
         ]
+
+    def summaries(
+        self,
+        *,
+        since: Moment | None = None,
+        state: str | Iterable[str] = (),
+        tag: str | Iterable[str] = (),
+        sort: str = "created",
+    ) -> list[Summary]:
+        """A row for each run or group that is in any such `state`, and has every such `tag`."""
+        choose, target = summaries.choosing(since, state, tag, sort), self._target
+        return choose(target.read(lambda bucket: summaries.read_all(bucket, target.readers)))
+
+    def compare(self, *names: str) -> Comparison:
+        materials = {
+            name: [run._material(most_videos=0) for run in self._runs_of(name)] for name in names
+        }
+        return Comparison(materials, isinstance(self._target, Local))
+
+    def delete(
+        self,
+        *names: str,
+        older_than: Moment | None = None,
+        state: str | Iterable[str] = (),
+        unused: bool = False,
+        dry_run: bool = False,
+    ) -> Freed:
+        """Removes the runs that are named, or else those that are so old and in such a state."""
+        by_rule, names = (
+            older_than is not None or bool(summaries.listed(state)),
+            tuple(dict.fromkeys(names)),
+        )
+        if names and by_rule:
+            raise RefusedError("name runs, or give --older-than or --state, but not both")
+        if not (names or by_rule or unused):
+            raise RefusedError("name a run, or give --older-than, --state or --unused")
+        everything = self.summaries() if by_rule or unused else []
+        doomed = [Summary.of(n, [run.status() for run in self._runs_of(n)]) for n in names]
+        doomed += clearing.old_or_in_state(everything, older_than, state) if by_rule else []
+        clearing.require_deletable(doomed)
+        gone = {each.name for each in doomed}
+        staying = [each for each in everything if each.name not in gone] if unused else None
+        freed = self._target.read(lambda bucket: clearing.measure(bucket, doomed, staying))
+        for name in freed.runs if not dry_run else ():
+            self.run(name).delete()
+        if unused and not dry_run:
+            clearing.delete_unused(self._target)
+        return freed
+
+    def _runs_of(self, name: str) -> list[Run]:
+        return found.runs if isinstance(found := self.run(name), Group) else [found]
 
     def close(self) -> None:
         self._target.close()

@@ -36,8 +36,12 @@ class Bill:
         return sum(priced) if priced else None
 
     @property
+    def instance_hours(self) -> float:
+        return sum(row.machine_s for row in self.rows) / 3600
+
+    @property
     def summary(self) -> str:
-        text = f"{sum(row.machine_s for row in self.rows) / 3600:.2f} instance-hours"
+        text = f"{self.instance_hours:.2f} instance-hours"
         if self.dollars is None:
             return text
         unpriced = ", ".join({row.instance_type: 0 for row in self.rows if row.price is None})

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from spotrl import inbox, report
+from spotrl import inbox, report, tracking
 from spotrl.run import Run
 from spotrl.targets import Local, Target
 from spotrl_contract.protocol.record import Record
@@ -32,6 +32,9 @@ class Group:
         inbox.ask(self._target, self.name, "delete")
         for run in self.runs:
             self._target.forget(run.name)
+
+    def sync(self, to: str) -> list[tracking.Synced]:
+        return [run.sync(to) for run in self.runs]
 
     def report(self) -> str:
         materials = [run._material(most_videos=1) for run in self.runs]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 import time
 from typing import Any, Literal
@@ -19,9 +20,16 @@ def ask(
     name: str,
     kind: keys.RequestKind | Literal["delete"],
     request: dict[str, Any] | None = None,
-) -> None:
+) -> Receipt:
     body = json.dumps({**(request or {}), "id": secrets.token_hex(8)}, default=str).encode()
-    hand_in(target, keys.RunKeys(name).request(kind), body)
+    return hand_in(target, keys.RunKeys(name).request(kind), body)
+
+
+def _with_remedy(problem: str) -> str:
+    """It has passed this release's checks, so a stack that misses a key is older."""
+    remedy = "this stack is too old for that key; upgrade it with `sam build && sam deploy`"
+    problem = problem.replace(f"there is no run named {keys.UNUSED}", "--unused: unknown key")
+    return re.sub(r"^(?:line \d+: )?(\S+): unknown key.*", rf"\1: {remedy}", problem)
 
 
 def hand_in(target: Target, key: str, body: bytes) -> Receipt:
@@ -32,7 +40,7 @@ def hand_in(target: Target, key: str, body: bytes) -> Receipt:
         receipt = Receipt.model_validate_json(stored.body) if stored else None
         if receipt and receipt.upload == hashlib.sha256(body).hexdigest():
             if receipt.errors:
-                raise RefusedError(*receipt.errors)
+                raise RefusedError(*map(_with_remedy, receipt.errors))
             return receipt
         time.sleep(min(0.05 + waited_s / 5, 2))
     raise SpotrlError(

@@ -3,43 +3,71 @@
 import json
 import sys
 import warnings
-from collections.abc import Iterable
-from contextlib import redirect_stdout
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from typing import Any
 
+from spotrl import specs
 from spotrl_contract.errors import RefusedError, SpotrlError
+from spotrl_contract.spec import scalars
+from spotrl_contract.spec.document import Document
 
 
 def evaluate(
-    model: str | Path, episodes: int = 20, source: Iterable[str | Path] = ()
+    model: str | Path,
+    episodes: int = 20,
+    source: Iterable[str | Path] = (),
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    video: str | Path | None = None,
 ) -> list[float]:
     """The return of each episode. They are seeded 0, 1, 2 and so on."""
-    try:
+    check(overrides, video)
+    with needing("gymnasium and onnxruntime"):
         from spotrl_trainer.envs import allowance, packages
         from spotrl_trainer.export import playback
         from spotrl_trainer.machine import output_throttle
-    except ModuleNotFoundError as error:
-        raise SpotrlError(
-            f"playing a model needs {error.name}: install gymnasium and onnxruntime"
-        ) from None
-    folders = [
-        path for path in (Path(model), Path(model) / "model") if (path / playback.CARD).exists()
-    ]
-    if not folders:
+    places = [p for p in (Path(model), Path(model) / "model") if (p / playback.CARD).exists()]
+    if not places:
         raise RefusedError(
             f"{model} has no {playback.CARD}; name the `model` folder of a fetched run"
         )
+    card = json.loads((places[0] / playback.CARD).read_text())
+    card["env_config"] = _changed(card["env_config"], overrides or {})
     before = list(sys.path)
     sys.path[:0] = map(str, source)
     try:
         with redirect_stdout(output_throttle.Throttled(sys.stderr)):
-            card = json.loads((folders[0] / playback.CARD).read_text())
-            played = playback.play(folders[0], card, episodes)
+            played = playback.play(places[0], card, episodes, video=Path(video) if video else None)
     except packages.MissingPackageError as error:
         remedy = "install that here, or name your own code with --source"
         raise SpotrlError(f"this model's environment needs {error.packages}; {remedy}") from None
     finally:
         sys.path[:] = before
-    if played.was_cut:
-        warnings.warn(allowance.note("this model"), stacklevel=2)
+    for note in [allowance.note("this model")] * played.was_cut + played.notes:
+        warnings.warn(note, stacklevel=2)
     return played.returns
+
+
+def check(overrides: Mapping[str, Any] | None, video: str | Path | None) -> None:
+    for key in overrides or {}:
+        if key.partition(".")[0] != "env_config":
+            raise RefusedError(f"--set {key}: only keys under env_config can change how it plays")
+    if video and (Path(video).suffix.lower() != ".mp4" or Path(video).is_dir()):
+        raise RefusedError(f"--video {video}: must name a file that ends in .mp4")
+
+
+def _changed(env_config: Any, overrides: Mapping[str, Any]) -> Any:
+    changed = Document({"env_config": scalars.untagged(env_config)})
+    for key, value in overrides.items():
+        specs.override(changed, key, value)
+    return scalars.tagged(changed.value["env_config"])
+
+
+@contextmanager
+def needing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise SpotrlError(f"playing a model needs {error.name}: install {what}") from None

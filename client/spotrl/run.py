@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from spotrl import costs, inbox, logs, report, results, specs
+from spotrl import costs, inbox, logs, playing, report, results, resuming, specs, tracking
 from spotrl.report import Material
 from spotrl.targets import Local, Target
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Event, Record
-from spotrl_contract.spec.document import Document
 from spotrl_contract.storage import metrics, record_store
+from spotrl_contract.storage.bucket import Bucket
 
 
 class Run:
@@ -30,18 +30,18 @@ class Run:
 
     def status(self) -> Record:
         """The content of `status.json`."""
-        found = self._target.attempt(lambda bucket: record_store.load(bucket, self.name))
+        found = self._target.read(lambda bucket: record_store.load(bucket, self.name))
         if found is None:
             raise RefusedError(f"there is no run {self.name}; see `spotrl list{self._target.flag}`")
         return found[0]
 
     def metrics(self) -> list[dict[str, Any]]:
         """One line for each iteration. Those lost to an interruption are left out."""
-        return self._target.attempt(self._curve.read)
+        return self._target.read(self._curve.read)
 
     def events(self, after: int = 0) -> list[Event]:
         record = self.status()
-        return self._target.attempt(lambda bucket: record_store.events(bucket, record, after))
+        return self._target.read(lambda bucket: record_store.events(bucket, record, after))
 
     def watch(self) -> Iterator[Record]:
         """Yields the status again and again, until the run has ended."""
@@ -61,18 +61,34 @@ class Run:
         self._ask("stop", {})
 
     def resume(
-        self, checkpoint: str | None = None, overrides: Mapping[str, Any] | None = None
+        self,
+        checkpoint: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        *,
+        spec: specs.SpecLike | None = None,
     ) -> None:
-        """`overrides` may change `stop`, `limits`, `deadline`, `primary` and `secondary`."""
-        status = self.status()
-        if overrides:
-            status.require_understood("this client", "upgrade spotrl")
-        spec = Document(status.spec.model_dump(mode="json"))
-        changed = {specs.override(spec, key, value) for key, value in (overrides or {}).items()}
-        self._ask("resume", {"checkpoint": checkpoint} | {key: spec.value[key] for key in changed})
+        """With `spec` as it now is, or else with the run's own. `overrides` change either."""
+        request = resuming.request(self._target, self.status(), spec, overrides or {})
+        self._ask("resume", {"checkpoint": checkpoint} | request)
 
     def export(self, checkpoint: str | None = None) -> None:
         self._ask("export", {"checkpoint": checkpoint})
+
+    def evaluate(
+        self,
+        episodes: int = 20,
+        *,
+        checkpoint: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        video: str | Path | None = None,
+    ) -> list[float]:
+        """Plays its model or a checkpoint on this machine, with the run's own code."""
+        options = {"episodes": episodes, "overrides": dict(overrides or {}), "video": video}
+        return playing.evaluate(self._target, self.status(), checkpoint, **options)
+
+    def sync(self, to: str) -> tracking.Synced:
+        """Copies what is new of its settings, metrics and model. `to` is "mlflow"."""
+        return tracking.sync(to, self._target, self.status(), self.metrics())
 
     def interrupt(self, role: str, after_checkpoints: int = 0) -> None:
         """Local only: kills a `primary` or `secondary` machine, without warning."""
@@ -110,19 +126,21 @@ class Run:
     def fetch(self, out: str | Path) -> Path:
         """Writes the status, the metrics, the report, the model and the run's files to a folder."""
         record, folder = self.status(), Path(out)
-        self._target.attempt(partial(results.fetch_model, record, folder))
+        self._target.read(partial(results.fetch_model, record, folder))
         (folder / "status.json").write_bytes(record.to_bytes())
         (folder / "metrics.jsonl").write_text("".join(json.dumps(m) + "\n" for m in self.metrics()))
         (folder / "report.html").write_text(self.report(), "utf-8")
-        self._target.attempt(partial(results.fetch_files, record, folder))
+        self._target.read(partial(results.fetch_files, record, folder))
         return folder
 
     def _material(self, most_videos: int = 4) -> Material:
-        record, curve = self.status(), self.metrics()
-        return self._target.attempt(
-            lambda bucket: report.gather(bucket, record, curve, most_videos)
-        )
+        record = self.status()
+
+        def gather(bucket: Bucket) -> Material:
+            return report.gather(bucket, record, metrics.outline(bucket, self.name), most_videos)
+
+        return self._target.read(gather)
 
     def _ask(self, kind: keys.RequestKind, request: dict[str, Any]) -> None:
         self._target.follow(self.status().upload_key)
-        inbox.ask(self._target, self.name, kind, request)
+        specs.warn(inbox.ask(self._target, self.name, kind, request).warnings)

@@ -70,8 +70,7 @@ def resolve(spec: SpecLike, overrides: Mapping[str, Any] | None = None) -> tuple
             override(read, key, value)
         read.value = presets.anchored(read.value, path.parent)
     checked, idle = check_spec(read)
-    if missing := list(_missing_files(checked)):
-        raise RefusedError(*(read.problem(*fault) for fault in missing))
+    require_files(checked, read)
     return checked.model_copy(update={"name": checked.name or name_from_file(path.name)}), idle
 
 
@@ -83,6 +82,11 @@ def _as_json(value: Any, path: KeyPath) -> Any:
     return (
         [_as_json(v, (*path, n)) for n, v in enumerate(value)] if isinstance(value, list) else value
     )
+
+
+def require_files(spec: Spec, read: Document) -> None:
+    if missing := list(_missing_files(spec)):
+        raise RefusedError(*(read.problem(*fault) for fault in missing))
 
 
 def _missing_files(spec: Spec) -> Iterator[Fault]:

@@ -218,8 +218,8 @@ def test_a_submitted_group_outlives_the_command_and_is_steered_as_one(tmp_path, 
     }
     assert json.loads(finish(watching)[1].splitlines()[-1])["state"] == "stopped"
     wait_for(lambda: not left_over())
-    assert re.fullmatch(r"many .* 2 stopped\n", spotrl("list"))
+    assert re.fullmatch(r"many .* 2 stopped +PPO .*\n", spotrl("list"))
     spotrl("fetch", "many", "--out", tmp_path / "out")
     assert {path.name for path in (tmp_path / "out").iterdir()} == {"report.html", "seed1", "seed2"}
-    assert spotrl("delete", "many", "--yes") == "deleted many\n"
+    assert re.fullmatch(r"many: .*B\ndeleted many\n", spotrl("delete", "many", "--yes"))
     assert [*home.glob("bucket/runs/*"), *home.glob("logs/*/")] == []

@@ -23,7 +23,7 @@ for command in (
     specs.init, specs.validate, specs.schema, specs.check,
     steering.submit, steering.run, steering.stop, steering.resume, steering.export, steering.delete,
     viewing.list_runs, viewing.status, viewing.watch, viewing.logs,
-    viewing.fetch, viewing.report, viewing.evaluate,
+    viewing.fetch, viewing.report, viewing.compare, viewing.evaluate, viewing.sync,
     stacks.doctor,
 ):  # fmt: skip
     app.command(command.__name__.removesuffix("_runs"))(command)

@@ -9,6 +9,9 @@ import spotrl
 
 SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="A YAML or JSON spec.")]
 Name = Annotated[str, typer.Argument(metavar="RUN", help="A run's name.")]
+States = Annotated[
+    list[str] | None, typer.Option("--state", metavar="STATE", help="Only those in this state.")
+]
 StackName = Annotated[str | None, typer.Option(metavar="NAME", help="Use this stack on AWS.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Where results go (out/RUN).")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key.")]

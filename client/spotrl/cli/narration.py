@@ -111,14 +111,3 @@ def summary(record: Record) -> Iterator[str]:
         yield record.last_env_crash
     if record.traceback:
         yield record.traceback
-
-
-def table(listed: dict[str, list[Record]]) -> Iterator[str]:
-    """A row for each run or group."""
-    width = max(map(len, listed), default=0)
-    for name, records in listed.items():
-        states = [record.state for record in records]
-        counts = ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
-        first = records[0]
-        about = counts if first.group == name else f"{first.state:10}  {first.reason or ''}"
-        yield f"{name:{width}}  {first.created_at.astimezone():%Y-%m-%d %H:%M}  {about}".rstrip()

@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +17,7 @@ from spotrl.cli.arguments import (
     Set,
     SpecFile,
     StackName,
+    States,
     check_out,
     overrides_of,
     runs_of,
@@ -101,6 +102,9 @@ def stop(name: Name, stack: StackName = None) -> None:
 
 def resume(
     name: Name,
+    spec: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Take this spec, and its code, as they are.")
+    ] = None,
     checkpoint: Checkpoint = None,
     set_: Set = None,
     out: Out = None,
@@ -113,7 +117,7 @@ def resume(
     with spotrl.connect(stack) as client:
         seen = (found := single(client.run(name))).status().events[-1].number
         with warning_if_left(stack, name):
-            found.resume(checkpoint, overrides_of(set_))
+            found.resume(checkpoint, overrides_of(set_), spec=spec)
         follow_and_fetch(found, out, stack, seen)
 
 
@@ -132,14 +136,33 @@ def export(
 
 
 def delete(
-    name: Name,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...")] = None,
+    older_than: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Those that ended before, like 30d.")
+    ] = None,
+    state: States = None,
+    unused: Annotated[
+        bool, typer.Option("--unused", help="Also sources and inputs that no run uses.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
     stack: StackName = None,
 ) -> None:
-    """Remove an ended run for good, with its checkpoints and its model."""
+    """Remove ended runs for good, with their checkpoints and models."""
+    from rich.filesize import decimal as size
+
     with spotrl.connect(stack) as client:
-        found = client.run(name)
+        rule: dict[str, Any] = {"older_than": older_than, "state": state or ()}
+        would = client.delete(*names or (), **rule, unused=unused, dry_run=True)
+        parts = would.runs | ({"unused sources and inputs": would.unused_bytes} if unused else {})
+        for name, size_bytes in parts.items():
+            say(f"{name}: {size(size_bytes)}")
+        if would.recent_bytes:
+            say(f"{size(would.recent_bytes)} more stays for a day: a submission may yet name it")
+        if not (would.runs or would.unused_bytes):
+            say("there is nothing to delete")
+            return
+        total = size(sum(parts.values()))
         if not yes:
-            typer.confirm(f"Delete {name}, with every checkpoint and model?", abort=True)
-        found.delete()
-    say(f"deleted {name}")
+            typer.confirm(f"Delete {total}, with every checkpoint and model?", abort=True)
+        client.delete(*would.runs, unused=unused)
+    say(f"deleted {', '.join(parts)}")

@@ -2,36 +2,52 @@
 
 import json
 import statistics
+from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import spotrl
-from spotrl.cli.arguments import Json, Name, Out, StackName, check_out, runs_of, single
+from spotrl.cli.arguments import (
+    Checkpoint,
+    Json,
+    Name,
+    Out,
+    Set,
+    StackName,
+    States,
+    check_out,
+    overrides_of,
+    runs_of,
+    single,
+)
 from spotrl.cli.output import say
 
 
-def list_runs(stack: StackName = None, as_json: Json = False) -> None:
+def list_runs(
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Only those active since, like 7d.")
+    ] = None,
+    state: States = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(metavar="KEY[=VALUE]", help="Only those with this tag.")
+    ] = None,
+    sort: Annotated[
+        str, typer.Option(metavar="BY", help="created, name, steps, return or time.")
+    ] = "created",
+    stack: StackName = None,
+    as_json: Json = False,
+) -> None:
     """List the runs and groups."""
-    from spotrl.cli.narration import table
+    from spotrl.cli import tables
 
-    listed = {}
     with spotrl.connect(stack) as client:
-        for each in client.runs():
-            try:
-                listed[each.name] = [run.status() for run in runs_of(each)]
-            except spotrl.SpotrlError as error:
-                say(str(error), error=True)
-    listed = dict(sorted(listed.items(), key=lambda item: item[1][0].created_at))
+        found = client.summaries(since=since, state=state or (), tag=tag or (), sort=sort)
     if as_json:
-        print(
-            json.dumps(
-                [s.model_dump(mode="json") for each in listed.values() for s in each], indent=2
-            )
-        )
-    elif listed:
-        say("\n".join(table(listed)))
+        print(json.dumps([s.model_dump(mode="json") for n in found for s in n.statuses], indent=2))
+    elif found:
+        say(tables.of_runs(found))
 
 
 def status(name: Name, stack: StackName = None, as_json: Json = False) -> None:
@@ -94,16 +110,71 @@ def report(name: Name, out: Out = None, stack: StackName = None) -> None:
     say(f"open {path}")
 
 
-def evaluate(
-    model: Annotated[Path, typer.Argument(help="A fetched model's folder.")],
-    episodes: Annotated[int, typer.Option(min=1)] = 20,
-    source: Annotated[
-        list[Path] | None, typer.Option(metavar="DIR", help="The env's code.")
-    ] = None,
+def compare(
+    names: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs or groups.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where comparison.html goes.")] = Path(
+        "out"
+    ),
+    stack: StackName = None,
     as_json: Json = False,
 ) -> None:
-    """Play an exported model, with no cluster."""
-    returns = spotrl.evaluate(model, episodes, source or [])
+    """Print runs' results and the settings that differ, and write a report with their curves."""
+    from spotrl.cli import tables
+
+    check_out(out)
+    with spotrl.connect(stack) as client:
+        found = client.compare(*names)
+    out.mkdir(parents=True, exist_ok=True)
+    (path := out / "comparison.html").write_text(found.report(), "utf-8")
+    if as_json:
+        rows = [{k: v for k, v in vars(s).items() if k != "statuses"} for s in found.summaries]
+        whole = {"runs": rows, "settings": found.settings, "report": str(path)}
+        print(json.dumps(whole, indent=2, default=datetime.isoformat))
+        return
+    header = ["setting", *(each.name for each in found.summaries)]
+    settings = tables.aligned([header, *([key, *each] for key, each in found.settings.items())])
+    differing = settings if found.settings else "no setting differs"
+    say(f"{tables.of_runs(found.summaries)}\n\n{differing}\n\nopen {path}")
+
+
+def evaluate(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, or a run.")],
+    episodes: Annotated[int, typer.Option(min=1)] = 20,
+    source: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="The env's code, for a folder.")
+    ] = None,
+    checkpoint: Checkpoint = None,
+    set_: Set = None,
+    video: Annotated[
+        Path | None, typer.Option(metavar="FILE.mp4", help="Film the first episode.")
+    ] = None,
+    stack: StackName = None,
+    as_json: Json = False,
+) -> None:
+    """Play an exported model or a run's checkpoint, with no cluster."""
+    options: dict[str, Any] = {"overrides": overrides_of(set_), "video": video}
+    has_card = any(Path(model, inner, "card.json").exists() for inner in (".", "model"))
+    if "/" in model or source or (has_card and not (checkpoint or stack)):
+        if checkpoint or stack:
+            raise spotrl.RefusedError("--checkpoint and --stack are for a run, and --source is not")
+        returns = spotrl.evaluate(model, episodes, source or [], **options)
+    else:
+        with spotrl.connect(stack) as client:
+            returns = single(client.run(model)).evaluate(episodes, checkpoint=checkpoint, **options)
     mean, spread = statistics.fmean(returns), statistics.pstdev(returns)
     text = f"return {mean:.1f} ± {spread:.1f} over {episodes} episodes"
     say(json.dumps({"episode_return": mean, "returns": returns}) if as_json else text)
+
+
+def sync(
+    name: Name,
+    to: Annotated[str, typer.Option(metavar="mlflow", help="At MLFLOW_TRACKING_URI.")],
+    stack: StackName = None,
+) -> None:
+    """Copy what is new of a run's settings, metrics and model to a tracker."""
+    with spotrl.connect(stack) as client:
+        for run in runs_of(client.run(name)):
+            new = run.sync(to)
+            added = f"{new.settings} settings, {new.iterations:,} iterations"
+            model = " and the model" * new.model
+            say(f"{run.name}: added {added}{model} to {new.run_id} at {new.address}")

@@ -5,6 +5,7 @@ import hashlib
 import os
 import tarfile
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from spotrl.targets import Stack, Target
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.spec.model import Spec
-from spotrl_contract.storage import folders
+from spotrl_contract.storage import folders, unused
 from spotrl_contract.storage.bucket import Bucket
 
 MAX_BYTES = 1024**3
@@ -23,6 +24,9 @@ _LEVEL = 3  # Of gzip. Its default takes many times as long over a package's lib
 
 def uploaded(spec: Spec, target: Target) -> Spec:
     """The spec with an s3:// address in place of every folder."""
+    for address in [*spec.source, *spec.inputs.values(), spec.warm_start or ""]:
+        if address.startswith("s3://"):
+            target.attempt(partial(_claim, address=address))
     local = [Path(each) for each in spec.source if not each.startswith("s3://")]
     with tempfile.TemporaryDirectory() as scratch:
         packages = Path(scratch)
@@ -45,7 +49,8 @@ def _code(folder: Path, files: list[Path] | None, bucket: Bucket) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch) / "source.tar.gz"
         pack(folder, archive, files)
-        key = f"{keys.SOURCES}{folders.digest(archive).sha256[:32]}.tar.gz"
+        key = _key_of(archive)
+        _claim(bucket, key)
         if bucket.head(key) is None:
             bucket.upload(archive, key)
     return f"s3://{bucket.name}/{key}"
@@ -55,11 +60,34 @@ def _data(folder: Path, bucket: Bucket) -> str:
     files = {path.relative_to(folder).as_posix(): path for path in sorted(_files(folder))}
     content = repr([(name, folders.digest(path).sha256) for name, path in files.items()])
     prefix = f"{keys.INPUTS}{hashlib.sha256(content.encode()).hexdigest()[:32]}/"
+    _claim(bucket, prefix)
     present = {entry.key for entry in bucket.entries(prefix)}
     for name, path in files.items():
         if prefix + name not in present:
             bucket.upload(path, prefix + name)
     return f"s3://{bucket.name}/{prefix}"
+
+
+def key_for(folder: Path) -> str:
+    """What this folder's code would be uploaded as."""
+    with tempfile.TemporaryDirectory() as scratch:
+        pack(folder, archive := Path(scratch) / "source.tar.gz")
+        return _key_of(archive)
+
+
+def _key_of(archive: Path) -> str:
+    return f"{keys.SOURCES}{folders.digest(archive).sha256[:32]}.tar.gz"
+
+
+def _claim(bucket: Bucket, address: str) -> None:
+    """From here on `delete --unused` leaves it be. Time is by S3's clock, not this machine's."""
+    while True:
+        bucket.put(claim_key := unused.claim_key(bucket.key_of(address)), b"")
+        if (claim := bucket.head(claim_key)) and not unused.is_being_cleared(
+            bucket, claim.modified_at
+        ):
+            return
+        time.sleep(2)
 
 
 def pack(folder: Path, archive: Path, only: Iterable[Path] | None = None) -> None:

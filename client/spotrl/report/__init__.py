@@ -1,4 +1,4 @@
-"""One HTML page about a run or a group. It has no script, and loads nothing."""
+"""One HTML page about a run, a group or a comparison. It has no script, and loads nothing."""
 
 import base64
 import html
@@ -10,10 +10,12 @@ from typing import Any
 import jinja2
 
 from spotrl import costs
-from spotrl.report import charts, timeline
+from spotrl.report import charts, spending, timeline
+from spotrl.summaries import Summary
 from spotrl.text import length, plain
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Event, Record
+from spotrl_contract.spec import differences
 from spotrl_contract.storage import record_store
 from spotrl_contract.storage.bucket import Bucket
 from spotrl_contract.storage.metrics import Line
@@ -92,9 +94,30 @@ def of_group(name: str, materials: list[Material], local: bool) -> str:
     )
 
 
+def of_comparison(
+    materials: dict[str, list[Material]],
+    summaries: list[Summary],
+    settings: dict[str, list[str]],
+    local: bool,
+) -> str:
+    now, records = datetime.now(UTC), [status for each in summaries for status in each.statuses]
+    runs = {
+        name: [spending.Run(each.record, each.curve, each.events, now) for each in own]
+        for name, own in materials.items()
+    }
+    return _templates.get_template("comparison.html").render(
+        **_shared(records, local, now),
+        summaries=summaries,
+        differing=settings,
+        charts=spending.side_by_side(runs),
+    )
+
+
 def _shared(statuses: list[Record], local: bool, now: datetime) -> dict[str, Any]:
     left_out = {"name", "seed"} if len(statuses) > 1 else set()
     settings = statuses[0].spec.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
+    if "environment" in settings:  # This is the file that people share.
+        settings["environment"] = dict.fromkeys(settings["environment"], differences.HIDDEN)
     return {
         "now": now,
         "local": local,

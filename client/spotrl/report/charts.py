@@ -53,6 +53,12 @@ class Axis:
         return [n * gap for n in range(first, last + 1)]
 
 
+@dataclass(frozen=True)
+class Series:
+    line: list[Point]
+    band: list[Point] = field(default_factory=list)
+
+
 @dataclass
 class Chart:
     title: str
@@ -61,25 +67,28 @@ class Chart:
     faint: list[list[Point]] = field(default_factory=list)
     band: list[Point] = field(default_factory=list)
     marks: list[tuple[float, str]] = field(default_factory=list)  # Interruptions.
+    changes: list[tuple[float, str]] = field(default_factory=list)  # By resumes.
     best: Point | None = None
+    series: list[Series] = field(default_factory=list)  # Each in a colour of its own.
 
     def __post_init__(self) -> None:
         every = [*self.line, *self.band, *(point for line in self.faint for point in line)]
         every += [self.best] if self.best else []
-        self.x = Axis([0, *(x for x, _ in every), *(x for x, _ in self.marks)], _LEFT, _RIGHT)
+        every += [point for each in self.series for point in (*each.line, *each.band)]
+        self.x = Axis([0, *(x for x, _ in (*every, *self.marks, *self.changes))], _LEFT, _RIGHT)
         self.y = Axis((y for _, y in every), _BOTTOM, _TOP)
 
     def path(self, points: list[Point]) -> str:
         return " ".join(f"{self.x.at(x)},{self.y.at(y)}" for x, y in spread(points, _MOST_POINTS))
 
 
-def _scored(curve: list[Line]) -> list[Line]:
+def scored_lines(curve: list[Line]) -> list[Line]:
     return [line for line in curve if line.get("episode_return") is not None]
 
 
 def returns(record: Record, curve: list[Line], events: list[Event]) -> list[Chart]:
     """Against steps, and against the clock."""
-    scored, best = _scored(curve), record.checkpoint(record.best)
+    scored, best = scored_lines(curve), record.checkpoint(record.best)
     if not scored:
         return []
     start, times = record.created_at.timestamp(), [line["time"] for line in curve]
@@ -89,7 +98,8 @@ def returns(record: Record, curve: list[Line], events: list[Event]) -> list[Char
         for event in events
         if event.kind in ("interruption", "failure")
     ]
-    at_best = next((n for n in scored if best and n["iteration"] == best.progress.iteration), None)
+    changes = [(each.at.timestamp(), "\n".join(each.lines)) for each in record.changes]
+    at_best = best and min(scored, key=lambda n: abs(n["iteration"] - best.progress.iteration))
 
     def steps(time: float) -> float:
         return float(curve[done - 1]["env_steps"]) if (done := bisect.bisect(times, time)) else 0
@@ -100,6 +110,7 @@ def returns(record: Record, curve: list[Line], events: list[Event]) -> list[Char
             label,
             [(place(line["time"]), line["episode_return"]) for line in scored],
             marks=[(place(time), text) for time, text in spread(lost, _MOST_POINTS)],
+            changes=[(place(time), text) for time, text in changes],
             best=(place(at_best["time"]), at_best["episode_return"]) if at_best else None,
         )
         for against, label, place in (
@@ -123,18 +134,24 @@ def interquartile_mean(values: Iterable[float]) -> float:
 
 
 def over_seeds(curves: list[list[Line]]) -> Chart | None:
-    """With a 95% bootstrap interval (Agarwal et al., 2021). A run that has ended keeps its last."""
-    runs = [[(n["env_steps"], n["episode_return"]) for n in s] for s in map(_scored, curves) if s]
+    scored = filter(None, map(scored_lines, curves))
+    runs = [[(n["env_steps"], n["episode_return"]) for n in each] for each in scored]
     if not runs:
         return None
+    title = f"Interquartile mean of {len(runs)} runs' returns, with a 95% confidence band"
+    middle = pooled(runs)
+    return Chart(title, "steps", middle.line, faint=runs, band=middle.band)
+
+
+def pooled(runs: list[list[Point]]) -> Series:
+    """With a 95% bootstrap interval (Agarwal et al., 2021). A run that has ended keeps its last."""
     first, last = max(run[0][0] for run in runs), max(run[-1][0] for run in runs)
     chance, line, lows, highs = random.Random(0), [], [], []
     draws = [chance.choices(range(len(runs)), k=len(runs)) for _ in range(_RESAMPLES)]
-    for steps in (first + (last - first) * n / 100 for n in range(101)):
-        values = [run[bisect.bisect(run, (steps, math.inf)) - 1][1] for run in runs]
+    for x in (first + (last - first) * n / 100 for n in range(101)):
+        values = [run[bisect.bisect(run, (x, math.inf)) - 1][1] for run in runs]
         means = sorted(interquartile_mean(values[n] for n in draw) for draw in draws)
-        line.append((steps, interquartile_mean(values)))
-        lows.append((steps, means[_RESAMPLES // 40]))
-        highs.append((steps, means[-1 - _RESAMPLES // 40]))
-    title = f"Interquartile mean of {len(runs)} runs' returns, with a 95% confidence band"
-    return Chart(title, "steps", line, faint=runs, band=lows + highs[::-1])
+        line.append((x, interquartile_mean(values)))
+        lows.append((x, means[_RESAMPLES // 40]))
+        highs.append((x, means[-1 - _RESAMPLES // 40]))
+    return Series(line, lows + highs[::-1])

@@ -4,7 +4,7 @@ It knows only the names of inputs and outputs, and so shares no mistake with the
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +18,7 @@ from spotrl_contract.spec import scalars
 from spotrl_trainer.envs import agents, allowance, leaves, making
 from spotrl_trainer.envs.leaves import MASK, STATE_IN, STATE_OUT, Space
 from spotrl_trainer.errors import ExportError
+from spotrl_trainer.export.film import Film
 
 CARD = "card.json"
 
@@ -66,6 +67,7 @@ class Played:
     returns: list[float] = field(default_factory=list)
     by_policy: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     was_cut: bool = False
+    notes: list[str] = field(default_factory=list)
 
 
 def play(
@@ -74,8 +76,12 @@ def play(
     episodes: int,
     most_steps: int = allowance.MOST_STEPS,
     checking: bool = False,
+    video: Path | None = None,
 ) -> Played:
-    """Episodes are seeded from 0. With `checking`, an action outside its space raises."""
+    """Episodes are seeded from 0, and a `video` is of the first.
+
+    With `checking`, an action outside its space raises.
+    """
     entries = {agent: policy for policy in card["policies"] for agent in policy["agents"]}
     models = {p["folder"]: load_onnx(folder / p["folder"] / "model.onnx") for p in card["policies"]}
     masked = {
@@ -90,11 +96,21 @@ def play(
                 a: Player(models[p["folder"]], p["inputs"], *own[a]) for a, p in entries.items()
             }
             steps = allowance.steps(card.get("episode_limit_s", 300), most_steps)
+            if video and not played.returns:
+                steps = _filmed(steps, Film(env.render, video), played.notes)
             sums, played.was_cut = _episode(env, players, len(played.returns), steps, checking)
             played.returns.append(sum(sums.values()))
             for policy in card["policies"]:
                 played.by_policy[policy["folder"]].append(sum(sums[a] for a in policy["agents"]))
     return played
+
+
+def _filmed(steps: Iterable[int], film: Film, notes: list[str]) -> Iterator[int]:
+    with closing(film):
+        for step in steps:
+            film.shoot()
+            notes[:] = filter(None, [film.note])
+            yield step
 
 
 def _episode(

@@ -8,9 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import imageio_ffmpeg
-import numpy as np
-
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.node_files import Termination
 from spotrl_contract.protocol.record import Record
@@ -19,12 +16,12 @@ from spotrl_trainer.checkpoints import files
 from spotrl_trainer.checkpoints.uploads import retrying
 from spotrl_trainer.envs import encoding
 from spotrl_trainer.envs.tape import Tape
+from spotrl_trainer.export.film import Film
 from spotrl_trainer.machine import host, tasks
 from spotrl_trainer.machine.mailbox import Mailbox
 from spotrl_trainer.rllib import configuration, env_runners
 
 _MOST_FRAMES = 600
-_FRAMES_PER_S = 30
 _MOST_STEPS = 10_000
 _MOST_BYTES = 20 * 1024**2  # Of trajectories, before they are compressed.
 
@@ -32,20 +29,20 @@ _MOST_BYTES = 20 * 1024**2  # Of trajectories, before they are compressed.
 class _Reel(Tape):
     def __init__(self, spec: Spec, picture: Callable[[], Any], video: Path) -> None:
         super().__init__(most_steps=0)
-        self._picture, self._video, self._episodes = picture, video, spec.record.trajectories
-        self._writer: Any = None
-        self._filming, self._size_bytes = spec.record.videos, 0
+        self._record = spec.record
+        self._size_bytes = 0
+        self.film = Film(picture, video)
         self.lines: list[str] = []
-        self.note = ""
 
     @property
     def filming(self) -> bool:
-        return self._filming and not self.returns and self.count < _MOST_FRAMES
+        wanted = self._record.videos and not self.film.note
+        return wanted and not self.returns and self.count < _MOST_FRAMES
 
     @property
     def writing(self) -> bool:
         room = self.count < _MOST_STEPS and self._size_bytes < _MOST_BYTES
-        return room and len(self.returns) < self._episodes
+        return room and len(self.returns) < self._record.trajectories
 
     def step(self, actions: dict[Any, Any], observations: Any, reward: float, ended: bool) -> None:
         if self.writing:
@@ -55,27 +52,8 @@ class _Reel(Tape):
             self.lines.append(json.dumps(line, default=lambda array: array.tolist()) + "\n")
             self._size_bytes += len(self.lines[-1])
         if self.filming:
-            try:
-                self._film(self._picture())
-            except Exception as error:
-                cause = str(error) or "it has no render method"
-                self._filming, self.note = False, f"there is no video of this environment: {cause}"
+            self.film.shoot()
         super().step(actions, observations, reward, ended)
-
-    def close(self) -> None:
-        if self._writer:
-            self._writer.close()
-
-    def _film(self, frame: Any) -> None:
-        if np.ndim(frame) != 3 or np.shape(frame)[2] < 3:
-            raise ValueError("its render method gives no RGB array")
-        if self._writer is None:
-            size = np.shape(frame)[1::-1]
-            self._writer = imageio_ffmpeg.write_frames(
-                self._video, size, fps=_FRAMES_PER_S, macro_block_size=2, ffmpeg_log_level="error"
-            )
-            self._writer.send(None)
-        self._writer.send(np.ascontiguousarray(np.asarray(frame)[:, :, :3], np.uint8))
 
 
 def write(spec: Spec, weights: dict[str, Any], folder: Path) -> str:
@@ -88,10 +66,10 @@ def write(spec: Spec, weights: dict[str, Any], folder: Path) -> str:
     while reel.filming or reel.writing:
         env_runner.sample(num_timesteps=10)
         env_runner.get_metrics()  # Lets go of the episodes.
-    reel.close()
+    reel.film.close()
     if reel.lines:
         (folder / "steps.jsonl.gz").write_bytes(gzip.compress("".join(reel.lines).encode()))
-    return reel.note
+    return reel.film.note
 
 
 def capture(record: Record, weights: dict[str, Any], name: str) -> str:

@@ -11,17 +11,17 @@ def find() -> Path:
     return Path(os.environ.get("SPOTRL_ML_ROOT", _USUAL))
 
 
-def relocated(value: Any) -> Any:
+def relocated(value: Any, root: Path | None = None) -> Any:
     if isinstance(value, dict):
-        return {key: relocated(each) for key, each in value.items()}
+        return {key: relocated(each, root) for key, each in value.items()}
     if isinstance(value, list):
-        return [relocated(each) for each in value]
+        return [relocated(each, root) for each in value]
     inside = isinstance(value, str) and value.startswith(f"{_USUAL}/")
-    return f"{find()}{value.removeprefix(_USUAL)}" if inside else value
+    return f"{root or find()}{value.removeprefix(_USUAL)}" if inside else value
 
 
-def relocate_code(folder: Path) -> None:
+def relocate_code(folder: Path, root: Path | None = None) -> None:
     for path in folder.rglob("*.py"):
         code = path.read_bytes()
-        if (moved := code.replace(_USUAL.encode(), bytes(find()))) != code:
+        if (moved := code.replace(_USUAL.encode(), bytes(root or find()))) != code:
             path.write_bytes(moved)

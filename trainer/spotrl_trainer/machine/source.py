@@ -19,7 +19,7 @@ MAX_BYTES = 4 * 1024**3
 MAX_FILES = 100_000
 
 
-def install(bucket: Bucket, addresses: list[str], folder: Path) -> None:
+def install(bucket: Bucket, addresses: list[str], folder: Path, root: Path | None = None) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for address in addresses:
         with tempfile.TemporaryDirectory() as scratch:
@@ -29,7 +29,7 @@ def install(bucket: Bucket, addresses: list[str], folder: Path) -> None:
             except MissingError:
                 raise UserError(f"source: {address} has been deleted") from None
             unpack(archive, folder)
-    ml_root.relocate_code(folder)
+    ml_root.relocate_code(folder, root)
     _check_requirements(folder)
 
 

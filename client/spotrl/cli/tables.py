@@ -1,0 +1,32 @@
+"""Rows of text in columns."""
+
+from collections.abc import Sequence
+
+from spotrl.summaries import Summary
+from spotrl.text import length, plain
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    cells = [[" ".join(plain(cell).split()) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def of_runs(summaries: list[Summary]) -> str:
+    """With no heading, so that scripts find a run on every line."""
+    return aligned(list(map(_row, summaries)))
+
+
+def _row(each: Summary) -> list[str]:
+    first, dollars = each.statuses[0], "" if each.dollars is None else f", ${each.dollars:,.2f}"
+    return [
+        each.name,
+        f"{each.created_at.astimezone():%Y-%m-%d %H:%M}",
+        each.state,
+        each.algorithm or "",
+        each.env or "",
+        f"{each.env_steps:,} steps",
+        "no return" if each.episode_return is None else f"return {each.episode_return:,.1f}",
+        f"machines {length(3600 * each.instance_hours)}{dollars}",
+        (first.name == each.name and first.reason) or "",
+    ]

@@ -1,0 +1,37 @@
+"""Remembers, on this machine, which folders a run's code came from. The run has only archives."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from spotrl.packaging import sources
+from spotrl_contract.errors import RefusedError
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.spec.model import Spec
+from spotrl_local.home import Home
+
+_REMEDY = "the run keeps the code that it has, unless it is resumed with --spec"
+
+
+def _file(upload_key: str) -> Path:
+    return Home.find().root / "origins" / hashlib.sha256(upload_key.encode()).hexdigest()[:32]
+
+
+def remember(upload_key: str, spec: Spec) -> None:
+    if folders := [each for each in spec.source if not each.startswith("s3://")]:
+        with suppress(OSError):  # A home that cannot be written to must not stop a submission.
+            (file := _file(upload_key)).parent.mkdir(exist_ok=True)
+            file.write_text(json.dumps(folders))
+
+
+def differences(record: Record) -> Iterator[str]:
+    try:
+        for folder in json.loads(_file(record.upload_key).read_bytes()) * bool(record.spec.source):
+            name = sources.key_for(Path(folder)).rpartition("/")[2]
+            if Path(folder).is_dir() and not any(s.endswith(name) for s in record.spec.source):
+                yield f"{folder} differs from the run's source; {_REMEDY}"
+    except (OSError, ValueError, RefusedError):
+        if record.spec.source:
+            yield f"where the run's source came from is not known here; {_REMEDY}"

@@ -1,0 +1,66 @@
+"""Returns against what they took: steps, time and money."""
+
+import itertools
+from collections.abc import Callable
+from datetime import datetime
+
+from spotrl import costs
+from spotrl.report import charts, timeline
+from spotrl.report.charts import Chart, Series
+from spotrl_contract.protocol.record import Event, Record
+from spotrl_contract.storage.metrics import Line
+
+Stretch = tuple[float, float]  # From and to, as timestamps.
+
+
+class Run:
+    def __init__(self, record: Record, curve: list[Line], events: list[Event], now: datetime):
+        self.lines = charts.spread(charts.scored_lines(curve), 400)
+        self.bill = costs.bill([record], now)
+        start, until = record.created_at.timestamp(), record.state_since if record.ended else now
+        spans = itertools.chain(*timeline.lanes(events, record.created_at, until).values())
+        self._held = [
+            (start + each.start_s, start + each.start_s + each.length_s)
+            for each in spans
+            if each.doing != "waiting"
+        ]
+        self._held_s = _within(self._held, until.timestamp()) or 1
+        phases = [(e.at.timestamp(), e.text) for e in events if e.kind == "phase"]
+        pairs = itertools.pairwise([(start, ""), *phases, (until.timestamp(), "")])
+        self._under_way = [(since, to) for (since, phase), (to, _) in pairs if phase != "ended"]
+
+    def seconds(self, line: Line) -> float:
+        """Without those from an ending to a resume."""
+        return _within(self._under_way, line["time"])
+
+    def share_of_bill(self, line: Line) -> float:
+        return _within(self._held, line["time"]) / self._held_s
+
+
+def _within(stretches: list[Stretch], until: float) -> float:
+    return sum(max(min(to, until) - since, 0) for since, to in stretches)
+
+
+def side_by_side(entries: dict[str, list[Run]]) -> list[Chart]:
+    every = [run for runs in entries.values() for run in runs if run.lines]
+    if not every:
+        return []
+    long = max(run.seconds(run.lines[-1]) for run in every) > 7200
+    priced = all(row.price is not None for run in every for row in run.bill.rows)
+
+    def cost(run: Run, line: Line) -> float:
+        whole = run.bill.dollars if priced else run.bill.instance_hours
+        return (whole or 0) * run.share_of_bill(line)
+
+    def chart(against: str, unit: str, place: Callable[[Run, Line], float]) -> Chart:
+        series = []
+        for runs in entries.values():
+            lines = [[(place(r, n), n["episode_return"]) for n in r.lines] for r in runs if r.lines]
+            series.append(charts.pooled(lines) if len(lines) > 1 else Series(*lines or [[]]))
+        return Chart(f"Return against {against}", unit, [], series=series)
+
+    return [
+        chart("steps", "steps", lambda _, line: line["env_steps"]),
+        chart("time", "hours" if long else "minutes", lambda r, n: r.seconds(n) / 60 ** (1 + long)),
+        chart("cost", "dollars" if priced else "instance-hours", cost),
+    ]

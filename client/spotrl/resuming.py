@@ -1,0 +1,46 @@
+"""The client's share of a resume: the request that says what is to change."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from spotrl import specs
+from spotrl.packaging import origins, sources
+from spotrl.targets import Target
+from spotrl_contract.errors import RefusedError
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.protocol.requests import FIRST_CHANGEABLE
+from spotrl_contract.spec import presets
+from spotrl_contract.spec.checks import check_changed
+from spotrl_contract.spec.document import Document
+from spotrl_contract.spec.model import Spec
+
+
+def request(
+    target: Target, record: Record, spec: specs.SpecLike | None, overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    if spec is not None or overrides:
+        record.require_understood("this client", "upgrade spotrl")
+    if spec is not None:
+        checked, _ = specs.resolve(spec, overrides)  # The receipt has the warnings.
+        named = checked if "name" in overrides else checked.model_copy(update={"name": None})
+        return {"spec": _uploaded(target, record, named), "renew_images": True}
+    stored = Document(record.spec.model_dump(mode="json"))
+    changed = {specs.override(stored, key, value) for key, value in overrides.items()}
+    for text in origins.differences(record) if "source" not in changed else ():
+        warnings.warn(text, stacklevel=3)
+    if "requirements" in changed:
+        raise RefusedError("requirements: a run does not keep that list; resume with --spec")
+    if "extends" in changed:
+        raise RefusedError("extends: is for a spec's file; resume with --spec")
+    stored.value = presets.anchored(stored.value, Path.cwd())
+    specs.require_files(checked := check_changed(stored), stored)
+    if changed <= FIRST_CHANGEABLE and all(stored.value[key] is not None for key in changed):
+        return {key: stored.value[key] for key in changed}  # As any release's stack takes it.
+    return {"spec": _uploaded(target, record, checked)}
+
+
+def _uploaded(target: Target, record: Record, spec: Spec) -> dict[str, Any]:
+    origins.remember(record.upload_key, spec)
+    return sources.uploaded(spec, target).model_dump(mode="json", exclude_defaults=True)

@@ -1,0 +1,14 @@
+"""Exports a checkpoint on a user's own machine, for `spotrl evaluate` to play."""
+
+import sys
+from pathlib import Path
+
+from spotrl_contract.spec.model import Export, Spec
+from spotrl_trainer.checkpoints import files
+from spotrl_trainer.export.model import write_model
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    spec = Spec.model_validate_json((folder / "spec.json").read_bytes())
+    spec = spec.model_copy(update={"export": Export(episodes=1)})
+    write_model(spec, files.read_policy(folder / "checkpoint"), folder / "model", {})
