@@ -25,11 +25,16 @@ def ask(
     return hand_in(target, keys.RunKeys(name).request(kind), body)
 
 
+def without_line(text: str) -> str:
+    """What this client hands in is one line of JSON, which its user has never seen."""
+    return text.removeprefix("line 1: ")
+
+
 def _with_remedy(problem: str) -> str:
     """It has passed this release's checks, so a stack that misses a key is older."""
     remedy = "this stack is too old for that key; upgrade it with `sam build && sam deploy`"
     problem = problem.replace(f"there is no run named {keys.UNUSED}", "--unused: unknown key")
-    return re.sub(r"^(?:line \d+: )?(\S+): unknown key.*", rf"\1: {remedy}", problem)
+    return re.sub(r"^(\S+): unknown key.*", rf"\1: {remedy}", without_line(problem))
 
 
 def hand_in(target: Target, key: str, body: bytes) -> Receipt:

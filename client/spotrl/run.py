@@ -143,4 +143,5 @@ class Run:
 
     def _ask(self, kind: keys.RequestKind, request: dict[str, Any]) -> None:
         self._target.follow(self.status().upload_key)
-        specs.warn(inbox.ask(self._target, self.name, kind, request).warnings)
+        receipt = inbox.ask(self._target, self.name, kind, request)
+        specs.warn(map(inbox.without_line, receipt.warnings))
