@@ -3,6 +3,7 @@ from support.wheels import offer
 
 from spotrl.packaging import requirements
 from spotrl_contract.errors import RefusedError
+from spotrl_contract.storage import folders
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.machine import source
 
@@ -26,6 +27,13 @@ def test_wheels_are_chosen_for_the_image_and_what_it_has_is_left_out(tmp_path):
         "app.py": "",
         "engine.py": "cp311-cp311-manylinux_2_28_x86_64",
     }
+
+
+def test_the_same_requirements_give_the_same_files(tmp_path):
+    (tmp_path / "requirements.txt").write_text(offer(tmp_path / "index", "app", "1") + "app")
+    for name in "ab":
+        requirements.install([tmp_path], [], tmp_path / name, for_image=True)
+    assert folders.digests(tmp_path / "a") == folders.digests(tmp_path / "b") != {}
 
 
 def test_a_package_named_by_its_place_is_built(tmp_path):

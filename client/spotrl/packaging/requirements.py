@@ -92,7 +92,9 @@ def _install(files: list[Path], folder: Path, for_image: bool) -> None:
         if wheels and (complaint := _pip([*unpack, *map(str, wheels)], chosen)):
             raise RefusedError(_cause(complaint, image))
     for origin in folder.glob("*.dist-info/direct_url.json"):
-        origin.unlink()  # It names the temporary folder.
+        origin.unlink()  # It names the temporary folder, so a resume would see a change of code.
+        listing = origin.with_name("RECORD")
+        listing.write_bytes(re.sub(rb".*/direct_url\.json,.*\n", b"", listing.read_bytes()))
 
 
 def _name(requirement: str) -> str:
