@@ -46,7 +46,7 @@ class ScriptedPool:
     def order_sample(self, member, policy, steps):
         member.stage, member.ordered = "sampling", steps
 
-    def collect(self):
+    def collect(self, wait_s):
         head = self.members[0]
         assert self.answers or head.stage == "sampling"
         answers, self.answers = self.answers or [(head, piece(head.ordered))], []
@@ -58,8 +58,10 @@ def piece(steps):
     return Piece(data=None, steps=steps, results=[{"episode_return": steps}], seconds=1)
 
 
-def sampler_of(scripted, streaming=False, crashes=None):
-    plan = Plan(make_worker=None, most_runners=2, env_timeout_s=1, streaming=streaming)
+def sampler_of(scripted, streaming=False, crashes=None, backlog=0):
+    plan = Plan(
+        make_worker=None, most_runners=2, env_timeout_s=1, streaming=streaming, backlog=backlog
+    )
     return PoolSampler(scripted, plan, crashes or Crashes())
 
 
@@ -85,6 +87,16 @@ def test_late_pieces_neither_grow_a_batch_nor_stall_it(arrivals, streaming, expe
     sampled = sampler.end_iteration()
     assert (sampled.steps_by_node.total(), sampled.runner_s) == (200, len(sampled.results))
     assert sampler.steps == 0
+
+
+@pytest.mark.parametrize(("backlog", "pieces", "goes_on"), [(0, 1, 0), (1, 1, 1), (1, 2, 0)])
+def test_a_runner_goes_on_while_few_of_its_pieces_wait_for_the_learner(backlog, pieces, goes_on):
+    scripted = ScriptedPool([(0, piece(1))] + [(1, piece(1))] * pieces)
+    second = scripted.members[1]
+    second.stage, collect = "sampling", scripted.collect
+    scripted.collect = lambda wait_s: setattr(second, "stage", "idle") or collect(wait_s)
+    sampler_of(scripted, streaming=True, backlog=backlog).sample({}, 1, lambda: None)
+    assert second.ordered == goes_on
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Set
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -37,7 +38,9 @@ def _recipe(setup: Setup) -> Recipe:
 
 def plan(setup: Setup) -> Plan:
     recipe = _recipe(setup)
-    return engine.plan_for(setup, partial(ArrayWorker, recipe), streaming=recipe.method is not PPO)
+    replays = recipe.method is not PPO
+    usual = engine.plan_for(setup, partial(ArrayWorker, recipe), streaming=replays)
+    return replace(usual, backlog=int(replays))
 
 
 def _useful_threads(method: Method, config: Any) -> int:

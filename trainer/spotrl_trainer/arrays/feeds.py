@@ -70,7 +70,7 @@ class Epochs:
 
 
 class Replay:
-    """Each runner samples one piece ahead. Updates per sample are RLlib's, on any machines."""
+    """Runners sample ahead of the learner. Updates per sample are RLlib's, on any machines."""
 
     def __init__(self, config: Any, device: str) -> None:
         self.buffer = Buffer(config.replay_buffer_config, config.gamma, config.n_step, config.seed)

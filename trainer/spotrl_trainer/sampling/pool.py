@@ -105,14 +105,14 @@ class Pool:
         member.stage = "evaluating"
         member.task = member.actor.evaluate.remote(policy, episodes, self._plan.env_timeout_s)
 
-    def collect(self) -> Iterator[tuple[Member, Answer]]:
-        """Waits a moment for answers. A runner that has crashed or died is replaced."""
+    def collect(self, wait_s: float) -> Iterator[tuple[Member, Answer]]:
+        """Waits so long for answers. A runner that has crashed or died is replaced."""
         if time.monotonic() - self._counted_at > _ROLL_CALL_S:
             self._roll_call()
         busy = {member.task: member for member in self.members if member.task}
         if not busy:
             return
-        ray.wait(list(busy), timeout=0.1)
+        ray.wait(list(busy), timeout=wait_s)
         for task in ray.wait(list(busy), num_returns=len(busy), timeout=0)[0]:
             member = busy[task]
             try:

@@ -4,6 +4,7 @@ The policy travels with every order, so no runner can be out of date.
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -30,13 +31,15 @@ class PoolSampler:
         self, policy: Policy, steps: int, attend: Callable[[], None], **options: Any
     ) -> list[Piece]:
         started, shared = time.monotonic(), self._pool.share(policy)
+        if self._plan.backlog and self._arrived:
+            self._collect(wait_s=0)  # Or those that have finished would idle until all is learnt.
         while True:
             attend()
             batch, later = self._split(steps)
             self._pending_steps = sum(piece.steps for _, piece in batch)
             # More work would only queue up behind a piece that is waiting already.
-            waiting = {member for member, _ in later}
-            idle = [m for m in self._pool.members if m.stage == "idle" and m not in waiting]
+            waiting, most = Counter(member for member, _ in later), self._plan.backlog
+            idle = [m for m in self._pool.members if m.stage == "idle" and waiting[m] <= most]
             for member, share in self._orders(idle, steps).items():
                 self._pool.order_sample(member, shared, share, **options)
             if self._pending_steps >= steps:
@@ -84,10 +87,10 @@ class PoolSampler:
         divided = shares.divide(steps - self._pending_steps - coming, speeds, self._plan.envs)
         return {member: share for member, share in zip(in_turn, divided, strict=True) if share}
 
-    def _collect(self) -> list[Result] | None:
+    def _collect(self, wait_s: float = 0.1) -> list[Result] | None:
         """Returns an evaluation's results, if they have come."""
         evaluated = None
-        for member, answer in self._pool.collect():
+        for member, answer in self._pool.collect(wait_s):
             if isinstance(answer, Crash):
                 self.crashes.add(answer, member.node, len(self._pool.members))
             elif isinstance(answer, Piece):

@@ -49,6 +49,7 @@ class Plan:
     cpus_each: float = 1
     whole_episodes: bool = False
     streaming: bool = False  # Runners never wait for the learner, and each sends whole batches.
+    backlog: int = 0  # A runner goes on while no more than so many of its pieces are waiting.
     seed: int | None = None
 
 
