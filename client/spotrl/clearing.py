@@ -36,7 +36,7 @@ def old_or_in_state(
     return [
         each
         for each in everything
-        if not each.active_since(before) and {s.state for s in each.statuses} <= wanted
+        if not each.active_since(before) and {s.state for s in each._runs} <= wanted
     ]
 
 
@@ -44,7 +44,7 @@ def measure(bucket: Bucket, doomed: list[Summary], staying: list[Summary] | None
     """With `staying`, also what none of those uses."""
     sizes = {}
     for each in doomed:
-        roots = [keys.RunKeys(status.name).root for status in each.statuses]
+        roots = [keys.RunKeys(status.name).root for status in each._runs]
         sizes[each.name] = _bytes(entry for root in roots for entry in bucket.entries(root))
     if staying is None:
         return Freed(sizes, 0, 0)
@@ -59,7 +59,7 @@ def require_deletable(doomed: list[Summary]) -> None:
         if status.group not in (None, each.name)
         else f"{status.name} still has jobs; stop it first"
         for each in doomed
-        for status in each.statuses
+        for status in each._runs
         if status.group not in (None, each.name) or not status.ended
     ]
     if problems:

@@ -1,8 +1,10 @@
 """What runs have cost, and the most that they can."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from spotrl.briefs import Brief
 from spotrl_contract.protocol.record import Record
 from spotrl_coordinator.decide import deadlines
 
@@ -48,7 +50,7 @@ class Bill:
         return f"{text}, ${self.dollars:,.2f}" + (f" without {unpriced}" if unpriced else "")
 
 
-def bill(statuses: list[Record], now: datetime) -> Bill:
+def bill(statuses: Sequence[Brief | Record], now: datetime) -> Bill:
     rows: dict[tuple[str, bool], Row] = {}
     for status in statuses:
         ended = [(u.instance_type, u.spot, u.machine_s, u.billable_s) for u in status.usage]

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,7 +10,8 @@ from datetime import UTC, datetime, timedelta
 from statistics import fmean
 from typing import Any, Self, get_args
 
-from spotrl import costs
+from spotrl import briefs, costs
+from spotrl.briefs import Brief
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Model, Record, State
@@ -36,10 +37,10 @@ class Summary:
     episode_return: float | None  # The exported model's or, without one, that of training.
     instance_hours: float
     dollars: float | None
-    statuses: list[Record] = field(repr=False)
+    _runs: Sequence[Brief | Record] = field(repr=False)
 
     @classmethod
-    def of(cls, name: str, statuses: list[Record]) -> Self:
+    def of(cls, name: str, statuses: Sequence[Brief | Record]) -> Self:
         first, bill = statuses[0], costs.bill(statuses, datetime.now(UTC))
         returns = [found for found in map(_return, statuses) if found is not None]
         counts = ", ".join(f"{n} {s}" for s, n in Counter(each.state for each in statuses).items())
@@ -53,21 +54,25 @@ class Summary:
             episode_return=fmean(returns) if returns else None,
             instance_hours=bill.instance_hours,
             dollars=bill.dollars,
-            statuses=statuses,
+            _runs=statuses,
         )
 
+    @property
+    def statuses(self) -> list[Record]:
+        return list(map(briefs.whole, self._runs))
+
     def active_since(self, moment: datetime) -> bool:
-        return any(not each.ended or each.state_since >= moment for each in self.statuses)
+        return any(not each.ended or each.state_since >= moment for each in self._runs)
 
 
-def current_model(record: Record) -> Model | None:
+def current_model(record: Brief | Record) -> Model | None:
     """One that later training has overtaken no longer stands for the run."""
     model = record.model
     is_current = model and model.checkpoint in (record.best, record.latest)
     return model if is_current or record.state == "succeeded" else None
 
 
-def _return(record: Record) -> float | None:
+def _return(record: Brief | Record) -> float | None:
     scored = model.episode_return if (model := current_model(record)) else None
     return record.progress.episode_return if scored is None else scored
 
@@ -83,17 +88,19 @@ _ORDERS: dict[str, Callable[[Summary], Any]] = {
 
 
 def read_all(bucket: Bucket, readers: int) -> list[Summary]:
-    def read(name: str) -> Record | None:
+    def read(name: str) -> Brief | Record | None:
         try:
-            found = record_store.find(bucket, name)
+            return briefs.read(bucket, name)
+        except record_store.GroupError:
+            return None
         except record_store.DamagedError as error:
             warnings.warn(str(error), stacklevel=1)
             return None
-        return found if isinstance(found, Record) else None
 
     by_name = defaultdict(list)
     with ThreadPoolExecutor(readers) as pool:
-        for record in filter(None, pool.map(read, bucket.folders(keys.RUNS))):
+        each = pool.map if readers > 1 else map
+        for record in filter(None, each(read, bucket.folders(keys.RUNS))):
             by_name[record.group or record.name].append(record)
     return [Summary.of(name, records) for name, records in by_name.items()]
 
@@ -130,8 +137,8 @@ def choosing(
 
     def conditions(each: Summary) -> Iterator[bool]:
         yield not start or each.active_since(start)
-        yield not wanted or any(status.state in wanted for status in each.statuses)
-        tags = each.statuses[0].spec.tags
+        yield not wanted or any(status.state in wanted for status in each._runs)
+        tags = each._runs[0].spec.tags
         known = {*tags, *(f"{key}={value}" for key, value in tags.items())}
         yield known >= set(listed(tag))
 

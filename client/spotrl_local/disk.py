@@ -55,8 +55,7 @@ class Disk(Bucket):
         return filter(None, map(self.head, self.keys(prefix)))
 
     def folders(self, prefix: str) -> Iterator[str]:
-        found = (key for key, is_folder in self.children(prefix) if is_folder)
-        return (key[len(prefix) : -1] for key in found if next(self.keys(key), None))
+        return (key[len(prefix) : -1] for key, is_folder in self.children(prefix) if is_folder)
 
     def download(self, key: str, path: Path) -> None:
         if (file := self.open(key)) is None:

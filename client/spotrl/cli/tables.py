@@ -18,7 +18,7 @@ def of_runs(summaries: list[Summary]) -> str:
 
 
 def _row(each: Summary) -> list[str]:
-    first, dollars = each.statuses[0], "" if each.dollars is None else f", ${each.dollars:,.2f}"
+    first, dollars = each._runs[0], "" if each.dollars is None else f", ${each.dollars:,.2f}"
     return [
         each.name,
         f"{each.created_at.astimezone():%Y-%m-%d %H:%M}",

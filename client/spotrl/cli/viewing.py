@@ -127,7 +127,7 @@ def compare(
     out.mkdir(parents=True, exist_ok=True)
     (path := out / "comparison.html").write_text(found.report(), "utf-8")
     if as_json:
-        rows = [{k: v for k, v in vars(s).items() if k != "statuses"} for s in found.summaries]
+        rows = [{k: v for k, v in vars(s).items() if k[0] != "_"} for s in found.summaries]
         whole = {"runs": rows, "settings": found.settings, "report": str(path)}
         print(json.dumps(whole, indent=2, default=datetime.isoformat))
         return

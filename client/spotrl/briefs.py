@@ -1,0 +1,60 @@
+"""The part of a record that a list of runs shows. The rest is most of the time to read one."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, ValidationError
+
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.file import File
+from spotrl_contract.protocol.node_files import Progress
+from spotrl_contract.protocol.record import Job, Model, Record, Usage
+from spotrl_contract.storage import record_store
+from spotrl_contract.storage.bucket import Bucket, Stored
+
+
+class _Spec(BaseModel):
+    algorithm: str | None
+    entry_point: str | None
+    env: str | None
+    prices: dict[str, float]
+    tags: dict[str, str]
+
+
+class Brief(File):
+    name: str
+    group: str | None
+    state: str
+    state_since: datetime
+    created_at: datetime
+    reason: str | None
+    progress: Progress
+    latest: str | None
+    best: str | None
+    model: Model | None
+    spec: _Spec
+    jobs: dict[str, Job]
+    usage: list[Usage]
+    stored: Stored | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ("succeeded", "failed", "stopped")
+
+
+def read(bucket: Bucket, name: str) -> Brief | Record | None:
+    """Raises as `record_store.load` does."""
+    if (stored := bucket.get(keys.RunKeys(name).status, record_store.MAX_BYTES)) is None:
+        return None
+    try:
+        brief = Brief.model_validate_json(stored.body)
+    except ValidationError:
+        return record_store.parse(stored)
+    brief.stored = stored
+    return brief
+
+
+def whole(status: Brief | Record) -> Record:
+    if isinstance(status, Record):
+        return status
+    assert status.stored
+    return record_store.parse(status.stored)
