@@ -53,6 +53,6 @@ def test_listing_goes_past_a_page_of_runs_and_takes_a_group_as_one(world):
     for name in [*(f"run{n}" for n in range(1500)), "many", "many.seed1", "many.seed2"]:
         world.s3.write(f"runs/{name}/status.json", b"")
     bucket = world.bucket
-    listed = Client(SimpleNamespace(attempt=lambda operation: operation(bucket))).runs()
+    listed = Client(SimpleNamespace(read=lambda operation: operation(bucket))).runs()
     assert len(listed) == 1501
     assert [run.name for run in listed[0].runs] == ["many.seed1", "many.seed2"]

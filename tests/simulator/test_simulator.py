@@ -75,8 +75,8 @@ BUGS = {
     ),
     "best of an abandoned branch": (
         CHECKPOINTS,
-        "_highest(record.lineage(record.latest))",
-        "_highest(record.checkpoints)",
+        "(record, record.lineage(record.latest))",
+        "(record, record.checkpoints)",
     ),
     "an unconditional write": ("layers/spotrl_coordinator/step.py", ", expect=etag)", ")"),
     "no final stop": (

@@ -160,6 +160,8 @@ def _resolved(config: Any, settings: dict[str, Any]) -> dict[str, Any]:
         settings[name] = code(name, value) if _NAMES_CODE.fullmatch(name) else value
     if isinstance(settings.get("n_step"), list):  # A range, which RLlib knows only as a tuple.
         settings["n_step"] = tuple(settings["n_step"])
+    if isinstance(settings.get("kl_coeff"), int):  # RLlib would fail to adapt a whole number.
+        settings["kl_coeff"] = float(settings["kl_coeff"])
     if "train_batch_size" in settings:  # Some algorithms would silently ignore the older name.
         settings.setdefault("train_batch_size_per_learner", settings["train_batch_size"])
     return settings
