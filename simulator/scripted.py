@@ -55,6 +55,7 @@ class ScriptedWork:
         self._record: Record | None = None
         self._following: Head | None = None
         self._report = Report()
+        self._earlier_crashes = 0
         self._pending: list[tuple[str, bytes]] = []  # One a tick, so a kill can come between two.
         self._outcome: Termination | None = None
         self._saved = self._sequence = 0
@@ -107,9 +108,9 @@ class ScriptedWork:
                 episodes=10 * count,
                 episode_return=self.script.score(count),
                 training_s=self.progress.training_s + elapsed_s,
-                env_crashes=self.script.crashes,
+                env_crashes=self._earlier_crashes + self.script.crashes,
             )
-            crash = f"crash {self.script.crashes}" if self.script.crashes else None
+            crash = f"crash {self.progress.env_crashes}" if self.script.crashes else None
             heartbeat = Heartbeat(
                 progress=self.progress,
                 last_env_crash=crash,
@@ -133,6 +134,9 @@ class ScriptedWork:
                 break
             corrupt.append(candidate)
         self._iterated_at = self._now()
+        # As a real head, whose count never falls.
+        self._earlier_crashes = max(self.progress.env_crashes, record.progress.env_crashes)
+        self.progress = self.progress.model_copy(update={"env_crashes": self._earlier_crashes})
         ready = Ready(
             epoch=record.epoch, corrupt=corrupt, notes=list(self.script.notes), envs_per_runner=4
         )
