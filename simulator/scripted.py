@@ -129,7 +129,7 @@ class ScriptedWork:
     def _restore(self, record: Record) -> None:
         corrupt = []
         for candidate in record.head.resume_from if record.head else []:
-            if manifest := self._load(candidate):
+            if (manifest := self._load(candidate)) and manifest.is_of(record.id):
                 self.progress, self._saved = manifest.progress, manifest.progress.iteration
                 break
             corrupt.append(candidate)
@@ -165,6 +165,7 @@ class ScriptedWork:
             progress=self.progress,
             score=score,
             replay_from=min(self._segments, default=None),
+            run_id=record.id,
         )
         self._queue(self._keys.checkpoint(name), manifest, keys.CHECKPOINT_MANIFEST, body)
 

@@ -138,6 +138,7 @@ class _Observer:
                     return uploads, True
                 folder = self._keys.checkpoint(name)
                 manifest = self._whole(folder, keys.CHECKPOINT_MANIFEST, CheckpointManifest, files)
+                manifest = manifest if manifest and manifest.is_of(self._record.id) else None
                 read += manifest is not None
             at = max(entry.modified_at for entry in files)
             uploads.append(Upload(name, [entry.key for entry in files], at, manifest))

@@ -20,6 +20,7 @@ class Calls(Check):
         super().__init__(world)
         self._called_at_s: dict[tuple[str, str], float] = {}
         self._stood_by_at_s: dict[str, float] = {}
+        self._released_billing: set[str] = set()  # As far as the step that released them knew.
 
     def sagemaker_called(self, operation: str, name: str, record: Record) -> None:
         job, now_s = record.jobs.get(name), self.world.clock.seconds
@@ -38,7 +39,7 @@ class Calls(Check):
         require(not job.retry_at or self.since_s(job.retry_at) > -1, "15: a call did not back off")
         if operation == "stop_training_job" and job.phase != "running":
             for other in record.jobs.values():
-                if other.phase == "running" and other.released_at == job.released_at:
+                if other.name in self._released_billing and other.released_at == job.released_at:
                     stopped = (operation, other.name) in self._called_at_s
                     require(
                         stopped or other.name not in self.world.sagemaker.live,
@@ -49,6 +50,9 @@ class Calls(Check):
         standbys = (name for name, job in before.jobs.items() if job.role == "standby")
         self._stood_by_at_s |= dict.fromkeys(standbys, self.world.clock.seconds)
         for job in record.jobs.values():
+            was = before.jobs.get(job.name)
+            if was and was.wanted and not job.wanted and job.phase == "running":
+                self._released_billing.add(job.name)
             failed = job.obstacle is not None
             require(bool(job.failed_calls) == failed, "15: it backs off from a call that worked")
 

@@ -150,8 +150,10 @@ class Saving(Check):
         if kind == "checkpoints" and item is None:
             require(name[:15] <= record.high_water, f"2: {key} was deleted before its turn")
         elif item and name.endswith(keys.CHECKPOINT_MANIFEST):
-            self._scores[record.id][name[:15]] = json.loads(item.body)["score"]
-            self._saved_at_s[record.id, name[:15]] = self.world.clock.seconds
+            manifest = json.loads(item.body)
+            writer = manifest.get("run_id") or record.id
+            self._scores[writer][name[:15]] = manifest["score"]
+            self._saved_at_s[writer, name[:15]] = self.world.clock.seconds
         elif kind == "replay" and item is None:
             latest = record.checkpoint("latest")
             if latest and latest.replay_from and not record.forks and not self._corrupt[record.id]:

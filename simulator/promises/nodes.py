@@ -110,9 +110,11 @@ class Nodes(Check):
 
     def _check_silence(self, boots: list[Machine]) -> None:
         """Three minutes without a file, and then two more looks."""
+        newest = {boot.host.name: boot for boot in boots}
+        telling = [b for b in boots if b is newest[b.host.name] or not b.said]
         heard_s = {
-            host: max(self._heard_s(b.node.boot) for b in boots if b.host.name == host)
-            for host in {boot.host.name for boot in boots}
+            host: max(self._heard_s(b.node.boot) for b in telling if b.host.name == host)
+            for host in newest
         }
         quiet_s = self.world.clock.seconds - min(heard_s.values())
         require(quiet_s > 180 + 2 * 50, "4: a machine was called silent too soon")

@@ -92,8 +92,16 @@ def test_the_promises_hold_through_storms(first):
     assert first_broken_promise(range(first, first + 50)) is None
 
 
-def test_a_storm_ends_though_a_finishing_head_cannot_write():
-    assert first_broken_promise(range(645, 646)) is None
+RARE = {
+    "a finishing head cannot write": 645,
+    "an earlier boot says farewell while its successor is silent": 4570,
+    "a deleted run's head saves into the next run of its name": 5490,
+}
+
+
+@pytest.mark.parametrize("name", RARE)
+def test_the_promises_hold_when(name):
+    assert first_broken_promise(range(RARE[name], RARE[name] + 1)) is None
 
 
 def test_a_seed_replays_exactly():

@@ -129,6 +129,11 @@ class CheckpointFacts(BaseModel):
     engine_version: Sentence | None = None
     spaces: Paragraph | None = None
     parent: CheckpointId | None = None
+    run_id: Sentence | None = None
+
+    def is_of(self, run_id: str) -> bool:
+        """A cut-off head may outlive its run, and write into a later one of the same name."""
+        return self.run_id in (None, run_id)
 
 
 class CheckpointManifest(CheckpointFacts, Manifest):

@@ -11,7 +11,9 @@ from spotrl_coordinator.decide.facts import Boot, CallResult, JobReport, newest_
 
 def silent(job: Job, boots: list[Boot], now: datetime) -> bool:
     """Whether any host of a job that has its machines is overdue with a sign of life."""
-    heard = {boot.host: boot.seen_at for boot in sorted(boots, key=lambda boot: boot.seen_at)}
+    newest = newest_by_host(boots)  # An earlier boot's farewell says nothing of its successor.
+    telling = (b for b in boots if b is newest[b.host] or keys.TERMINATION not in b.written_at)
+    heard = {boot.host: boot.seen_at for boot in sorted(telling, key=lambda boot: boot.seen_at)}
     started = [at for at in heard.values() if at >= job.since.replace(microsecond=0)]
     if len(started) < job.count and now - job.since > deadlines.START_UP:
         return True

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.node_files import CheckpointFacts, CheckpointManifest
+from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage import folders
 from spotrl_contract.storage.bucket import Bucket
 from spotrl_trainer.checkpoints.uploads import retrying
@@ -30,15 +31,15 @@ def upload(bucket: Bucket, run: str, folder: Path, facts: CheckpointFacts) -> No
     shutil.rmtree(folder)
 
 
-def download(bucket: Bucket, run: str, checkpoint: str, folder: Path) -> Downloaded | None:
-    """None if it is corrupt."""
+def download(bucket: Bucket, record: Record, checkpoint: str, folder: Path) -> Downloaded | None:
+    """None if it is corrupt, or another run's."""
     try:
-        retrying(partial(folders.fetch, bucket, _manifest_key(run, checkpoint), folder))
+        retrying(partial(folders.fetch, bucket, _manifest_key(record.name, checkpoint), folder))
     except folders.CorruptError as error:
         log.warning("%s", error)
         return None
-    manifest = (folder / keys.CHECKPOINT_MANIFEST).read_bytes()
-    return Downloaded(checkpoint, folder, CheckpointFacts.model_validate_json(manifest))
+    facts = CheckpointFacts.model_validate_json((folder / keys.CHECKPOINT_MANIFEST).read_bytes())
+    return Downloaded(checkpoint, folder, facts) if facts.is_of(record.id) else None
 
 
 def _manifest_key(run: str, checkpoint: str) -> str:

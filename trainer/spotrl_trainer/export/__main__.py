@@ -22,7 +22,7 @@ def export(mailbox: Mailbox) -> Termination:
     assert record.export
     checkpoint, model = mailbox.folder / "checkpoint", mailbox.folder / "model"
     wanted = record.export.checkpoint
-    if not transfer.download(bucket, record.name, wanted, checkpoint):
+    if not transfer.download(bucket, record, wanted, checkpoint):
         return Termination(outcome="system_error", reason="corrupt checkpoint", corrupt=[wanted])
     origin = {"run": record.name, "checkpoint": wanted}
     weights = files.read_policy(checkpoint)

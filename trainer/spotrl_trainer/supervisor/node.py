@@ -107,8 +107,9 @@ class Node:
         if ending := self._ending(now):
             return ending
         record = self._poll(now)
-        if self._leaving and self._holds_epoch and record and record.epoch != self._epoch:
-            return self._leaving[0]  # Another head has taken over: there is nothing to save.
+        head = record.head if record else None
+        if self._leaving and self._holds_epoch and not (head and head.boot == self.boot):
+            return self._leaving[0]  # The run has gone on without it: there is nothing to save.
         if record is None or self._leaving:
             return None
         job = record.jobs.get(self._host.job)

@@ -36,7 +36,7 @@ class BucketTenure:
     def restore(self) -> transfer.Downloaded | None:
         record, folder = self._record, self._mailbox.folder / "restored"
         for candidate in record.head.resume_from if record.head else []:
-            if found := transfer.download(self._bucket, record.name, candidate, folder):
+            if found := transfer.download(self._bucket, record, candidate, folder):
                 self._parent = candidate
                 return replace(found, changed=record.changed_since(candidate))
             self._corrupt.append(candidate)
@@ -91,7 +91,7 @@ class BucketTenure:
         folder.mkdir()
         self._metrics.settle()
         write(folder)
-        facts = facts.model_copy(update={"parent": self._parent})
+        facts = facts.model_copy(update={"parent": self._parent, "run_id": self._record.id})
         self._uploads.add(partial(transfer.upload, self._bucket, self._record.name, folder, facts))
         self._parent = folder.name
 
