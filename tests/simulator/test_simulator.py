@@ -96,6 +96,7 @@ RARE = {
     "a finishing head cannot write": 645,
     "an earlier boot says farewell while its successor is silent": 4570,
     "a deleted run's head saves into the next run of its name": 5490,
+    "a secondary gives up on a primary that never starts": 7267,
 }
 
 

@@ -4,6 +4,7 @@ Interruptions and missing capacity are free. A system error uses up a retry. A u
 the run. No exit code means success: only the head's termination file does.
 """
 
+from spotrl_contract.protocol.node_files import Termination
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Job, Usage
 from spotrl_coordinator.decide import capacity, changes, checkpoints, deadlines, export, jobs
 from spotrl_coordinator.decide.draft import Draft
@@ -90,10 +91,18 @@ def _explain(draft: Draft, job: Job, report: JobReport) -> None:
         # A reclaimed job whose process exits in time may be reported as having ended.
         draft.record.interruptions += 1
         draft.note("interruption", "its machine was taken back", job)
+    elif _gave_up_on_the_head(draft, job, said):
+        draft.note("run", said[0].reason, job)
     else:
         draft.record.interruptions += report.cause == "machine_fault"
         reasons = [report.failure, *(each.reason for each in said), "it ended with no reason given"]
         draft.fail(job, next(reason for reason in reasons if reason))
+
+
+def _gave_up_on_the_head(draft: Draft, job: Job, said: list[Termination]) -> bool:
+    """That is the primary's failure, and is counted there."""
+    left = job.slot not in (PRIMARY, EXPORT) and any(each.outcome == "dismissed" for each in said)
+    return left and draft.record.live_head is None
 
 
 def _account(draft: Draft, job: Job, report: JobReport) -> None:
