@@ -3,17 +3,20 @@
 import typer
 
 from simulator.promises import BrokenPromise
+from simulator.searching import SearchStorm
 from simulator.storm import Storm, stormy_world
 from simulator.upgrade import Upgrade
 
 
-def main(first: int, count: int = typer.Argument(1), upgrade: bool = False) -> None:
-    failed = 0
+def main(
+    first: int, count: int = typer.Argument(1), upgrade: bool = False, search: bool = False
+) -> None:
+    failed, kind = 0, SearchStorm if search else Upgrade if upgrade else Storm
     for seed in range(first, first + count):
-        world = stormy_world(seed)
+        world = stormy_world(seed, kind.places)
         try:
             with world:
-                (Upgrade if upgrade else Storm)(world).blow()
+                kind(world).blow()
         except (AssertionError, BrokenPromise) as error:
             failed += 1
             print(f"seed {seed}, at {world.clock.now():%H:%M:%S}: {error}", flush=True)

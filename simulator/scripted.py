@@ -38,6 +38,7 @@ class Script:
     export_ending: Termination | None = None
     score: Callable[[int], float] = float
     is_alive: Callable[[Head], bool] = lambda head: True
+    adapt: Callable[["Script", Record], object] = lambda script, record: None  # To one run.
 
 
 def _files(name: str, body: bytes) -> dict[str, Digest]:
@@ -70,6 +71,7 @@ class ScriptedWork:
 
     def lead(self, record: Record) -> None:
         self._record = record
+        self.script.adapt(self.script, record)
 
     export = lead
 

@@ -1,7 +1,8 @@
-"""One seed's random trial: a storm of faults, then calm, in which every run must end well."""
+"""One seed's random test: a storm of faults, then calm, in which every run must end well."""
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import fields
 from random import Random
 from typing import Any
@@ -11,6 +12,7 @@ from simulator.promises.check import BrokenPromise, require
 from simulator.strikes import Strikes
 from simulator.world import Faults, World
 from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import Record
 from spotrl_local.sagemaker import Conditions
 
 _TYPES = ["ml.c5.xlarge", "ml.c6i.xlarge"]
@@ -22,17 +24,19 @@ _SPARES_AWS = 0.4  # The share of storms that strike only machines, in which mor
 _SHORT_RUN_HOURS = 0.85
 
 
-def stormy_world(seed: int) -> World:
+def stormy_world(seed: int, places: int = 2) -> World:
     """It begins shortly before midnight, so that runs pass the checkpoints' milestones."""
     random = Random(-seed)
     hours = random.choice([240] * 9 + [_SHORT_RUN_HOURS])
     offset_s = -random.randrange(1, 5400)
     return World(
-        seed, promises=IN_STORMS, offset_s=offset_s, MaxConcurrentRuns=2, MaxRunHours=hours
+        seed, promises=IN_STORMS, offset_s=offset_s, MaxConcurrentRuns=places, MaxRunHours=hours
     )
 
 
 class Storm:
+    places = 2  # The stack's MaxConcurrentRuns.
+
     def __init__(self, world: World) -> None:
         self._world = world
         self._random = world.random
@@ -47,7 +51,7 @@ class Storm:
 
     def _rise(self) -> None:
         world, random = self._world, self._random
-        strikes = self._strikes.on_machines_and_runs
+        strikes = self._kinds_of_strike()
         if random.random() >= _SPARES_AWS:
             strikes += self._strikes.on_aws
             for name, most in _MOST_LIKELY.items():
@@ -64,6 +68,9 @@ class Storm:
             self._upload(f"run{number}")
         for _ in range(random.randrange(25)):
             world.clock.after(self._length_s * random.random() ** 2, random.choice(strikes))
+
+    def _kinds_of_strike(self) -> list[Callable[[], None]]:
+        return self._strikes.on_machines_and_runs
 
     def _calm(self) -> None:
         world = self._world
@@ -83,11 +90,12 @@ class Storm:
             deleted = keys.receipt(keys.RunKeys(run).request("delete")) in world.s3.items
             require(seed in started or deleted, f"12: the upload {name} started no run")
         for record in records:
-            tight = record.spec.tags or record.max_run_hours == _SHORT_RUN_HOURS
-            if record.name not in self._strikes.steered and not tight:
-                require(
-                    record.state == "succeeded", f"{record.name} {record.state}: {record.reason}"
-                )
+            self._check_outcome(record)
+
+    def _check_outcome(self, record: Record) -> None:
+        tight = record.spec.tags or record.max_run_hours == _SHORT_RUN_HOURS
+        if record.name not in self._strikes.steered and not tight:
+            require(record.state == "succeeded", f"{record.name} {record.state}: {record.reason}")
 
     def _conditions(self) -> Conditions:
         """Whatever AWS does not document is taken both ways."""
@@ -145,16 +153,16 @@ class Storm:
         }
 
 
-def trial(seed: int) -> World:
-    with stormy_world(seed) as world:
-        Storm(world).blow()
+def blow(seed: int, kind: type[Storm] = Storm) -> World:
+    with stormy_world(seed, kind.places) as world:
+        kind(world).blow()
     return world
 
 
-def first_broken_promise(seeds: range) -> str | None:
+def first_broken_promise(seeds: range, kind: type[Storm] = Storm) -> str | None:
     for seed in seeds:
         try:
-            trial(seed)
+            blow(seed, kind)
         except (BrokenPromise, AssertionError) as broken:
             return f"{broken} (seed {seed})"
     return None

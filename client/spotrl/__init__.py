@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from spotrl.packaging.images import push_image
     from spotrl.run import Run
     from spotrl.schemas import schema
+    from spotrl.search import Search
     from spotrl.specs import init, validate
     from spotrl_contract.errors import RefusedError, SpotrlError
 
@@ -20,6 +21,7 @@ __all__ = [
     "Group",
     "RefusedError",
     "Run",
+    "Search",
     "SpotrlError",
     "check",
     "connect",
@@ -37,6 +39,7 @@ _HOMES = {
     "Group": "spotrl.group",
     "RefusedError": "spotrl_contract.errors",
     "Run": "spotrl.run",
+    "Search": "spotrl.search",
     "SpotrlError": "spotrl_contract.errors",
     "check": "spotrl.dry_run",
     "connect": "spotrl.client",

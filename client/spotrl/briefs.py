@@ -7,7 +7,8 @@ from pydantic import BaseModel, ValidationError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.file import File
 from spotrl_contract.protocol.node_files import Progress
-from spotrl_contract.protocol.record import Job, Model, Record, Usage
+from spotrl_contract.protocol.record import Job, Model, Record
+from spotrl_contract.protocol.usage import Usage
 from spotrl_contract.storage import record_store
 from spotrl_contract.storage.bucket import Bucket, Stored
 
@@ -17,6 +18,7 @@ class _Spec(BaseModel):
     entry_point: str | None
     env: str | None
     prices: dict[str, float]
+    search: object = None
     tags: dict[str, str]
 
 
@@ -34,6 +36,7 @@ class Brief(File):
     spec: _Spec
     jobs: dict[str, Job]
     usage: list[Usage]
+    trial: object = None
     stored: Stored | None = None
 
     @property

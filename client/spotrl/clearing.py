@@ -44,7 +44,8 @@ def measure(bucket: Bucket, doomed: list[Summary], staying: list[Summary] | None
     """With `staying`, also what none of those uses."""
     sizes = {}
     for each in doomed:
-        roots = [keys.RunKeys(status.name).root for status in each._runs]
+        names = (name for status in each.statuses for name in (status.name, *status.trial_runs))
+        roots = [keys.RunKeys(name).root for name in names]
         sizes[each.name] = _bytes(entry for root in roots for entry in bucket.entries(root))
     if staying is None:
         return Freed(sizes, 0, 0)
@@ -55,7 +56,7 @@ def measure(bucket: Bucket, doomed: list[Summary], staying: list[Summary] | None
 def require_deletable(doomed: list[Summary]) -> None:
     """Before the first is deleted, so that a refusal leaves all as it was."""
     problems = [
-        f"{each.name} is part of a group; delete {status.group} as a whole"
+        f"{each.name} is part of {status.group}; delete {status.group} as a whole"
         if status.group not in (None, each.name)
         else f"{status.name} still has jobs; stop it first"
         for each in doomed

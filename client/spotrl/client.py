@@ -13,6 +13,7 @@ from spotrl.comparison import Comparison
 from spotrl.group import Group
 from spotrl.packaging import origins, sources
 from spotrl.run import Run
+from spotrl.search import Search
 from spotrl.summaries import Moment, Summary
 from spotrl.targets import Local, Stack, Target
 from spotrl_contract.errors import RefusedError
@@ -38,7 +39,7 @@ class Client:
         *,
         detach: bool = False,
     ) -> Run | Group:
-        """Starts a run, or a group for a list of seeds. If the spec is faulty, nothing is launched.
+        """Starts a run, a search, or a group for a list of seeds. A faulty spec launches nothing.
 
         With `detach`, the local cloud stays until they have ended, even if this client is closed.
         """
@@ -54,24 +55,29 @@ class Client:
         name = receipt.run or ""
         if detach:
             target.detach(receipt.runs or [name])
-        return Group(target, name, receipt.runs) if receipt.runs else Run(target, name)
+        if receipt.runs:
+            return Group(target, name, receipt.runs)
+        return Search(target, name) if checked.search else Run(target, name)
 
     def run(self, name: str) -> Run | Group:
         run = Run(self._target, name)
         try:
-            run.status()
+            return Search(self._target, name) if run.status().search else run
         except record_store.GroupError as error:
             return Group(self._target, name, error.group.runs)
-        return run
 
     def runs(self) -> list[Run | Group]:
-        """A group stands for its runs."""
+        """A group or a search stands for its runs."""
+        names = self._target.read(lambda bucket: list(bucket.folders(keys.RUNS)))
+        parents = {name.rpartition(".trial")[0] for name in names}.intersection(names)
+        searches = {name: each for name in parents if isinstance(each := self.run(name), Search)}
+        trials = {name for each in searches.values() for name in each.status().trial_runs}
         members = defaultdict[str, list[str]](list)
-        for name in self._target.read(lambda bucket: list(bucket.folders(keys.RUNS))):
+        for name in (each for each in names if each not in trials):
             match = re.fullmatch(r"(.+)\.seed\d+", name)
             members[match[1] if match else name] += [name] if match else []
         return [
-            Group(self._target, name, runs) if runs else Run(self._target, name)
+            Group(self._target, name, runs) if runs else searches.get(name, Run(self._target, name))
             for name, runs in members.items()
         ]
 
@@ -89,9 +95,11 @@ class Client:
 
     def compare(self, *names: str) -> Comparison:
         materials = {
-            name: [run._material(most_videos=0) for run in self._runs_of(name)] for name in names
+            name: [each for run in self._runs_of(name) for each in run._compared()]
+            for name in names
         }
-        return Comparison(materials, isinstance(self._target, Local))
+        rows = list(map(self._summary, materials))
+        return Comparison(rows, materials, isinstance(self._target, Local))
 
     def delete(
         self,
@@ -111,7 +119,7 @@ class Client:
         if not (names or by_rule or unused):
             raise RefusedError("name a run, or give --older-than, --state or --unused")
         everything = self.summaries() if by_rule or unused else []
-        doomed = [Summary.of(n, [run.status() for run in self._runs_of(n)]) for n in names]
+        doomed = list(map(self._summary, names))
         doomed += clearing.old_or_in_state(everything, older_than, state) if by_rule else []
         clearing.require_deletable(doomed)
         gone = {each.name for each in doomed}
@@ -122,6 +130,9 @@ class Client:
         if unused and not dry_run:
             clearing.delete_unused(self._target)
         return freed
+
+    def _summary(self, name: str) -> Summary:
+        return Summary.of(name, [run.status() for run in self._runs_of(name)])
 
     def _runs_of(self, name: str) -> list[Run]:
         return found.runs if isinstance(found := self.run(name), Group) else [found]

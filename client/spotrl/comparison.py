@@ -6,17 +6,21 @@ from spotrl import report
 from spotrl.report import Material
 from spotrl.summaries import Summary
 from spotrl_contract.errors import RefusedError
+from spotrl_contract.protocol import ranking
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.protocol.trial_specs import spec_of
 from spotrl_contract.spec import differences
+from spotrl_contract.spec.model import Spec
 
 
 class Comparison:
-    def __init__(self, materials: dict[str, list[Material]], local: bool) -> None:
+    def __init__(
+        self, summaries: list[Summary], materials: dict[str, list[Material]], local: bool
+    ) -> None:
         if not materials:
             raise RefusedError("name the runs to compare")
         self._materials, self._local = materials, local
-        self.summaries = [
-            Summary.of(name, [each.record for each in own]) for name, own in materials.items()
-        ]
+        self.summaries = summaries
         # By dotted key on which they differ: each one's value, as text.
         self.settings = differences.between(*map(_settings, self.summaries))
 
@@ -32,6 +36,12 @@ class Comparison:
 
 
 def _settings(summary: Summary) -> dict[str, Any]:
-    specs = [each.spec for each in summary.statuses]
+    specs = list(map(_as_trained, summary.statuses))
     seed = [each.seed for each in specs] if len(specs) > 1 else specs[0].seed
     return differences.flat(specs[0].model_copy(update={"name": None, "seed": seed}))
+
+
+def _as_trained(record: Record) -> Spec:
+    """A search has its winner's settings."""
+    leader = record.search and ranking.leader(record.search)
+    return spec_of(leader.best_run, record.spec) if leader else record.spec

@@ -1,11 +1,15 @@
 """What runs have cost, and the most that they can."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from spotrl.briefs import Brief
 from spotrl_contract.protocol.record import Record
+from spotrl_contract.spec import search_checks, search_plan
+from spotrl_contract.spec.checks import varied
+from spotrl_contract.spec.model import Spec
 from spotrl_coordinator.decide import deadlines
 
 _HOUR = timedelta(hours=1)
@@ -67,10 +71,25 @@ def bill(statuses: Sequence[Brief | Record], now: datetime) -> Bill:
 
 def most_instance_hours(status: Record) -> float:
     """Until it ends, if everything goes wrong and every export runs out of time."""
-    spec = status.spec
-    groups = [group for key, group in spec.groups.items() if key != "export"]
+    spec, search = status.spec, status.spec.search
+    specs = list(search_checks.variants(spec, search, varied)) if search else [spec]
+    machines = _most_machines(specs)
+    starts = sum(search_plan.planned(search)) + search_plan.fresh_trainings(search) if search else 1
+    longest = starts * machines * status.max_run_hours
+    training = min(longest, spec.limits.instance_hours or float("inf"))
+    stopping = machines * (search.parallel if search else 1) * (deadlines.STOP_AGAIN / _HOUR)
+    tries = max(each.limits.retries for each in specs) + 1
+    return training + stopping + tries * (deadlines.LONGEST_EXPORT / _HOUR)
+
+
+def _most_machines(specs: list[Spec]) -> int:
+    """With the worst of each group in any of these."""
+    kinds = defaultdict(list)
+    for key, group in (each for spec in specs for each in spec.groups.items()):
+        kinds[key].append(group)
+    del kinds["export"]
     # A slot that has fallen back can hold two machines while it hands over.
-    machines = sum(group.count * (1 + group.falls_back) for group in groups)
-    training = min(machines * status.max_run_hours, spec.limits.instance_hours or float("inf"))
-    exports = (spec.limits.retries + 1) * (deadlines.LONGEST_EXPORT / _HOUR)
-    return training + machines * (deadlines.STOP_AGAIN / _HOUR) + exports
+    return sum(
+        max(each.count for each in groups) * (1 + any(each.falls_back for each in groups))
+        for groups in kinds.values()
+    )

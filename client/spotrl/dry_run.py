@@ -10,6 +10,8 @@ from spotrl import specs
 from spotrl.client import connect
 from spotrl.run import Run
 from spotrl_contract.errors import NoEffectWarning, RefusedError, SpotrlError
+from spotrl_contract.spec.checks import varied
+from spotrl_contract.spec.search_plan import proposals
 
 _SMALLEST = {
     "stop": {"iterations": 1},
@@ -47,6 +49,8 @@ def check(spec: specs.SpecLike, overrides: Mapping[str, Any] | None = None) -> C
         raise RefusedError(
             f"a check cannot read {remote[0]}; name a local folder for it with --set"
         )
+    if whole.search:  # As one of its trials.
+        whole = varied(whole, whole.search.values(next(proposals(whole.search, seed=0))))[0]
     changes = dict(_SMALLEST)
     if whole.algorithm in ("DQN", "SAC", "DDPG", "TD3"):  # Or the iteration would learn nothing.
         changes["config.num_steps_sampled_before_learning_starts"] = 100

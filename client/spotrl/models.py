@@ -8,10 +8,10 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from spotrl import specs
 from spotrl_contract.errors import RefusedError, SpotrlError
 from spotrl_contract.spec import scalars
 from spotrl_contract.spec.document import Document
+from spotrl_contract.spec.overrides import override
 
 
 def evaluate(
@@ -61,7 +61,7 @@ def check(overrides: Mapping[str, Any] | None, video: str | Path | None) -> None
 def _changed(env_config: Any, overrides: Mapping[str, Any]) -> Any:
     changed = Document({"env_config": scalars.untagged(env_config)})
     for key, value in overrides.items():
-        specs.override(changed, key, value)
+        override(changed, key, value)
     return scalars.tagged(changed.value["env_config"])
 
 

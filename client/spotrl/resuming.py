@@ -15,6 +15,7 @@ from spotrl_contract.spec import presets
 from spotrl_contract.spec.checks import check_changed
 from spotrl_contract.spec.document import Document
 from spotrl_contract.spec.model import Spec
+from spotrl_contract.spec.overrides import override
 
 
 def request(
@@ -27,7 +28,7 @@ def request(
         named = checked if "name" in overrides else checked.model_copy(update={"name": None})
         return {"spec": _uploaded(target, record, named), "renew_images": True}
     stored = Document(record.spec.model_dump(mode="json"))
-    changed = {specs.override(stored, key, value) for key, value in overrides.items()}
+    changed = {override(stored, key, value) for key, value in overrides.items()}
     for text in origins.differences(record) if "source" not in changed else ():
         warnings.warn(text, stacklevel=3)
     if "requirements" in changed:

@@ -23,7 +23,7 @@ class Run:
         self._curve = metrics.Reader(name)
 
     def __repr__(self) -> str:
-        return f"Run({self.name!r})"
+        return f"{type(self).__name__}({self.name!r})"
 
     def _repr_html_(self) -> str:
         return report.framed(self.report())
@@ -140,6 +140,10 @@ class Run:
             return report.gather(bucket, record, metrics.outline(bucket, self.name), most_videos)
 
         return self._target.read(gather)
+
+    def _compared(self) -> list[Material]:
+        """What stands for it in a comparison's charts."""
+        return [self._material(most_videos=0)]
 
     def _ask(self, kind: keys.RequestKind, request: dict[str, Any]) -> None:
         self._target.follow(self.status().upload_key)

@@ -4,32 +4,20 @@ import json
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from spotrl_contract.errors import NoEffectWarning, RefusedError
 from spotrl_contract.spec import paths, presets, scalars
 from spotrl_contract.spec.checks import check_spec
 from spotrl_contract.spec.document import Document, Fault, KeyPath
 from spotrl_contract.spec.model import Spec, name_from_file
+from spotrl_contract.spec.overrides import Typed, override
 
 SpecLike = str | Path | Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class _Typed:
-    """A value from the command line. What it means depends on the key that it is for."""
-
-    assignment: str
-
-    def at(self, path: KeyPath) -> Any:
-        try:
-            text = self.assignment.partition("=")[2]
-            return paths.read_spec(text.encode(errors="replace"), path).value
-        except RefusedError as refusal:
-            raise RefusedError(f"--set {self.assignment}: {refusal}") from None
 
 
 def init(path: str | Path = "job.yaml") -> Path:
@@ -100,6 +88,22 @@ def _missing_files(spec: Spec) -> Iterator[Fault]:
         yield ("entry_point",), f"there is no {script} in {' or '.join(spec.source)}"
 
 
+class _Dumper(yaml.SafeDumper):
+    """A spec's reader takes `1e5` for a number, and PyYAML would not quote it."""
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        is_a_word = re.fullmatch(r"[A-Za-z_/][\w./:-]*", data)
+        return self.represent_scalar("tag:yaml.org,2002:str", data, None if is_a_word else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def as_yaml(spec: Spec) -> str:
+    said = spec.model_dump(mode="json", exclude_defaults=True)
+    return yaml.dump(said, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     """`stop.time=2h`, with the value read as it would be in a spec."""
     overrides = {}
@@ -107,36 +111,5 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, _ = assignment.partition("=")
         if not equals or not re.fullmatch(r"[^.\s]+(\.[^.\s]+)*", key.strip()):
             raise RefusedError(f"--set {assignment}: must be KEY=VALUE, like stop.time=2h")
-        overrides[key.strip()] = _Typed(assignment)
+        overrides[key.strip()] = Typed(assignment)
     return overrides
-
-
-def override(read: Document, key: str, value: Any) -> str:
-    """Sets a dotted path or an alias of one. Returns the spec's top key that has changed."""
-    aliases = read.value.get("aliases")
-    key = str(aliases.get(key, key)) if isinstance(aliases, dict) else key
-    key = f"hyperparameters.{key}" if key.startswith("rl.") else key
-    # A hyperparameter's name has dots of its own.
-    parts = key.split(".", 1 if key.startswith("hyperparameters.") else -1)
-    if parts[0] == "deadline" and not isinstance(short := read.value.get("deadline") or {}, dict):
-        read.value["deadline"] = {"within": short}
-    node, path = read.value, list[str | int]()
-    for depth, part in enumerate(parts, 1):
-        if path == ["secondary"] and isinstance(node, dict) and part == "0" and depth < len(parts):
-            continue  # One group may be written without the list.
-        step: str | int = int(part) if isinstance(node, list) and part.isdecimal() else part
-        if isinstance(node, list) and (isinstance(step, str) or step >= len(node)):
-            raise RefusedError(f"{key}: {part} must be a position in a list of {len(node)}, from 0")
-        if not isinstance(node, dict | list):
-            raise RefusedError(f"{key}: {'.'.join(map(str, path)) or 'the spec'} holds no keys")
-        if isinstance(node, dict) and part not in node and paths.wanted(tuple(path)) == "anything":
-            step = scalars.key(part) if re.fullmatch(r"-?\d+", part) else part
-        container: Any = node
-        path.append(step)
-        if depth == len(parts):
-            container[step] = value.at(tuple(path)) if isinstance(value, _Typed) else value
-        elif isinstance(node, dict) and node.get(step) is None:
-            container[step] = {}
-        node = container[step]
-    read.lines[tuple(path)] = 0  # No longer from any line of the file.
-    return parts[0]

@@ -73,7 +73,8 @@ def current_model(record: Brief | Record) -> Model | None:
 
 
 def _return(record: Brief | Record) -> float | None:
-    scored = model.episode_return if (model := current_model(record)) else None
+    model = None if record.spec.search else current_model(record)  # Its fresh seeds say more.
+    scored = model.episode_return if model else None
     return record.progress.episode_return if scored is None else scored
 
 
@@ -101,7 +102,8 @@ def read_all(bucket: Bucket, readers: int) -> list[Summary]:
     with ThreadPoolExecutor(readers) as pool:
         each = pool.map if readers > 1 else map
         for record in filter(None, each(read, bucket.folders(keys.RUNS))):
-            by_name[record.group or record.name].append(record)
+            if not record.trial:  # Its search has its steps and its time.
+                by_name[record.group or record.name].append(record)
     return [Summary.of(name, records) for name, records in by_name.items()]
 
 

@@ -144,16 +144,22 @@ class LocalCloud:
             record = self._record(asked["run"])
             if record is None or record.training_ending:
                 self._interruptions.remove(asked)
-            elif record.state == "training" and record.checkpoints_committed >= asked["after"]:
-                with self._lock:
-                    for job in record.jobs.values():
-                        running = job.name in self._sagemaker.live and self._sagemaker.billing(
-                            job.name
-                        )
-                        if running and job.wanted and job.slot.startswith(asked["role"]):
-                            self._sagemaker.interrupt(job.name)
-                            self._interruptions.remove(asked)
-                            break
+                continue
+            trials = record.search.going if record.search else []
+            runs = [record, *(self._record(each.run(record.name)) for each in trials)]
+            if any(run and self._interrupt(run, asked["role"], asked["after"]) for run in runs):
+                self._interruptions.remove(asked)
+
+    def _interrupt(self, record: Record, role: str, after: int) -> bool:
+        if record.state != "training" or record.checkpoints_committed < after:
+            return False
+        with self._lock:
+            for job in record.jobs.values():
+                running = job.name in self._sagemaker.live and self._sagemaker.billing(job.name)
+                if running and job.wanted and job.slot.startswith(role):
+                    self._sagemaker.interrupt(job.name)
+                    return True
+        return False
 
 
 def _with_times(fields: dict[str, Any]) -> dict[str, Any]:

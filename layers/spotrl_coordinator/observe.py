@@ -26,6 +26,7 @@ from spotrl_contract.protocol.node_files import (
 from spotrl_contract.protocol.record import EXPORT, HEAD_HOST, PRIMARY, Head, Record
 from spotrl_contract.spec.values import CHECKPOINT_ID
 from spotrl_contract.storage.bucket import Entry
+from spotrl_coordinator import searches
 from spotrl_coordinator.cloud import Cloud, logger
 from spotrl_coordinator.decide import checkpoints, jobs
 from spotrl_coordinator.decide.facts import Boot, JobReport, Observation, Upload, newest_by_host
@@ -53,6 +54,8 @@ def observe(cloud: Cloud, record: Record, woken_job: str | None) -> Observation:
         now=now,
         job_prefix=cloud.settings.job_prefix,
         max_run_time=cloud.settings.max_run_time,
+        places=cloud.settings.max_concurrent_runs,
+        trials=searches.reports(cloud.bucket, record),
         boots=boots,
         reports=reports,
         uploads=uploads,

@@ -13,6 +13,8 @@ from spotrl_contract.protocol.file import File
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage.bucket import ABSENT, Bucket, ConflictError, Entry
 
+_MARKER = re.compile(rf"{keys.ACTIVE}[^/]+/(?P<search>{keys.SEARCH_MARK})?(?P<generation>\d+)")
+
 
 class Admitted(File):
     revision: int = 0
@@ -22,13 +24,27 @@ class Admitted(File):
 def mark(bucket: Bucket, record: Record) -> None:
     # A new body each time, so that deleting a marker seen as stale spares one written since.
     body = f'{{"format": 1, "nonce": "{secrets.token_hex(8)}"}}'.encode()
-    bucket.put(keys.RunKeys(record.name).marker(record.generation), body)
+    bucket.put(record.marker, body)
 
 
 def markers(bucket: Bucket) -> list[Entry]:
     """Oldest first."""
-    found = (e for e in bucket.entries(keys.ACTIVE) if re.fullmatch(r"active/[^/]+/\d+", e.key))
+    found = (e for e in bucket.entries(keys.ACTIVE) if _MARKER.fullmatch(e.key))
     return sorted(found, key=lambda entry: (entry.modified_at, entry.key))
+
+
+def generation(marker: Entry) -> int:
+    return int(_parts(marker)["generation"])
+
+
+def is_of_search(marker: Entry) -> bool:
+    return bool(_parts(marker)["search"])
+
+
+def _parts(marker: Entry) -> re.Match[str]:
+    match = _MARKER.fullmatch(marker.key)
+    assert match
+    return match
 
 
 def admit(bucket: Bucket, most: int) -> tuple[list[str], list[Entry]]:
@@ -40,7 +56,7 @@ def admit(bucket: Bucket, most: int) -> tuple[list[str], list[Entry]]:
         except ValueError:
             before = Admitted()
         active = markers(bucket)
-        order, placed = [entry.key for entry in active], set(before.markers)
+        order, placed = [e.key for e in active if not is_of_search(e)], set(before.markers)
         admitted = [key for key in order if key in placed]
         admitted += [key for key in order if key not in placed][: max(most - len(admitted), 0)]
         if set(admitted) <= placed:

@@ -8,11 +8,11 @@ from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import History, Job, Record
 from spotrl_contract.storage import record_store
 from spotrl_contract.storage.bucket import Bucket, ConflictError, UnavailableError
-from spotrl_coordinator import announce, queue
+from spotrl_coordinator import announce, queue, searches
 from spotrl_coordinator.adapters.job_request import job_request
 from spotrl_coordinator.cloud import Cloud, logger
 from spotrl_coordinator.decide import actions, decide, notices
-from spotrl_coordinator.decide.facts import CallResult, Observation, Request
+from spotrl_coordinator.decide.facts import CallResult, Observation, Order, Request
 from spotrl_coordinator.intake import requests
 from spotrl_coordinator.observe import observe
 
@@ -29,6 +29,7 @@ class Wake:
     job: str | None = None
     requests: bool = False
     of_group: Request | None = None
+    order: Order | None = None
     retry: bool = False  # Stops and notifications. Launches wait until every run has had those.
     retry_launches: bool = False
     until: datetime | None = None
@@ -38,7 +39,7 @@ def step(cloud: Cloud, run: str, wake: Wake = Wake()) -> Record | None:
     """Goes round until the record calls for nothing new. Returns the last record seen."""
     until = wake.until or cloud.now() + _TIME_BUDGET
     wake = replace(wake, until=until)
-    record = None
+    record, has_news = None, False
     calls: dict[str, CallResult] = {}
     published: dict[int, bool] = {}
     for _ in range(_MOST_ROUNDS):
@@ -49,7 +50,7 @@ def step(cloud: Cloud, run: str, wake: Wake = Wake()) -> Record | None:
         before.require_understood("this stack", "deploy the newer release again")
         record = before
         try:
-            record, backlog = _advance(cloud, before, etag, wake, calls, published)
+            record, seen = _advance(cloud, before, etag, wake, calls, published)
         except ConflictError:
             continue
         calls = _call_sagemaker(cloud, before, record, wake)
@@ -57,13 +58,30 @@ def step(cloud: Cloud, run: str, wake: Wake = Wake()) -> Record | None:
         published = announce.notify(cloud, run, unannounced)
         resumed = record.generation > before.generation
         just_ended = record.ended and not before.ended  # A request may have waited for this.
+        has_news |= just_ended
         acted = calls or published
-        if not (acted or resumed or just_ended or (backlog and cloud.now() < until)):
+        more = _give_orders(cloud, record, seen, until) or seen.backlog
+        if not (acted or resumed or just_ended or (more and cloud.now() < until)):
             break
         wake = replace(wake, job=None, requests=wake.requests or just_ended)
         if acted:
             wake = replace(wake, retry=False, retry_launches=False)
+    if record and record.trial and record.group and has_news and not wake.order:
+        step(cloud, record.group, Wake(until=until))
     return record
+
+
+def _give_orders(cloud: Cloud, search: Record, seen: Observation, until: datetime) -> bool:
+    """Whether a trial has something to report already."""
+    answered = False
+    for trial in searches.unheard(search, seen.trials):
+        if cloud.now() >= until:
+            break
+        order = searches.prepare(cloud, search, trial)
+        name = trial.run(search.name)
+        run = step(cloud, name, Wake(order=order, until=until)) if order else None
+        answered |= run is None or run.ended
+    return answered
 
 
 def _advance(
@@ -73,15 +91,16 @@ def _advance(
     wake: Wake,
     calls: dict[str, CallResult],
     published: dict[int, bool],
-) -> tuple[Record, bool]:
-    asked = requests.read(cloud, before) if wake.requests else []
+) -> tuple[Record, Observation]:
+    asked = requests.read(cloud, before) if wake.requests or before.search else []
     admitted = before.state == "queued" and (
-        keys.RunKeys(before.name).marker(before.generation)
-        in queue.admit(cloud.bucket, cloud.settings.max_concurrent_runs)[0]
+        before.marker in queue.admit(cloud.bucket, cloud.settings.max_concurrent_runs)[0]
     )
     seen = observe(cloud, before, wake.job)
     wishes = [each for each, _ in asked] + ([wake.of_group] if wake.of_group else [])
-    seen = replace(seen, admitted=admitted, calls=calls, published=published, requests=wishes)
+    seen = replace(
+        seen, admitted=admitted, calls=calls, published=published, requests=wishes, order=wake.order
+    )
     record = decide(before, seen)
     if record != before:
         _commit(cloud, before, record, etag)
@@ -93,7 +112,7 @@ def _advance(
         _tidy(cloud.bucket, before, record, seen)
     except UnavailableError:  # It can wait, and must never hold up a launch or a stop.
         logger.warning("could not tidy up", run=record.name, exc_info=True)
-    return record, seen.backlog
+    return record, seen
 
 
 def _tidy(bucket: Bucket, before: Record, record: Record, seen: Observation) -> None:
@@ -103,7 +122,7 @@ def _tidy(bucket: Bucket, before: Record, record: Record, seen: Observation) -> 
         stale = (e.key for e in bucket.entries(run_keys.replay) if e.key < run_keys.replay + oldest)
         bucket.delete(list(stale))
     if actions.is_over(record) and not actions.is_over(before):
-        bucket.delete([run_keys.marker(record.generation)])
+        bucket.delete([record.marker])
 
 
 def _commit(cloud: Cloud, before: Record, record: Record, etag: str) -> None:

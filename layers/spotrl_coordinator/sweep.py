@@ -45,7 +45,13 @@ class _Sweep:
             inbox = sorted(cloud.bucket.entries(prefix), key=lambda entry: entry.modified_at)
             self._each({e.key: partial(on_upload, cloud, e.key) for e in inbox}, _INBOXES_END)
         admitted, markers = queue.admit(cloud.bucket, cloud.settings.max_concurrent_runs)
-        due = [m for m in markers if m.key in admitted or start - m.modified_at > deadlines.QUEUE]
+        due = [
+            each
+            for each in markers
+            if each.key in admitted
+            or queue.is_of_search(each)
+            or start - each.modified_at > deadlines.QUEUE
+        ]
         random.Random(start.timestamp()).shuffle(due)  # So that a cut-off never starves a run.
         self._each({marker.key: partial(self._visit, marker) for marker in due}, _VISITS_END)
         self._launching.sort(key=_turn)
@@ -85,7 +91,7 @@ def _turn(record: Record) -> tuple[bool, datetime]:
 
 
 def _is_stale(marker: Entry, record: Record | None, now: datetime) -> bool:
-    generation = int(marker.key.rpartition("/")[2])
+    generation = queue.generation(marker)
     if record is None or record.generation < generation:  # Its commit may still be coming.
         return now - marker.modified_at > deadlines.STRAGGLERS
     return record.generation > generation or actions.is_over(record)

@@ -12,6 +12,7 @@ from simulator.promises.endings import Endings
 from simulator.promises.jobs import Jobs
 from simulator.promises.nodes import Nodes
 from simulator.promises.requests import Requests
+from simulator.promises.searches import Searches
 from simulator.promises.status import Status
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Record
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = ["ALWAYS", "IN_STORMS", "BrokenPromise", "Promises"]
 
-ALWAYS: tuple[type[Check], ...] = (Jobs, Checkpoints)
+ALWAYS: tuple[type[Check], ...] = (Jobs, Checkpoints, Searches)
 # These take for granted that nothing but the world's own faults and machines is at work.
 IN_STORMS = (*ALWAYS, Calls, Capacity, Endings, Nodes, Requests, Saving, Status)
 
@@ -41,6 +42,9 @@ class Promises:
     def add(self, check: Check) -> None:
         self._checks.append(check)
 
+    def _about(self, record: Record) -> list[Check]:
+        return [check for check in self._checks if check.is_about(record)]
+
     def time_passed(self, calm: bool) -> None:
         now_s = self._world.clock.seconds
         if not calm:
@@ -50,7 +54,7 @@ class Promises:
         earlier, self._lapsed_at_s = self._lapsed_at_s, {}
         self._looked_at_s = now_s
         for run, record in self.records.items():
-            for what, allowed_s in (each for c in self._checks for each in c.lapses(record)):
+            for what, allowed_s in (each for c in self._about(record) for each in c.lapses(record)):
                 since_s = self._lapsed_at_s[run, what] = earlier.get((run, what), now_s)
                 require(now_s - since_s <= allowed_s, f"{what} ({run}, over {allowed_s:.0f} s)")
 
@@ -70,7 +74,7 @@ class Promises:
         before, self.records[record.name] = self.records.get(record.name), record
         if before and before.id == record.id and not record.deleting:
             events = [e for e in record.events if e.number > before.events[-1].number]
-            for check in self._checks:
+            for check in self._about(record):
                 check.record_changed(before, record, events)
 
     def sagemaker_called(self, operation: str, name: str) -> None:
@@ -80,5 +84,5 @@ class Promises:
 
     def finished(self) -> None:
         for record in self.records.values():
-            for check in self._checks:
+            for check in self._about(record):
                 check.finished(record)

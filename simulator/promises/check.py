@@ -27,11 +27,18 @@ def require(holds: object, promise: str) -> None:
         raise BrokenPromise(promise)
 
 
+def order_taken(before: Record, record: Record) -> bool:
+    return bool(before.trial and record.trial and record.trial.order > before.trial.order)
+
+
 class Check:
     """Holds what spotrl writes and does against what is really so in the simulated world."""
 
     def __init__(self, world: World) -> None:
         self.world = world
+
+    def is_about(self, record: Record) -> bool:
+        return not record.search
 
     @property
     def prompt_s(self) -> float:

@@ -50,7 +50,8 @@ class Checkpoints(Check):
         self._check_pointers(record)
         if record.model and record.model != before.model:
             self._check_model(before, record)
-        require(record.model or record.state != "succeeded" or record.export_ending, "7: no model")
+        excused = record.export_ending or record.trial
+        require(record.model or record.state != "succeeded" or excused, "7: no model")
         corrupt = _found_corrupt(events)
         if (record.latest or "") < (before.latest or "") and record.generation == before.generation:
             require(

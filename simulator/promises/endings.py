@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from simulator.promises.capacity import holder, is_training
-from simulator.promises.check import SOON_S, Check, Lapse, require
+from simulator.promises.check import SOON_S, Check, Lapse, order_taken, require
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Ending, Event, Record
 
 if TYPE_CHECKING:
@@ -110,10 +110,12 @@ class Endings(Check):
             complete = unsaved or bool(latest and latest.progress.rule_met(spec.stop))
             ordered = bool(record.export and record.export.choice == spec.export.checkpoint)
             stopped = record.export_ending is not None
-            return any(b.said == "finished" for b in boots) and complete and (ordered or stopped)
+            exports = ordered or stopped or bool(record.trial)
+            return any(b.said == "finished" for b in boots) and complete and exports
         failures = max((n for key, n in self._failures.items() if key[0] == record.id), default=0)
         causes = {
             ("stopped", "asked to stop"): record.answers.get("stop") != before.answers.get("stop"),
+            ("stopped", "its search"): order_taken(before, record),
             ("stopped", "from outside"): any(record.id in j for j in self.world.stopped_outside),
             ("stopped", "instance-hours"): record.instance_hours(self.world.clock.now())
             >= (spec.limits.instance_hours or 1e9),

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from simulator.promises.check import SOON_S, Check, Lapse, require
+from simulator.promises.check import SOON_S, Check, Lapse, order_taken, require
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Event, Record
 from spotrl_contract.storage.bucket import Stored
@@ -45,6 +45,8 @@ class Requests(Check):
         refusals = sum(event.text.startswith("refused to") for event in events)
         require(refusals == len(answers) - len(accepted), "12: a refusal and its event")
         restarts = len(accepted - {"stop"})
+        if order_taken(before, record) and before.ended:  # It may find its rung reached already.
+            restarts = max(restarts, min(record.generation - before.generation, 1))
         require(record.generation == before.generation + restarts, "12: a generation unasked")
         require(before.ended or not restarts, "12: a run that had not ended was started again")
         require(record.ended >= before.ended or restarts, "12: an ended run came back by itself")
@@ -82,6 +84,8 @@ class Requests(Check):
     def _is_possible(self, record: Record, kind: str, asked: dict[str, Any]) -> bool:
         checkpoint = record.checkpoint(asked.get("checkpoint") or "latest")
         if not record.ended or (not checkpoint and (kind == "export" or asked.get("checkpoint"))):
+            return False
+        if record.trial and kind == "resume":
             return False
         assert record.spec.stop
         stop = record.spec.stop.model_copy(update=asked.get("stop", {}))

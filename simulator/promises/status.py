@@ -34,7 +34,8 @@ class Status(Check):
 
     def record_changed(self, before: Record, record: Record, events: list[Event]) -> None:
         self._events[record.id] += events
-        lines = [f"{record.name}: {event.text}" for event in events if event.kind in _TOLD]
+        told = [e for e in events if e.kind in _TOLD and not (record.trial and e.kind == "end")]
+        lines = [f"{record.name}: {event.text}" for event in told]
         self._noted.update(lines)
         self._promised.update(lines if self.world.runs_today else [])
         first = before.events[-1].number + 1

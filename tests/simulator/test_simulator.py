@@ -5,7 +5,7 @@ from importlib import import_module
 import pytest
 
 from simulator import releases
-from simulator.storm import first_broken_promise, trial
+from simulator.storm import blow, first_broken_promise
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +22,7 @@ RACES = {
         "job.since",
     ),
     "a name used again": (
-        "layers/spotrl_coordinator/intake/submission.py",
+        "layers/spotrl_coordinator/intake/creation.py",
         "id=secrets.token_hex(6)",
         'id=f"{name:0<12}"',
     ),
@@ -45,7 +45,7 @@ RACES = {
     ),
     "an ending removes a resume's marker": (
         "layers/spotrl_coordinator/step.py",
-        "[run_keys.marker(record.generation)]",
+        "[record.marker]",
         "[run_keys.marker(record.generation + n) for n in (0, 1)]",
     ),
     "a request applies twice": (
@@ -106,7 +106,7 @@ def test_the_promises_hold_when(name):
 
 
 def test_a_seed_replays_exactly():
-    assert trial(7).s3.items == trial(7).s3.items
+    assert blow(7).s3.items == blow(7).s3.items
 
 
 @pytest.mark.parametrize("name", RACES | BUGS)

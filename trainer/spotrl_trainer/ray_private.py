@@ -141,3 +141,8 @@ def set_top_priority(buffer: Any, policy: str | None, value: float) -> None:
         buffer._max_priority = value
     else:
         buffer._module_to_max_priority[policy] = value
+
+
+def mutations(scheduler: Any) -> dict[str, Any]:
+    """What a scheduler of population-based training would vary."""
+    return dict(getattr(scheduler, "_hyperparam_mutations", None) or {})

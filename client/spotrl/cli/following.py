@@ -13,6 +13,7 @@ from spotrl.cli.arguments import runs_of
 from spotrl.cli.output import say
 from spotrl.group import Group
 from spotrl.run import Run
+from spotrl.search import Search
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol.record import Record
 
@@ -40,7 +41,7 @@ def warning_if_left(stack: str | None, name: str | None) -> Iterator[None]:
 
 def show(found: Run | Group, stack: str | None, after_event: int = 0) -> None:
     with warning_if_left(stack, found.name):
-        if stack and not after_event:
+        if not after_event and (stack or isinstance(found, Search)):
             say(ceiling(found)[1])
         if sys.stdout.isatty():
             live.follow(runs_of(found), after_event)
@@ -48,6 +49,8 @@ def show(found: Run | Group, stack: str | None, after_event: int = 0) -> None:
         for _, lines in narration.follow(runs_of(found), after_event):
             for line in lines:
                 say(line)
+        if isinstance(found, Search):
+            say(narration.standings(found.status()))
 
 
 def follow_and_fetch(

@@ -11,13 +11,14 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from spotrl import costs
+from spotrl import costs, leaderboard
 from spotrl.cli import narration
 from spotrl.cli.narration import View
 from spotrl.report.charts import number, spread
 from spotrl.run import Run
 from spotrl.text import clock, length, plain
 from spotrl_contract.protocol.node_files import Progress, is_countable
+from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage.metrics import Line
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
@@ -43,13 +44,18 @@ def picture(views: list[View], now: datetime) -> RenderableType:
         for label, value in _rows(view, now, brief=len(views) > 1):
             table.add_row(Text(label), Text(plain(value)) if isinstance(value, str) else value)
         title = Text(f"{view.record.name}: {view.record.state}")
-        panels.append(Panel(table, title=title, title_align="left"))
+        body = Group(table, _standings(view.record)) if view.record.search else table
+        panels.append(Panel(body, title=title, title_align="left"))
     return Group(*panels)
+
+
+def _standings(search: Record) -> Text:
+    return Text(f"\n{narration.standings(search)}", no_wrap=True, overflow="ellipsis")
 
 
 def _rows(view: View, now: datetime, brief: bool) -> Iterator[tuple[str, RenderableType]]:
     record, curve = view.record, view.curve
-    yield from _goals(view)
+    yield from [("search", leaderboard.spending(record))] if record.search else _goals(view)
     if scores := [line["episode_return"] for line in curve if line["episode_return"] is not None]:
         low, span = min(scores), max(scores) - min(scores) or 1
         bars = "".join(_BLOCKS[round((each - low) / span * 7)] for each in spread(scores, 40))

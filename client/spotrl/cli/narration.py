@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from spotrl import costs
+from spotrl import costs, leaderboard
+from spotrl.cli import tables
 from spotrl.run import Run
 from spotrl.text import clock, length
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Job, Record
 from spotrl_contract.storage.metrics import Line
 
 _PROGRESS_EVERY_S = 2
+_MOST_TRIALS = 10
 
 
 def interruptions(record: Record) -> str:
@@ -92,9 +94,17 @@ def follow(
         going = [view for view in going if not view.record.ended]
 
 
+def standings(search: Record) -> str:
+    return tables.aligned(leaderboard.top(search, _MOST_TRIALS))
+
+
 def summary(record: Record) -> Iterator[str]:
     yield f"{record.name}: {record.state}" + (f": {record.reason}" if record.reason else "")
-    yield progress_line(record.progress.model_dump())
+    yield (
+        leaderboard.spending(record)
+        if record.search
+        else progress_line(record.progress.model_dump())
+    )
     yield f"{interruptions(record)}, {costs.bill([record], datetime.now(UTC)).summary}"
     yield from (f"deadline: {text}" for text in deadline(record))
     for wait in record.waiting:
@@ -106,6 +116,8 @@ def summary(record: Record) -> Iterator[str]:
     for each in record.checkpoints:
         marks = [mark for mark in ("latest", "best") if getattr(record, mark) == each.id]
         yield ", ".join([f"checkpoint {each.id}: iteration {each.progress.iteration}", *marks])
+    if record.search:
+        yield from filter(None, [leaderboard.saving(record), standings(record)])
     if record.last_env_crash:
         yield f"the environment was restarted {record.progress.env_crashes} times, last after:"
         yield record.last_env_crash

@@ -39,7 +39,7 @@ def list_runs(
     stack: StackName = None,
     as_json: Json = False,
 ) -> None:
-    """List the runs and groups."""
+    """List the runs, groups and searches."""
     from spotrl.cli import tables
 
     with spotrl.connect(stack) as client:
@@ -111,7 +111,7 @@ def report(name: Name, out: Out = None, stack: StackName = None) -> None:
 
 
 def compare(
-    names: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs or groups.")],
+    names: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs, groups or searches.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where comparison.html goes.")] = Path(
         "out"
     ),

@@ -1,4 +1,4 @@
-"""One HTML page about a run, a group or a comparison. It has no script, and loads nothing."""
+"""One HTML page about a run, group, search or comparison. It has no script, and loads nothing."""
 
 import base64
 import html
@@ -9,8 +9,8 @@ from typing import Any
 
 import jinja2
 
-from spotrl import costs
-from spotrl.report import charts, spending, timeline
+from spotrl import costs, leaderboard
+from spotrl.report import charts, spending, timeline, trials
 from spotrl.summaries import Summary
 from spotrl.text import length, plain
 from spotrl_contract.protocol import keys
@@ -22,6 +22,7 @@ from spotrl_contract.storage.metrics import Line
 
 _LARGEST_VIDEO_BYTES = 5 * 1024**2
 _LARGEST_TEXT_BYTES = 256 * 1024
+_POINTS_OF_A_TRIAL = 60
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__name__, "."),
@@ -91,6 +92,27 @@ def of_group(name: str, materials: list[Material], local: bool) -> str:
         name=name,
         runs=materials,
         chart=charts.over_seeds([each.curve for each in materials]),
+    )
+
+
+def thinned(curve: list[Line]) -> list[Line]:
+    """For a chart that has a thousand others."""
+    return charts.spread(charts.scored_lines(curve), _POINTS_OF_A_TRIAL)
+
+
+def of_search(record: Record, curves: dict[str, list[Line]], local: bool) -> str:
+    assert record.spec.search
+    rows, space = leaderboard.rows(record), record.spec.search.space
+    measure = record.spec.checkpoint.best_by.removeprefix("-")
+    return _templates.get_template("search.html").render(
+        **_shared([record], local, datetime.now(UTC)),
+        record=record,
+        heading=leaderboard.heading(record),
+        rows=rows,
+        spending=leaderboard.spending(record),
+        saving=leaderboard.saving(record),
+        curves=trials.curves(rows, curves),
+        parameters=[trials.against(key, each, rows, measure) for key, each in space.items()],
     )
 
 

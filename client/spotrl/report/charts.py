@@ -59,6 +59,14 @@ class Series:
     band: list[Point] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Dot:
+    x: float
+    y: float
+    kind: str
+    text: str
+
+
 @dataclass
 class Chart:
     title: str
@@ -70,12 +78,17 @@ class Chart:
     changes: list[tuple[float, str]] = field(default_factory=list)  # By resumes.
     best: Point | None = None
     series: list[Series] = field(default_factory=list)  # Each in a colour of its own.
+    dots: list[Dot] = field(default_factory=list)
+    x_ticks: dict[float, str] = field(default_factory=dict)  # If given, they span the axis.
 
     def __post_init__(self) -> None:
         every = [*self.line, *self.band, *(point for line in self.faint for point in line)]
         every += [self.best] if self.best else []
         every += [point for each in self.series for point in (*each.line, *each.band)]
-        self.x = Axis([0, *(x for x, _ in (*every, *self.marks, *self.changes))], _LEFT, _RIGHT)
+        every += [(dot.x, dot.y) for dot in self.dots]
+        places = [0, *(x for x, _ in (*every, *self.marks, *self.changes))]
+        self.x = Axis(self.x_ticks or places, _LEFT, _RIGHT)
+        self.x_ticks = self.x_ticks or {tick: number(tick) for tick in self.x.ticks}
         self.y = Axis((y for _, y in every), _BOTTOM, _TOP)
 
     def path(self, points: list[Point]) -> str:

@@ -18,6 +18,8 @@ CLAIMS = "sources/claims/"
 CLEARING = "sources/clearing"
 UNUSED = "_unused"  # In place of a run's name, in a request to delete what no run uses.
 
+SEARCH_MARK = "search-"  # A search holds no machine, so its marker takes no place in the queue.
+
 IP = "ip.json"
 READY = "ready.json"
 HEARTBEAT = "heartbeat.json"
@@ -114,5 +116,5 @@ class RunKeys:
     def request(self, kind: RequestKind | Literal["delete"]) -> str:
         return f"{REQUESTS}{self.run}/{kind}"
 
-    def marker(self, generation: int) -> str:
-        return f"{ACTIVE}{self.run}/{generation}"
+    def marker(self, generation: int, of_search: bool = False) -> str:
+        return f"{ACTIVE}{self.run}/{SEARCH_MARK * of_search}{generation}"

@@ -10,6 +10,7 @@ from spotrl_contract.spec.values import CHECKPOINT_ID
 
 MAX_BYTES = 256 * 1024
 MIN_EPISODES = 10  # A mean of fewer is too much a matter of luck to stop on or to rank by.
+DIVERGED = "try a lower `lr`"  # In the reason of every run that ends because it has diverged.
 
 Amount = Annotated[int, Field(ge=0, le=10**18)]
 Seconds = Annotated[FiniteFloat, Field(ge=0, le=10**9)]
@@ -81,6 +82,11 @@ class Progress(BaseModel):
             "time": (self.training_s, stop.time.total_seconds() if stop.time else None),
         }
         return {rule: (now, goal) for rule, (now, goal) in pairs.items() if goal is not None}
+
+    def share_of(self, stop: Stop | None) -> float:
+        """Of the way to the nearest rule that can be counted."""
+        rules = self.toward(stop).items()
+        return max(((now or 0) / goal for r, (now, goal) in rules if is_countable(r)), default=0)
 
     def rule_met(self, stop: Stop | None) -> str | None:
         for rule, (now, goal) in self.toward(stop).items():

@@ -10,8 +10,11 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from spotrl_contract.errors import TooOldError
+from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.file import OPEN, File
 from spotrl_contract.protocol.node_files import Progress
+from spotrl_contract.protocol.search import Membership, Standing
+from spotrl_contract.protocol.usage import Usage
 from spotrl_contract.spec import differences
 from spotrl_contract.spec.editions import EDITION
 from spotrl_contract.spec.model import Spec
@@ -157,15 +160,6 @@ class Event(BaseModel):
     job: str | None = None
 
 
-class Usage(BaseModel):
-    """Instance-seconds of one instance type in one market, over the jobs that have ended."""
-
-    instance_type: str
-    spot: bool
-    machine_s: float = 0
-    billable_s: float = 0
-
-
 class Answer(BaseModel):
     """What became of the last request of one kind."""
 
@@ -243,7 +237,7 @@ class Record(File):
     serial: int = 0
     slots: dict[str, Slot] = {}
     jobs: dict[str, Job] = {}
-    usage: list[Usage] = []
+    usage: list[Usage] = []  # Of the jobs that have ended or, for a search, of all its trials.
     checkpoints: list[Checkpoint] = []
     checkpoints_committed: int = 0
     high_water: str = ""  # No checkpoint with this id or a lower one will be committed.
@@ -253,6 +247,8 @@ class Record(File):
     # Up to this id, scores were earned in another task, and do not compete for `best`.
     scored_after: str = Field(default="", exclude_if=lambda v: not v)
     undo: Undo | None = Field(default=None, exclude_if=lambda v: not v)
+    search: Standing | None = Field(default=None, exclude_if=lambda v: not v)
+    trial: Membership | None = Field(default=None, exclude_if=lambda v: not v)
     answers: dict[str, Answer] = {}
     events: list[Event] = []
     unannounced: list[Event] = []
@@ -260,6 +256,15 @@ class Record(File):
     @property
     def ended(self) -> bool:
         return self.state in ("succeeded", "failed", "stopped")
+
+    @property
+    def marker(self) -> str:
+        return keys.RunKeys(self.name).marker(self.generation, of_search=bool(self.search))
+
+    @property
+    def trial_runs(self) -> list[str]:
+        trials = self.search.trials if self.search else []
+        return [each.run(self.name) for each in trials if each.order]
 
     @property
     def live_head(self) -> Head | None:

@@ -1,5 +1,6 @@
 """Turns a document into a spec, or names every faulty key and what would be right."""
 
+import copy
 import functools
 import re
 from collections.abc import Iterable, Iterator
@@ -10,9 +11,10 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from spotrl_contract.errors import RefusedError
-from spotrl_contract.spec import config, paths
+from spotrl_contract.spec import config, paths, search_checks
 from spotrl_contract.spec.document import Document, Fault, KeyPath, suggest
 from spotrl_contract.spec.model import Spec
+from spotrl_contract.spec.overrides import override
 from spotrl_contract.spec.values import unquoted_settings
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -28,8 +30,18 @@ def check_spec(document: Document) -> tuple[Spec, list[str]]:
     review = config.review(str(raw.get("algorithm")).strip().upper(), given)
     spec = check_changed(document, [*review.faults, *_stray_comma(raw)])
     spec = spec.model_copy(update={"config": review.settled})
-    idle = [*review.idle, *_overruled(spec)][:_MOST_PROBLEMS]
+    if spec.search:
+        _refuse(document, list(search_checks.faults(spec, spec.search, varied)))
+    idle = [*review.idle, *_overruled(spec), *_searched_over(spec, document)][:_MOST_PROBLEMS]
     return spec, [document.problem(*each)[:500] for each in idle]
+
+
+def varied(spec: Spec, values: dict[str, Any]) -> tuple[Spec, list[str]]:
+    """A search's spec as a plain one, with these values set."""
+    plain = Document(spec.model_dump(mode="json", exclude={"search"}, exclude_defaults=True))
+    for key, value in values.items():
+        override(plain, key, copy.deepcopy(value))
+    return check_spec(plain)
 
 
 def check_changed(document: Document, more: Iterable[Fault] = ()) -> Spec:
@@ -46,9 +58,13 @@ def check(model: type[Model], document: Document, more: Iterable[Fault] = ()) ->
         checked = model.model_validate(document.value, extra="forbid")
     except ValidationError as error:
         faults = [_explain(model, detail) for detail in error.errors()[:_MOST_PROBLEMS]] + faults
+    _refuse(document, faults)
+    return checked
+
+
+def _refuse(document: Document, faults: list[Fault]) -> None:
     if faults:
         raise RefusedError(*(document.problem(*fault)[:500] for fault in faults[:_MOST_PROBLEMS]))
-    return checked
 
 
 def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -71,6 +87,8 @@ def _explain(model: type[BaseModel], detail: ErrorDetails) -> Fault:
             return path, f"unknown key; {suggest(key, known, 'use ' + ', '.join(known))}"
         case "value_error":
             return path, detail["msg"].removeprefix("Value error, ")
+        case "missing":
+            return path, "is required"
         case "model_type":
             known = paths.keys_at(model, path)
             return path, f"must hold keys ({', '.join(known)}), not {detail['input']!r}"
@@ -108,6 +126,13 @@ def _overruled(spec: Spec) -> Iterator[Fault]:
         yield ("env_config", key), "is a name, and so text; a key can be a number one level down"
     if "seed" in spec.config and spec.seed is not None:
         yield ("config", "seed"), "has no effect beside the spec's own `seed`"
+
+
+def _searched_over(spec: Spec, document: Document) -> Iterator[Fault]:
+    for key in spec.search.space if spec.search else ():
+        is_required = key in _EXAMPLES or key.startswith("stop")
+        if (path := tuple(key.split("."))) in document.lines and not is_required:
+            yield path, "has no effect, since search.space gives its values"
 
 
 def _unknown_machines(raw: Any) -> Iterator[Fault]:

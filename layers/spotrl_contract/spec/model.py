@@ -22,6 +22,7 @@ from pydantic import (
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec import document, durations, editions, scalars, settings
 from spotrl_contract.spec.durations import Duration
+from spotrl_contract.spec.search import Search
 from spotrl_contract.spec.values import (
     Arguments,
     Count,
@@ -244,6 +245,7 @@ class Spec(Section):
     seed: Seeds | None = None
     warm_start: Annotated[str, Field(max_length=1024)] | None = None
     stop: Stop | None = None  # A launcher script may bring its own.
+    search: Search | None = editions.since(2, None)
     checkpoint: Checkpointing = Checkpointing()
     deadline: Deadline | None = None
     primary: Machines = Field(Machines(), validate_default=True)

@@ -19,7 +19,12 @@ def read_spec(data: bytes, at: KeyPath = ()) -> Document:
 
 @functools.lru_cache(1024)
 def wanted(path: KeyPath) -> Wanted:
-    found = list(_types_at(Spec, path[1:] if path[:1] == ("spec",) else path))  # As in a resume.
+    match path:
+        case ("spec", *inner):  # As in a resume.
+            return wanted(tuple(inner))
+        case ("search", "space", str(key), "choice" | "grid_search", int(), *inner):
+            return wanted((*key.split("."), *inner))
+    found = list(_types_at(Spec, path))
     return "text" if str in found else "anything" if Any in found else "other"
 
 

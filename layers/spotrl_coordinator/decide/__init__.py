@@ -23,7 +23,9 @@ from spotrl_coordinator.decide import (
     primary,
     requests,
     run,
+    search,
     secondaries,
+    trials,
 )
 from spotrl_coordinator.decide.draft import Draft
 from spotrl_coordinator.decide.facts import Observation
@@ -31,7 +33,10 @@ from spotrl_coordinator.decide.facts import Observation
 
 def decide(record: Record, seen: Observation) -> Record:
     draft = Draft(record, seen)
-    _advance(draft)
+    if record.spec.search and draft.record.search:
+        search.advance(draft, record.spec.search, draft.record.search)
+    else:
+        _advance(draft)
     notices.track(draft)
     return draft.record
 
@@ -48,6 +53,7 @@ def _advance(draft: Draft) -> None:
     export.publish(draft)
     endings.apply(draft)
     requests.apply(draft)
+    trials.obey(draft)
     run.admit(draft)
     run.enforce_limits(draft)
     pace.watch(draft)

@@ -34,6 +34,8 @@ def commit(draft: Draft) -> None:
         record.latest = record.high_water = upload.id
         record.checkpoints_committed += 1
         record.undo = None
+        if record.trial:
+            record.trial.take(progress, score)
         _choose_best(record)
 
 

@@ -5,7 +5,8 @@ the run. No exit code means success: only the head's termination file does.
 """
 
 from spotrl_contract.protocol.node_files import Termination
-from spotrl_contract.protocol.record import EXPORT, PRIMARY, Job, Usage
+from spotrl_contract.protocol.record import EXPORT, PRIMARY, Job
+from spotrl_contract.protocol.usage import Usage, summed
 from spotrl_coordinator.decide import capacity, changes, checkpoints, deadlines, export, jobs
 from spotrl_coordinator.decide.draft import Draft
 from spotrl_coordinator.decide.facts import JobReport, newest_by_host
@@ -108,10 +109,11 @@ def _gave_up_on_the_head(draft: Draft, job: Job, said: list[Termination]) -> boo
 def _account(draft: Draft, job: Job, report: JobReport) -> None:
     if not job.machine_s:
         return
-    usages = draft.record.usage
-    same = (u for u in usages if (u.instance_type, u.spot) == (job.instance_type, job.spot))
-    if (usage := next(same, None)) is None:
-        usages.append(usage := Usage(instance_type=job.instance_type, spot=job.spot))
-    usage.machine_s += job.machine_s * job.count
     billable_s = job.machine_s if report.billable_s is None else report.billable_s
-    usage.billable_s += billable_s * job.count
+    used = Usage(
+        instance_type=job.instance_type,
+        spot=job.spot,
+        machine_s=job.machine_s * job.count,
+        billable_s=billable_s * job.count,
+    )
+    draft.record.usage = summed([*draft.record.usage, used])

@@ -13,6 +13,8 @@ from spotrl_contract.protocol.node_files import (
     Ready,
     Termination,
 )
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.protocol.search import Wish
 from spotrl_contract.spec.model import Spec
 
 EndCause = Literal["exited", "stopped", "time_limit", "no_capacity", "machine_fault", "failed"]
@@ -81,6 +83,17 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Order:
+    """From a search to one of its trials."""
+
+    search: str  # The search's id.
+    number: int
+    wish: Wish
+    goal: int
+    spec: Spec
+
+
+@dataclass(frozen=True)
 class Observation:
     now: datetime
     job_prefix: str
@@ -94,6 +107,10 @@ class Observation:
     backlog: bool = False  # There are newer checkpoints than these.
     model: ModelManifest | None = None
     requests: list[Request] = field(default_factory=list)
+    order: Order | None = None
+    places: int = 1  # How many runs may hold machines at once.
+    # By name, for a search: the record of each trial that is going, or why it cannot run.
+    trials: dict[str, Record | str] = field(default_factory=dict)
 
 
 def newest_by_host(boots: list[Boot]) -> dict[str, Boot]:

@@ -26,6 +26,8 @@ def by_subject(events: list[Event]) -> dict[str, list[Event]]:
 
 def track(draft: Draft) -> None:
     record, fresh = draft.record, [event for event in draft.fresh_events if _subject(event)]
+    if record.trial:  # Its search announces one ending for all.
+        fresh = [event for event in fresh if event.kind != "end"]
     record.unannounced = [e for e in record.unannounced if not _is_settled(draft, e)] + fresh
 
 

@@ -8,8 +8,8 @@ restarts are likely to need. It then goes on demand, with a free spot job waitin
 from datetime import timedelta
 
 from spotrl_contract.protocol import keys
-from spotrl_contract.protocol.node_files import Progress, is_countable
-from spotrl_contract.protocol.record import Job, Pace, Record
+from spotrl_contract.protocol.node_files import Progress
+from spotrl_contract.protocol.record import Job, Pace
 from spotrl_contract.spec import durations
 from spotrl_coordinator.decide.draft import Draft
 
@@ -31,7 +31,7 @@ def watch(draft: Draft) -> None:
     if training:
         _measure(draft, pace, half_life=deadline.within / 8)
     progress = record.progress if training else latest.progress if latest else Progress()
-    done, stop = _share_done(record, progress), record.spec.stop
+    done, stop = progress.share_of(record.spec.stop), record.spec.stop
     enough_s = min(_ENOUGH_MEASURED, deadline.within / 10).total_seconds()
     if pace.measured_s >= enough_s and pace.measured_share > 0:
         whole_s = pace.measured_s / pace.measured_share
@@ -44,17 +44,12 @@ def watch(draft: Draft) -> None:
         draft.warnings["deadline"] = f"at this speed, training ends {late} after its deadline"
 
 
-def _share_done(record: Record, progress: Progress) -> float:
-    rules = progress.toward(record.spec.stop).items()
-    return max(((now or 0) / goal for rule, (now, goal) in rules if is_countable(rule)), default=0)
-
-
 def _measure(draft: Draft, pace: Pace, half_life: timedelta) -> None:
     """By the clock, from heartbeat to heartbeat, so that evaluation and saving count too."""
     record, boot = draft.record, draft.head_boot()
     if boot is None or boot.heartbeat is None or boot.heartbeat.progress is None:
         return
-    at, share = boot.written_at[keys.HEARTBEAT], _share_done(record, boot.heartbeat.progress)
+    at, share = boot.written_at[keys.HEARTBEAT], boot.heartbeat.progress.share_of(record.spec.stop)
     if pace.mark and pace.mark_epoch == record.epoch:
         passed = at - pace.mark[0]
         if passed <= timedelta():

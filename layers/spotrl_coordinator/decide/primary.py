@@ -50,7 +50,8 @@ def _take_files(draft: Draft, head: Head, boot: Boot, job: Job) -> None:
         else:
             draft.note("run", f"training is done: {said.reason}")
             draft.end(PRIMARY, "succeeded", said.reason)
-            export.order(draft, record.spec.export.checkpoint)
+            if not record.trial:  # A search exports its winner alone.
+                export.order(draft, record.spec.export.checkpoint)
 
 
 def _take_heartbeat(draft: Draft, heartbeat: Heartbeat) -> None:

@@ -21,7 +21,11 @@ def apply(draft: Draft) -> None:
         if errors:
             draft.note("run", f"refused to {request.kind}: {errors[0]}")
         else:
-            {"stop": _stop, "resume": _resume, "export": _export}[request.kind](draft, request)
+            carry_out(draft, request)
+
+
+def carry_out(draft: Draft, request: Request) -> None:
+    {"stop": _stop, "resume": _resume, "export": _export}[request.kind](draft, request)
 
 
 def _objections(draft: Draft, request: Request) -> list[str]:
@@ -30,6 +34,11 @@ def _objections(draft: Draft, request: Request) -> list[str]:
         return []
     if record.deleting:
         return [f"{record.name} is being deleted"]
+    if record.trial and request.kind == "resume":
+        remedy = f"resume {record.group}, or start a run with `warm_start: {record.name}`"
+        return [f"{record.name} is a trial, which its search steers; {remedy}"]
+    if record.search and (request.kind == "export" or request.checkpoint):
+        return [f"{record.name} is a search, and has no checkpoints; name one of its trials"]
     if not record.ended:
         return [f"{record.name} is still {record.state}; stop it first"]
     checkpoint = record.checkpoint(request.checkpoint or "latest")
@@ -62,7 +71,8 @@ def _resume(draft: Draft, request: Request) -> None:
     changes.take(draft, request.spec or record.spec, request.images, checkpoint)
     if checkpoint:
         checkpoints.go_back(record, checkpoint)
-    draft.note("run", f"resuming from {record.latest or 'the beginning'}")
+    start = "where its trials are" if record.search else record.latest or "the beginning"
+    draft.note("run", f"resuming from {start}")
 
 
 def _export(draft: Draft, request: Request) -> None:

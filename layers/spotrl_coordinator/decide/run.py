@@ -27,15 +27,20 @@ def admit(draft: Draft) -> None:
 
 
 def enforce_limits(draft: Draft) -> None:
-    record, limit = draft.record, draft.record.spec.limits.instance_hours
+    record = draft.record
     if not draft.training or record.admitted_at is None:
         return
-    if limit and record.instance_hours(draft.now) >= limit:
-        reason = f"it used its {limit:g} instance-hours; resume with higher limits.instance_hours"
-        draft.end(PRIMARY, "stopped", reason)
-    elif draft.now - record.admitted_at >= draft.seen.max_run_time:
+    enforce_hours(draft)
+    if draft.now - record.admitted_at >= draft.seen.max_run_time:
         longest = durations.show(draft.seen.max_run_time)
         draft.end(PRIMARY, "stopped", f"it ran for the stack's limit of {longest}; resume to go on")
+
+
+def enforce_hours(draft: Draft) -> None:
+    limit = draft.record.spec.limits.instance_hours
+    if limit and draft.record.instance_hours(draft.now) >= limit:
+        reason = f"it used its {limit:g} instance-hours; resume with higher limits.instance_hours"
+        draft.end(PRIMARY, "stopped", reason)
 
 
 def settle(draft: Draft) -> None:

@@ -1,5 +1,6 @@
-"""Removes an ended run, a group of them, or the sources and inputs that no run uses."""
+"""Removes an ended run, a group or search of them, or the sources and inputs that no run uses."""
 
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from spotrl_contract.errors import TooOldError
@@ -11,6 +12,7 @@ from spotrl_coordinator import announce
 from spotrl_coordinator.cloud import Cloud
 
 _CLEARING_BUDGET = timedelta(seconds=60)
+_TRIALS_BUDGET = timedelta(seconds=20)  # A sweep has other runs to visit afterwards.
 _EMPTIED: dict[str, object] = {
     "deleting": True,
     "state": "stopped",
@@ -25,26 +27,61 @@ def delete(cloud: Cloud, holder: Record | Group, asked_at: datetime) -> list[str
     """Returns any objections. The record goes last, so a crash only delays it."""
     if asked_at < holder.created_at.replace(microsecond=0):
         return [f"{holder.name} was started after this request"]
-    if isinstance(holder, Record) and holder.group:
-        return [f"{holder.name} is part of a group; delete {holder.group} as a whole"]
     bucket = cloud.bucket
+    if isinstance(holder, Record) and holder.group and bucket.head(_status(holder.group)):
+        return [f"{holder.name} is part of {holder.group}; delete {holder.group} as a whole"]
     names = holder.runs if isinstance(holder, Group) else [holder.name]
     found = list(filter(None, (record_store.load(bucket, name) for name in names)))
-    if busy := [record.name for record, _ in found if record.jobs or not record.ended]:
+    if busy := [record.name for record, _ in found if _is_busy(record)]:
         return [f"{name} still has jobs; stop it first" for name in busy]
-    for record, etag in found:
-        if not all(announce.notify(cloud, record.name, record.unannounced).values()):
-            raise UnavailableError(f"the ending of {record.name} could not be announced yet")
-        run_keys = keys.RunKeys(record.name)
-        closed = record.model_copy(update=_EMPTIED | {"generation": record.generation + 1})
-        try:  # From here on no resume is accepted.
-            bucket.put(run_keys.status, closed.to_bytes(), etag)
-        except ConflictError:
-            return delete(cloud, holder, asked_at)
-        bucket.delete([e.key for e in bucket.entries(run_keys.root) if e.key != run_keys.status])
-        bucket.delete([run_keys.status])
+    try:
+        for record, etag in found:
+            _close(cloud, record, etag)
+            if objections := _delete_trials(cloud, record):
+                return objections
+            _remove(bucket, record.name)
+    except ConflictError:
+        return delete(cloud, holder, asked_at)
     if isinstance(holder, Group):
-        bucket.delete([keys.RunKeys(holder.name).status])
+        bucket.delete([_status(holder.name)])
+    return []
+
+
+def _status(name: str) -> str:
+    return keys.RunKeys(name).status
+
+
+def _is_busy(record: Record) -> bool:
+    return bool(record.jobs) or not record.ended
+
+
+def _close(cloud: Cloud, record: Record, etag: str) -> None:
+    """From here on no resume is accepted."""
+    if not all(announce.notify(cloud, record.name, record.unannounced).values()):
+        raise UnavailableError(f"the ending of {record.name} could not be announced yet")
+    closed = record.model_copy(update=_EMPTIED | {"generation": record.generation + 1})
+    cloud.bucket.put(_status(record.name), closed.to_bytes(), etag)
+
+
+def _remove(bucket: Bucket, name: str) -> None:
+    run_keys = keys.RunKeys(name)
+    bucket.delete([e.key for e in bucket.entries(run_keys.root) if e.key != run_keys.status])
+    bucket.delete([run_keys.status])
+
+
+def _delete_trials(cloud: Cloud, search: Record) -> list[str]:
+    """Returns any objections. What there is no time for is left to the next sweep."""
+    until, start = cloud.now() + _TRIALS_BUDGET, f"{search.name}.trial"
+    for rest in list(cloud.bucket.folders(keys.RUNS + start)) if search.search else ():
+        if cloud.now() > until:
+            raise unused.ClearingError
+        with suppress(record_store.DamagedError):
+            trial, etag = record_store.load(cloud.bucket, start + rest) or (search, "")
+            if trial.trial and trial.group == search.name:
+                if _is_busy(trial):
+                    return [f"{trial.name} still has jobs; stop it first"]
+                _close(cloud, trial, etag)
+                _remove(cloud.bucket, trial.name)
     return []
 
 

@@ -2,24 +2,21 @@
 
 import hashlib
 import itertools
-import json
 import re
-import secrets
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
-from spotrl_contract.protocol.record import Answer, Event, Group, Receipt, Record
-from spotrl_contract.spec import document, editions, paths, presets
+from spotrl_contract.protocol.record import Answer, Group, Receipt, Record
+from spotrl_contract.spec import document, paths, presets
 from spotrl_contract.spec.checks import check_spec
 from spotrl_contract.spec.model import Spec, name_from_file
-from spotrl_contract.storage import record_store
-from spotrl_contract.storage.bucket import ABSENT, Bucket, ConflictError, Stored
-from spotrl_coordinator import queue
+from spotrl_contract.storage.bucket import Stored
 from spotrl_coordinator.cloud import Cloud, logger
-from spotrl_coordinator.intake import vetting
+from spotrl_coordinator.decide import search
+from spotrl_coordinator.intake import creation, vetting
+from spotrl_coordinator.intake.creation import claim
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -53,28 +50,38 @@ def _start(cloud: Cloud, upload: Stored) -> Receipt:
     # Names like `job.seed1` are kept for the runs of groups.
     first_name = re.sub(r"\.(seed\d+)$", r"-\1", spec.name or name_from_file(upload.key))
     seeds = spec.seed if isinstance(spec.seed, list) else []
-    longest, note = 48 if seeds else 64, None
+    longest, note = 46 if spec.search else 48 if seeds else 64, None
     for attempt in itertools.count(1):
         name = first_name[:longest] if attempt == 1 else f"{first_name[: longest - 6]}-{attempt}"
-        holder = _claim(cloud, maker.group(name, seeds) if seeds else maker.run(name, spec.seed))
+        holder = claim(cloud, maker.group(name, seeds) if seeds else maker.run(name, spec.seed))
         if holder and holder.upload == identity:
             break
         state = f"a run that is {holder.state}" if isinstance(holder, Record) else "a group"
         note = note or f"{name} is taken by {state if holder else 'a run that is damaged'}"
     assert holder
     members = holder.runs if isinstance(holder, Group) else []
-    claimed = [_claim(cloud, maker.run(n, s, name)) for n, s in zip(members, seeds, strict=True)]
+    claimed = [claim(cloud, maker.run(n, s, name)) for n, s in zip(members, seeds, strict=True)]
     for record in claimed or [holder]:
         if isinstance(record, Record):
-            _write_spec(cloud.bucket, record)
+            creation.write_spec(cloud.bucket, record)
     return Receipt(
         upload=hashlib.sha256(upload.body).hexdigest(),
         outcome="started" if holder.answers["submit"].request == upload.stamp else "repeated",
         run=name,
         runs=members,
-        warnings=[*warnings, *vetting.ignored_by_images(cloud, spec, images)],
+        warnings=[*warnings, *_warnings(cloud, spec, images)],
         note=note,
     )
+
+
+def _warnings(cloud: Cloud, spec: Spec, images: dict[str, str]) -> Iterator[str]:
+    yield from vetting.ignored_by_images(cloud, spec, images)
+    most = search.most_parallel(cloud.settings.max_concurrent_runs)
+    if spec.search and spec.search.parallel > most:
+        yield (
+            f"search.parallel: at most {most} trials will train at once, which leaves other runs "
+            "one of the stack's MaxConcurrentRuns"
+        )
 
 
 @dataclass(frozen=True)
@@ -86,50 +93,22 @@ class _Maker:
     upload: Stored
 
     def group(self, name: str, seeds: list[int]) -> Group:
-        return Group(name=name, runs=[f"{name}.seed{seed}" for seed in seeds], **self._origin())
-
-    def run(self, name: str, seed: object, group: str | None = None) -> Record:
-        now = self.cloud.now()
-        return Record(
+        return Group(
             name=name,
-            id=secrets.token_hex(6),
-            group=group,
-            state_since=now,
-            spec=self.spec.model_copy(update={"name": name, "seed": seed}),
-            edition=editions.needed(self.spec),
-            images=self.images,
-            max_run_hours=self.cloud.settings.max_run_hours,
-            events=[Event(number=1, at=now, kind="run", text=f"accepted as {name}")],
-            **self._origin(),
+            runs=[f"{name}.seed{seed}" for seed in seeds],
+            upload_key=self.upload.key,
+            upload=self.identity,
+            created_at=self.cloud.now(),
+            answers=self._answers,
         )
 
-    def _origin(self) -> dict[str, Any]:
-        return {
-            "upload_key": self.upload.key,
-            "upload": self.identity,
-            "created_at": self.cloud.now(),
-            "answers": {"submit": Answer(request=self.upload.stamp)},
-        }
+    def run(self, name: str, seed: object, group: str | None = None) -> Record:
+        if seed is None and self.spec.search:  # All of its trials follow from one.
+            seed = int(self.identity[:7], 16)
+        spec = self.spec.model_copy(update={"name": name, "seed": seed})
+        made = creation.record(self.cloud, spec, self.images, self.upload.key, self.identity)
+        return made.model_copy(update={"group": group, "answers": self._answers})
 
-
-def _claim(cloud: Cloud, new: Record | Group) -> Record | Group | None:
-    """What holds this name, which is `new` if nothing did."""
-    while True:
-        try:
-            if holder := record_store.find(cloud.bucket, new.name):
-                return holder
-        except record_store.DamagedError:
-            return None
-        if isinstance(new, Record):
-            queue.mark(cloud.bucket, new)
-        with suppress(ConflictError):
-            cloud.bucket.put(keys.RunKeys(new.name).status, new.to_bytes(), ABSENT)
-            return new
-
-
-def _write_spec(bucket: Bucket, record: Record) -> None:
-    key = keys.RunKeys(record.name).spec
-    frozen = {"format": 1, **record.spec.model_dump(mode="json"), "images": record.images}
-    while bucket.head(key) is None:
-        with suppress(ConflictError):
-            bucket.put(key, json.dumps(frozen, indent=1).encode(), ABSENT)
+    @property
+    def _answers(self) -> dict[str, Answer]:
+        return {"submit": Answer(request=self.upload.stamp)}

@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
-from spotrl_contract.spec import editions
+from spotrl_contract.spec import editions, search_checks
+from spotrl_contract.spec.checks import varied
 from spotrl_contract.spec.model import Spec
 from spotrl_contract.storage import record_store, unused
 from spotrl_contract.storage.bucket import (
@@ -26,6 +27,19 @@ def vet(cloud: Cloud, spec: Spec, pinned: dict[str, str]) -> dict[str, str]:
     """Returns the digest of every image that the spec needs, keeping those already `pinned`."""
     if unused.is_being_cleared(cloud.bucket, cloud.now()):
         raise unused.ClearingError
+    trials = search_checks.variants(spec, spec.search, varied) if spec.search else [spec]
+    images: dict[str, str] = {}
+    for each in {_demands(each): each for each in trials}.values():
+        images |= _vet(cloud, each, pinned)
+    return images
+
+
+def _demands(spec: Spec) -> str:
+    """Specs that agree in this need the same of the stack."""
+    return repr((spec.groups, spec.stop and spec.stop.time, editions.later_keys(spec)))
+
+
+def _vet(cloud: Cloud, spec: Spec, pinned: dict[str, str]) -> dict[str, str]:
     problems, images = list(_over_limits(spec, cloud.settings)), dict(pinned)
     problems += _unreadable_inputs(cloud, spec)
     if spec.requirements:
@@ -148,6 +162,8 @@ def freeze_warm_start(cloud: Cloud, source: str) -> str:
         raise RefusedError(
             f"warm_start: {source} is in another bucket; copy a checkpoint to {here}"
         )
+    if folder.startswith(keys.FROZEN) and bucket.head(folder):  # As a search's best.yaml has it.
+        return source
     if "/" not in (run := folder.removeprefix(keys.RUNS)):
         try:
             found = record_store.load(bucket, run)

@@ -12,6 +12,9 @@ from support.processes import command, finish
 from support.wheels import offer
 
 import spotrl
+from spotrl_contract.protocol.node_files import Termination
+from spotrl_contract.spec import paths
+from spotrl_contract.spec.checks import varied
 from spotrl_trainer.checkpoints import files
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.export.model import write_model
@@ -172,8 +175,8 @@ def test_a_registered_algorithm_and_a_dropped_environment_version_carry_over(lau
         ({"training": "env='RoboschoolHopper-v1'"}, "Hopper-v5"),
         ({"top": "from sagemaker_rl.coach_launcher import Any"}, "Coach is retired"),
         ({"top": "from ray.rllib.agents import ppo"}, "name the algorithm as text"),
-        ({"training": "scheduler=object()"}, "a run for each setting"),
-        ({"training": "config={'lr': tune.grid_search([1, 2])}"}, "a run for each setting"),
+        ({"training": "search_alg=object()"}, "No equivalent: object; trials are drawn at random"),
+        ({"top": "from ray.tune.suggest import hyperopt"}, "nearest `search:` block"),
         ({"last": "tune.run('PPO')"}, "calling train_main"),
         ({"last": ""}, "calling train_main"),
         ({"training": "run='A2C'"}, "rl.training.run: PPO"),
@@ -186,6 +189,42 @@ def test_a_registered_algorithm_and_a_dropped_environment_version_carry_over(lau
 def test_what_cannot_carry_over_is_refused_with_the_way_forward(launcher, parts, way_forward):
     with pytest.raises(UserError, match=way_forward):
         configure(launcher(**parts))
+
+
+TUNED = """num_samples=5, scheduler=tune.schedulers.ASHAScheduler(), config={
+    "lr": tune.loguniform(1e-5, 1e-2), "lambda": tune.quniform(0.9, 1, 0.05),
+    "num_sgd_iter": tune.randint(2, 20), "model": {"fcnet_hiddens": [tune.choice([8, 16]), 4]},
+    "clip_param": tune.grid_search([0.1, 0.2]),
+}"""
+POPULATION = """num_samples=4, scheduler=tune.schedulers.PopulationBasedTraining(
+    hyperparam_mutations={"lr": [0.1, 0.2], "gamma": lambda: 0.9}
+)"""
+
+
+def answer(launcher, training):
+    with pytest.raises(UserError, match="add to the spec") as refusal:
+        configure(launcher(training))
+    return Termination(outcome="user_error", reason=str(refusal.value)).reason.split("\n", 1)[1]
+
+
+def test_a_tune_search_is_answered_with_a_block_that_runs_the_script_as_it_is(launcher):
+    block = answer(launcher, TUNED)
+    assert "No equivalent: rl.training.config.lambda: steps of 0.05" in block
+    spec = launcher(TUNED, **paths.read_spec(block.encode()).value)
+    assert (spec.search.trials, spec.search.early_stopping, spec.stop.env_steps) == (10, True, 1e6)
+    assert spec.search.space["rl.training.config.lr"].loguniform == [1e-5, 1e-2]
+    values = spec.search.values([1, 0.95, 1e-4, 1, 7])
+    config = configure(varied(spec, values)[0]).config
+    assert (config.clip_param, config.lambda_, config.lr, config.num_epochs) == (0.2, 0.95, 1e-4, 7)
+    assert config.model_config["fcnet_hiddens"] == [16, 4]
+
+
+def test_population_based_training_gives_its_space_and_what_has_no_equivalent(launcher):
+    block = answer(launcher, POPULATION)
+    search = paths.read_spec(block.encode()).value["search"]
+    assert search["space"] == {"rl.training.config.lr": {"choice": [0.1, 0.2]}}
+    assert "No equivalent: rl.training.config.gamma: a function" in block
+    assert "No equivalent: PopulationBasedTraining; a trial keeps its settings" in block
 
 
 @pytest.mark.xdist_group("faults")

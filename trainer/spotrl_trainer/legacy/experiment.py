@@ -12,7 +12,7 @@ from spotrl_contract.spec.model import ALGORITHMS, Checkpointing, Evaluation, Sp
 from spotrl_trainer.envs import making
 from spotrl_trainer.envs.adapter import Adapter
 from spotrl_trainer.errors import UserError
-from spotrl_trainer.legacy import script, settings
+from spotrl_trainer.legacy import script, settings, tuning
 
 _STOP = {
     "episode_reward_mean": "episode_return",
@@ -32,6 +32,7 @@ def as_spec(spec: Spec) -> tuple[Spec, str]:
     loaded = script.load(spec.entry_point, spec.hyperparameters)
     experiment, rows = loaded.experiment, dict(loaded.methods)
     old = dict(experiment.get("config") or {})
+    tuning.refuse_searches(experiment, {} if spec.stop else _renamed(experiment.get("stop")))
     algorithm = _algorithm(loaded)
     rows |= _beside_config(experiment)
     rows |= {name: "no effect: see `secondary`" for name in spec.hyperparameters if _is_stray(name)}
@@ -106,19 +107,11 @@ def _is_stray(hyperparameter: str) -> bool:
 
 
 def _beside_config(experiment: dict[str, Any]) -> dict[str, str]:
-    searches = experiment.get("scheduler") or experiment.get("search_alg")
-    if searches or _has_search_space(experiment):
-        raise UserError(f"entry_point: {script.TUNE}")
     if experiment.get("restore"):
         raise UserError("entry_point: `restore`: old checkpoints cannot be read; see `warm_start`")
-    hints = {"num_samples": "no effect: give `seed` a list"}
-    return {key: hints.get(key, "no effect") for key in experiment if key not in _READ}
-
-
-def _has_search_space(value: Any) -> bool:
-    if isinstance(value, dict):
-        return "grid_search" in value or any(map(_has_search_space, value.values()))
-    return type(value).__module__.startswith("ray.tune.search")
+    unread = (key for key, value in experiment.items() if key not in _READ and value is not None)
+    hints = {"num_samples": "no effect: give `seed` a list, or see `search`"}
+    return {key: hints.get(key, "no effect") for key in unread}
 
 
 def _evaluation(old: dict[str, Any], rows: dict[str, str]) -> Evaluation | None:
@@ -142,9 +135,13 @@ def _stop(spec: Spec, old: Any, rows: dict[str, str]) -> Stop:
         raise UserError("deadline: the script's stop cannot be counted; give the spec a `stop`")
     rows |= {f"stop.{key}": f"stop.{_STOP[key]}" for key in old}
     try:
-        return check(Stop, Document({_STOP[key]: value for key, value in old.items()}))
+        return check(Stop, Document(_renamed(old)))
     except RefusedError as refusal:
         raise UserError(f"entry_point: stop: {refusal}") from None
+
+
+def _renamed(stop: Any) -> dict[str, Any]:
+    return {_STOP[key]: stop[key] for key in stop if key in _STOP} if isinstance(stop, dict) else {}
 
 
 def _checkpointing(spec: Spec, frequency: Any, rows: dict[str, str]) -> Checkpointing:

@@ -26,12 +26,12 @@ CUSTOM_MODEL = (
     "custom models and preprocessors of the old RLlib cannot be trained; write the network as a "
     "torch RLModule and name it in `config.rl_module`, or use the built-in `model` settings"
 )
-TUNE = "Tune's searches and schedulers are not run; submit a run for each setting, with --set"
 _GONE = {
     r"rl_coach|sagemaker_rl\.coach_launcher": _COACH,
     r"roboschool": ROBOSCHOOL,
     r"ray\.rllib\.models|tensorflow\.|keras": CUSTOM_MODEL,
-    r"ray\.tune\.(suggest|schedulers)": TUNE,
+    r"ray\.tune\.(suggest|schedulers)": "this part of Tune is gone, and has no equivalent; "
+    "remove it, and you will be shown the nearest `search:` block for the rest",
     r"ray\.rllib\.agents": "RLlib's old agents are gone; remove the import, and name the "
     "algorithm as text in `run`",
 }

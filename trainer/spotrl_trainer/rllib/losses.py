@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Iterator
 from typing import Any
 
+from spotrl_contract.protocol.node_files import DIVERGED
 from spotrl_trainer.errors import UserError
 
 # Infinite whenever a sure policy gives an action no chance at all, while learning goes on.
@@ -31,5 +32,5 @@ def finite_losses(result: dict[str, Any]) -> dict[str, float]:
 
 def finite(name: str, loss: float) -> float:
     if not math.isfinite(loss):
-        raise UserError(f"{name} is {loss}; try a lower `lr`, `grad_clip`, or smaller rewards")
+        raise UserError(f"{name} is {loss}; {DIVERGED}, `grad_clip`, or smaller rewards")
     return loss

@@ -12,6 +12,7 @@ from ray.rllib.algorithms.impala import IMPALA
 from ray.rllib.algorithms.sac import SAC
 from ray.rllib.core import DEFAULT_MODULE_ID
 
+from spotrl_contract.protocol.node_files import DIVERGED
 from spotrl_trainer import ray_private
 from spotrl_trainer.checkpoints.files import State
 from spotrl_trainer.errors import MisfitError, UserError
@@ -104,7 +105,7 @@ def unfit_warm_start(what: str) -> UserError:
 
 def _require_finite(weights: Any) -> None:
     if not all(np.isfinite(each).all() for each in tree.flatten(weights)):
-        remedy = "try a lower `lr` or `grad_clip`"
+        remedy = f"{DIVERGED} or `grad_clip`"
         raise UserError(f"the network's weights are NaN or infinite; {remedy}")
 
 

@@ -1,0 +1,94 @@
+"""Which of a search's trials is best, and how sure that is."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from statistics import fmean, stdev, variance
+
+from spotrl_contract.protocol.search import Standing, Trial
+
+# Student's t for 95%, on both sides, by degrees of freedom. Beyond these a formula is close enough.
+_T = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A trial, with its runs on fresh seeds if it is a finalist."""
+
+    trial: Trial
+    repeats: list[Trial]
+
+    @property
+    def fresh_scores(self) -> list[float]:
+        return [each.score for each in self.repeats if each.score is not None]
+
+    @property
+    def runs(self) -> list[Trial]:
+        return [self.trial, *self.repeats]
+
+    @property
+    def best_run(self) -> Trial:
+        return max(self.runs, key=lambda each: each.merit)
+
+    @property
+    def merit(self) -> tuple[object, ...]:
+        """Finalists come first, by all of their seeds. One that failed on a seed is not trusted."""
+        if not self.repeats or self.trial.failure or self.trial.score is None:
+            return False, self.trial.merit
+        failed = sum(bool(each.failure) for each in self.repeats)
+        return True, -failed, fmean([self.trial.score, *self.fresh_scores]), self.trial.merit
+
+
+def ranked(standing: Standing) -> list[Entry]:
+    """Best first."""
+    repeats = defaultdict[int, list[Trial]](list)
+    for each in standing.trials:
+        repeats[each.number] += [each] if each.fresh else []
+    entries = (Entry(each, repeats[each.number]) for each in standing.firsts)
+    return sorted(entries, key=lambda entry: entry.merit, reverse=True)
+
+
+def leader(standing: Standing) -> Entry | None:
+    """The winner or, until there is one, the best so far."""
+    return next((each for each in ranked(standing)[:1] if each.best_run.score is not None), None)
+
+
+def rivals(entries: list[Entry]) -> list[Entry]:
+    """The finalists that fresh seeds do not show to be worse than the first, by a pooled t-test."""
+    own, others = entries[0].fresh_scores, [each for each in entries[1:] if each.fresh_scores]
+    samples = [s for s in (own, *(each.fresh_scores for each in others)) if len(s) > 1]
+    if not own or not (freedom := sum(len(each) - 1 for each in samples)):
+        return others
+    pooled = sum(variance(each) * (len(each) - 1) for each in samples) / freedom
+    t = _T.get(freedom, 1.96 + 2.9 / freedom)
+
+    def is_worse(theirs: list[float]) -> bool:
+        return fmean(own) - fmean(theirs) > t * math.sqrt(pooled * (1 / len(own) + 1 / len(theirs)))
+
+    return [each for each in others if not is_worse(each.fresh_scores)]
+
+
+def shown(score: float, best_by: str) -> float:
+    """A score is negated where lower is better."""
+    return -score if best_by.startswith("-") else score
+
+
+def with_spread(scores: list[float]) -> str:
+    mean = f"{fmean(scores):.5g}"
+    return f"{mean} ± {stdev(scores):.3g}" if len(scores) > 1 else mean
+
+
+def verdict(standing: Standing, best_by: str) -> str:
+    entries, measure = ranked(standing), best_by.removeprefix("-")
+    winner, scores = entries[0].trial, [shown(each, best_by) for each in entries[0].fresh_scores]
+    if scores:
+        seeds = f"{len(scores)} fresh seed{'s' * (len(scores) > 1)}"
+        text = f"{measure} {with_spread(scores)} on {seeds}"
+    else:
+        own = with_spread([shown(winner.score or 0, best_by)])
+        text = f"{measure} {own} on the one seed that it was chosen by, which flatters it"
+    if failed := sum(bool(each.failure) for each in entries[0].repeats):
+        text += f"; it failed on {failed} of {len(entries[0].repeats)} fresh seeds"
+    if close := ", ".join(each.trial.label for each in rivals(entries)):
+        text += f"; it cannot be told apart from {close}"
+    return f"{winner.label} won, with {text}"

@@ -1,0 +1,115 @@
+"""A search's part of its own record, and of its trials' records."""
+
+import math
+from statistics import fmean
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from spotrl_contract.protocol.file import OPEN
+from spotrl_contract.protocol.node_files import Progress
+from spotrl_contract.protocol.usage import Usage
+from spotrl_contract.spec.model import Stop
+from spotrl_contract.spec.search_plan import WHOLE
+
+Wish = Literal["train", "stop", "export"]
+
+_SMOOTHED_OVER = 3  # Tenths.
+
+
+class Trial(BaseModel):
+    """One run of a search. A finalist has further ones, on `fresh` seeds."""
+
+    number: int
+    fresh: int = Field(default=0, exclude_if=lambda v: not v)
+    draws: list[int | float]
+    goal: int  # The rung that it is to reach, in tenths of a whole training.
+    scores: dict[int, float | None] = {}  # By rung. Once here, a score never changes.
+    failure: str | None = Field(default=None, exclude_if=lambda v: not v)
+    # The search's last order to the run, and what it is while the run has not carried it out.
+    order: int = 0
+    wish: Annotated[Wish, OPEN] | None = Field(default=None, exclude_if=lambda v: not v)
+    trained: float = 0  # The share of a whole training.
+    env_steps: int = 0
+    interruptions: int = Field(default=0, exclude_if=lambda v: not v)
+    usage: list[Usage] = []
+
+    @property
+    def label(self) -> str:
+        return f"trial{self.number}" + (f".fresh{self.fresh}" if self.fresh else "")
+
+    def run(self, search: str) -> str:
+        return f"{search}.{self.label}"
+
+    @property
+    def reached(self) -> int:
+        return max(self.scores, default=0)
+
+    @property
+    def score(self) -> float | None:
+        return self.scores.get(self.reached)
+
+    @property
+    def spent(self) -> float:
+        """One that ends early is charged in full, so that the plan holds whatever happens."""
+        return max(self.trained, (self.goal if self.failure else self.reached) / WHOLE)
+
+    @property
+    def machine_s(self) -> float:
+        return sum(each.machine_s for each in self.usage)
+
+    @property
+    def is_due(self) -> bool:
+        return self.goal > self.reached and not self.failure
+
+    @property
+    def merit(self) -> tuple[bool, int, float, int, int]:
+        score = -math.inf if self.score is None else self.score
+        return not self.failure, self.reached, score, -self.number, -self.fresh
+
+
+class Standing(BaseModel):
+    """Trials come in rounds: one at the submission, and one for each raise of the budget."""
+
+    trials: list[Trial] = []
+    planned_for: list[float | None] = []  # The budget and the trials of the spec, at the time.
+    first: int = 1  # The number of this round's first trial.
+    counts: list[int] = []  # How many of this round's trials are to reach each rung.
+    rung: int = 0  # A position in `counts`, or past them once the finalists are chosen.
+    exported: str | None = None  # The run that the model is from.
+
+    @property
+    def going(self) -> list[Trial]:
+        return [each for each in self.trials if each.wish]
+
+    @property
+    def firsts(self) -> list[Trial]:
+        return [each for each in self.trials if not each.fresh]
+
+    @property
+    def spent(self) -> float:
+        return sum(each.spent for each in self.trials)
+
+
+class Membership(BaseModel):
+    """What makes a run a trial."""
+
+    search: str  # The search's id.
+    whole: Stop  # The run's own `stop` is its rung.
+    goal: int
+    order: int = 0  # The last one that it has taken.
+    scores: dict[int, float] = {}  # The last in each tenth.
+
+    def take(self, progress: Progress, score: float | None) -> None:
+        if score is not None:
+            self.scores[max(round(WHOLE * min(progress.share_of(self.whole), 1)), 1)] = score
+
+    @property
+    def score(self) -> float | None:
+        return smoothed(self.scores)
+
+
+def smoothed(scores: dict[int, float]) -> float | None:
+    """One point of a learning curve is mostly noise."""
+    last = [score for tenth, score in scores.items() if tenth > max(scores) - _SMOOTHED_OVER]
+    return fmean(last) if last else None

@@ -1,0 +1,19 @@
+"""The plain spec that one trial of a search trains."""
+
+from spotrl_contract.protocol.search import Trial
+from spotrl_contract.spec.checks import varied
+from spotrl_contract.spec.model import Spec
+from spotrl_contract.spec.search_plan import seed_of
+
+
+def spec_of(trial: Trial, search: Spec) -> Spec:
+    """Of a whole training. Raises RefusedError if the drawn values do not go together."""
+    assert search.name
+    assert search.search
+    assert isinstance(search.seed, int)
+    own = {
+        "name": trial.run(search.name),
+        "seed": seed_of(search.seed, trial.number, trial.fresh),
+        "limits.instance_hours": None,
+    }
+    return varied(search, search.search.values(trial.draws) | own)[0]

@@ -1,0 +1,56 @@
+"""Sets one key of a spec by its dotted path, for `--set` and for a search's trials."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from spotrl_contract.errors import RefusedError
+from spotrl_contract.spec import paths, scalars
+from spotrl_contract.spec.document import Document, KeyPath
+
+# The names under these have dots of their own.
+_DOTTED = {"hyperparameters.": 1, "search.space.": 2}
+
+
+@dataclass(frozen=True)
+class Typed:
+    """A value from the command line. What it means depends on the key that it is for."""
+
+    assignment: str
+
+    def at(self, path: KeyPath) -> Any:
+        try:
+            text = self.assignment.partition("=")[2]
+            return paths.read_spec(text.encode(errors="replace"), path).value
+        except RefusedError as refusal:
+            raise RefusedError(f"--set {self.assignment}: {refusal}") from None
+
+
+def override(read: Document, key: str, value: Any) -> str:
+    """Sets a dotted path or an alias of one. Returns the spec's top key that has changed."""
+    aliases = read.value.get("aliases")
+    key = str(aliases.get(key, key)) if isinstance(aliases, dict) else key
+    key = f"hyperparameters.{key}" if key.startswith("rl.") else key
+    parts = key.split(".", next((n for start, n in _DOTTED.items() if key.startswith(start)), -1))
+    if parts[0] == "deadline" and not isinstance(short := read.value.get("deadline") or {}, dict):
+        read.value["deadline"] = {"within": short}
+    node, path = read.value, list[str | int]()
+    for depth, part in enumerate(parts, 1):
+        if path == ["secondary"] and isinstance(node, dict) and part == "0" and depth < len(parts):
+            continue  # One group may be written without the list.
+        step: str | int = int(part) if isinstance(node, list) and part.isdecimal() else part
+        if isinstance(node, list) and (isinstance(step, str) or step >= len(node)):
+            raise RefusedError(f"{key}: {part} must be a position in a list of {len(node)}, from 0")
+        if not isinstance(node, dict | list):
+            raise RefusedError(f"{key}: {'.'.join(map(str, path)) or 'the spec'} holds no keys")
+        if isinstance(node, dict) and part not in node and paths.wanted(tuple(path)) == "anything":
+            step = scalars.key(part) if re.fullmatch(r"-?\d+", part) else part
+        container: Any = node
+        path.append(step)
+        if depth == len(parts):
+            container[step] = value.at(tuple(path)) if isinstance(value, Typed) else value
+        elif isinstance(node, dict) and node.get(step) is None:
+            container[step] = {}
+        node = container[step]
+    read.lines[tuple(path)] = 0  # No longer from any line of the file.
+    return parts[0]

@@ -1,0 +1,183 @@
+"""A search: a record that has trials where a run has jobs.
+
+It says what each trial is to do in a numbered order, which `trials.obey` takes once. So, as with
+jobs, a step that dies halfway is finished by the next one.
+"""
+
+from functools import partial
+from statistics import fmean
+
+from spotrl_contract.protocol import ranking
+from spotrl_contract.protocol.node_files import DIVERGED, Progress
+from spotrl_contract.protocol.record import PRIMARY, Phase, Record, State
+from spotrl_contract.protocol.search import Standing, Trial, Wish
+from spotrl_contract.protocol.usage import Usage, summed
+from spotrl_contract.spec.search import Search
+from spotrl_contract.spec.search_plan import WHOLE
+from spotrl_coordinator.decide import requests, run, trials
+from spotrl_coordinator.decide.draft import Draft
+from spotrl_coordinator.decide.halving import Halving
+
+# So many failures of one kind, and no other result, end a search: the first number if they had
+# different values of every key, and else the second, since one bad value may be behind them all.
+_ALIKE_FAILURES = (4, 12)
+_LONGEST_FAILURE = 300
+_MOST_WAITS = 4
+
+
+def most_parallel(places: int) -> int:
+    """One of the stack's places is left to other runs."""
+    return max(places - 1, 1)
+
+
+def advance(draft: Draft, search: Search, standing: Standing) -> None:
+    requests.apply(draft)  # First, so that a trial which stops with its search has not failed.
+    for trial in standing.going:
+        _take_report(draft, standing, trial)
+    _add_up(draft.record, standing)
+    if not any(each.wish == "export" for each in standing.going):
+        run.enforce_hours(draft)
+    _end_if_hopeless(draft, search, standing)
+    if draft.record.training_ending is None:
+        _give_orders(draft, search, standing)
+    for trial in standing.going if draft.record.training_ending else ():
+        if trial.wish != "stop":
+            _order(trial, "stop")
+    _settle(draft, standing)
+
+
+def _take_report(draft: Draft, standing: Standing, trial: Trial) -> None:
+    report = draft.seen.trials.get(trial.run(draft.record.name))
+    if isinstance(report, str):
+        _fail(draft, trial, report)
+    if not isinstance(report, Record) or report.trial is None:
+        return
+    _count(draft, trial, report)
+    if report.trial.order < trial.order or not report.ended:
+        waits = (
+            w.model_copy(update={"what": f"{w.what}, in {trial.label}"}) for w in report.waiting
+        )
+        draft.waits += waits
+        draft.warnings |= {
+            f"{trial.label}.{k}": f"{trial.label}: {v}" for k, v in report.warnings.items()
+        }
+    elif trial.wish == "export":
+        _take_model(draft, standing, trial, report)
+    elif trial.is_due and report.trial.goal == trial.goal and trials.has_arrived(report):
+        _take_score(draft, trial, report.trial.score)
+    elif trial.is_due and report.state == "failed":
+        _fail(draft, trial, report.reason or "")
+    elif trial.is_due and trial.wish == "train" and not draft.record.training_ending:
+        _fail(draft, trial, f"it was stopped: {report.reason}")
+    else:
+        trial.wish = None
+
+
+def _count(draft: Draft, trial: Trial, report: Record) -> None:
+    assert report.trial
+    held = [(job, job.instance_s(draft.now)) for job in report.jobs.values()]
+    live = [
+        Usage(instance_type=job.instance_type, spot=job.spot, machine_s=s, billable_s=s)
+        for job, s in held
+        if s
+    ]
+    trial.usage = summed([*report.usage, *live])
+    trial.env_steps, trial.interruptions = report.progress.env_steps, report.interruptions
+    share = min(report.progress.share_of(report.trial.whole), 1)
+    trial.trained = max(trial.trained, round(share, 4))
+
+
+def _take_score(draft: Draft, trial: Trial, score: float | None) -> None:
+    trial.scores[trial.goal] = score
+    trial.wish = None
+    best_by = draft.record.spec.checkpoint.best_by
+    result = "no score" if score is None else ranking.with_spread([ranking.shown(score, best_by)])
+    draft.note("run", f"{trial.label} has {result} at {trial.goal / WHOLE:.0%}")
+
+
+def _fail(draft: Draft, trial: Trial, reason: str) -> None:
+    trial.failure = reason[:_LONGEST_FAILURE]
+    trial.wish = None
+    draft.note("run", f"{trial.label} is ranked last: {trial.failure}")
+
+
+def _take_model(draft: Draft, standing: Standing, trial: Trial, report: Record) -> None:
+    trial.wish = None
+    if ending := report.export_ending:
+        reason = f"{trial.label} won, but has no model: {ending.reason}; resume to try again"
+        draft.end(PRIMARY, ending.state, reason, ending.traceback)
+    else:
+        draft.record.model, standing.exported = report.model, report.name
+
+
+def _add_up(record: Record, standing: Standing) -> None:
+    record.usage = summed(usage for each in standing.trials for usage in each.usage)
+    record.interruptions = sum(each.interruptions for each in standing.trials)
+    record.progress.env_steps = sum(each.env_steps for each in standing.trials)
+
+
+def _end_if_hopeless(draft: Draft, search: Search, standing: Standing) -> None:
+    ended = [each for each in standing.trials if each.failure or each.scores]
+    reasons = {each.failure for each in ended}
+    if len(reasons) != 1 or not (reason := reasons.pop()) or DIVERGED in reason:
+        return
+    columns = zip(sorted(search.space), *(each.draws for each in ended), strict=True)
+    one_value = any(len(set(draws)) < min(search.space[key].size, 2) for key, *draws in columns)
+    if len(ended) >= _ALIKE_FAILURES[one_value]:
+        _give_up(draft, f"the first {len(ended)} trials all failed alike: {reason}")
+
+
+def _give_up(draft: Draft, reason: str) -> None:
+    reports = (each for each in draft.seen.trials.values() if isinstance(each, Record))
+    draft.end(PRIMARY, "failed", reason, next((r.traceback for r in reports if r.traceback), None))
+
+
+def _give_orders(draft: Draft, search: Search, standing: Standing) -> None:
+    seed = draft.record.spec.seed
+    assert isinstance(seed, int)
+    halving = Halving(search, standing, seed, partial(draft.note, "run"))
+    for trial in halving.next_trials(min(search.parallel, most_parallel(draft.seen.places))):
+        _order(trial, "train")
+    if not standing.going:
+        _conclude(draft, standing)
+
+
+def _conclude(draft: Draft, standing: Standing) -> None:
+    record, winner = draft.record, ranking.ranked(standing)[0]
+    best_by, best_run = record.spec.checkpoint.best_by, winner.best_run
+    if best_run.failure or best_run.score is None:
+        why = best_run.failure or "too few episodes have ended; raise `stop`"
+        _give_up(draft, f"no trial has a score; {best_run.label}: {why}")
+    elif standing.exported != best_run.run(record.name):
+        draft.note("run", f"exporting {best_run.label}")
+        _order(best_run, "export")
+    else:
+        mean = fmean(winner.fresh_scores or [best_run.score])
+        reported = mean if best_by == "episode_return" else None
+        record.progress = Progress(env_steps=record.progress.env_steps, episode_return=reported)
+        draft.end(PRIMARY, "succeeded", ranking.verdict(standing, best_by))
+
+
+def _order(trial: Trial, wish: Wish) -> None:
+    trial.order, trial.wish = trial.order + 1, wish
+
+
+def _settle(draft: Draft, standing: Standing) -> None:
+    record, ending = draft.record, draft.record.training_ending
+    if record.ended:
+        return
+    if (state := _state(record, standing)) != record.state:
+        record.state, record.state_since = state, draft.now
+    phases: dict[str, Phase] = {"training": "training"}
+    record.phase = "ended" if record.ended else phases.get(state, "finishing")
+    record.reason = ending.reason if ending else None
+    record.traceback = ending.traceback if ending else None
+    record.waiting, record.warnings = draft.waits[:_MOST_WAITS], draft.warnings
+    if record.ended:
+        draft.note("end", f"{record.state}: {record.reason}")
+
+
+def _state(record: Record, standing: Standing) -> State:
+    if record.training_ending:
+        return "stopping" if standing.going else record.training_ending.state
+    return "exporting" if any(each.wish == "export" for each in standing.going) else "training"

@@ -1,0 +1,78 @@
+"""What a search's step does in the bucket: reads its trials, makes them, and words their orders."""
+
+from collections.abc import Iterator
+
+from spotrl_contract.errors import RefusedError
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import Group, Record
+from spotrl_contract.protocol.search import Membership, Trial
+from spotrl_contract.protocol.trial_specs import spec_of
+from spotrl_contract.spec import search_plan
+from spotrl_contract.spec.model import Spec
+from spotrl_contract.storage import record_store
+from spotrl_contract.storage.bucket import Bucket
+from spotrl_coordinator.cloud import Cloud
+from spotrl_coordinator.decide.facts import Order
+from spotrl_coordinator.intake import creation
+
+
+def reports(bucket: Bucket, search: Record) -> dict[str, Record | str]:
+    """A trial that is yet to be made has none."""
+    found: dict[str, Record | str] = {}
+    for trial in search.search.going if search.search else ():
+        name = trial.run(search.name)
+        try:
+            holder = record_store.find(bucket, name)
+            spec_of(trial, search.spec)
+        except (record_store.DamagedError, RefusedError) as error:
+            found[name] = str(error)
+            continue
+        if holder:
+            found[name] = _own(holder, search) or f"the name {name} is taken"
+    return found
+
+
+def unheard(search: Record, seen: dict[str, Record | str]) -> Iterator[Trial]:
+    """Those that have not taken their last order."""
+    for trial in search.search.going if search.search else ():
+        report = seen.get(trial.run(search.name))
+        if not isinstance(report, Record) or (report.trial and report.trial.order < trial.order):
+            yield trial
+
+
+def prepare(cloud: Cloud, search: Record, trial: Trial) -> Order | None:
+    """Makes the trial's run if there is none, even to stop it: a stalled step would make it later.
+
+    None if it cannot run, which the next `reports` will say.
+    """
+    try:
+        whole = spec_of(trial, search.spec)
+    except RefusedError:
+        return None
+    assert whole.stop
+    assert trial.wish
+    spec = whole if trial.wish == "export" else _to_rung(whole, trial.goal)
+    new = creation.record(cloud, spec, search.images, search.upload_key, search.upload)
+    new.group = search.name
+    new.trial = Membership(search=search.id, whole=whole.stop, goal=trial.goal)
+    if not _own(creation.claim(cloud, new), search):
+        return None
+    # The search may have been deleted while this step stalled.
+    deleted = cloud.bucket.head(keys.RunKeys(search.name).status) is None
+    return Order(search.id, trial.order, "stop" if deleted else trial.wish, trial.goal, spec)
+
+
+def _own(holder: Record | Group | None, search: Record) -> Record | None:
+    if isinstance(holder, Record) and holder.trial and holder.trial.search == search.id:
+        return holder
+    return None
+
+
+def _to_rung(whole: Spec, goal: int) -> Spec:
+    assert whole.stop
+    changes = {
+        "stop": search_plan.shortened(whole.stop, goal),
+        "export": whole.export.model_copy(update={"trial": False}),
+        "record": whole.record.model_copy(update={"videos": False}),
+    }
+    return whole.model_copy(update=changes)
