@@ -10,6 +10,7 @@ from collections.abc import Callable
 from statistics import fmean
 from typing import Any
 
+from simulator.searching import by_learning_rate
 from simulator.world import World
 from spotrl_contract.protocol import keys
 
@@ -49,18 +50,23 @@ def _calls_in(world: World, seconds: float) -> Counter[tuple[str, str]]:
     return world.calls - before
 
 
+def _record_sizes(world: World) -> set[int]:
+    """It fills as the world runs."""
+    sizes = set()
+
+    def weigh(operation: str, request: dict[str, Any]) -> None:
+        if operation == "put_object" and request["Key"].endswith("/status.json"):
+            sizes.add(len(request["Body"]))
+
+    world.after_call = weigh
+    return sizes
+
+
 def crowd(runs: int, secondaries: int, minutes: int) -> dict[str, Any]:
     """All are submitted at once. Each trains for so many minutes, with a checkpoint in five."""
-    largest = 0
     with _world() as world:
         world.tick_gap_s = lambda: 50
-
-        def weigh(operation: str, request: dict[str, Any]) -> None:
-            nonlocal largest
-            if operation == "put_object" and request["Key"].endswith("/status.json"):
-                largest = max(largest, len(request["Body"]))
-
-        world.after_call = weigh
+        sizes = _record_sizes(world)
         for number in range(runs):
             world.submit(
                 f"run{number}",
@@ -89,7 +95,32 @@ def crowd(runs: int, secondaries: int, minutes: int) -> dict[str, Any]:
         "longest_run_s": round(max(held_s)),
         "fewest_secondaries": min(created.values()) - 2,
         "calls_per_run_hour": round(calls / (sum(held_s) / 3600)),
-        "largest_status_kb": round(largest / 1024),
+        "largest_status_kb": round(max(sizes) / 1024),
+    }
+
+
+def search() -> dict[str, Any]:
+    """1,000 trials of eight keys, 20 at once. A whole training takes 30 minutes."""
+    space = {f"env_config.key{number}": {"uniform": [0, 1]} for number in range(7)}
+    space["config.lr"] = {"uniform": [0.01, 1]}
+    with _world() as world:
+        world.tick_gap_s = lambda: 50
+        world.machines.script.adapt = by_learning_rate
+        sizes = _record_sizes(world)
+        world.submit(
+            stop={"time": "30m"},
+            checkpoint={"every": "15 iterations"},
+            search={"space": space, "trials": 1000, "parallel": 20},
+        )
+        world.finish(within_s=7 * 86400)
+    return {
+        "state": world.record().state,
+        "errors": len(world.errors),
+        "timeouts": world.calls["coordinator", "timeout"],
+        "hours": round(world.clock.seconds / 3600, 1),
+        "longest_invocation_s": round(max(world.invocations_s), 1),
+        "largest_status_kb": round(max(sizes) / 1024),
+        "coordinator_dollars": round(_dollars(world, world.calls, "coordinator"), 2),
     }
 
 
@@ -146,6 +177,7 @@ PARTS: dict[str, Callable[[], dict[str, Any]]] = {
     "wide": lambda: crowd(1, 200, 30),
     "hundred": lambda: crowd(100, 10, 30),
     "thousand": lambda: crowd(1000, 10, 30),
+    "search": search,
 }
 
 if __name__ == "__main__":

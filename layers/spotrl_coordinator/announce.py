@@ -35,7 +35,7 @@ def measure(cloud: Cloud, before: Record, record: Record) -> None:
     if (before.state, record.state) == ("recovering", "training"):
         recovery_s = (record.state_since - before.state_since).total_seconds()
         values.append(("RecoveryTime", MetricUnit.Seconds, recovery_s))
-    if record.ended and not before.ended:
+    if record.ended and not before.ended and not record.trial:
         values.append((f"Runs{record.state.title()}", MetricUnit.Count, 1))
     if values:
         metrics = EphemeralMetrics(namespace="spotrl", service=cloud.settings.job_prefix)

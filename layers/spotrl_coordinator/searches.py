@@ -22,8 +22,8 @@ def reports(bucket: Bucket, search: Record) -> dict[str, Record | str]:
     for trial in search.search.going if search.search else ():
         name = trial.run(search.name)
         try:
-            holder = record_store.find(bucket, name)
-            spec_of(trial, search.spec)
+            if (holder := record_store.find(bucket, name)) is None:
+                spec_of(trial, search.spec)  # Its values may not go together.
         except (record_store.DamagedError, RefusedError) as error:
             found[name] = str(error)
             continue

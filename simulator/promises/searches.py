@@ -87,7 +87,8 @@ class Searches(Check):
             search = self._search_of(record)
             going = search.search.going if search and search.search else []
             wishes = [each.wish for each in going if each.run(record.group or "") == record.name]
-            if wishes in ([], ["stop"]) and any(job.wanted for job in record.jobs.values()):
+            is_over = wishes in ([], ["stop"]) or (search and search.training_ending)
+            if is_over and any(job.wanted for job in record.jobs.values()):
                 yield f"16: {record.name} is left billing", self.prompt_s
         if record.search and not record.ended:
             yield from self._of_search(record, record.search)

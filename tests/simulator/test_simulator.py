@@ -5,6 +5,7 @@ from importlib import import_module
 import pytest
 
 from simulator import releases
+from simulator.searching import SearchStorm
 from simulator.storm import blow, first_broken_promise
 
 pytestmark = pytest.mark.slow
@@ -92,6 +93,10 @@ def test_the_promises_hold_through_storms(first):
     assert first_broken_promise(range(first, first + 50)) is None
 
 
+def test_the_promises_hold_through_storms_of_searches():
+    assert first_broken_promise(range(25), SearchStorm) is None
+
+
 RARE = {
     "a finishing head cannot write": 645,
     "an earlier boot says farewell while its successor is silent": 4570,
@@ -115,3 +120,30 @@ def test_storms_catch(name):
         broken = import_module("simulator.storm").first_broken_promise(range(100))
     assert broken
     assert "a handler raised" not in broken  # That would be a fault of the change itself.
+
+
+SEARCH_BUGS = {
+    "a rung is trained twice": (
+        DECIDE + "search.py",
+        "trial.scores[trial.goal] = score\n    trial.wish = None",
+        "trial.scores[trial.goal] = score\n    _order(trial, 'train')",
+    ),
+    "a stopped search's trials go on": (DECIDE + "search.py", '_order(trial, "stop")', "pass"),
+    "a report from before the order": (
+        DECIDE + "search.py",
+        "report.trial.order < trial.order or ",
+        "",
+    ),
+    "overshooting is free": (DECIDE + "halving.py", "max(planned, worst) <= left", "True"),
+    "the worst go on": (DECIDE + "halving.py", "_best(arrived)[:", "_best(arrived)[::-1][:"),
+    "no place is left": (DECIDE + "search.py", "max(places - 1, 1)", "places"),
+}
+
+
+@pytest.mark.parametrize("name", SEARCH_BUGS)
+def test_storms_of_searches_catch(name):
+    with releases.changed(SEARCH_BUGS[name]).in_place_of_today():
+        kind = import_module("simulator.searching").SearchStorm
+        broken = import_module("simulator.storm").first_broken_promise(range(25), kind)
+    assert broken
+    assert "a handler raised" not in broken

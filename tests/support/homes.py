@@ -2,13 +2,15 @@
 
 import json
 
+from simulator.scripted import Script
+from simulator.searching import by_learning_rate
 from simulator.world import World
 from spotrl_contract.storage import metrics
 from spotrl_local.disk import Disk
 
 
 def curve(record, scale=1):
-    start = next(e.at.timestamp() for e in record.events if e.kind == "ready")
+    start = next((e for e in record.events if e.kind == "ready"), record.events[0]).at.timestamp()
     for n in range(1, record.progress.iteration + 1):
         counts = {"iteration": n, "env_steps": 1000 * n, "episodes": 10 * n, "training_s": 20 * n}
         yield counts | {
@@ -22,6 +24,7 @@ def fill(home, specs):
     """`specs` is by name. They run to their ends one after the other."""
     with World(offset_s=-5 * 365 * 86_400) as world:
         for name, spec in specs.items():
+            world.machines.script.adapt = by_learning_rate if "search" in spec else Script.adapt
             world.submit(name, **spec)
             world.run_for(5)
             world.finish()

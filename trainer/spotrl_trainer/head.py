@@ -10,6 +10,7 @@ from spotrl_contract.protocol.record import Record
 from spotrl_trainer import ray_private
 from spotrl_trainer.checkpoints import files
 from spotrl_trainer.checkpoints.replay_log import ReplayLog
+from spotrl_trainer.checkpoints.schedule import Schedule
 from spotrl_trainer.checkpoints.uploads import Uploads
 from spotrl_trainer.envs import encoding
 from spotrl_trainer.errors import MachineError
@@ -55,6 +56,7 @@ def train(mailbox: Mailbox) -> Termination:
         sampler,
         ReplayLog(bucket, uploads, record.name, record.epoch, mailbox.folder),
         SideTasks(record, Profile(record, bucket, uploads), mailbox.folder),
+        Schedule(setup.spec.checkpoint, record.trial.whole if record.trial else None),
     ).run(restored)
 
 

@@ -10,7 +10,7 @@ from spotrl_contract.protocol.file import OPEN
 from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.protocol.usage import Usage
 from spotrl_contract.spec.model import Stop
-from spotrl_contract.spec.search_plan import WHOLE
+from spotrl_contract.spec.search_plan import ROUNDING, WHOLE
 
 Wish = Literal["train", "stop", "export"]
 
@@ -98,15 +98,22 @@ class Membership(BaseModel):
     whole: Stop  # The run's own `stop` is its rung.
     goal: int
     order: int = 0  # The last one that it has taken.
-    scores: dict[int, float] = {}  # The last in each tenth.
+    scores: dict[int, float] = {}  # By tenth: the first at or after it. The head saves at each.
 
     def take(self, progress: Progress, score: float | None) -> None:
-        if score is not None:
-            self.scores[max(round(WHOLE * min(progress.share_of(self.whole), 1)), 1)] = score
+        tenth = tenths(progress, self.whole)
+        if score is not None and tenth < WHOLE and progress.rule_met(self.whole):
+            self.scores = {tenth: score}  # It must not lose by having got there quickly.
+        elif score is not None and tenth:
+            self.scores.setdefault(tenth, score)
 
     @property
     def score(self) -> float | None:
         return smoothed(self.scores)
+
+
+def tenths(progress: Progress, whole: Stop | None) -> int:
+    return min(int(WHOLE * progress.share_of(whole) + ROUNDING), WHOLE)
 
 
 def smoothed(scores: dict[int, float]) -> float | None:

@@ -33,8 +33,8 @@ from spotrl_coordinator.decide.facts import Observation
 
 def decide(record: Record, seen: Observation) -> Record:
     draft = Draft(record, seen)
-    if record.spec.search and draft.record.search:
-        search.advance(draft, record.spec.search, draft.record.search)
+    if draft.record.search:
+        search.advance(draft, draft.record.search)
     else:
         _advance(draft)
     notices.track(draft)

@@ -30,8 +30,10 @@ def most_parallel(places: int) -> int:
     return max(places - 1, 1)
 
 
-def advance(draft: Draft, search: Search, standing: Standing) -> None:
+def advance(draft: Draft, standing: Standing) -> None:
     requests.apply(draft)  # First, so that a trial which stops with its search has not failed.
+    search = draft.record.spec.search  # A resume may just have changed it.
+    assert search
     for trial in standing.going:
         _take_report(draft, standing, trial)
     _add_up(draft.record, standing)
@@ -82,6 +84,8 @@ def _count(draft: Draft, trial: Trial, report: Record) -> None:
         if s
     ]
     trial.usage = summed([*report.usage, *live])
+    if report.interruptions > trial.interruptions:
+        draft.note("run", f"{trial.label} lost a machine, and goes on")
     trial.env_steps, trial.interruptions = report.progress.env_steps, report.interruptions
     share = min(report.progress.share_of(report.trial.whole), 1)
     trial.trained = max(trial.trained, round(share, 4))

@@ -16,6 +16,7 @@ from spotrl_contract.spec.model import Spec
 from spotrl_contract.storage import metrics
 from spotrl_contract.storage.bucket import Bucket
 from spotrl_trainer.checkpoints.replay_log import ReplayLog
+from spotrl_trainer.checkpoints.schedule import Schedule
 from spotrl_trainer.checkpoints.uploads import Uploads
 from spotrl_trainer.errors import MisfitError, UserError
 from spotrl_trainer.machine.mailbox import Mailbox
@@ -83,7 +84,7 @@ class Heads:
         head = SimpleNamespace(resume_from=sorted(self.saved, reverse=True))
         progress = SimpleNamespace(training_s=0)
         record = SimpleNamespace(
-            name="run", epoch=self.epoch, spec=spec, head=head, progress=progress
+            name="run", id="id", epoch=self.epoch, spec=spec, head=head, progress=progress
         )
         record.changed_since = lambda checkpoint: frozenset(changed)
         (folder := self.folder / str(self.epoch)).mkdir()
@@ -98,7 +99,10 @@ class Heads:
         tenure = BucketTenure(record, self.bucket, uploads, self.mailbox)
         replay = ReplayLog(self.bucket, uploads, "run", self.epoch, folder)
         side_tasks = SideTasks(record, Profile(record, self.bucket, uploads), folder)
-        return Loop(spec, tenure, engine, engine, replay, side_tasks).run(tenure.restore())
+        schedule = Schedule(spec.checkpoint)
+        return Loop(spec, tenure, engine, engine, replay, side_tasks, schedule).run(
+            tenure.restore()
+        )
 
     @property
     def saved(self):

@@ -49,6 +49,7 @@ class Loop:
         sampler: Sampler,
         replay: ReplayLog,
         side_tasks: SideTasks,
+        schedule: Schedule,
     ) -> None:
         self._spec = spec
         self._tenure = tenure
@@ -57,7 +58,7 @@ class Loop:
         self._replay = replay
         self._side_tasks = side_tasks
         self._history = files.History(engine.about.spaces)
-        self._schedule = Schedule(spec.checkpoint)
+        self._schedule = schedule
         self._beat_at = 0.0
         self._evaluate_at = 0.0
 
@@ -121,7 +122,7 @@ class Loop:
             history.progress = history.progress.without_returns()
         self._history = history
         self._engine.restore(state, self._replay.read(history.replay_segments), restored.changed)
-        self._schedule.saved(history.progress.iteration, cost_s=0)
+        self._schedule.saved(history.progress, cost_s=0)
         lost = self._replay.lost_steps
         return [f"{lost} steps of the replay buffer could not be restored"] if lost else []
 
@@ -134,7 +135,7 @@ class Loop:
                 self._checkpoint(self._score(final=False), final=False)
             iteration_s = self._iterate()
             self._side_tasks.after_iteration(self._history.progress, self._engine.policy)
-            due = self._schedule.due(self._history.progress.iteration, iteration_s)
+            due = self._schedule.due(self._history.progress, iteration_s)
         return met
 
     def _iterate(self) -> float:
@@ -199,7 +200,7 @@ class Loop:
             spaces=about.spaces,
         )
         self._tenure.commit(write, facts)
-        self._schedule.saved(history.progress.iteration, time.monotonic() - started)
+        self._schedule.saved(history.progress, time.monotonic() - started)
 
     def _score(self, final: bool) -> float | None:
         spec, history = self._spec, self._history

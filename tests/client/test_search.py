@@ -1,0 +1,98 @@
+"""What the client makes of a search, in a home that the simulator has filled."""
+
+import csv
+import io
+import json
+import shutil
+from datetime import UTC, datetime
+
+import pytest
+from rich.console import Console
+from support import homes
+from support.browser import inspect
+from support.processes import command, finish
+
+import spotrl
+from spotrl.cli import live
+from spotrl.cli.narration import View
+
+HOSTILE = "=<script>alert(1)</script>\x1b]0;owned\x07"
+SPACE = {"config.lr": {"uniform": [0.01, 1.2]}, "env_config.a": {"choice": [HOSTILE, "1e5"]}}
+SPECS = {
+    "hunt": {"stop": {"iterations": 10}, "seed": 1, "search": {"space": SPACE, "budget": 12}},
+    "plain": {"stop": {"iterations": 3}},
+}
+
+
+@pytest.fixture(scope="module")
+def filled(tmp_path_factory):
+    homes.fill(folder := tmp_path_factory.mktemp("home"), SPECS)
+    return folder
+
+
+@pytest.fixture
+def client(filled, home):
+    shutil.copytree(filled, home)
+    with spotrl.connect() as connected:
+        yield connected
+
+
+def test_a_search_is_listed_and_compared_as_one_by_its_fresh_seeds(client):
+    search, plain = client.runs()
+    assert (repr(search), repr(plain)) == ("Search('hunt')", "Run('plain')")
+    winner = search.trials()[0]
+    assert (winner.state, len(winner.fresh_scores)) == ("won", 2)
+    assert search.winner().name.startswith(winner.run)
+    assert search.metrics() == search.winner().metrics()
+    comparison = client.compare("hunt", "plain")
+    for rows in (client.summaries(), comparison.summaries):
+        assert [each.name for each in rows] == ["hunt", "plain"]
+        assert rows[0].episode_return == sum(winner.fresh_scores) / 2
+    assert comparison.settings["config.lr"][0] == str(winner.values["config.lr"])
+
+
+def test_the_status_and_the_live_view_are_leaderboards(client):
+    search = client.run("hunt")
+    console = Console(file=io.StringIO(), width=160)
+    console.print(live.picture([View(search, search.status(), 0)], datetime.now(UTC)))
+    for text in (finish(command("status", "hunt"))[1], console.file.getvalue()):
+        words = [line.strip("│ ").split() for line in text.splitlines()]
+        first = next(n for n, line in enumerate(words) if line[:2] == ["trial", "state"]) + 1
+        assert words[first][:3] == [search.trials()[0].label, "won", "100%"]
+        assert "of 12 whole trainings spent" in text
+        assert "\x1b" not in text
+    assert json.loads(finish(command("status", "hunt", "--json"))[1])["state"] == "succeeded"
+
+
+def test_the_results_hold_a_plain_spec_of_the_winner_and_every_trial(client, tmp_path):
+    search = client.run("hunt")
+    out, trials = search.fetch(tmp_path / "out"), search.trials()
+    best, trained = spotrl.validate(out / "best.yaml"), search.winner().status().spec
+    assert best == trained.model_copy(update={"name": "hunt-best"})
+    assert (out / "model/model.onnx").exists()
+    rows = list(csv.DictReader((out / "trials.csv").read_text().splitlines()))
+    assert [(row["run"], float(row["config.lr"])) for row in rows] == [
+        (each.run, each.values["config.lr"]) for each in trials
+    ]
+    assert {row["env_config.a"][:2] for row in rows} == {"'=", "1e"}
+    assert {row["state"] for row in rows} >= {"won", "finalist", "stopped early", "diverged"}
+
+
+def test_the_report_shows_every_trial_and_parameter(client, tmp_path):
+    search = client.run("hunt")
+    seen, trials = inspect(search.report(), tmp_path), search.trials()
+    assert (seen["tags"]["svg"], seen["loaded"], "script" in seen["tags"]) == (3, 0, False)
+    assert all(each.label in seen["text"]["trials"] for each in trials)
+    assert "<script>" in seen["text"]["trials"]
+    scored = [each for each in trials if each.score is not None]
+    assert seen["text"]["returns"].count(", at ") >= len(scored)
+    assert seen["text"]["parameters"].count(", at ") == 2 * len(scored)
+    assert "of machine time" in seen["text"]["spent"]
+    assert not seen["overflows"]
+
+
+def test_deleting_a_search_takes_its_trials(client, home):
+    with pytest.raises(spotrl.RefusedError, match="delete hunt as a whole"):
+        client.delete("hunt.trial1")
+    assert client.delete("hunt").runs["hunt"] > 100_000
+    assert [each.name for each in client.runs()] == ["plain"]

@@ -1,0 +1,157 @@
+"""A search's space, its plan, and how its trials are scored and ranked."""
+
+import itertools
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from spotrl_contract.errors import RefusedError
+from spotrl_contract.protocol import ranking
+from spotrl_contract.protocol.node_files import Progress
+from spotrl_contract.protocol.search import Membership, Standing, Trial
+from spotrl_contract.spec import paths, search_plan
+from spotrl_contract.spec.checks import check_spec
+from spotrl_contract.spec.model import Stop
+from spotrl_contract.spec.search import Search
+
+SPEC = """algorithm: PPO
+env: CartPole-v1
+stop: {stop}
+search:
+  {extent}
+  space:
+    {space}
+{more}
+"""
+LR = {"config.lr": {"loguniform": [1e-5, 1e-2]}}
+
+
+def checked(
+    space="config.lr: {choice: [0.1, 0.2]}", extent="trials: 2", more="", stop="{time: 1h}"
+):
+    text = SPEC.format(space=space, extent=extent, more=more, stop=stop)
+    return check_spec(paths.read_spec(text.encode()))
+
+
+@pytest.mark.parametrize(
+    ("space", "cause"),
+    [
+        ("config.gama: {uniform: [0.9, 0.99]}", "did you mean gamma"),
+        ("confg.lr: {uniform: [0.1, 0.2]}", "did you mean config"),
+        ("config.lr: {uniform: [1e-2, 1e-5]}", "the low bound comes first"),
+        ("config.lr: {loguniform: [0, 1e-2]}", "0 has no logarithm"),
+        ("config.lr: {log_uniform: [1e-5, 1e-2]}", "must be one of uniform, loguniform"),
+        ("config.lr: [1e-5, 1e-2]", "must be one of uniform, loguniform"),
+        ("config.lr: {choice: [0.1, 0.1]}", "lists a value twice"),
+        ("config.gamma: {uniform: [0.9, 1.5]}", "1.5"),
+        ("config.num_epochs: {uniform: [2, 20]}", "whole number"),
+        ("config.num_epochs: {choice: [2, many]}", "many"),
+        ("config.tau: {uniform: [0.1, 0.2]}", "PPO"),
+        ("seed: {randint: [1, 9]}", "cannot be searched"),
+    ],
+)
+def test_a_bad_space_is_refused_with_its_line(space, cause):
+    with pytest.raises(RefusedError, match=f"^line 7: search.space.*{cause}"):
+        checked(space)
+
+
+@pytest.mark.parametrize(
+    ("parts", "cause"),
+    [
+        ({"extent": "trials: 1001"}, "line 5: search.trials"),
+        (
+            {"extent": "budget: 9000", "space": "config.lr: {uniform: [0.1, 1]}"},
+            "than 1,000 trials",
+        ),
+        ({"extent": "parallel: 2"}, "needs `budget: 30`"),
+        ({"extent": "budget: 2\n  finalists: 2"}, "must be at least 6"),
+        ({"extent": "trials: 2", "space": "config.lr: {grid_search: [1, 2, 3]}"}, "the grid's 3"),
+        ({"stop": "{episode_return: 400}"}, "a search needs one of env_steps"),
+        ({"more": "seed: [1, 2]"}, "search.seeds"),
+        ({"more": "deadline: 3h"}, "limits.instance_hours"),
+    ],
+)
+def test_a_search_that_cannot_be_carried_out_is_refused(parts, cause):
+    with pytest.raises(RefusedError, match=cause):
+        checked(**parts)
+
+
+def test_a_value_that_the_space_overrules_is_pointed_out():
+    (warning,) = checked(more="config: {lr: 0.5}")[1]
+    assert warning == "line 8: config.lr: has no effect, since search.space gives its values"
+
+
+def test_a_choice_is_read_as_its_key_would_be():
+    space = checked("environment.LEVEL: {choice: [1.10, NO]}")[0].search.space
+    assert space["environment.LEVEL"].choice == ["1.10", "NO"]
+
+
+def first(count, space, seed=0):
+    search = Search(space=space, trials=count)
+    drawn = itertools.islice(search_plan.proposals(search, seed), count)
+    return [search.values(each) for each in drawn]
+
+
+def test_proposals_follow_from_the_seed_alone():
+    epochs = {"config.num_epochs": {"randint": [2, 5]}}
+    assert first(9, LR | epochs) == first(9, epochs | LR) != first(9, LR | epochs, seed=1)
+    assert first(1, LR, seed=1) == [{"config.lr": 0.000386932}]  # In every later release too.
+
+
+def test_draws_are_spread_as_their_names_say():
+    drawn = first(900, LR | {"n": {"randint": [2, 5]}, "g": {"grid_search": ["a", "b"]}})
+    decades = Counter(f"{each['config.lr']:e}"[-1] for each in drawn)
+    assert sorted(decades) == ["3", "4", "5"]
+    assert min(decades.values()) > 250
+    assert {each["n"] for each in drawn} == {2, 3, 4}
+    assert Counter(each["g"] for each in drawn) == {"a": 450, "b": 450}
+
+
+def test_a_finite_space_is_tried_whole_and_once():
+    drawn = first(99, {"a": {"choice": [1, 2, 3]}, "b": {"grid_search": [1, 2]}})
+    assert sorted(tuple(each.values()) for each in drawn) == [*itertools.product((1, 2, 3), (1, 2))]
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.floats(1, 300), st.booleans(), st.integers(1, 10))
+def test_the_plan_is_the_largest_within_the_budget(budget, early_stopping, seeds):
+    search = Search(space=LR, budget=budget, early_stopping=early_stopping, seeds=seeds)
+    counts = search_plan.planned(search)
+    one_more = search_plan.counts(search, counts[0] + 1)
+    assert counts[0] >= 1
+    assert search_plan.cost(search, counts) <= budget + 1e-6 < search_plan.cost(search, one_more)
+
+
+def score(*points):
+    trial = Membership(search="", whole=Stop(iterations=100, episode_return=400), goal=10)
+    for iteration, value in points:
+        trial.take(Progress(iteration=iteration, episodes=99, episode_return=value), value)
+    return trial.score
+
+
+def test_a_score_is_the_mean_of_the_last_three_tenths_whatever_else_is_saved():
+    tenths = [(10, 1), (20, 2), (30, 3), (40, 4), (50, 8)]
+    assert score(*tenths) == score((5, 99), *tenths[:4], (44, 99), (40, 99), tenths[4]) == 5
+
+
+def test_a_trial_that_meets_its_return_early_has_that_return():
+    assert score((10, 20), (20, 90), (23, 410)) == 410
+
+
+def verdict(*finalists):
+    trials = [
+        Trial(number=number, fresh=fresh, draws=[], goal=10, scores={10: each})
+        for number, scores in enumerate(finalists, 1)
+        for fresh, each in enumerate(scores)
+    ]
+    return ranking.verdict(Standing(trials=trials), "episode_return")
+
+
+def test_the_winner_is_reported_by_fresh_seeds_alone_and_with_its_rivals():
+    assert verdict([208, -20, -16], [150, 100, 104]) == (
+        "trial2 won, with episode_return 102 ± 2.83 on 2 fresh seeds"
+    )
+    assert verdict([150, 90, 130], [140, 80, 120]).endswith("cannot be told apart from trial2")
+    assert verdict([150]).endswith("the one seed that it was chosen by, which flatters it")
