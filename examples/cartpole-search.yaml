@@ -1,4 +1,5 @@
 # Searches PPO's settings for the pole, for the price of ten whole trainings.
+# These take seconds, so here a machine's start costs more than stopping early saves.
 algorithm: PPO
 env: CartPole-v1
 seed: 1

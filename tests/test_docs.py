@@ -10,6 +10,7 @@ import spotrl
 from spotrl.cli import app
 from spotrl_contract.spec import model, paths, presets
 from spotrl_contract.spec.checks import check_spec
+from spotrl_contract.spec.search import Distribution, Search
 
 DOCS = ROOT / "docs"
 
@@ -44,6 +45,11 @@ def test_every_key_of_the_spec_is_in_the_reference():
     } <= words
 
 
+def test_every_key_of_a_search_is_in_its_page():
+    words = set(re.findall(r"`(\w+)`", (DOCS / "search.md").read_text()))
+    assert {*Search.model_fields, *Distribution.model_fields} <= words
+
+
 def test_every_command_in_the_readme_and_the_docs_exists_with_its_flags():
     known = dict(commands(typer.main.get_command(app)))
     text = "".join(path.read_text() for path in [DOCS.parent / "README.md", *DOCS.glob("*.md")])
@@ -72,7 +78,10 @@ def test_every_spec_in_the_docs_is_valid():
 def test_every_public_name_is_in_the_reference():
     words = set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", (DOCS / "cli.md").read_text()))))
     methods = {
-        n for kind in (spotrl.Client, spotrl.Run, spotrl.Group) for n in vars(kind) if n[0] != "_"
+        n
+        for kind in (spotrl.Client, spotrl.Run, spotrl.Group, spotrl.Search)
+        for n in vars(kind)
+        if n[0] != "_"
     }
     assert {*spotrl.__all__, *methods} <= words
 
