@@ -101,7 +101,7 @@ def crowd(runs: int, secondaries: int, minutes: int) -> dict[str, Any]:
 
 def search() -> dict[str, Any]:
     """1,000 trials of eight keys, 20 at once. A whole training takes 30 minutes."""
-    space = {f"env_config.key{number}": {"uniform": [0, 1]} for number in range(7)}
+    space: dict[str, Any] = {f"env_config.key{number}": {"uniform": [0, 1]} for number in range(7)}
     space["config.lr"] = {"uniform": [0.01, 1]}
     with _world() as world:
         world.tick_gap_s = lambda: 50

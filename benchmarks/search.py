@@ -71,7 +71,9 @@ def spotrl(seen: Seen) -> int:
     while trials := halving.next_trials(search.parallel):
         for trial in trials:
             curve = seen.curve(int(trial.draws[0]), trial.fresh)
-            trial.scores[trial.goal] = smoothed(dict(enumerate(curve[: trial.goal], 1)))
+            score = smoothed(dict(enumerate(curve[: trial.goal], 1)))
+            assert score is not None
+            trial.scores[trial.goal] = score
             trial.order, trial.trained = trial.order + 1, trial.goal / WHOLE
     assert standing.spent <= BUDGET + 1e-6
     return int(ranking.ranked(standing)[0].trial.draws[0])

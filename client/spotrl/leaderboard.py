@@ -61,7 +61,7 @@ def heading(search: Record) -> list[str]:
 def top(search: Record, most: int) -> list[list[str]]:
     """The heading, the best few, and any other that is training."""
     found = enumerate(rows(search))
-    shown = [row for place, row in found if place < most or row.state == "training"]
+    shown = [row for place, row in found if place < most or row.state in ("training", "stopping")]
     return [heading(search), *(row.cells for row in shown)]
 
 

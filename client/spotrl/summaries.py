@@ -73,7 +73,8 @@ def current_model(record: Brief | Record) -> Model | None:
 
 
 def _return(record: Brief | Record) -> float | None:
-    model = None if record.spec.search else current_model(record)  # Its fresh seeds say more.
+    has_fresh_seeds = record.spec.search and record.progress.episode_return is not None
+    model = None if has_fresh_seeds else current_model(record)
     scored = model.episode_return if model else None
     return record.progress.episode_return if scored is None else scored
 

@@ -59,7 +59,8 @@ def prepare(cloud: Cloud, search: Record, trial: Trial) -> Order | None:
         return None
     # The search may have been deleted while this step stalled.
     deleted = cloud.bucket.head(keys.RunKeys(search.name).status) is None
-    return Order(search.id, trial.order, "stop" if deleted else trial.wish, trial.goal, spec)
+    wish = "stop" if deleted else trial.wish
+    return Order(search.id, trial.order, wish, trial.goal, spec, search.images)
 
 
 def _own(holder: Record | Group | None, search: Record) -> Record | None:

@@ -40,7 +40,8 @@ class Searches(Check):
             assert trial
             require(trial.draws == was.draws, f"16: {was.label} has other values")
             require(trial.scores.items() >= was.scores.items(), f"16: {was.label}'s score changed")
-            require(was.failure in (None, trial.failure), f"16: {was.label}'s failure changed")
+            kept = was.failure in (None, trial.failure) or not before.has_scores
+            require(kept, f"16: {was.label}'s failure changed")
             if trial.goal > was.goal:
                 self._check_promotion(trial, was.goal, before.first, standing)
 
@@ -49,8 +50,7 @@ class Searches(Check):
         for rival in (each for each in standing.firsts if each.number >= first):
             if rival.goal == rung and not rival.failure:
                 require(rung in rival.scores, f"16: {rival.label} was not waited for")
-                theirs, ours = rival.scores[rung], trial.scores[rung]
-                passed_over = theirs is not None and (ours is None or theirs > ours)
+                passed_over = rival.scores[rung] > trial.scores[rung]
                 require(not passed_over, f"16: {rival.label} was passed over")
 
     def _check_search(self, search: Record) -> None:

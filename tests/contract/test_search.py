@@ -11,9 +11,11 @@ from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import ranking
 from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.protocol.search import Membership, Standing, Trial
+from spotrl_contract.protocol.trial_specs import spec_of
 from spotrl_contract.spec import paths, search_plan
-from spotrl_contract.spec.checks import check_spec
+from spotrl_contract.spec.checks import check_spec, varied
 from spotrl_contract.spec.model import Stop
+from spotrl_contract.spec.overrides import override
 from spotrl_contract.spec.search import Search
 
 SPEC = """algorithm: PPO
@@ -49,7 +51,12 @@ def checked(
         ("config.num_epochs: {uniform: [2, 20]}", "whole number"),
         ("config.num_epochs: {choice: [2, many]}", "many"),
         ("config.tau: {uniform: [0.1, 0.2]}", "PPO"),
+        ("config.train_batch_size_per_learner: {uniform: [1000, 1e6]}", "whole number"),
         ("seed: {randint: [1, 9]}", "cannot be searched"),
+        ("config.seed: {grid_search: [1, 2]}", "cannot be searched"),
+        ("checkpoint: {choice: [{best_by: a}, {}]}", "decides checkpoint.best_by"),
+        ("env_config.a: {choice: [1]}\n    env_config: {choice: [{}]}", "what env_config sets"),
+        ("config.lr: {choice: [1], uniform: [1, 2]}", "make one of them null"),
     ],
 )
 def test_a_bad_space_is_refused_with_its_line(space, cause):
@@ -68,6 +75,7 @@ def test_a_bad_space_is_refused_with_its_line(space, cause):
         ({"extent": "parallel: 2"}, "needs `budget: 30`"),
         ({"extent": "budget: 2\n  finalists: 2"}, "must be at least 6"),
         ({"extent": "trials: 2", "space": "config.lr: {grid_search: [1, 2, 3]}"}, "the grid's 3"),
+        ({"extent": "budget: 5\n  seeds: 5"}, "needs a budget of 7"),
         ({"stop": "{episode_return: 400}"}, "a search needs one of env_steps"),
         ({"more": "seed: [1, 2]"}, "search.seeds"),
         ({"more": "deadline: 3h"}, "limits.instance_hours"),
@@ -81,6 +89,32 @@ def test_a_search_that_cannot_be_carried_out_is_refused(parts, cause):
 def test_a_value_that_the_space_overrules_is_pointed_out():
     (warning,) = checked(more="config: {lr: 0.5}")[1]
     assert warning == "line 8: config.lr: has no effect, since search.space gives its values"
+
+
+def test_values_that_do_not_go_together_are_pointed_out():
+    space = "algorithm: {grid_search: [PPO, DQN]}\n    config.clip_param: {uniform: [0.1, 0.3]}"
+    assert "about 50% of its trials cannot run" in checked(space)[1][0]
+
+
+def test_a_space_smaller_than_its_trials_is_tried_whole():
+    assert search_plan.planned(checked(extent="trials: 100")[0].search) == [2, 2, 2]
+
+
+def test_a_space_is_changed_by_its_keys():
+    text = SPEC.format(space="a: 1", extent="trials: 2", more="secondary: {}", stop="{time: 1h}")
+    read = paths.read_spec(text.encode())
+    override(read, "search.space.a", None)
+    override(read, "search.space.secondary.count.choice", [1, 2])
+    spec = check_spec(read)[0]
+    assert varied(spec, spec.search.values([1]))[0].secondary[0].count == 2
+
+
+def test_fresh_seeds_meet_other_episodes():
+    spec = checked(more="name: a\nseed: 1\nevaluation: {}")[0]
+    runs = [Trial(number=n, fresh=fresh, draws=[0], goal=10) for n in (1, 2) for fresh in (0, 1)]
+    seeds = [spec_of(each, spec).evaluation.seed for each in runs]
+    assert seeds[:2] == seeds[2:]
+    assert abs(seeds[0] - seeds[1]) > 1000
 
 
 def test_a_choice_is_read_as_its_key_would_be():

@@ -9,7 +9,7 @@ from simulator.searching import by_learning_rate
 from simulator.world import Faults, World
 from spotrl import costs
 from spotrl_contract.protocol import keys
-from spotrl_contract.protocol.node_files import Termination
+from spotrl_contract.protocol.node_files import Progress, Termination
 from spotrl_contract.protocol.ranking import ranked
 from spotrl_contract.storage import record_store
 
@@ -93,6 +93,31 @@ def test_trials_that_all_fail_alike_end_the_search_early(world):
     record = finish(world)
     assert (record.state, record.traceback, len(launched(world))) == ("failed", "here", 4)
     assert record.reason.startswith("the first 4 trials all failed alike")
+    world.machines.script.ending = None
+    assert "cannot change" in ask(world, "resume", stop={"iterations": 20})[0]
+    assert not ask(world, "resume", env="Mended-v0")
+    assert not any(each.failure for each in finish(world).search.trials)
+    assert (world.record().state, world.record("run.trial1").spec.env) == ("succeeded", "Mended-v0")
+
+
+def test_trials_with_too_few_episodes_are_not_ranked_by_chance(world, monkeypatch):
+    monkeypatch.setattr(Progress, "settled_return", None)
+    search(world, parallel=1)
+    assert "too few episodes have ended by 20%" in finish(world).reason
+    assert len(launched(world)) == 4
+
+
+def test_a_want_of_machines_stops_the_search_and_costs_no_trial_its_place(world):
+    search(world)
+    unbroken = decisions(finish(world))
+    with World() as other:
+        search(other, spec={"limits": {"wait": "1h"}})
+        other.until(lambda record: record.search.rung == 1)
+        other.sagemaker.conditions.has_capacity = lambda *market: False
+        assert (finish(other).state, "limits.wait" in other.record().reason) == ("stopped", True)
+        other.sagemaker.conditions.has_capacity = lambda *market: True
+        assert not ask(other, "resume")
+        assert decisions(finish(other)) == unbroken
 
 
 def test_instance_hours_cover_all_trials(world):
@@ -137,6 +162,7 @@ def test_a_larger_budget_tries_more_and_repeats_nothing(world):
     changed = ask(world, "resume", search={"budget": 20}, env_config={"a": 1})
     assert "env_config.a: cannot change" in changed[0]
     assert not ask(world, "resume", search={"budget": 20})
+    assert world.record().model is None
     after = finish(world)
     assert decisions(after)[: len(before.search.trials)] == decisions(before)
     assert (after.state, 14 < after.search.spent <= 20) == ("succeeded", True)
@@ -181,3 +207,11 @@ def test_a_thousand_trials_keep_invocations_short_and_the_record_bounded(world):
         trial.scores, trial.failure = dict.fromkeys((2, 5, 10), -1 / 3), "\U0001f4a5" * 300
         trial.usage = full.usage * 10
     assert len(full.to_bytes()) < record_store.MAX_BYTES / 2
+
+
+def test_the_budget_that_a_refusal_advises_is_taken(world):
+    search(world)
+    finish(world)
+    advised = int(ask(world, "resume")[0].split()[-1])
+    assert ask(world, "resume", search={"budget": advised - 1})
+    assert not ask(world, "resume", search={"budget": advised})

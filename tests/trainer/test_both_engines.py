@@ -8,7 +8,7 @@ from ray.rllib.core.learner.learner import Learner
 from support.in_process import copied
 from support.small_specs import spec_for
 
-from spotrl_contract.spec.model import ALGORITHMS
+from spotrl_contract.spec.model import ALGORITHMS, Evaluation
 from spotrl_trainer.errors import MisfitError
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("spaces")]
@@ -174,3 +174,15 @@ def test_rewards_are_changed_for_learning_and_not_for_reporting(
     assert bool(trained.algorithm) == (engine == "rllib")
     assert learnt_rewards(trained)[-6:] == pytest.approx([reward] * 6, rel=0.03)
     assert {r["episode_return"] for piece in trained.sampler.pieces for r in piece.results} == {18}
+
+
+@pytest.mark.parametrize("engine", ["auto", "rllib"])
+def test_an_evaluations_seed_decides_its_episodes(trainer, tmp_path, engine):
+    def played(**evaluation):
+        own = {"seed": 1, "evaluation": Evaluation(**evaluation)}
+        made = trainer(
+            spec_for("PPO", env="Pendulum-v1", engine=engine).model_copy(update=own), tmp_path
+        )
+        return made.engine.evaluate(2, made)
+
+    assert played() == played(seed=1_000_000) != played(seed=5)

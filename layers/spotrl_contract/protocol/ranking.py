@@ -91,4 +91,6 @@ def verdict(standing: Standing, best_by: str) -> str:
         text += f"; it failed on {failed} of {len(entries[0].repeats)} fresh seeds"
     if close := ", ".join(each.trial.label for each in rivals(entries)):
         text += f"; it cannot be told apart from {close}"
+    if failed := sum(bool(each.failure) for each in standing.firsts):
+        text += f"; {failed} of {len(entries)} trials failed"
     return f"{winner.label} won, with {text}"

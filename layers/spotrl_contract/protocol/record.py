@@ -132,6 +132,7 @@ class Ending(BaseModel):
     state: Annotated[EndState, OPEN]
     reason: str
     traceback: str | None = None
+    starved: bool = Field(default=False, exclude_if=lambda v: not v)  # No machine was to be had.
 
 
 class ExportOrder(BaseModel):

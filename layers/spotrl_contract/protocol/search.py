@@ -24,7 +24,7 @@ class Trial(BaseModel):
     fresh: int = Field(default=0, exclude_if=lambda v: not v)
     draws: list[int | float]
     goal: int  # The rung that it is to reach, in tenths of a whole training.
-    scores: dict[int, float | None] = {}  # By rung. Once here, a score never changes.
+    scores: dict[int, float] = {}  # By rung. Once here, a score never changes.
     failure: str | None = Field(default=None, exclude_if=lambda v: not v)
     # The search's last order to the run, and what it is while the run has not carried it out.
     order: int = 0
@@ -81,6 +81,10 @@ class Standing(BaseModel):
     @property
     def going(self) -> list[Trial]:
         return [each for each in self.trials if each.wish]
+
+    @property
+    def has_scores(self) -> bool:
+        return any(each.scores for each in self.trials)
 
     @property
     def firsts(self) -> list[Trial]:

@@ -16,4 +16,7 @@ def spec_of(trial: Trial, search: Spec) -> Spec:
         "seed": seed_of(search.seed, trial.number, trial.fresh),
         "limits.instance_hours": None,
     }
-    return varied(search, search.search.values(trial.draws) | own)[0]
+    spec = varied(search, search.search.values(trial.draws) | own)[0]
+    if spec.evaluation:  # Fresh seeds must not meet the episodes that it was shortlisted on.
+        spec = varied(spec, {"evaluation.seed": spec.evaluation.seed ^ trial.fresh << 16})[0]
+    return spec

@@ -14,7 +14,7 @@ from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec import config, paths, search_checks
 from spotrl_contract.spec.document import Document, Fault, KeyPath, suggest
 from spotrl_contract.spec.model import Spec
-from spotrl_contract.spec.overrides import override
+from spotrl_contract.spec.overrides import override, resolved
 from spotrl_contract.spec.values import unquoted_settings
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -32,7 +32,7 @@ def check_spec(document: Document) -> tuple[Spec, list[str]]:
     spec = spec.model_copy(update={"config": review.settled})
     if spec.search:
         _refuse(document, list(search_checks.faults(spec, spec.search, varied)))
-    idle = [*review.idle, *_overruled(spec), *_searched_over(spec, document)][:_MOST_PROBLEMS]
+    idle = [*review.idle, *_overruled(spec), *_of_search(spec, document)][:_MOST_PROBLEMS]
     return spec, [document.problem(*each)[:500] for each in idle]
 
 
@@ -128,10 +128,12 @@ def _overruled(spec: Spec) -> Iterator[Fault]:
         yield ("config", "seed"), "has no effect beside the spec's own `seed`"
 
 
-def _searched_over(spec: Spec, document: Document) -> Iterator[Fault]:
-    for key in spec.search.space if spec.search else ():
-        is_required = key in _EXAMPLES or key.startswith("stop")
-        if (path := tuple(key.split("."))) in document.lines and not is_required:
+def _of_search(spec: Spec, document: Document) -> Iterator[Fault]:
+    if spec.search is None:
+        return
+    yield from search_checks.idle(spec, spec.search, varied)
+    for key in (resolved(each, spec.aliases) for each in spec.search.space):
+        if (path := tuple(key.split("."))) in document.lines and key not in _EXAMPLES:
             yield path, "has no effect, since search.space gives its values"
 
 

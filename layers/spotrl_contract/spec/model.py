@@ -184,6 +184,7 @@ class Evaluation(Section):
 
     episodes: Annotated[Count, Field(le=1000)] = 10
     every: Duration | None = None  # Unset, every checkpoint is evaluated.
+    seed: Annotated[Whole, Field(ge=0, lt=2**31)] = editions.since(2, 1_000_000)
 
 
 class Recording(Section):

@@ -7,9 +7,13 @@ from typing import Any
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec import paths, scalars
 from spotrl_contract.spec.document import Document, KeyPath
+from spotrl_contract.spec.search import Distribution
 
 # The names under these have dots of their own.
-_DOTTED = {"hyperparameters.": 1, "search.space.": 2}
+_DOTTED = re.compile(
+    r"(hyperparameters)\.(.+)"
+    rf"|(search)\.(space)\.(.+?)(?:\.({'|'.join(Distribution.model_fields)}))?$"
+)
 
 
 @dataclass(frozen=True)
@@ -26,18 +30,28 @@ class Typed:
             raise RefusedError(f"--set {self.assignment}: {refusal}") from None
 
 
+def resolved(key: str, aliases: object) -> str:
+    key = str(aliases.get(key, key)) if isinstance(aliases, dict) else key
+    return f"hyperparameters.{key}" if key.startswith("rl.") else key
+
+
 def override(read: Document, key: str, value: Any) -> str:
     """Sets a dotted path or an alias of one. Returns the spec's top key that has changed."""
-    aliases = read.value.get("aliases")
-    key = str(aliases.get(key, key)) if isinstance(aliases, dict) else key
-    key = f"hyperparameters.{key}" if key.startswith("rl.") else key
-    parts = key.split(".", next((n for start, n in _DOTTED.items() if key.startswith(start)), -1))
+    key = resolved(key, read.value.get("aliases"))
+    parts = list(filter(None, match.groups())) if (match := _DOTTED.match(key)) else key.split(".")
     if parts[0] == "deadline" and not isinstance(short := read.value.get("deadline") or {}, dict):
         read.value["deadline"] = {"within": short}
     node, path = read.value, list[str | int]()
     for depth, part in enumerate(parts, 1):
         if path == ["secondary"] and isinstance(node, dict) and part == "0" and depth < len(parts):
             continue  # One group may be written without the list.
+        if (
+            path == ["secondary"]
+            and isinstance(node, list)
+            and len(node) == 1
+            and part.isidentifier()
+        ):
+            node, path = node[0], [*path, 0]
         step: str | int = int(part) if isinstance(node, list) and part.isdecimal() else part
         if isinstance(node, list) and (isinstance(step, str) or step >= len(node)):
             raise RefusedError(f"{key}: {part} must be a position in a list of {len(node)}, from 0")

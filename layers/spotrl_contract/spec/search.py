@@ -38,6 +38,10 @@ def _different(values: list[Any]) -> list[Any]:
     return values
 
 
+def _without_nulls(space: Any) -> Any:
+    return {k: v for k, v in space.items() if v is not None} if isinstance(space, dict) else space
+
+
 def _optional() -> Any:
     return Field(None, exclude_if=lambda value: value is None)
 
@@ -67,6 +71,8 @@ class Distribution(Section):
     @classmethod
     def _is_one_kind(cls, value: Any) -> Any:
         kinds = [k for k, v in value.items() if v is not None] if isinstance(value, dict) else []
+        if len(kinds) > 1 and set(kinds) <= cls.model_fields.keys():
+            raise ValueError(f"has both {kinds[0]} and {kinds[1]}; make one of them null")
         if len(kinds) != 1 or kinds[0] not in cls.model_fields:
             raise ValueError(
                 f"must be one of {', '.join(cls.model_fields)}, {_EXAMPLE}, under a whole key "
@@ -106,6 +112,7 @@ class Search(Section):
     space: Annotated[
         dict[Annotated[str, matching(r"[^.\s]+(\.[^.\s]+)*", "a dotted key")], Distribution],
         Field(min_length=1, max_length=32),
+        BeforeValidator(_without_nulls),
     ]
     budget: Annotated[Number, Field(ge=1, le=10**6)] | None = None  # In whole trainings.
     trials: Annotated[Count, Field(le=MOST_TRIALS)] | None = None

@@ -9,15 +9,19 @@ from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec import search_plan
 from spotrl_contract.spec.document import Fault
 from spotrl_contract.spec.model import Spec
+from spotrl_contract.spec.overrides import resolved
 from spotrl_contract.spec.search import MOST_TRIALS, Distribution, Search
 
 Values = dict[str, Any]
 Vary = Callable[[Spec, Values], tuple[Spec, list[str]]]  # Gives a trial's spec, and its warnings.
 
 _COMPANIONS = 8  # A value may need others beside it, as a minibatch needs a batch.
+_SAMPLE = 40
 _SHARED = (
-    "aliases", "checkpoint.best_by", "deadline", "extends", "inputs", "limits.instance_hours",
-    "name", "requirements", "search", "seed", "source", "warm_start",
+    "aliases", "checkpoint.best_by", "config.seed", "deadline", "export", "extends",
+    "hyperparameters.rl.training.config.seed", "hyperparameters.rl.training.stop", "inputs",
+    "limits.instance_hours", "name", "prices", "requirements", "search", "seed", "source", "stop",
+    "tags", "warm_start",
 )  # fmt: skip
 
 
@@ -32,14 +36,28 @@ def faults(spec: Spec, search: Search, vary: Vary) -> Iterator[Fault]:
     yield from ((("search", key), why) for key, why in _of_extent(search))
     known, companions = vary(spec, {})[1], _companions(search)
     for key, distribution in search.space.items():
-        if f"{spec.aliases.get(key, key)}.".startswith(tuple(f"{each}." for each in _SHARED)):
-            yield ("search", "space", key), "is the same for all trials, and cannot be searched"
+        if why := _clash(spec, search, key):
+            yield ("search", "space", key), why
             continue
         for value in _extremes(distribution):
             tries = (_problem(spec, each | {key: value}, vary, known) for each in companions)
             if (alone := next(tries)) and all(tries):
                 yield ("search", "space", key), alone.removeprefix(f"{key}: ")
                 break
+
+
+def idle(spec: Spec, search: Search, vary: Vary) -> Iterator[Fault]:
+    """Values that are each sound may not go together."""
+    drawn = list(itertools.islice(search_plan.proposals(search, seed=0), _SAMPLE))
+    refused = []
+    for draws in drawn:
+        try:
+            vary(spec, search.values(draws))
+        except RefusedError as refusal:
+            refused.append(refusal.problems[0])
+    if refused:
+        share = f"about {len(refused) / len(drawn):.0%} of its trials"
+        yield ("search", "space"), f"{share} cannot run, and will be ranked last: {refused[0]}"
 
 
 def variants(spec: Spec, search: Search, vary: Vary) -> Iterator[Spec]:
@@ -53,10 +71,23 @@ def variants(spec: Spec, search: Search, vary: Vary) -> Iterator[Spec]:
                     break
 
 
+def _clash(spec: Spec, search: Search, key: str) -> str | None:
+    def overlaps(other: str) -> bool:
+        short, long = sorted(f"{resolved(each, spec.aliases)}." for each in (key, other))
+        return long.startswith(short)
+
+    if shared := next(filter(overlaps, _SHARED), None):
+        return f"cannot be searched, since the search decides {shared} for all of its trials"
+    twin = next((each for each in search.space if each != key and overlaps(each)), None)
+    return twin and f"sets what {twin} sets; keep one"
+
+
 def _of_extent(search: Search) -> Iterator[tuple[str, str]]:
     trials = search_plan.new_trials(search, most=MOST_TRIALS + 1)
     least = max(search.grid_size, search_plan.finalists(search))
-    if trials > MOST_TRIALS:
+    if search.finalists is None and not search_plan.finalists(search) and search.seeds > 2:
+        yield "seeds", f"a finalist on so many needs a budget of {search.seeds + 2}"
+    elif trials > MOST_TRIALS:
         most = search_plan.cost(search, search_plan.counts(search, MOST_TRIALS))
         yield "budget", f"makes more than {MOST_TRIALS:,} trials, which take {most:g}"
     elif search.budget and trials < least:
@@ -78,14 +109,15 @@ def _companions(search: Search) -> list[Values]:
 
 def _extremes(distribution: Distribution) -> list[Any]:
     """And one between them, which shows whether a fraction will do."""
-    return distribution.listed or [distribution.draw(share) for share in (0, 1, 0.318309)]
+    low, high = distribution.draw(0), distribution.draw(1)
+    fraction = [] if distribution.randint else [low + min(0.5, (high - low) / 2)]
+    return distribution.listed or [low, high, *fraction]
 
 
 def _problem(spec: Spec, values: Values, vary: Vary, known: list[str]) -> str | None:
     """A setting with no effect is one too: every trial of it would be wasted."""
     try:
-        varied, idle = vary(spec, values)
+        warnings = vary(spec, values)[1]
     except RefusedError as refusal:
         return refusal.problems[0]
-    endless = [] if _is_countable(varied) else ["leaves no stop rule that can be counted"]
-    return next((text for text in [*idle, *endless] if text not in known), None)
+    return next((text for text in warnings if text not in known), None)

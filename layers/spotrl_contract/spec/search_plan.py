@@ -42,7 +42,7 @@ def finalists(search: Search) -> int:
     if wanted is None:
         budget = search.budget or math.inf
         wanted = max(int(min(budget / (2 * each), _FINALISTS)), int(budget >= each + 1))
-    return int(min(wanted, search.trials or search.size))
+    return int(min(wanted, search.trials or math.inf, search.size))
 
 
 def fresh_trainings(search: Search) -> int:

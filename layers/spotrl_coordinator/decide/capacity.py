@@ -52,7 +52,7 @@ def _staff_slot(draft: Draft, name: str) -> None:
             move_on(draft, job)
             draft.release(job, job.obstacle or f"no {_market(job.spot)} capacity came in time")
     if not slot.given_up and len(slot.ruled_out) == len(group.options):
-        draft.give_up(name, "; ".join(dict.fromkeys(slot.ruled_out.values())))
+        draft.give_up(name, "; ".join(dict.fromkeys(slot.ruled_out.values())), starved=True)
     if slot.given_up:
         draft.warnings[name] = f"{name} is given up: {slot.given_up}"
     if not slot.given_up and len(slot.ruled_out) < len(group.options):
@@ -235,8 +235,7 @@ def _watch_wait(draft: Draft, name: str, slot: Slot) -> None:
             not job or job.phase == "planned" or _known_to_wait(draft, job)
         ):
             remedy = "list more instance types, or allow on_demand_fallback"
-            draft.give_up(
-                name, f"waited {durations.show(limit)} (limits.wait) for {what}; {remedy}"
-            )
+            reason = f"waited {durations.show(limit)} (limits.wait) for {what}; {remedy}"
+            draft.give_up(name, reason, starved=True)
             return
     draft.waits.append(Wait(what=what, since=since, until=min(until, deadline)))

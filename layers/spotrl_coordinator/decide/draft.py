@@ -75,20 +75,29 @@ class Draft:
             job.failed_calls, job.retry_at, job.obstacle = 0, None, None
             self.note("release", f"stopping {job.name}: {why}", job)
 
-    def end(self, slot: str, state: EndState, reason: str, traceback: str | None = None) -> None:
+    def end(
+        self,
+        slot: str,
+        state: EndState,
+        reason: str,
+        traceback: str | None = None,
+        starved: bool = False,
+    ) -> None:
         """Ends the export if `slot` is the export's, and training otherwise."""
-        ending = Ending(state=state, reason=reason, traceback=traceback)
+        ending = Ending(state=state, reason=reason, traceback=traceback, starved=starved)
         if slot == EXPORT:
             self.record.export, self.record.export_ending = None, ending
         elif self.record.training_ending is None:
             self.record.training_ending, self.record.pause = ending, None
 
-    def give_up(self, slot: str, reason: str, traceback: str | None = None) -> None:
+    def give_up(
+        self, slot: str, reason: str, traceback: str | None = None, starved: bool = False
+    ) -> None:
         """A run outlives its secondaries, but not its primary or its export."""
         if slot == EXPORT:
             reason += ". The checkpoints are kept: request the export again"
         if slot in (PRIMARY, EXPORT):
-            self.end(slot, "failed", f"{slot}: {reason}", traceback)
+            self.end(slot, "failed", f"{slot}: {reason}", traceback, starved)
         else:
             self.record.slots[slot].given_up = reason
 

@@ -91,6 +91,7 @@ class Order:
     wish: Wish
     goal: int
     spec: Spec
+    images: dict[str, str]
 
 
 @dataclass(frozen=True)

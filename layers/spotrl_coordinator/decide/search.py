@@ -31,7 +31,10 @@ def most_parallel(places: int) -> int:
 
 
 def advance(draft: Draft, standing: Standing) -> None:
-    requests.apply(draft)  # First, so that a trial which stops with its search has not failed.
+    generation, had_failed = draft.record.generation, draft.record.state == "failed"
+    requests.apply(draft)
+    if draft.record.generation > generation:
+        _reopen(draft.record, standing, had_failed)
     search = draft.record.spec.search  # A resume may just have changed it.
     assert search
     for trial in standing.going:
@@ -46,6 +49,14 @@ def advance(draft: Draft, standing: Standing) -> None:
         if trial.wish != "stop":
             _order(trial, "stop")
     _settle(draft, standing)
+
+
+def _reopen(record: Record, standing: Standing, had_failed: bool) -> None:
+    record.model = standing.exported = record.progress.episode_return = None  # Another may win.
+    if had_failed and not standing.has_scores:  # The cause may have been mended.
+        standing.rung = 0
+        for trial in standing.firsts[standing.first - 1 :]:
+            trial.failure = None
 
 
 def _take_report(draft: Draft, standing: Standing, trial: Trial) -> None:
@@ -65,13 +76,23 @@ def _take_report(draft: Draft, standing: Standing, trial: Trial) -> None:
         }
     elif trial.wish == "export":
         _take_model(draft, standing, trial, report)
-    elif trial.is_due and report.trial.goal == trial.goal and trials.has_arrived(report):
-        _take_score(draft, trial, report.trial.score)
-    elif trial.is_due and report.state == "failed":
-        _fail(draft, trial, report.reason or "")
-    elif trial.is_due and trial.wish == "train" and not draft.record.training_ending:
-        _fail(draft, trial, f"it was stopped: {report.reason}")
+    elif trial.is_due:
+        _take_ending(draft, trial, report)
     else:
+        trial.wish = None
+
+
+def _take_ending(draft: Draft, trial: Trial, report: Record) -> None:
+    assert report.trial
+    assert report.training_ending
+    ending = report.training_ending
+    if report.trial.goal == trial.goal and trials.has_arrived(report):
+        _take_score(draft, trial, report.trial.score)
+    elif ending.state == "failed" and not ending.starved:
+        _fail(draft, trial, ending.reason)
+    else:  # This says nothing about its values, so it must not lose its place over it.
+        if trial.wish == "train":
+            draft.end(PRIMARY, "stopped", f"{trial.label} has stopped: {ending.reason}")
         trial.wish = None
 
 
@@ -92,11 +113,14 @@ def _count(draft: Draft, trial: Trial, report: Record) -> None:
 
 
 def _take_score(draft: Draft, trial: Trial, score: float | None) -> None:
+    rung, best_by = f"{trial.goal / WHOLE:.0%}", draft.record.spec.checkpoint.best_by
+    if score is None:
+        _fail(draft, trial, f"too few episodes have ended by {rung} to score it; add `evaluation`")
+        return
     trial.scores[trial.goal] = score
     trial.wish = None
-    best_by = draft.record.spec.checkpoint.best_by
-    result = "no score" if score is None else ranking.with_spread([ranking.shown(score, best_by)])
-    draft.note("run", f"{trial.label} has {result} at {trial.goal / WHOLE:.0%}")
+    result = ranking.with_spread([ranking.shown(score, best_by)])
+    draft.note("run", f"{trial.label} has {result} at {rung}")
 
 
 def _fail(draft: Draft, trial: Trial, reason: str) -> None:
@@ -150,8 +174,7 @@ def _conclude(draft: Draft, standing: Standing) -> None:
     record, winner = draft.record, ranking.ranked(standing)[0]
     best_by, best_run = record.spec.checkpoint.best_by, winner.best_run
     if best_run.failure or best_run.score is None:
-        why = best_run.failure or "too few episodes have ended; raise `stop`"
-        _give_up(draft, f"no trial has a score; {best_run.label}: {why}")
+        _give_up(draft, f"every trial has failed; {best_run.label}: {best_run.failure}")
     elif standing.exported != best_run.run(record.name):
         draft.note("run", f"exporting {best_run.label}")
         _order(best_run, "export")

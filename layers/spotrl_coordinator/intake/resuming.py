@@ -1,7 +1,5 @@
 """Reads a request to resume: the spec that it asks for, and whether the run can take that."""
 
-import math
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -9,29 +7,23 @@ from typing import Any
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.protocol.requests import FIRST_CHANGEABLE, ResumeRequest
-from spotrl_contract.spec import differences, presets, search_plan
+from spotrl_contract.spec import differences, presets
 from spotrl_contract.spec.checks import check, check_changed, check_spec, merge
 from spotrl_contract.spec.document import Document
 from spotrl_contract.spec.model import Spec
-from spotrl_contract.spec.search import MOST_TRIALS, Search
 from spotrl_coordinator.cloud import Cloud
 from spotrl_coordinator.decide import changes
 from spotrl_coordinator.decide.facts import Request
-from spotrl_coordinator.intake import vetting
-
-_FREE_IN_A_SEARCH = re.compile(
-    r"search\.(budget|trials|parallel)|(export|limits|prices|tags)\..*"
-    r"|(primary|secondary\.\d+)\.(?!image).*"
-)
+from spotrl_coordinator.intake import search_changes, vetting
 
 
 def understand(cloud: Cloud, record: Record, asked: Document, stamp: str) -> Request:
     request, wanted = _wanted(record, asked)
     spec, warnings = _checked(record, wanted)
     warnings += _idle(record, spec)
-    renews = request.renew_images and not record.search  # Its trials must stay comparable.
-    images = vetting.vet(cloud, spec, {} if renews else record.images)
-    warnings += () if record.search else _newer_images(cloud, spec, images)
+    may_renew = not record.search or search_changes.may_be_mended(record)
+    images = vetting.vet(cloud, spec, {} if request.renew_images and may_renew else record.images)
+    warnings += _newer_images(cloud, spec, images) if may_renew else ()
     own = {
         "name": record.name,
         "seed": _seed(record, spec),
@@ -42,7 +34,7 @@ def understand(cloud: Cloud, record: Record, asked: Document, stamp: str) -> Req
         ],
     }
     spec = spec.model_copy(update=own)
-    if problems := list(_search_misfits(record, spec, images)):
+    if problems := list(search_changes.misfits(record, spec, images)):
         raise RefusedError(*problems)
     if record.latest and (problems := list(_misfits(cloud, record, spec, images))):
         raise RefusedError(*problems)
@@ -119,34 +111,3 @@ def _misfits(cloud: Cloud, record: Record, spec: Spec, images: dict[str, str]) -
     if later and cloud.registry.edition(images[image]) == 1:
         remedy = vetting.how_to_renew(cloud, image, images[image] in record.images.values())
         yield f"primary.image: {image} is too old for a change of {later[0]}; {remedy}"
-
-
-def _search_misfits(record: Record, spec: Spec, images: dict[str, str]) -> Iterator[str]:
-    standing, search = record.search, spec.search
-    if standing is None or search is None:
-        if standing or search:
-            yield "search: a run and a search cannot become each other; submit the spec anew"
-        return
-    for key in changes.values(record, spec, images):
-        if not _FREE_IN_A_SEARCH.fullmatch(key):
-            yield f"{key}: cannot change, since trials are ranked together; start a new search"
-    tried, raised = len(standing.firsts), standing.planned_for != [search.budget, search.trials]
-    if record.spec.search and not _is_at_least(search, record.spec.search):
-        yield "search: its budget or trials can only be raised"
-    elif record.state == "succeeded" and not (
-        raised and search_plan.new_trials(search, tried, standing.spent)
-    ):
-        least = standing.spent + search_plan.cost(search, search_plan.counts(search, 1))
-        remedy = (
-            f"search.budget to {math.ceil(least)} or more" if search.budget else "search.trials"
-        )
-        is_full = tried >= min(search.size, MOST_TRIALS)
-        yield f"{record.name} has tried " + (
-            "all it can" if is_full else f"{tried}; raise {remedy}"
-        )
-
-
-def _is_at_least(search: Search, before: Search) -> bool:
-    return (search.budget or 0) >= (before.budget or 0) and (search.trials or 0) >= (
-        before.trials or 0
-    )

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from spotrl_contract.spec.model import Evaluation
 from spotrl_trainer.arrays.envs import Envs
 from spotrl_trainer.arrays.recipe import Recipe
 from spotrl_trainer.arrays.steps import Array, Steps, as_inputs
 from spotrl_trainer.envs import allowance, rewards
 from spotrl_trainer.envs.observation_filter import Filter, Moments
-from spotrl_trainer.rllib.env_runners import EVALUATION_SEED
 from spotrl_trainer.sampling.sampler import Piece, Policy, Result
 
 _LONGEST_EXTRA_S = 0.25  # With slow environments, the learner should not wait for a full piece.
@@ -69,8 +69,9 @@ class ArrayWorker:
         """Only each environment's first episode of a round counts, or short ones would win."""
         scale, count = self._take(policy), min(episodes, self._count)
         envs = Envs(self._recipe, count, self._number)
+        seed = (self._recipe.spec.evaluation or Evaluation()).seed
         for played in range(0, episodes, count):
-            raw = envs.reset(EVALUATION_SEED + played)  # Every checkpoint meets the same episodes.
+            raw = envs.reset(seed + played)  # Every checkpoint meets the same episodes.
             going = set(range(min(count, episodes - played)))
             for step in allowance.steps(self._recipe.spec.limits.episode.total_seconds()):
                 seen = scale(raw, learn=False) if self._recipe.filtered else raw

@@ -12,6 +12,7 @@ from spotrl_trainer import ray_private
 from spotrl_trainer.errors import UserError
 
 _STEERING = ("scheduler", "search_alg")
+_SEED = "rl.training.config.seed"
 _STOPS_EARLY = (
     schedulers.AsyncHyperBandScheduler,
     schedulers.HyperBandScheduler,
@@ -30,8 +31,11 @@ def refuse_searches(experiment: dict[str, Any], stop: dict[str, Any]) -> None:
     nearest = {key: _nearest(domain) for key, domain in found.items()}
     space = {key: each for key, (each, _) in nearest.items() if each}
     lacking = [f"{key}: {note}" for key, (_, note) in nearest.items() if note]
-    lacking += _of_steering(experiment)
+    lacking += _of_steering(experiment, space)
+    space.pop(_SEED, None)
     lines = [f"stop: {_flow(stop)}"] if stop and space else []
+    if stop.keys() == {"episode_return"} and space:
+        lines[0] += "  # Add env_steps or time, or a bad trial would never end."
     if steering:
         off = {f"rl.training.{key}": None for key in steering}
         lines += [f"hyperparameters: {_flow(off)}"]
@@ -65,8 +69,8 @@ def _nearest(domain: Any) -> tuple[dict[str, Any] | None, str | None]:
         kind = "grid_search" if isinstance(domain, dict) else "choice"
         values = list(domain[kind] if isinstance(domain, dict) else domain.categories)
         try:
-            return {kind: json.loads(json.dumps(values))}, None
-        except TypeError:
+            return {kind: json.loads(_flow(values))}, None
+        except AttributeError:
             return None, "values that are not plain data; choose among them by a name"
     if not isinstance(domain, sample.Float | sample.Integer):
         return None, "a function; give its values as a range or a choice"
@@ -82,13 +86,17 @@ def _nearest(domain: Any) -> tuple[dict[str, Any] | None, str | None]:
     return {"loguniform" if is_log else "uniform": bounds}, note
 
 
-def _of_steering(experiment: dict[str, Any]) -> Iterator[str]:
+def _of_steering(experiment: dict[str, Any], space: dict[str, dict[str, Any]]) -> Iterator[str]:
     if (scheduler := experiment.get("scheduler")) and type(
         scheduler
     ) is not schedulers.FIFOScheduler:
         stops_early = isinstance(scheduler, _STOPS_EARLY)
         why = "'s own rungs and metric" if stops_early else "; a trial keeps its settings"
         yield f"{type(scheduler).__name__}{why}"
+    if _SEED in space:
+        yield "a search over seeds; fix the script's, and give the spec's `seed` a list"
+    if experiment.get("num_samples", 1) > 1 and all("grid_search" in v for v in space.values()):
+        yield "num_samples, since a grid is tried once; its finalists are repeated"
     if searcher := experiment.get("search_alg"):
         yield f"{type(searcher).__name__}; trials are drawn at random"
 
@@ -105,4 +113,4 @@ def _extent(experiment: dict[str, Any], space: dict[str, dict[str, Any]]) -> Ite
 
 
 def _flow(value: Any) -> str:
-    return json.dumps(value, default=float)
+    return json.dumps(value, default=lambda number: number.tolist())  # NumPy's own kinds.

@@ -15,8 +15,6 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from spotrl_trainer.envs import allowance
 from spotrl_trainer.envs.encoded import OwnInfos
 
-EVALUATION_SEED = 1_000_000
-
 
 class SquashedMean(TorchSquashedGaussian):
     """RLlib's own deterministic action leaves out the squashing that SAC trains with."""
@@ -57,12 +55,12 @@ def greedy(config: Any, state: dict[str, Any], envs: int) -> Any:
 
 
 def evaluate(
-    config: Any, state: dict[str, Any], episodes: int, limit_s: float
+    config: Any, state: dict[str, Any], episodes: int, seed: int, limit_s: float
 ) -> Iterator[list[Any]]:
     """Yields chunks of episodes. Only each environment's first counts, or short ones would win."""
     envs = min(episodes, config.num_envs_per_env_runner)
     env_runner = greedy(config, state, envs)
-    env_runner.env.reset(seed=EVALUATION_SEED)  # Every checkpoint meets the same episodes.
+    env_runner.env.reset(seed=seed)  # Every checkpoint meets the same episodes.
     for played in range(0, episodes, envs):
         chunks = env_runner.sample(num_timesteps=1, force_reset=True)[: episodes - played]
         yield chunks

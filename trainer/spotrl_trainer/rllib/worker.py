@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from spotrl_contract.spec.model import POLICY_RETURN, Spec
+from spotrl_contract.spec.model import POLICY_RETURN, Evaluation, Spec
 from spotrl_trainer.envs import allowance, rewards
 from spotrl_trainer.envs.observation_filter import Moments
 from spotrl_trainer.errors import UserError
@@ -59,7 +59,9 @@ class EpisodeWorker:
 
     def evaluate(self, policy: Policy, episodes: int) -> Iterator[list[Result]]:
         returns, limit_s = _Returns(self._spec.info_keys), self._spec.limits.episode.total_seconds()
-        yield from map(returns.add, env_runners.evaluate(self._config, policy, episodes, limit_s))
+        seed = (self._spec.evaluation or Evaluation()).seed
+        chunks = env_runners.evaluate(self._config, policy, episodes, seed, limit_s)
+        yield from map(returns.add, chunks)
         yield [{**each, allowance.CUT: 1} for each in returns.under_way.values()]
 
     def close(self) -> None:

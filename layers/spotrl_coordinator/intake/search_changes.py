@@ -1,0 +1,61 @@
+"""What a resume may change in a search."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.protocol.search import Standing
+from spotrl_contract.spec import search_plan
+from spotrl_contract.spec.model import Spec
+from spotrl_contract.spec.search import MOST_TRIALS, Search
+from spotrl_coordinator.decide import changes
+
+_FREE = re.compile(
+    r"search\.(budget|trials|parallel)|(export|limits|prices|tags)\..*"
+    r"|(primary|secondary\.\d+)\.(?!image).*"
+)
+_OF_THE_PLAN = re.compile(r"seed|(search|stop)\..*")
+
+
+def may_be_mended(record: Record) -> bool:
+    """It failed before there was anything to rank."""
+    return bool(record.search and record.state == "failed" and not record.search.has_scores)
+
+
+def misfits(record: Record, spec: Spec, images: dict[str, str]) -> Iterator[str]:
+    standing, before, search = record.search, record.spec.search, spec.search
+    if standing is None or before is None or search is None:
+        if standing or search:
+            yield "search: a run and a search cannot become each other; submit the spec anew"
+        return
+    for key in changes.values(record, spec, images):
+        if not _FREE.fullmatch(key) and (_OF_THE_PLAN.fullmatch(key) or not may_be_mended(record)):
+            yield f"{key}: cannot change, since trials are ranked together; start a new search"
+    if any((getattr(search, k) or 0) < (getattr(before, k) or 0) for k in ("budget", "trials")):
+        yield "search: its budget or trials can only be raised"
+    elif _is_done(record, standing) and not _adds_trials(search, standing):
+        yield f"{record.name} has tried {len(standing.firsts)}{_remedy(search, standing)}"
+
+
+def _is_done(record: Record, standing: Standing) -> bool:
+    all_failed = standing.has_scores and all(each.failure for each in standing.trials)
+    return record.state == "succeeded" or all_failed
+
+
+def _adds_trials(search: Search, standing: Standing) -> bool:
+    is_raised = standing.planned_for != [search.budget, search.trials]
+    return is_raised and search_plan.new_trials(search, len(standing.firsts), standing.spent) > 0
+
+
+def _remedy(search: Search, standing: Standing) -> str:
+    if len(standing.firsts) >= min(search.size, MOST_TRIALS):
+        return ", which is all that it can"
+    if not search.budget:
+        return "; raise search.trials"
+    larger = (
+        search.model_copy(update={"budget": n}) for n in itertools.count(math.ceil(search.budget))
+    )
+    least = next(each.budget for each in larger if _adds_trials(each, standing))
+    return f"; raise search.budget to {least}"
