@@ -206,3 +206,19 @@ def test_a_failed_stop_is_left_to_the_sweep_whatever_else_wakes_the_run():
         assert tries == [False]
         world.run_until(lambda: len(tries) > 1)
         assert tries == [False, True]
+
+
+@pytest.mark.parametrize("call", ["list_objects_v2", "delete_object"])
+def test_a_stalled_deletion_spares_the_next_run_of_that_name(world, call):
+    world.submit(stop={"iterations": 1})
+    world.finish()
+    world.run_for(120)
+    key = RUN.root if call == "list_objects_v2" else RUN.status
+    stalled = once(world, call, lambda: world.clock.sleep(85), key=key)
+    world.request("delete")
+    world.run_until(lambda: "run" not in world.promises.records)  # The sweep has done it.
+    world.submit(stop={"iterations": 2})
+    world.run_for(90)
+    world.finish()
+    assert stalled
+    assert (world.record().state, RUN.spec in world.s3.items) == ("succeeded", True)

@@ -110,6 +110,10 @@ def test_the_promises_hold_when(name):
     assert first_broken_promise(range(RARE[name], RARE[name] + 1)) is None
 
 
+def test_the_promises_hold_when_a_stalled_deletion_meets_a_new_search():
+    assert first_broken_promise(range(792, 793), SearchStorm) is None
+
+
 def test_a_seed_replays_exactly():
     assert blow(7).s3.items == blow(7).s3.items
 

@@ -32,18 +32,21 @@ def delete(cloud: Cloud, holder: Record | Group, asked_at: datetime) -> list[str
         return [f"{holder.name} is part of {holder.group}; delete {holder.group} as a whole"]
     names = holder.runs if isinstance(holder, Group) else [holder.name]
     found = list(filter(None, (record_store.load(bucket, name) for name in names)))
+    entry = bucket.head(_status(holder.name))
+    if entry is None or not _is_same(record_store.find(bucket, holder.name), holder):
+        return []  # Another invocation has done it, and the name may be in use again.
     if busy := [record.name for record, _ in found if _is_busy(record)]:
         return [f"{name} still has jobs; stop it first" for name in busy]
     try:
         for record, etag in found:
-            _close(cloud, record, etag)
+            closed = _close(cloud, record, etag)
             if objections := _delete_trials(cloud, record):
                 return objections
-            _remove(bucket, record.name)
+            _remove(bucket, record.name, closed)
     except ConflictError:
         return delete(cloud, holder, asked_at)
     if isinstance(holder, Group):
-        bucket.delete([_status(holder.name)])
+        bucket.discard(entry)
     return []
 
 
@@ -51,22 +54,33 @@ def _status(name: str) -> str:
     return keys.RunKeys(name).status
 
 
+def _is_same(found: Record | Group | None, holder: Record | Group) -> bool:
+    return found is not None and found.created_at == holder.created_at
+
+
 def _is_busy(record: Record) -> bool:
     return bool(record.jobs) or not record.ended
 
 
-def _close(cloud: Cloud, record: Record, etag: str) -> None:
-    """From here on no resume is accepted."""
+def _close(cloud: Cloud, record: Record, etag: str) -> str:
+    """From here on no resume is accepted. Returns the record's last ETag."""
+    if record.deleting:
+        return etag
     if not all(announce.notify(cloud, record.name, record.unannounced).values()):
         raise UnavailableError(f"the ending of {record.name} could not be announced yet")
     closed = record.model_copy(update=_EMPTIED | {"generation": record.generation + 1})
-    cloud.bucket.put(_status(record.name), closed.to_bytes(), etag)
+    return cloud.bucket.put(_status(record.name), closed.to_bytes(), etag)
 
 
-def _remove(bucket: Bucket, name: str) -> None:
+def _remove(bucket: Bucket, name: str, etag: str) -> None:
+    """Spares a later run of this name, which a stalled invocation might otherwise meet."""
     run_keys = keys.RunKeys(name)
-    bucket.delete([e.key for e in bucket.entries(run_keys.root) if e.key != run_keys.status])
-    bucket.delete([run_keys.status])
+    files = [each.key for each in bucket.entries(run_keys.root) if each.key != run_keys.status]
+    if (status := bucket.head(run_keys.status)) and status.etag == etag:
+        bucket.delete(files)
+        bucket.discard(status)
+    if bucket.head(run_keys.status):
+        raise ConflictError(f"{name} was written to while it was being deleted")
 
 
 def _delete_trials(cloud: Cloud, search: Record) -> list[str]:
@@ -77,11 +91,12 @@ def _delete_trials(cloud: Cloud, search: Record) -> list[str]:
             raise unused.ClearingError
         with suppress(record_store.DamagedError):
             trial, etag = record_store.load(cloud.bucket, start + rest) or (search, "")
-            if trial.trial and trial.group == search.name:
+            # A stalled step of an earlier search of this name may have left one behind.
+            is_older = trial.group == search.name and trial.created_at < search.created_at
+            if trial.trial and (trial.trial.search == search.id or is_older):
                 if _is_busy(trial):
                     return [f"{trial.name} still has jobs; stop it first"]
-                _close(cloud, trial, etag)
-                _remove(cloud.bucket, trial.name)
+                _remove(cloud.bucket, trial.name, _close(cloud, trial, etag))
     return []
 
 
