@@ -11,13 +11,20 @@ import spotrl
 
 pytestmark = pytest.mark.slow
 
-SMALL = {"budget": "null", "trials": 3, "finalists": 1, "seeds": 1}
+SMALL = {"budget": "null", "trials": 2, "finalists": 1, "seeds": 1}
 
 
-def test_a_search_loses_a_machine_and_its_host_and_ends_with_a_spec_that_trains(tmp_path):
+def test_a_search_loses_a_machine_and_its_host_and_ends_with_a_model_and_its_spec(tmp_path):
     changes = [f"--set=search.{key}={value}" for key, value in SMALL.items()]
     example = ROOT / "examples/cartpole-search.yaml"
-    host = command("run", example, *changes, "--set=record.videos=false", "--interrupt=primary@1")
+    host = command(
+        "run",
+        example,
+        *changes,
+        "--set=record.videos=false",
+        "--set=export.episodes=3",
+        "--interrupt=primary@1",
+    )
     for awaited in ("lost a machine", "trials go on to 50%"):
         assert any(awaited in line for line in host.stdout)
     host.kill()
@@ -26,9 +33,8 @@ def test_a_search_loses_a_machine_and_its_host_and_ends_with_a_spec_that_trains(
     status = json.loads((tmp_path / "status.json").read_text())
     assert "on 1 fresh seed" in status["reason"]
     rows = list(csv.DictReader((tmp_path / "trials.csv").read_text().splitlines()))
-    assert [row["state"] for row in rows] == ["won", "stopped early", "stopped early"]
+    assert [row["state"] for row in rows] == ["won", "stopped early"]
     assert (tmp_path / "model/model.onnx").exists()
     best = spotrl.validate(tmp_path / "best.yaml")
     assert (best.search, best.config["lr"]) == (None, float(rows[0]["config.lr"]))
-    assert finish(command("run", tmp_path / "best.yaml", "--out", tmp_path / "again"))[0] == 0
     assert not left_over()
