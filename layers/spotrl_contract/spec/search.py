@@ -97,13 +97,6 @@ class Distribution(Section):
         exact = low * (high / low) ** share if self.loguniform else low + share * (high - low)
         return min(max(float(f"{exact:.6g}"), low), high)
 
-    def share(self, draw: float) -> float:
-        """The inverse of `draw`."""
-        if (bounds := self.uniform or self.loguniform) is None:
-            return (draw - self.draw(0) + 0.5) / self.size
-        low, high, at = map(math.log if self.loguniform else float, (*bounds, draw))
-        return (at - low) / (high - low)
-
     def value(self, draw: float) -> Any:
         return self.listed[int(draw)] if self.listed else draw
 
