@@ -1,9 +1,8 @@
-"""`python -m tests.stored.make COMMIT` has that release write a small SPOTRL_HOME, and packs it.
+"""`python -m tests.stored.make COMMIT` has this checkout write a small SPOTRL_HOME, and packs it.
 
-Run it once for each release. test_stored.py opens every archive in this folder.
+Run it once for each release, at its commit. test_stored.py opens every archive in this folder.
 """
 
-import os
 import subprocess
 import sys
 import tarfile
@@ -48,6 +47,46 @@ REPLAYING = SMALL | {
 }
 SEEDS = PPO | {"name": "seeds", "seed": [1, 2], "stop": {"iterations": 2}}
 LAUNCHER = SMALL | {"name": "launcher", "entry_point": "train_short.py", "source": HERE / "source"}
+SCALED = REPLAYING | {
+    "name": "scaled",
+    "algorithm": "DQN",
+    "env": "gauges:Gauge",
+    "env_config": {},
+    "source": HERE / "source",
+    "config": REPLAYING["config"]
+    | {"model_config": LAYERS, "observation_filter": "MeanStdFilter", "normalize_rewards": True},
+}
+SCALED_RLLIB = SCALED | {"name": "scaled-rllib", "engine": "rllib"}
+PLANES = PPO | {
+    "name": "planes",
+    "env": "gauges:Planes",
+    "source": HERE / "source",
+    "config": PPO["config"] | {"model_config": {"conv_filters": [[2, 3, 1]]}},
+    "stop": {"iterations": 2},
+}
+CRITICS = REPLAYING | {
+    "name": "critics",
+    "config": REPLAYING["config"]
+    | {"model_config": LAYERS | {"fcnet_use_layernorm": True, "head_fcnet_hiddens": [4]}},
+}
+IGNORED = SEEDS | {"name": "ignored", "seed": 1, "config": PPO["config"] | {"use_gae": False}}
+SEARCH = PPO | {
+    "name": "search",
+    "stop": {"iterations": 4},
+    "search": {
+        "space": {"config.lr": {"loguniform": [1e-4, 1e-2]}},
+        "trials": 2,
+        "parallel": 1,
+        "early_stopping": False,
+        "finalists": 0,
+    },
+}
+COMMAND = {
+    "name": "command",
+    "command": "python count.py",
+    "source": HERE / "source",
+    "hyperparameters": {"steps": 3},
+}
 
 
 def write(home):
@@ -60,20 +99,18 @@ def write(home):
         stopped.wait()
         stopped.export()
         assert stopped.wait().model
-        for spec in (REPLAYING, LAUNCHER):
+        others = SCALED, SCALED_RLLIB, PLANES, CRITICS, IGNORED, SEARCH, COMMAND
+        for spec in (REPLAYING, LAUNCHER, *others):
             assert client.submit(spec).wait().state == "succeeded"
         assert [status.state for status in client.submit(SEEDS).wait()] == ["succeeded"] * 2
 
 
 def make(commit):
-    from simulator import releases
-
     with tempfile.TemporaryDirectory() as home:
         # Models and warnings name the files that made them, and should not name this machine.
         (venv := Path(home) / "venv").symlink_to(sys.prefix)
-        variables = {"PYTHONPATH": releases.released(commit).python_path}
         command = [venv / "bin/python", "-P", __file__, "--write", home]
-        subprocess.run(command, env=os.environ | variables, check=True)
+        subprocess.run(command, check=True)
         for log in Path(home).glob("logs/**/*.log"):
             log.write_text(log.read_text().replace(sys.prefix, "").replace(sys.base_prefix, ""))
         with tarfile.open(HERE / f"{commit}.tar.xz", "w:xz") as tar:
