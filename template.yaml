@@ -887,6 +887,8 @@ Resources:
       AlarmActions: [!Ref Topic]
 
 Outputs:
+  Version:
+    Value: 0.2.0
   Bucket:
     Value: !Ref Bucket
   Repository:

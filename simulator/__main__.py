@@ -5,13 +5,10 @@ import typer
 from simulator.promises import BrokenPromise
 from simulator.searching import SearchStorm
 from simulator.storm import Storm, stormy_world
-from simulator.upgrade import Upgrade
 
 
-def main(
-    first: int, count: int = typer.Argument(1), upgrade: bool = False, search: bool = False
-) -> None:
-    failed, kind = 0, SearchStorm if search else Upgrade if upgrade else Storm
+def main(first: int, count: int = typer.Argument(1), search: bool = False) -> None:
+    failed, kind = 0, SearchStorm if search else Storm
     for seed in range(first, first + count):
         world = stormy_world(seed, kind.places)
         try:

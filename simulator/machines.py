@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from simulator.releases import TODAY, Release
 from simulator.scripted import Script, ScriptedWork
 from spotrl_contract.protocol.node_files import Outcome, Termination
 from spotrl_contract.protocol.record import EXPORT, Head
@@ -23,7 +22,6 @@ class Machine:
     node: Node
     work: ScriptedWork
     started_at: datetime
-    release: Release
     age_s: float = 0
     signalled: bool = False
     ending: Termination | None = None
@@ -41,7 +39,7 @@ class Machine:
 
     @property
     def was_starved(self) -> bool:
-        return getattr(self.work, "starved_s", 0) > 0  # The first release's work has none.
+        return self.work.starved_s > 0
 
     @property
     def healthy(self) -> bool:
@@ -61,8 +59,7 @@ class Machine:
         return self.work._following.boot if self.work._following else None
 
     def fail(self, outcome: Outcome, reason: str) -> None:
-        kind = self.release.module("simulator.machines").Termination
-        self.work.script.ending = self.work.script.export_ending = kind(
+        self.work.script.ending = self.work.script.export_ending = Termination(
             outcome=outcome, reason=reason
         )
 
@@ -78,7 +75,6 @@ class Machines:
         )  # Each boot gets a copy.
         self.of_job: dict[str, list[Machine]] = {}
         self.ever_of_job: dict[str, list[Machine]] = defaultdict(list)
-        self.images: dict[str, Release] = defaultdict(lambda: TODAY)  # By digest.
         self.zombies: list[Machine] = []
         self.addresses = 250  # How many there are to go round. With one, every boot has the same.
         self._boots = 0
@@ -122,14 +118,10 @@ class Machines:
         run, slot = job["Environment"]["SPOTRL_RUN"], job["Environment"]["SPOTRL_SLOT"]
         self._boots += 1
         address = f"10.0.0.{self._boots % self.addresses + 1}"
-        release = self.images[job["AlgorithmSpecification"]["TrainingImage"].partition("@")[2]]
-        code = release.module("simulator.machines")  # This very module, as that release has it.
-        host = code.Host(Path(), run, job["TrainingJobName"], slot, f"algo-{number}", address, 4)
-        ours = self._bucket_for(lambda: machine.cut_off)
-        bucket = code.Bucket(ours.client, ours.name)
-        work = code.ScriptedWork(host, bucket, self._now, replace(self.script))
-        node = code.Node(host, bucket, work, self._now)
-        machine: Machine = Machine(host, node, work, self._now(), release)
+        host = Host(Path(), run, job["TrainingJobName"], slot, f"algo-{number}", address, 4)
+        bucket = self._bucket_for(lambda: machine.cut_off)
+        work = ScriptedWork(host, bucket, self._now, replace(self.script))
+        machine: Machine = Machine(host, Node(host, bucket, work, self._now), work, self._now())
         self.ever_of_job[host.job].append(machine)
         return machine
 

@@ -19,9 +19,9 @@ from cosmic_ray import plugins
 from cosmic_ray.ast import ast_nodes, get_ast
 from cosmic_ray.mutating import mutate_code
 
-from simulator import releases
+from simulator import copies
 
-_ROOT = releases.TODAY.folder
+_ROOT = copies.REPOSITORY
 _TARGETS = (
     "layers/spotrl_coordinator/decide/*.py",
     "layers/spotrl_coordinator/step.py",
@@ -82,7 +82,7 @@ def draw(seed: int, count: int) -> list[Mutant]:
     return mutants
 
 
-def _failure(copy: releases.Copy, *arguments: str) -> str | None:
+def _failure(copy: copies.Copy, *arguments: str) -> str | None:
     variables = os.environ | {"PYTHONPATH": copy.python_path}
     try:
         done = subprocess.run(
@@ -102,7 +102,7 @@ def _failure(copy: releases.Copy, *arguments: str) -> str | None:
 
 def judge(*edits: tuple[str, str, str]) -> tuple[str, str]:
     """What caught these changes, and how."""
-    copy = releases.changed(*edits)
+    copy = copies.Copy(*edits)
     if broken := _failure(copy, "-c", _STORMS):
         return "storms", broken
     if failed := _failure(copy, "-m", "pytest", "-qx", "-m", "not slow", *_TESTS):

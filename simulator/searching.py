@@ -63,4 +63,4 @@ class SearchStorm(Storm):
             if not (diverged and record.state == "failed"):
                 super()._check_outcome(record)
             scored = any(each.scores and not each.failure for each in record.search.trials)
-            require(not (scored and "every trial has" in (record.reason or "")), "16: gave up")
+            require(not (scored and "every trial has" in (record.reason or "")), "15: gave up")

@@ -34,7 +34,6 @@ def stormy_world(seed: int, places: int = 2) -> World:
 
 class Storm:
     places = 2  # The stack's MaxConcurrentRuns.
-    has_later_keys = True
 
     def __init__(self, world: World) -> None:
         self._world = world
@@ -147,7 +146,7 @@ class Storm:
             "primary": group(),
             "secondary": [group() | {"min_count": random.choice([0, 0, 1])}] * random.randint(0, 1),
         }
-        if spec["secondary"] and self.has_later_keys and random.random() < 0.35:
+        if spec["secondary"] and random.random() < 0.35:
             spec["primary"] |= {"runners": 0, "count": 1}
         return spec
 

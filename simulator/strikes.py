@@ -19,8 +19,6 @@ class Strikes:
         self._ambushes: list[tuple[str, str, Callable[[Request], float]]] = []
         self.withheld: set[tuple[str, bool]] = set()
         self.steered: set[str] = set()  # Runs that need not succeed.
-        self.may_fork = True
-        self.may_change = True
         world.before_call = self._spring
 
     @property
@@ -149,13 +147,12 @@ class Strikes:
     def _ask(self, kind: keys.RequestKind, record: Record) -> None:
         random = self._random
         asked: dict[str, Any] = {"id": str(random.random())}
-        named = kind == "export" or (kind == "resume" and self.may_fork)
-        if named and random.random() < 0.6:
+        if kind != "stop" and random.random() < 0.6:
             ids = [each.id for each in record.checkpoints]
             asked["checkpoint"] = random.choice(["best", "000099-00000099", *ids, *ids])
         if kind == "resume" and random.random() < 0.7:
             asked["stop"] = {"iterations": record.progress.iteration + random.randrange(1, 15)}
-        if kind == "resume" and self.may_change and float(asked["id"]) < 0.4:
+        if kind == "resume" and float(asked["id"]) < 0.4:
             asked["env_config"] = {"level": asked["id"]}
         self.steered.add(record.name)
         self._world.request(kind, record.name, **asked)

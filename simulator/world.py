@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import pkgutil
 import random
 from collections import Counter
 from collections.abc import Callable
@@ -15,16 +16,18 @@ from unittest import mock
 from botocore.exceptions import ReadTimeoutError
 from greenlet import getcurrent
 
+import spotrl_functions
 from simulator.clock import Clock
 from simulator.machines import Machine, Machines
 from simulator.promises import ALWAYS, Promises
 from simulator.promises.check import Check
-from simulator.releases import TODAY, Release
 from simulator.s3 import S3, Request, failure
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage import record_store
-from spotrl_contract.storage.bucket import Bucket
+from spotrl_contract.storage.bucket import Bucket, UnavailableError
+from spotrl_contract.version import IMAGE_LABEL, VERSION
+from spotrl_coordinator.cloud import Cloud
 from spotrl_local import BUCKET, ecr, events
 from spotrl_local.sagemaker import ApiError, Conditions, SageMaker, machine_s
 from spotrl_local.template import Function, Template
@@ -100,12 +103,12 @@ class World:
         self.invocations_s: list[float] = []
         self.errors: list[BaseException] = []
         self.missing_images: set[str] = set()
+        self.image_labels = {IMAGE_LABEL: VERSION}
+        self.pushes = 0  # Each gives every tag a new digest.
         self.secrets: set[str] = set()
         # Called before each of the coordinator's calls. It may sleep, or raise.
         self.before_call: Callable[[str, Request], object] = lambda operation, request: None
         self.after_call = self.before_call
-        self._images: dict[str | None, Release] = {None: TODAY}  # By tag.
-        self._coordinator: Release | None = None
         self._invocations: dict[object, tuple[Function, float]] = {}  # And when each began.
         self.tick_gap_s: Callable[[], float] = lambda: _TICK_S
         self.clock.after(_TICK_S, self._keep_ticking)
@@ -113,7 +116,7 @@ class World:
 
     def __enter__(self) -> Self:
         self._patches = stack = ExitStack()
-        self.deploy(TODAY)
+        self._deploy()
         stack.enter_context(
             mock.patch("secrets.token_hex", lambda n: self.random.randbytes(n).hex())
         )
@@ -128,36 +131,17 @@ class World:
     def __exit__(self, *_: object) -> None:
         self._patches.close()
 
-    def deploy(self, release: Release) -> None:
-        """Invocations under way finish on the code that they began with."""
+    def _deploy(self) -> None:
         client = _Client(self._coordinator_call)
-        cloud = release.module("spotrl_coordinator.cloud").Cloud.connect(
-            self.template.environment, lambda *_, **__: client
-        )
-        cloud = replace(cloud, now=self.clock.now, sleep=self.clock.sleep)
-        package = release.module("spotrl_functions")
-        self._patches.enter_context(mock.patch.object(package, "cloud", partial(replace, cloud)))
-        self._handlers = {
-            each.name: release.module(each.handler.rpartition(".")[0]).handler
-            for each in self._functions
-        }
-        upgrade = self._coordinator is not None and release is TODAY
-        self._coordinator = release
-        self._only_since_s = self.clock.seconds + self._timeout_s * upgrade
-
-    @property
-    def runs_today(self) -> bool:
-        """Whether today's coordinator alone is at work."""
-        return self._coordinator is TODAY and self.clock.seconds >= self._only_since_s
+        cloud = Cloud.connect(self.template.environment, lambda *_, **__: client)
+        connected = partial(replace, cloud, now=self.clock.now, sleep=self.clock.sleep)
+        self._patches.enter_context(mock.patch.object(spotrl_functions, "cloud", connected))
+        self._handlers = {each.name: pkgutil.resolve_name(each.handler) for each in self._functions}
 
     @property
     def invocation(self) -> tuple[Function, float]:
         """The function that is making a call, and when it was invoked."""
         return self._invocations[getcurrent()]
-
-    def push_image(self, release: Release, tag: str | None = None) -> None:
-        """Without a tag, under all. Runs that were submitted before keep their image."""
-        self._images = (self._images if tag else {}) | {tag: release}
 
     def submit(self, name: str = "run", **spec: Any) -> None:
         least = {"algorithm": "PPO", "env": "CartPole-v1", "stop": {"iterations": 30}}
@@ -258,8 +242,7 @@ class World:
         try:
             self._handlers[function.name](event, events.LambdaContext(function.name))
         except (Crash, Exception) as error:
-            # By name, since each release has a class of its own.
-            if not {"Crash", "UnavailableError"} & {kind.__name__ for kind in type(error).mro()}:
+            if not isinstance(error, Crash | UnavailableError):
                 self.errors.append(error)
             elif retries_s:
                 retry = partial(self._invoke, function, event, retries_s[1:])
@@ -341,13 +324,7 @@ class World:
 
     def _serve_ecr(self, operation: str, request: Request) -> Any:
         if operation == "GetDownloadUrlForLayer":
-            return ecr.config_link(self.machines.images[request["layerDigest"]].labels)
+            return ecr.config_link(self.image_labels)
         if request["imageIds"][0].get("imageTag") in self.missing_images:
             raise failure("ImageNotFoundException")
-        if operation == "BatchGetImage":
-            return ecr.call(operation, request)
-        release = self._images.get(request["imageIds"][0].get("imageTag"), self._images[None])
-        asked = {"imageIds": [*request["imageIds"], release.name]}
-        reply = ecr.call(operation, asked)
-        self.machines.images[reply["imageDetails"][0]["imageDigest"]] = release
-        return reply
+        return ecr.call(operation, {"imageIds": [*request["imageIds"], self.pushes]})

@@ -32,8 +32,8 @@ RUN python3 -m venv /opt/venv \
 COPY layers/spotrl_contract /opt/spotrl/spotrl_contract
 COPY trainer/spotrl_trainer /opt/spotrl/spotrl_trainer
 
-# The coordinator refuses a spec that needs a later edition than this.
-LABEL spotrl.edition=2
+# The coordinator starts only images of its own version. Those built on this one inherit it.
+LABEL spotrl.version=0.2.0
 
 # The exec form, so that SageMaker's SIGTERM reaches the supervisor.
 ENTRYPOINT ["python", "-Pm", "spotrl_trainer"]

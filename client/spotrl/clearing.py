@@ -9,7 +9,7 @@ from spotrl.summaries import Moment, Summary
 from spotrl.targets import Target
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
-from spotrl_contract.storage import unused
+from spotrl_contract.storage import record_store, unused
 from spotrl_contract.storage.bucket import Bucket, Entry
 
 _NEVER = datetime.max.replace(tzinfo=UTC)
@@ -53,16 +53,16 @@ def measure(bucket: Bucket, doomed: list[Summary], staying: list[Summary] | None
     return Freed(sizes, _bytes(found.free), _bytes(found.recent))
 
 
-def require_deletable(doomed: list[Summary]) -> None:
+def require_deletable(doomed: list[Summary], bucket: Bucket) -> None:
     """Before the first is deleted, so that a refusal leaves all as it was."""
-    problems = [
-        f"{each.name} is part of {status.group}; delete {status.group} as a whole"
-        if status.group not in (None, each.name)
-        else f"{status.name} still has jobs; stop it first"
-        for each in doomed
-        for status in each._runs
-        if status.group not in (None, each.name) or not status.ended
-    ]
+    problems = []
+    for whole in doomed:
+        for status in whole.statuses:
+            if status.group not in (None, whole.name):
+                group = status.group
+                problems.append(f"{whole.name} is part of {group}; delete {group} as a whole")
+            busy = [status.name] if status.is_busy else record_store.busy_trials(bucket, status)
+            problems += [f"{name} still has jobs; stop it first" for name in busy]
     if problems:
         raise RefusedError(*problems)
 

@@ -46,6 +46,7 @@ class Client:
         """
         (checked, idle), target = specs.resolve(spec, overrides), self._target
         specs.warn(idle)
+        target.require_same_version()
         key = f"{keys.JOBS}{checked.name}.{secrets.token_hex(6)}.json"
         target.lend(key, checked.secrets)
         whole = sources.uploaded(prices.filled(checked, target), target)
@@ -124,7 +125,7 @@ class Client:
         everything = self.summaries() if by_rule or unused else []
         doomed = list(map(self._summary, names))
         doomed += clearing.old_or_in_state(everything, older_than, state) if by_rule else []
-        clearing.require_deletable(doomed)
+        self._target.read(lambda bucket: clearing.require_deletable(doomed, bucket))
         gone = {each.name for each in doomed}
         staying = [each for each in everything if each.name not in gone] if unused else None
         freed = self._target.read(lambda bucket: clearing.measure(bucket, doomed, staying))

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import secrets
 import time
 from typing import Any
@@ -30,14 +29,6 @@ def without_line(text: str) -> str:
     return text.removeprefix("line 1: ")
 
 
-def _with_remedy(problem: str) -> str:
-    """It has passed this release's checks, so a stack that misses a key is older."""
-    remedy = "this stack is too old for that key; upgrade it with `sam build && sam deploy`"
-    problem = problem.replace(f"there is no run named {keys.UNUSED}", "--unused: unknown key")
-    problem = re.sub(r"a request's key must be .* or delete$", "restore: unknown key", problem)
-    return re.sub(r"^(\S+): unknown key.*", rf"\1: {remedy}", without_line(problem))
-
-
 def hand_in(target: Target, key: str, body: bytes) -> Receipt:
     target.attempt(lambda bucket: bucket.put(key, body))
     started = time.monotonic()
@@ -46,7 +37,7 @@ def hand_in(target: Target, key: str, body: bytes) -> Receipt:
         receipt = Receipt.model_validate_json(stored.body) if stored else None
         if receipt and receipt.upload == hashlib.sha256(body).hexdigest():
             if receipt.errors:
-                raise RefusedError(*map(_with_remedy, receipt.errors))
+                raise RefusedError(*map(without_line, receipt.errors))
             return receipt
         time.sleep(min(0.05 + waited_s / 5, 2))
     raise SpotrlError(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from spotrl.text import length
+from spotrl.text import length, plain
 from spotrl_contract.protocol import ranking
 from spotrl_contract.protocol.node_files import DIVERGED
 from spotrl_contract.protocol.ranking import Entry
@@ -114,8 +114,10 @@ def as_text(value: Any) -> str:
 
 
 def _inert(cell: object) -> object:
-    """Or a spreadsheet would run it."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+    """Or a terminal would obey it, or a spreadsheet run it."""
+    if not isinstance(cell, str):
+        return cell
+    return f"'{text}" if (text := plain(cell)).startswith(_FORMULA_STARTS) else text
 
 
 def _row(search: Record, entry: Entry, is_first: bool) -> Row:

@@ -23,7 +23,6 @@ from spotrl_trainer.machine import env_vars, ml_root, source
 
 def evaluate(target: Target, record: Record, choice: str | None, **options: Any) -> list[float]:
     """Without a `choice`, its model if it has one, and else its best checkpoint."""
-    record.require_understood("this client", "upgrade spotrl")
     if record.spec.command:
         remedy = (
             f"fetch its files with `spotrl fetch {record.name}`, and play them with its own code"

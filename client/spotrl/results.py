@@ -15,9 +15,13 @@ from spotrl_contract.storage.bucket import Bucket
 _LEDGER = ".fetched.json"
 
 
-def fetch_model(record: Record, folder: Path, bucket: Bucket) -> None:
+def require_own_model(folder: Path) -> None:
     if (folder / "model").exists() and not (folder / "model" / keys.MODEL_MANIFEST).exists():
         raise SpotrlError(f"{folder / 'model'} is not from spotrl; choose another folder")
+
+
+def fetch_model(record: Record, folder: Path, bucket: Bucket) -> None:
+    require_own_model(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
         model = Path(scratch) / "model"

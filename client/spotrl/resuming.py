@@ -10,9 +10,9 @@ from spotrl.packaging import origins, sources
 from spotrl.targets import Target
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol.record import Record
-from spotrl_contract.protocol.requests import FIRST_CHANGEABLE
 from spotrl_contract.spec import presets
 from spotrl_contract.spec.checks import check_changed
+from spotrl_contract.spec.differences import as_trained
 from spotrl_contract.spec.document import Document
 from spotrl_contract.spec.model import Spec
 from spotrl_contract.spec.overrides import override
@@ -21,13 +21,11 @@ from spotrl_contract.spec.overrides import override
 def request(
     target: Target, record: Record, spec: specs.SpecLike | None, overrides: Mapping[str, Any]
 ) -> dict[str, Any]:
-    if spec is not None or overrides:
-        record.require_understood("this client", "upgrade spotrl")
     if spec is not None:
         checked, _ = specs.resolve(spec, overrides)  # The receipt has the warnings.
         named = checked if "name" in overrides else checked.model_copy(update={"name": None})
         return {"spec": _uploaded(target, record, named), "renew_images": True}
-    stored = Document(record.spec.model_dump(mode="json"))
+    stored = Document(as_trained(record.spec))
     changed = {override(stored, key, value) for key, value in overrides.items()}
     for text in origins.differences(record) if "source" not in changed else ():
         warnings.warn(text, stacklevel=3)
@@ -37,10 +35,6 @@ def request(
         raise RefusedError("extends: is for a spec's file; resume with --spec")
     stored.value = presets.anchored(stored.value, Path.cwd())
     specs.require_files(checked := check_changed(stored), stored)
-    is_short = changed <= FIRST_CHANGEABLE and all(stored.value[key] is not None for key in changed)
-    if is_short and not checked.limits.dollars:  # Which may need prices.
-        target.lend(record.upload_key, checked.secrets)
-        return {key: stored.value[key] for key in changed}  # As any release's stack takes it.
     return {"spec": _uploaded(target, record, checked)}
 
 

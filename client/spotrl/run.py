@@ -66,12 +66,15 @@ class Run:
         overrides: Mapping[str, Any] | None = None,
         *,
         spec: specs.SpecLike | None = None,
+        keep_replay: bool = False,
     ) -> None:
         """With `spec` as it now is, or else with the run's own. `overrides` change either."""
+        self._target.require_same_version()
         request = resuming.request(self._target, self.status(), spec, overrides or {})
-        self._ask("resume", {"checkpoint": checkpoint} | request)
+        self._ask("resume", {"checkpoint": checkpoint, "keep_replay": keep_replay} | request)
 
     def export(self, checkpoint: str | None = None) -> None:
+        self._target.require_same_version()
         record = self.status()
         self._target.lend(record.upload_key, record.spec.secrets)
         self._ask("export", {"checkpoint": checkpoint})

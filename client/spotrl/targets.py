@@ -11,8 +11,9 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
-from spotrl_contract.errors import SpotrlError
+from spotrl_contract.errors import RefusedError, SpotrlError
 from spotrl_contract.storage.bucket import Bucket, DeniedError, UnavailableError
+from spotrl_contract.version import UNSTATED, VERSION
 from spotrl_local.home import Home
 from spotrl_local.link import Link
 
@@ -52,6 +53,15 @@ class Stack:
     @property
     def region(self) -> str:
         return self._session.region_name
+
+    def require_same_version(self) -> None:
+        """Before anything starts a machine. Stopping and reading work across an upgrade."""
+        if (version := self.outputs.get("Version", UNSTATED)) != VERSION:
+            raise RefusedError(
+                f"this is spotrl {VERSION}, and the stack {self.name} is of {version}; install "
+                f"spotrl {version}, or stop its runs and run `sam build && sam deploy` from "
+                f"{VERSION}, and then `spotrl image push{self.flag}`"
+            )
 
     def client(self, service: Any, retries: Any = "standard", region: str | None = None) -> Any:
         config = Config(retries={"mode": retries}, connect_timeout=10)
@@ -106,6 +116,13 @@ class Local(Link):
 
     def __init__(self, home: str | Path | None) -> None:
         super().__init__(Home.find(home))
+
+    def require_same_version(self) -> None:
+        if (version := self.address.version) != VERSION:
+            raise RefusedError(
+                f"this is spotrl {VERSION}, and the local cloud that is running is of {version}; "
+                "`spotrl stop` its runs, and end any other spotrl command"
+            )
 
     def attempt(self, operation: Callable[[Bucket], Result]) -> Result:
         """The command that hosts the cloud may end at any moment; this one then takes over."""

@@ -20,6 +20,7 @@ import spotrl_functions
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage import record_store
+from spotrl_contract.version import VERSION
 from spotrl_local import api, ecr, events, s3
 from spotrl_local.bus import Bus
 from spotrl_local.disk import Disk, write_durably
@@ -80,7 +81,7 @@ class LocalCloud:
         app = api.Api(key, bucket.serve, self._call)
         server = make_server("127.0.0.1", 0, app, threaded=True, fd=listener.fileno())
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        return Address(port=listener.getsockname()[1], key=key)
+        return Address(port=listener.getsockname()[1], key=key, version=VERSION)
 
     def _recover(self) -> None:
         """A run that another command follows goes on. Any other is never restarted unasked."""

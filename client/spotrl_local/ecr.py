@@ -5,7 +5,7 @@ import json
 from typing import Any
 from urllib.parse import quote
 
-from spotrl_contract.spec.editions import EDITION, IMAGE_LABEL
+from spotrl_contract.version import IMAGE_LABEL, VERSION
 
 OPERATIONS = ("DescribeImages", "BatchGetImage", "GetDownloadUrlForLayer")
 
@@ -17,7 +17,7 @@ def call(operation: str, request: dict[str, Any]) -> dict[str, Any]:
     if operation == "BatchGetImage":
         manifest = {"config": {"digest": request["imageIds"][0]["imageDigest"]}}
         return {"images": [{"imageManifest": json.dumps(manifest)}]}
-    return config_link({IMAGE_LABEL: str(EDITION)})
+    return config_link({IMAGE_LABEL: VERSION})
 
 
 def config_link(labels: dict[str, str] | None) -> dict[str, str]:

@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import IO, Self
 
 from spotrl_contract.protocol.file import File
+from spotrl_contract.version import UNSTATED
 from spotrl_local import REGION
 
 
 class Address(File):
     port: int
     key: str
+    version: str = UNSTATED
 
     @property
     def variables(self) -> dict[str, str]:

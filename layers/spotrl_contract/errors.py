@@ -13,9 +13,5 @@ class RefusedError(SpotrlError):
         self.problems = list(problems)
 
 
-class TooOldError(SpotrlError):
-    """A run uses keys of the spec that this release does not know."""
-
-
 class NoEffectWarning(UserWarning):
     """Something in a spec is accepted, and will have no effect."""

@@ -12,6 +12,7 @@ from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.file import File
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage.bucket import ABSENT, Bucket, ConflictError, Entry
+from spotrl_coordinator.decide.search import most_parallel
 
 _MARKER = re.compile(rf"{keys.ACTIVE}[^/]+/(?P<search>{keys.SEARCH_MARK})?(?P<generation>\d+)")
 
@@ -47,8 +48,16 @@ def _parts(marker: Entry) -> re.Match[str]:
     return match
 
 
+def _of_trials(active: list[Entry]) -> set[str]:
+    searches = {keys.run_of(marker.key) for marker in active if is_of_search(marker)}
+    return {m.key for m in active if keys.run_of(m.key).rpartition(".trial")[0] in searches}
+
+
 def admit(bucket: Bucket, most: int) -> tuple[list[str], list[Entry]]:
-    """Gives free places to the oldest markers. Returns those with a place, and all markers."""
+    """Gives free places to the oldest markers. Returns those with a place, and all markers.
+
+    However many searches there are, their trials leave one place to other runs.
+    """
     while True:
         stored = bucket.get(keys.ADMITTED, 1024**2)
         try:
@@ -58,7 +67,11 @@ def admit(bucket: Bucket, most: int) -> tuple[list[str], list[Entry]]:
         active = markers(bucket)
         order, placed = [e.key for e in active if not is_of_search(e)], set(before.markers)
         admitted = [key for key in order if key in placed]
-        admitted += [key for key in order if key not in placed][: max(most - len(admitted), 0)]
+        trials = _of_trials(active)
+        for key in order:
+            room = key not in trials or len(trials.intersection(admitted)) < most_parallel(most)
+            if room and key not in placed and len(admitted) < most:
+                admitted.append(key)
         if set(admitted) <= placed:
             return admitted, active
         after = Admitted(revision=before.revision + 1, markers=admitted)

@@ -53,7 +53,7 @@ def prepare(cloud: Cloud, search: Record, trial: Trial) -> Order | None:
     assert trial.wish
     spec = whole if trial.wish == "export" else _to_rung(whole, trial.goal)
     new = creation.record(cloud, spec, search.images, search.upload_key, search.upload)
-    new.group = search.name
+    new.group, new.version = search.name, search.version
     new.trial = Membership(search=search.id, whole=whole.stop, goal=trial.goal)
     if not _own(creation.claim(cloud, new), search):
         return None

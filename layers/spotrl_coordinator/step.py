@@ -47,7 +47,6 @@ def step(cloud: Cloud, run: str, wake: Wake = Wake()) -> Record | None:
         if found is None:
             return None
         before, etag = found
-        before.require_understood("this stack", "deploy the newer release again")
         record = before
         try:
             record, seen = _advance(cloud, before, etag, wake, calls, published)

@@ -9,6 +9,7 @@ from spotrl_contract.spec import document
 from spotrl_contract.storage import record_store, unused
 from spotrl_contract.storage.bucket import Stored
 from spotrl_coordinator.cloud import Cloud
+from spotrl_coordinator.decide.facts import Request
 from spotrl_coordinator.intake import deletion, requests, restoring, submission
 from spotrl_coordinator.step import Wake, step
 
@@ -43,7 +44,7 @@ def _route(cloud: Cloud, file: Stored) -> None:
     elif (holder := record_store.find(cloud.bucket, name)) is None:
         requests.answer(cloud, file, [f"there is no run named {name}"])
     elif kind == "delete":
-        requests.answer(cloud, file, deletion.delete(cloud, holder, file))
+        _delete(cloud, name, file)
     elif isinstance(holder, Record):
         step(cloud, name, Wake(requests=True))
     elif kind == "stop":
@@ -53,6 +54,14 @@ def _route(cloud: Cloud, file: Stored) -> None:
             requests.answer(cloud, file, [])
     else:
         requests.answer(cloud, file, [str(record_store.GroupError(holder))])
+
+
+def _delete(cloud: Cloud, name: str, file: Stored) -> None:
+    try:
+        requests.answer(cloud, file, deletion.delete(cloud, name, file))
+    except deletion.RevivedError as revived:  # The sweep deletes them once they have stopped.
+        for run in revived.runs:
+            step(cloud, run, Wake(of_group=Request("stop", file.stamp)))
 
 
 def on_node_file(cloud: Cloud, key: str) -> None:

@@ -40,9 +40,6 @@ class Promises:
         self.records: dict[str, Record] = {}
         self.seeds: list[object] = []  # Of every run that there has been.
 
-    def add(self, check: Check) -> None:
-        self._checks.append(check)
-
     def _about(self, record: Record) -> list[Check]:
         return [check for check in self._checks if check.is_about(record)]
 

@@ -29,14 +29,14 @@ class Calls(Check):
         if job and job.retry_at and operation != "describe_training_job":
             function, began_s = self.world.invocation
             repeats = self.since_s(job.retry_at) > now_s - began_s
-            require(function.scheduled or not repeats, "15: only the sweep repeats a failed call")
+            require(function.scheduled or not repeats, "14: only the sweep repeats a failed call")
         if job is None or not self.world.spotless:
             return
         if operation == "describe_training_job":
             self._check_describe(job, gap_s)
             return
-        require(gap_s > 300 or gap_s < 1, f"15: {operation} was repeated for {name}")
-        require(not job.retry_at or self.since_s(job.retry_at) > -1, "15: a call did not back off")
+        require(gap_s > 300 or gap_s < 1, f"14: {operation} was repeated for {name}")
+        require(not job.retry_at or self.since_s(job.retry_at) > -1, "14: a call did not back off")
         if operation == "stop_training_job" and name not in self._released_billing:
             for other in record.jobs.values():
                 if other.name in self._released_billing and other.released_at == job.released_at:
@@ -55,7 +55,7 @@ class Calls(Check):
             if was and was.wanted and not job.wanted and job.phase == "running":
                 self._released_billing.add(job.name)
             failed = job.obstacle is not None
-            require(bool(job.failed_calls) == failed, "15: it backs off from a call that worked")
+            require(bool(job.failed_calls) == failed, "14: it backs off from a call that worked")
 
     def _check_describe(self, job: Job, gap_s: float) -> None:
         changed_s = self.since_s(self.world.sagemaker.jobs[job.name]["LastModifiedTime"])
@@ -65,6 +65,6 @@ class Calls(Check):
         )
         if changed_s < _EVENT_S or job.role == "standby" or len(boots) > job.count:
             return
-        require(gap_s > 45 or gap_s < 1, f"15: {job.name} is described more than once a sweep")
+        require(gap_s > 45 or gap_s < 1, f"14: {job.name} is described more than once a sweep")
         working = job.wanted and job.slot != EXPORT and self.world.machines.are_healthy(job.name)
-        require(not working, f"15: the healthy {job.name} is described")
+        require(not working, f"14: the healthy {job.name} is described")

@@ -25,7 +25,8 @@ def _best(among: list[Checkpoint]) -> str | None:
 
 def _task(record: Record) -> object:
     spec = record.spec
-    return spec.env, spec.env_config, spec.source, spec.environment, record.images.get("cpu")
+    image = record.images.get("cpu")
+    return spec.env, spec.env_config, spec.source, spec.environment, spec.evaluation, image
 
 
 def _found_corrupt(events: list[Event]) -> set[str]:
@@ -69,6 +70,8 @@ class Checkpoints(Check):
         ):
             self._trained[record.id] = _task(before), self._of_another_task[record.id]
         task, outdated = self._trained.setdefault(record.id, (_task(before), set()))
+        if record.version != before.version:  # An upgrade's image is no other task.
+            before = before.model_copy(update={"images": record.images})
         if _task(record) != _task(before):
             listed = {each.id for each in before.checkpoints}
             self._of_another_task[record.id] = outdated | (

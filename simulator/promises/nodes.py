@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from simulator.promises.check import SOON_S, Check, Lapse, require
-from simulator.releases import TODAY
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import EXPORT, HEAD_HOST, PRIMARY, Event, Job, Record
 
@@ -182,8 +181,6 @@ class Nodes(Check):
             yield f"5: {head.node.boot} trains, but the run is {record.state}", self.prompt_s
         if head.work.progress.iteration > record.progress.iteration:
             yield f"5: the status is still at iteration {record.progress.iteration}", SOON_S
-        if head.release is not TODAY:  # The first release's script has none of the following.
-            return
         if not script.can_checkpoint and "unsaved" not in record.warnings:
             yield f"5: {head.node.boot} saves nothing, with no warning", stall_s + 3 * SOON_S
         if (beat := head.work._report.heartbeat).progress is None:  # It has not iterated yet.

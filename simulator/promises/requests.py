@@ -22,18 +22,27 @@ class Requests(Check):
         super().__init__(world)
         self._inbox: dict[str, Item] = {}
         self._asked: dict[tuple[str, str], dict[str, Any]] = {}  # By key and stamp.
+        self._uploaded_at: dict[tuple[str, str], float] = {}  # By receipt and digest.
+        self._answered: dict[str, str] = {}
 
     def object_changed(self, key: str, item: Item | None) -> None:
+        if item and key.startswith(keys.RECEIPTS):
+            answers, before = json.loads(item.body)["upload"], self._answered.get(key, "")
+            self._answered[key] = answers
+            is_stale = self._uploaded_at[key, answers] < self._uploaded_at.get((key, before), 0)
+            require(not is_stale, f"12: {key} answers an earlier upload than it did")
         if not key.startswith((keys.JOBS, keys.REQUESTS)):
             return
         if item:
             self._inbox[key] = item
+            digest = hashlib.sha256(item.body).hexdigest()
+            self._uploaded_at[keys.receipt(key), digest] = self.world.clock.seconds
             stamp = Stored(key, item.etag, len(item.body), item.at, item.body).stamp
             self._asked[key, stamp] = json.loads(item.body or "{}")
             return
         receipt = self.world.s3.items.get(keys.receipt(key))
-        digest = hashlib.sha256(self._inbox.pop(key).body).hexdigest().encode()
-        answered = receipt and (digest in receipt.body or not self.world.spotless)
+        digest = hashlib.sha256(self._inbox.pop(key).body).hexdigest()
+        answered = receipt and (digest.encode() in receipt.body or not self.world.spotless)
         require(answered, f"12: {key} was removed unanswered")
 
     def record_changed(self, before: Record, record: Record, events: list[Event]) -> None:

@@ -36,32 +36,32 @@ class Searches(Check):
     def _check_decisions(self, before: Standing, standing: Standing) -> None:
         now = {trial.label: trial for trial in standing.trials}
         for was in (each for each in before.trials if each.order):
-            require(trial := now.get(was.label), f"16: {was.label} is forgotten")
+            require(trial := now.get(was.label), f"15: {was.label} is forgotten")
             assert trial
-            require(trial.draws == was.draws, f"16: {was.label} has other values")
-            require(trial.scores.items() >= was.scores.items(), f"16: {was.label}'s score changed")
+            require(trial.draws == was.draws, f"15: {was.label} has other values")
+            require(trial.scores.items() >= was.scores.items(), f"15: {was.label}'s score changed")
             kept = was.failure in (None, trial.failure) or not before.has_scores
-            require(kept, f"16: {was.label}'s failure changed")
+            require(kept, f"15: {was.label}'s failure changed")
             if trial.goal > was.goal:
                 self._check_promotion(trial, was.goal, before.first, standing)
 
     def _check_promotion(self, trial: Trial, rung: int, first: int, standing: Standing) -> None:
-        require(trial.number >= first, f"16: {trial.label} was stopped early, and goes on")
+        require(trial.number >= first, f"15: {trial.label} was stopped early, and goes on")
         for rival in (each for each in standing.firsts if each.number >= first):
             if rival.goal == rung and not rival.failure:
-                require(rung in rival.scores, f"16: {rival.label} was not waited for")
+                require(rung in rival.scores, f"15: {rival.label} was not waited for")
                 passed_over = rival.scores[rung] > trial.scores[rung]
-                require(not passed_over, f"16: {rival.label} was passed over")
+                require(not passed_over, f"15: {rival.label} was passed over")
 
     def _check_search(self, search: Record) -> None:
         assert search.search
         require(len(search.events) < 160, "5: the record grows without bound")
         most = max(self.world.most_runs - 1, 1)
-        require(len(search.search.going) <= most, "16: a search leaves other runs no place")
+        require(len(search.search.going) <= most, "15: a search leaves other runs no place")
         for trial in search.search.trials if search.ended else ():
             run = self.world.promises.records.get(trial.run(search.name))
             trains = run and self._search_of(run) and not (run.ended or "export" in run.answers)
-            require(not trains, f"16: the search has ended, and {trial.label} has not")
+            require(not trains, f"15: the search has ended, and {trial.label} has not")
         require(search.model or search.state != "succeeded", "7: no model")
 
     def _check_trial(self, before: Record, run: Record, search: Record) -> None:
@@ -69,18 +69,18 @@ class Searches(Check):
         assert search.search
         assert search.spec.search
         first_id = self._ids.setdefault((search.id, run.name), run.id)
-        require(first_id == run.id, f"16: {run.name} was made twice")
+        require(first_id == run.id, f"15: {run.name} was made twice")
         trained = self._trained.setdefault(search.id, {})
         share = min(run.progress.share_of(run.trial.whole), 1)
         trained[run.name] = max(trained.get(run.name, 0), share)
         budget = search.spec.search.budget or 1e9
-        require(sum(trained.values()) <= budget + 1e-6, "16: the budget is exceeded")
+        require(sum(trained.values()) <= budget + 1e-6, "15: the budget is exceeded")
         trial = next(each for each in search.search.trials if each.run(search.name) == run.name)
         if run.generation > before.generation and order_taken(before, run) and not run.export:
-            require(run.trial.goal > trial.reached, f"16: {run.name} trains to a rung again")
+            require(run.trial.goal > trial.reached, f"15: {run.name} trains to a rung again")
         if run.export and not before.export and "export" not in run.answers:
             due = any(each.is_due for each in search.search.trials)
-            require(not due, f"16: {run.name} is exported, though the search goes on")
+            require(not due, f"15: {run.name} is exported, though the search goes on")
 
     def lapses(self, record: Record) -> Iterator[Lapse]:
         if record.trial and record.jobs and "export" not in record.answers:
@@ -89,18 +89,18 @@ class Searches(Check):
             wishes = [each.wish for each in going if each.run(record.group or "") == record.name]
             is_over = wishes in ([], ["stop"]) or (search and search.training_ending)
             if is_over and any(job.wanted for job in record.jobs.values()):
-                yield f"16: {record.name} is left billing", self.prompt_s
+                yield f"15: {record.name} is left billing", self.prompt_s
         if record.search and not record.ended:
             yield from self._of_search(record, record.search)
 
     def _of_search(self, search: Record, standing: Standing) -> Iterator[Lapse]:
         records, hours = self.world.promises.records, search.spec.limits.instance_hours
         if not standing.going:
-            yield f"16: nothing trains after revision {search.revision}", SOON_S
+            yield f"15: nothing trains after revision {search.revision}", SOON_S
         for trial in standing.going:
             run = records.get(trial.run(search.name))
             if run is None or run.ended:
-                yield f"16: {trial.label} idles after order {trial.order}", SOON_S
+                yield f"15: {trial.label} idles after order {trial.order}", SOON_S
         used_s = sum(self.world.instance_s(records[n]) for n in search.trial_runs if n in records)
         is_training = any(each.wish == "train" for each in standing.going)
         if hours and is_training and used_s > hours * 3600 + 300:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from simulator.promises.capacity import holder, is_training
 from simulator.promises.check import RETRY_S, SOON_S, Check, Lapse, require
-from simulator.releases import TODAY
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import PRIMARY, Event, Record
 
@@ -30,14 +29,12 @@ class Status(Check):
         super().__init__(world)
         self._events: dict[str, list[Event]] = defaultdict(list)
         self._noted = Counter[str]()
-        self._promised = Counter[str]()  # The first release could lose a notification.
 
     def record_changed(self, before: Record, record: Record, events: list[Event]) -> None:
         self._events[record.id] += events
         told = [e for e in events if e.kind in _TOLD and not (record.trial and e.kind == "end")]
         lines = [f"{record.name}: {event.text}" for event in told]
         self._noted.update(lines)
-        self._promised.update(lines if self.world.runs_today else [])
         first = before.events[-1].number + 1
         require([e.number for e in events] == list(range(first, first + len(events))), "5: a gap")
         require(record.revision == before.revision + 1, "1: a record was overwritten unread")
@@ -70,8 +67,7 @@ class Status(Check):
             start = f"(iteration {latest.progress.iteration})" if latest else "from zero"
             require(any(text.endswith(start) for text in texts), "5: where an epoch starts")
         if any("training in epoch" in text for text in texts) and before.head:
-            ours = self.world.machines.boot(before.head).release is TODAY
-            require(not ours or ("by the way" in texts and record.envs_per_runner), "5: a note")
+            require("by the way" in texts and record.envs_per_runner, "5: a note")
             job, pace = before.jobs[before.head.job], record.pace
             if pace and before.pace and job.phase == "running" and self.world.spotless:
                 lost_again = record.interruptions > before.interruptions
@@ -178,7 +174,7 @@ class Status(Check):
         require(kept >= {event.number for event in events}, "5: an event is lost")
         told = Counter(line for message in self.world.notifications for line in message.split("\n"))
         for line, times in self._noted.items():
-            require(told[line] >= self._promised[line], f"13: nobody was told that {line}")
+            require(told[line] >= times, f"13: nobody was told that {line}")
             require(told[line] <= times or not self.world.spotless, f"13: told again that {line}")
         self._check_jobs(record, events)
 

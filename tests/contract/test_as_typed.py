@@ -8,7 +8,6 @@ from support.scenes import receipt
 
 import spotrl
 from spotrl.specs import parse_overrides
-from spotrl_contract.spec import editions
 from spotrl_contract.spec.model import Spec
 
 LEAST = "algorithm: PPO\nenv: CartPole-v1\nstop: {iterations: 2}\n"
@@ -82,7 +81,6 @@ def test_keys_that_are_numbers_reach_the_environment_as_numbers(read, world):
     spec = read(text, "env_config.rewards.1=5")
     assert spec.env_config == Spec.model_validate_json(spec.model_dump_json()).env_config == meant
     assert spotrl.validate({"extends": "cartpole", "env_config": meant}).env_config == meant
-    assert editions.needed(spec) == 2
     world.s3.write("jobs/run.json", spec.model_dump_json().encode())
     assert receipt(world, "jobs/run.json")["errors"] == []
     assert world.record("job").spec.env_config == meant

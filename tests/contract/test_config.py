@@ -1,11 +1,12 @@
-"""Each name in `config` takes effect, is warned of, or is refused."""
+"""Each name in `config` takes effect, is refused, or is a hint about resources."""
+
+import re
 
 import pytest
 from support.processes import command, finish
-from support.scenes import RUN, receipt
+from support.scenes import receipt
 
 import spotrl
-from simulator.releases import TODAY, released
 from spotrl.specs import resolve
 from spotrl_contract.spec import config, settings
 from spotrl_contract.spec.model import ALGORITHMS
@@ -16,7 +17,7 @@ def spec(algorithm="PPO", **values):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_every_name_that_rllib_has_is_checked_or_warned_of(algorithm):
+def test_every_name_that_rllib_has_is_checked_refused_or_a_hint(algorithm):
     names = config.rllib_settings()
     known = {*names["*"], *names[algorithm]}
     assert settings.SETTINGS[algorithm].keys() <= known
@@ -25,39 +26,67 @@ def test_every_name_that_rllib_has_is_checked_or_warned_of(algorithm):
             config.review(algorithm, {name: "?"}),
             config.in_effect(algorithm, {name: {}}),
         )
-        assert bool(review.idle) == (name not in settings.SETTINGS[algorithm])
+        is_read = name in settings.SETTINGS[algorithm]
+        assert bool(review.idle or config.ignored(algorithm, {name: "?"})) != is_read
         assert review.faults or review.idle or "torch_" in name
-        assert bool(kept) != bool(review.idle)
+        assert bool(kept) == is_read
+        assert not review.idle or not re.search("model|explor|lr|replay|filter$|optimizer_", name)
 
 
 @pytest.mark.parametrize(
     ("given", "warning"),
     [
-        (spec(model={"use_lstm": True}), "config.model: has no effect; use `model_config`"),
-        (spec(use_gae=False), "`lambda_: 1`"),
-        (spec(evaluation_interval=5), "use the spec's own `evaluation`"),
-        (spec(model_config={"lstm_use_prev_action": True}), "add it to the observation"),
-        (spec(model_config={"use_attention": True}), "model_config.use_attention: has no effect"),
-        (spec("SAC", lr=0.1), "use `actor_lr` and `critic_lr`"),
-        (spec("TD3", model_config={"fcnet_hiddens": [8]}), "use `actor_hiddens`"),
-        (spec("DQN", replay_buffer_config={"prioritized_replay_alpha": 1}), "`alpha`"),
         (spec("mine:Own", num_gpus=1, mine=2), "config.num_gpus: has no effect; the machines"),
-        (spec(model_config={"lstm_cell_size": 8}), "without `use_lstm: true`"),
-        (spec(lambda_=1, **{"lambda": 0.5}), "config.lambda: has no effect beside"),
+        (spec(sample_timeout_s=5), "use the spec's `limits.env_timeout`"),
         (spec(num_env_runners=0), "every core gets a runner"),
-        (
-            spec("DQN", replay_buffer_config={"type": "EpisodeReplayBuffer", "beta": 1}),
-            "priorities",
-        ),
         (spec() | {"env_config": {"0": 1}}, "env_config.0: is a name"),
         (spec() | {"prices": {"c5.xlrge": 1}}, "no effect.*did you mean ml.c5.xlarge"),
-        (spec(seed=1) | {"seed": 2}, "config.seed: has no effect beside"),
     ],
 )
 def test_what_has_no_effect_is_warned_of_with_what_to_use(given, warning):
     with pytest.warns(UserWarning, match=warning) as caught:
         spotrl.validate(given)
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        (spec(evaluation_interval=5), "use the spec's own `evaluation`"),
+        (spec(model={"use_attention": True}), "model_config.use_attention: would be ignored"),
+        (spec(model={"use_lstm": True}, model_config={"use_lstm": False}), "use `model_config`"),
+        (spec(model_config={"lstm_use_prev_action": True}), "add it to the observation"),
+        (spec(model_config={"lstm_cell_size": 8}), "without `use_lstm: true`"),
+        (spec(use_gae=False, lambda_=0.9), "only with `lambda_: 1`"),
+        (spec(lambda_=1, **{"lambda": 0.5}), "config.lambda: would be ignored beside"),
+        (spec(seed=1) | {"seed": 2}, "config.seed: would be ignored beside"),
+        (spec("APPO", vtrace=False), "config.vtrace: would be ignored"),
+        (spec("APPO", lambda_=0), "config.lambda_: would be ignored"),
+        (spec("SAC", lr=0.1), "use `actor_lr` and `critic_lr`"),
+        (spec("TD3", model_config={"fcnet_hiddens": [8]}), "use `actor_hiddens`"),
+        (spec("TD3", replay_buffer_config={"alpha": 1}), "without `type: Prioritized"),
+        (spec("DQN", replay_buffer_config={"prioritized_replay_alpha": 1}), "`alpha`"),
+        (spec("mine:Own", exploration_config={"type": "x"}), "would be ignored"),
+    ],
+)
+def test_what_would_change_the_learning_and_is_not_read_is_refused(given, cause):
+    with pytest.raises(spotrl.RefusedError, match=cause):
+        spotrl.validate(given)
+
+
+def test_older_names_are_translated():
+    given = spec(model={"use_lstm": True}, model_config={"lstm_cell_size": 8}, use_gae=False)
+    network = {"use_lstm": True, "lstm_cell_size": 8}
+    assert spotrl.validate(given).config == {"model_config": network, "lambda_": 1}
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["./out/job/model", "model.zip", "job@newest", "job@", "https://a.b/c", "s3://b", "a b"],
+)
+def test_a_warm_start_that_cannot_be_one_is_refused(source):
+    with pytest.raises(spotrl.RefusedError, match="warm_start: must be RUN, RUN@latest"):
+        spotrl.validate(spec() | {"warm_start": source})
 
 
 def test_what_holds_anyway_and_an_own_networks_settings_are_not_warned_of():
@@ -115,39 +144,14 @@ def test_what_cannot_work_is_refused(given, cause):
 
 
 def test_the_command_and_the_receipt_warn_with_the_line(world, tmp_path):
-    text = "extends: cartpole\nconfig:\n  model: {use_lstm: true}\n"
-    warning = "line 3: config.model: has no effect; use `model_config`"
+    text = "extends: cartpole\nconfig:\n  num_gpus: 1\n"
+    warning = "line 3: config.num_gpus: has no effect; the machines decide this"
     (tmp_path / "job.yaml").write_text(text)
     code, output = finish(command("validate", tmp_path / "job.yaml"))
     assert (code, output.count(f"warning: {warning}\n")) == (0, 1)
     world.s3.write("jobs/run.yaml", text.encode())
     answer = receipt(world, "jobs/run.yaml")
     assert (answer["outcome"], answer["warnings"]) == ("started", [warning])
-
-
-def test_an_old_image_is_refused_for_new_settings_and_warned_of_for_clip_rewards(world):
-    world.push_image(released())
-    world.submit(
-        "new", config={"normalize_rewards": True}, checkpoint={"best_by": "policy_return.a"}
-    )
-    (error,) = receipt(world, "jobs/new.json")["errors"]
-    assert "too old for config.normalize_rewards, checkpoint.best_by" in error
-    world.submit("old", config={"clip_rewards": True})
-    answer = receipt(world, "jobs/old.json")
-    assert answer["outcome"] == "started"
-    assert "config.clip_rewards: has no effect, since cpu is too old" in answer["warnings"][0]
-
-
-def test_a_stored_run_resumes_with_a_config_that_is_refused_today(world):
-    stored = {"gamma": 7, "model_config": {"fcnet_hidens": [8]}}
-    world.push_image(released())
-    world.deploy(released())
-    world.submit(config=stored, stop={"iterations": 3})
-    world.finish()
-    world.deploy(TODAY)
-    world.s3.write(RUN.request("resume"), b"stop: {iterations: 6}")
-    assert receipt(world, RUN.request("resume"))["errors"] == []
-    assert world.record().spec.config == stored
 
 
 def test_a_plain_upload_is_told_that_only_the_client_installs_requirements(world):

@@ -159,8 +159,8 @@ def test_the_plan_is_the_largest_within_the_budget(budget, early_stopping, seeds
     assert search_plan.cost(search, counts) <= budget + 1e-6 < search_plan.cost(search, one_more)
 
 
-def score(*points):
-    trial = Membership(search="", whole=Stop(iterations=100, episode_return=400), goal=10)
+def score(*points, goal=10):
+    trial = Membership(search="", whole=Stop(iterations=100, episode_return=400), goal=goal)
     for iteration, value in points:
         trial.take(Progress(iteration=iteration, episodes=99, episode_return=value), value)
     return trial.score
@@ -169,6 +169,13 @@ def score(*points):
 def test_a_score_is_the_mean_of_the_last_three_tenths_whatever_else_is_saved():
     tenths = [(10, 1), (20, 2), (30, 3), (40, 4), (50, 8)]
     assert score(*tenths) == score((5, 99), *tenths[:4], (44, 99), (40, 99), tenths[4]) == 5
+
+
+@pytest.mark.parametrize("batch", [1, 7, 10, 20, 33, 60])
+@pytest.mark.parametrize(("goal", "expected"), [(2, 15), (5, 40), (10, 90)])
+def test_one_curve_has_one_score_whatever_the_batch(batch, goal, expected):
+    points = ((steps, steps) for steps in range(0, 10 * goal + batch, batch))
+    assert score(*points, goal=goal) == pytest.approx(expected)
 
 
 def test_a_trial_that_meets_its_return_early_has_that_return():

@@ -70,7 +70,7 @@ def test_quoted_numbers_and_switches_reach_rllib_as_numbers_and_switches():
     spec = read(
         LEAST + 'config: {lr: "3e-4", use_gae: "false", model_config: {fcnet_hiddens: ["64"]}}'
     )
-    assert spec.config == {"lr": 3e-4, "use_gae": False, "model_config": {"fcnet_hiddens": [64]}}
+    assert spec.config == {"lr": 3e-4, "lambda_": 1, "model_config": {"fcnet_hiddens": [64]}}
 
 
 def test_values_keep_their_types_through_the_record():

@@ -27,7 +27,7 @@ def resume(world, **asked):
 
 
 def test_any_key_is_merged_and_the_record_says_what_changed(world, stopped):
-    assert resume(world, config={"lr": "1e-3"}, checkpoint={"keep": 7}, stop=None)["errors"] == []
+    assert resume(world, config={"lr": "1e-3"}, checkpoint={"keep": 7})["errors"] == []
     record = world.record()
     assert (record.spec.config, record.spec.stop) == (
         {"lr": 0.001, "gamma": 0.5},
@@ -75,7 +75,7 @@ def test_a_return_from_another_task_does_not_meet_the_stop_rule(world, stopped):
 @pytest.mark.parametrize(
     ("asked", "cause"),
     [
-        ({"algorithm": "APPO"}, "algorithm: cannot change.*warm_start: run"),
+        ({"algorithm": "APPO"}, "algorithm: cannot change.*a new run"),
         ({"config": {"model_config": {"fcnet_hiddens": [4]}}}, "fcnet_hiddens: cannot change"),
         ({"config": {"observation_filter": "MeanStdFilter"}}, "observation_filter: cannot"),
         ({"config": {"lrr": 1}}, "line 1: config.lrr: .* did you mean lr"),
@@ -145,3 +145,26 @@ def test_null_and_nothing_are_values_but_a_default_is_no_change(world, stopped):
 
 def test_a_refusal_does_not_repeat_a_variables_value(world, stopped):
     assert "hush" not in str(resume(world, environment=["KEY=hush"])["errors"][0])
+
+
+@pytest.mark.parametrize(
+    ("asked", "kept"),
+    [
+        ({"env_config": {"good": 1}}, False),
+        ({"config": {"clip_rewards": True}}, False),
+        ({"env_config": {"good": 1}, "keep_replay": True}, True),
+        ({"config": {"lr": 0.1}, "evaluation": {"episodes": 3}}, True),
+    ],
+)
+def test_a_replay_buffer_is_kept_only_for_the_same_task_or_on_request(world, stopped, asked, kept):
+    before = world.record().latest
+    assert resume(world, **asked)["errors"] == []
+    record = world.until(lambda record: record.latest != before)
+    assert (record.keeps_replay_of(before), record.keeps_replay_of(record.latest)) == (kept, True)
+
+
+def test_a_warm_start_that_would_act_otherwise_is_refused_before_a_machine(world, stopped):
+    config = {"model_config": {"fcnet_activation": "relu"}}
+    world.submit("next", warm_start="run", config=config)
+    (error,) = receipt(world, "jobs/next.json")["errors"]
+    assert "only with `config.model_config.fcnet_activation: tanh`" in error

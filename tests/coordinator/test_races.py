@@ -222,3 +222,27 @@ def test_a_stalled_deletion_spares_the_next_run_of_that_name(world, call):
     world.finish()
     assert stalled
     assert (world.record().state, RUN.spec in world.s3.items) == ("succeeded", True)
+
+
+def test_a_stalled_answer_does_not_replace_the_receipt_of_a_later_upload(world):
+    once(world, "put_object", lambda: world.clock.sleep(80), key="receipts/")
+    world.submit(stop={"iteratoins": 1})
+    world.run_for(2)
+    world.submit()
+    world.run_for(90)
+    assert receipt(world, "jobs/run.json")["outcome"] == "started"
+
+
+def test_a_groups_deletion_is_not_refused_once_it_has_begun(world):
+    world.submit(seed=[1, 2], stop={"iterations": 2})
+    world.finish()
+
+    def resume():
+        world.request("resume", "run.seed2", stop=LONG)
+        world.clock.sleep(5)
+
+    fired = once(world, "put_object", resume, key="run.seed1/status")
+    world.request("delete")
+    assert (receipt(world, RUN.request("delete"))["errors"], len(fired)) == ([], 1)
+    world.finish()
+    assert world.s3.keys(keys.RUNS) == []

@@ -1,4 +1,4 @@
-"""An image's edition, from replies in ECR's own shapes."""
+"""An image's version, from replies in ECR's own shapes."""
 
 import json
 
@@ -22,11 +22,11 @@ def ecr():
         yield stub
 
 
-def edition(ecr):
-    return Registry(ecr.client, REPOSITORY, [], "stack").edition(PINNED)
+def version(ecr):
+    return Registry(ecr.client, REPOSITORY, [], "stack")._version(PINNED)
 
 
-@pytest.mark.parametrize(("labels", "expected"), [(None, 1), ({"spotrl.edition": "7"}, 7)])
+@pytest.mark.parametrize(("labels", "expected"), [(None, "0.1.0"), ({"spotrl.version": "7"}, "7")])
 def test_the_label_is_found_behind_an_index_of_platforms(ecr, labels, expected):
     images = [{"digest": f"sha256:{n}", "platform": {"architecture": n}} for n in ("a", "amd64")]
     for digest, manifest in {
@@ -38,7 +38,7 @@ def test_the_label_is_found_behind_an_index_of_platforms(ecr, labels, expected):
         ecr.add_response("batch_get_image", reply, asked)
     asked = WHERE | {"layerDigest": "sha256:c"}
     ecr.add_response("get_download_url_for_layer", config_link(labels), asked)
-    assert edition(ecr) == expected
+    assert version(ecr) == expected
 
 
 @pytest.mark.parametrize(
@@ -51,4 +51,4 @@ def test_the_label_is_found_behind_an_index_of_platforms(ecr, labels, expected):
 def test_a_denial_is_refused_by_name_and_an_outage_is_tried_again(ecr, code, kind, cause):
     ecr.add_client_error("batch_get_image", code)
     with pytest.raises(kind, match=cause):
-        edition(ecr)
+        version(ecr)

@@ -3,11 +3,12 @@
 from collections import Counter
 
 import pytest
-from support.scenes import launched, receipt, story
+from support.scenes import launched, once, receipt, story
 
 from simulator.searching import by_learning_rate
 from simulator.world import Faults, World
-from spotrl import costs
+from spotrl import RefusedError, clearing, costs
+from spotrl.summaries import Summary
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.node_files import Progress, Termination
 from spotrl_contract.protocol.ranking import ranked
@@ -183,6 +184,54 @@ def test_a_trial_is_steered_and_deleted_only_with_its_search(world):
     assert world.record("run.trial1").model
     assert not ask(world, "delete")
     assert {keys.run_of(key) for key in world.s3.keys(keys.RUNS)} == {"run.trial99"}
+
+
+def test_a_deletion_that_is_refused_for_one_trial_deletes_nothing(world):
+    search(world)
+    finish(world)
+    assert not ask(world, "export", "run.trial5")
+    before = {key for key in world.s3.keys(keys.RUNS) if "trial5" not in key}
+    assert ask(world, "delete") == ["run.trial5 still has jobs; stop it first"]
+    assert (world.record().state, before <= world.s3.items.keys()) == ("succeeded", True)
+    with pytest.raises(RefusedError, match="trial5 still has jobs"):
+        clearing.require_deletable([Summary.of("run", [world.record()])], world.bucket)
+
+
+def test_a_trial_that_is_exported_once_its_deletion_has_begun_is_stopped_and_deleted(world):
+    search(world)
+    finish(world)
+
+    def export():
+        world.request("export", "run.trial5")
+        world.clock.sleep(5)
+
+    fired = once(world, "put_object", export, key="run.trial1/status")
+    assert (ask(world, "delete"), len(fired)) == ([], 1)
+    world.finish()
+    assert world.s3.keys(keys.RUNS) == []
+
+
+def test_parallel_changes_no_decision_when_trials_overshoot():
+    def decided(parallel):
+        with World(MaxConcurrentRuns=10) as world:
+            search(world, spec={"stop": {"iterations": 3}}, budget=12, parallel=parallel)
+            record = finish(world)
+        assert "have overshot" in story(world)
+        assert record.search.spent <= 12
+        return decisions(record)
+
+    assert decided(1) == decided(3) == decided(8)
+
+
+def test_two_searches_together_leave_a_place_to_other_runs():
+    with World(MaxConcurrentRuns=3) as world:
+        space = {"config.lr": {"uniform": [0.01, 0.5]}}
+        for name in ("a", "b"):
+            world.submit(name, stop={"iterations": 10_000}, search={"space": space, "trials": 9})
+        world.run_for(300)
+        world.submit()
+        world.run_for(120)
+        assert world.record().state == "training"
 
 
 def test_a_trial_whose_name_is_taken_leaves_that_run_alone(world):

@@ -66,7 +66,10 @@ def test_the_same_file_starts_nothing_and_another_takes_the_next_name(world):
         ),
         ({"primary": {"instance_type": "ml.g5.xlarge"}}, "`spotrl image push --stack local --gpu`"),
         ({"warm_start": "nobody"}, "there is no run nobody"),
-        ({"warm_start": "s3://spotrl/runs/a/checkpoints/1"}, "there is no checkpoint at"),
+        (
+            {"warm_start": "s3://spotrl/runs/a/checkpoints/000001-00000001"},
+            "there is no checkpoint at",
+        ),
         ({"source": "./src"}, "submit with `spotrl run`"),
         ({"source": "s3://spotrl/sources/none.tar.gz"}, "does not exist"),
     ],

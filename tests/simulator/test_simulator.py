@@ -4,7 +4,7 @@ from importlib import import_module
 
 import pytest
 
-from simulator import releases
+from simulator.copies import Copy
 from simulator.searching import SearchStorm
 from simulator.storm import blow, first_broken_promise
 
@@ -120,7 +120,7 @@ def test_a_seed_replays_exactly():
 
 @pytest.mark.parametrize("name", RACES | BUGS)
 def test_storms_catch(name):
-    with releases.changed((RACES | BUGS)[name]).in_place_of_today():
+    with Copy((RACES | BUGS)[name]).imported():
         broken = import_module("simulator.storm").first_broken_promise(range(200))
     assert broken
     assert "a handler raised" not in broken  # That would be a fault of the change itself.
@@ -134,7 +134,7 @@ SEARCH_BUGS = {
         "report.trial.order < trial.order or ",
         "",
     ),
-    "overshooting is free": (DECIDE + "halving.py", "max(planned, worst) <= left", "True"),
+    "overshooting is free": (DECIDE + "halving.py", "worst <= left", "True"),
     "the worst go on": (DECIDE + "halving.py", "_best(arrived)[:", "_best(arrived)[::-1][:"),
     "no place is left": (DECIDE + "search.py", "max(places - 1, 1)", "places"),
 }
@@ -142,7 +142,7 @@ SEARCH_BUGS = {
 
 @pytest.mark.parametrize("name", SEARCH_BUGS)
 def test_storms_of_searches_catch(name):
-    with releases.changed(SEARCH_BUGS[name]).in_place_of_today():
+    with Copy(SEARCH_BUGS[name]).imported():
         kind = import_module("simulator.searching").SearchStorm
         broken = import_module("simulator.storm").first_broken_promise(range(25), kind)
     assert broken

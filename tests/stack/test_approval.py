@@ -1,6 +1,7 @@
 """What a platform team asks of the stack: isolation, its parameters, and a safe upgrade."""
 
 import json
+import lzma
 import re
 import subprocess
 
@@ -8,7 +9,6 @@ import pytest
 from support import ROOT, iam
 from support.scenes import RUN, receipt
 
-from simulator.releases import released
 from simulator.s3 import failure
 from simulator.world import World
 from spotrl_contract.protocol import keys
@@ -209,9 +209,12 @@ def test_jobs_get_every_zone_and_the_role_outlasts_what_they_attach_to():
 
 
 @pytest.mark.slow
-def test_an_upgrade_from_the_first_release_replaces_nothing():
+@pytest.mark.parametrize(
+    "stored", sorted(ROOT.glob("tests/stored/*.yaml.xz")), ids=lambda p: p.name
+)
+def test_an_upgrade_replaces_nothing(stored):
     """By CloudFormation's own schemas, which cfn-lint has."""
-    first = (released().folder / "template.yaml").read_text()
+    first = lzma.decompress(stored.read_bytes()).decode()
     kinds = {each["Type"] for each in Template(first).resources.values()}
     ask = """
 import json, sys

@@ -1,8 +1,10 @@
 """`python -m tests.stored.make COMMIT` has this checkout write a small SPOTRL_HOME, and packs it.
 
 Run it once for each release, at its commit. test_stored.py opens every archive in this folder.
+The stack's template is kept too, to show that an upgrade replaces no resource.
 """
 
+import lzma
 import subprocess
 import sys
 import tarfile
@@ -106,6 +108,8 @@ def write(home):
 
 
 def make(commit):
+    template = (HERE.parent.parent / "template.yaml").read_bytes()
+    (HERE / f"{commit}.yaml.xz").write_bytes(lzma.compress(template))
     with tempfile.TemporaryDirectory() as home:
         # Models and warnings name the files that made them, and should not name this machine.
         (venv := Path(home) / "venv").symlink_to(sys.prefix)

@@ -1,5 +1,7 @@
 """The arguments and options that commands share, and what they stand for."""
 
+import os
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -36,6 +38,18 @@ def single(found: "spotrl.Run | spotrl.Group") -> "spotrl.Run":
     return found
 
 
-def check_out(out: Path | None) -> None:
-    if out and any(path.exists() and not path.is_dir() for path in (out, *out.parents)):
-        raise spotrl.RefusedError(f"--out {out}: a file is in the way; name a folder")
+def check_out(out: Path | None, takes_model: bool = True) -> None:
+    """Before the work whose results are to go there."""
+    from spotrl import results
+
+    folder = (out or Path("out")).absolute()
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise spotrl.RefusedError(f"--out {folder}: a file is in the way; name a folder")
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        why = f"cannot write in {nearest} ({error.strerror}); name another folder"
+        raise spotrl.RefusedError(f"--out {folder}: {why}") from None
+    if out and takes_model:
+        results.require_own_model(folder)

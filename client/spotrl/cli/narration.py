@@ -58,22 +58,31 @@ class View:
     curve: list[Line] = field(default_factory=list)
     read_at: float = 0.0
 
-    def update(self, record: Record, with_progress: bool) -> Iterator[str]:
-        before, self.record, now = self.record, record, clock(datetime.now())
+    def update(self, record: Record, with_progress: bool) -> Iterator[tuple[datetime, str]]:
+        """Each piece of news, with when it happened."""
+        before, self.record = self.record, record
         ending = record.training_ending is not None
-        if record.epoch and (ending or time.monotonic() - self.read_at > _PROGRESS_EVERY_S):
+        moved = (record.latest, record.progress) != (before.latest, before.progress)
+        is_due = ending or moved or time.monotonic() - self.read_at > _PROGRESS_EVERY_S
+        if record.epoch and is_due:
             shown, self.curve, self.read_at = self.curve[-1:], self.run.metrics(), time.monotonic()
             texts = [progress_line(line) for line in shown + self.curve[-1:]]
             if with_progress and len(set(texts)) > len(shown):
-                yield f"{now}  {texts[-1]}"
+                yield datetime.fromtimestamp(self.curve[-1]["time"], UTC), texts[-1]
+        steps, logged = record.progress.env_steps, [line["env_steps"] for line in self.curve[-1:]]
+        is_new = steps > max([before.progress.env_steps, *logged]) and record.state == "training"
+        if with_progress and is_new and record.epoch:
+            yield datetime.now(UTC), f"{steps:,} steps, in a long iteration"
         checkpoint = record.checkpoint("latest")
         if with_progress and checkpoint and record.latest != before.latest:
             held = checkpoint.progress.iteration
-            yield f"{now}  checkpoint {checkpoint.id} holds iteration {held}"
+            logged_at = (line["time"] for line in self.curve if line["iteration"] == held)
+            at = max(checkpoint.at, datetime.fromtimestamp(next(logged_at, 0), UTC))  # S3 rounds.
+            yield at, f"checkpoint {checkpoint.id} holds iteration {held}"
         if (last := record.events[-1].number) > self.told:
             for event in self.run.events(self.told):
                 if event.number <= last and event.kind != "phase":
-                    yield f"{clock(event.at)}  {event.text}"
+                    yield event.at, event.text
             self.told = last
 
 
@@ -82,14 +91,21 @@ def follow(
 ) -> Iterator[tuple[list[View], list[str]]]:
     """Yields how the runs stand, and a line for all that has happened, until they have ended."""
     views = [View(run, run.status(), after_event) for run in runs]
-    going = list(views)
+    going, told_to = list(views), datetime.fromtimestamp(0, UTC)
     while going:
         # One run's `watch` sets the pace for all.
         for record in going[0].run.watch():
+            news = [
+                (at, f"{view.run.name}  " if len(runs) > 1 else "", text)
+                for view in going
+                for at, text in view.update(
+                    record if view is going[0] else view.run.status(), with_progress
+                )
+            ]
             lines = []
-            for view in going:
-                news = view.update(record if view is going[0] else view.run.status(), with_progress)
-                lines += [f"{view.run.name}  {line}" if len(runs) > 1 else line for line in news]
+            for at, whose, text in sorted(news, key=lambda piece: piece[0]):
+                told_to = max(told_to, at)  # Metrics can arrive after a later event.
+                lines.append(f"{whose}{clock(told_to)}  {text}")
             yield views, lines
         going = [view for view in going if not view.record.ended]
 

@@ -103,6 +103,9 @@ def resume(
     ] = None,
     checkpoint: Checkpoint = None,
     set_: Set = None,
+    keep_replay: Annotated[
+        bool, typer.Option("--keep-replay", help="Keep the replay buffer, though the task changes.")
+    ] = False,
     out: Out = None,
     stack: StackName = None,
 ) -> None:
@@ -113,7 +116,7 @@ def resume(
     with spotrl.connect(stack) as client:
         seen = (found := single(client.run(name))).status().events[-1].number
         with warning_if_left(stack, name):
-            found.resume(checkpoint, overrides_of(set_), spec=spec)
+            found.resume(checkpoint, overrides_of(set_), spec=spec, keep_replay=keep_replay)
         follow_and_fetch(found, out, stack, seen)
 
 

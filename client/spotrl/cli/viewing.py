@@ -118,7 +118,7 @@ def fetch(name: Name, out: Out = None, stack: StackName = None) -> None:
 
 def report(name: Name, out: Out = None, stack: StackName = None) -> None:
     """Write a run's report, one HTML file, during the run or after it."""
-    check_out(out)
+    check_out(out, takes_model=False)
     with spotrl.connect(stack) as client:
         page, path = client.run(name).report(), (out or Path("out") / name) / "report.html"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -137,7 +137,7 @@ def compare(
     """Print runs' results and the settings that differ, and write a report with their curves."""
     from spotrl.cli import tables
 
-    check_out(out)
+    check_out(out, takes_model=False)
     with spotrl.connect(stack) as client:
         found = client.compare(*names)
     out.mkdir(parents=True, exist_ok=True)

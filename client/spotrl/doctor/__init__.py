@@ -30,7 +30,7 @@ def examine(stack_name: str | None, spec: Spec | None) -> Iterator[Finding]:
         return
     for subject, attempt in {
         "credentials": lambda: aws_session().client("sts").get_caller_identity(),
-        f"stack {stack_name}": lambda: Stack(stack_name),
+        f"stack {stack_name}": lambda: Stack(stack_name).require_same_version(),
     }.items():
         yield (finding := check(subject, attempt))
         if finding.fault:

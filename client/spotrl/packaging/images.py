@@ -34,6 +34,7 @@ def push_image(
     if tag and not re.fullmatch(r"\w[\w.-]{0,127}", tag, re.ASCII):
         raise RefusedError(f"--tag {tag}: must be letters, digits and - _ .")
     engine, target, variant = _find_engine(engine), Stack(stack), "gpu" if gpu else "cpu"
+    target.require_same_version()
     address = f"{target.outputs['Repository']}:{tag or variant}"
     base = f"localhost/spotrl-trainer:{variant}" if dockerfile else address
     build(engine, variant, base)

@@ -1,15 +1,12 @@
-"""The base of every JSON file in the bucket. Each is read tolerantly, since releases mix."""
+"""The base of every JSON file in the bucket."""
 
 from typing import Literal
 
-from pydantic import BaseModel, GetPydanticSchema
-
-# Marks a Literal that a later release may extend: a word outside it is read as it is.
-OPEN = GetPydanticSchema(lambda _, schema_of: schema_of(str))
+from pydantic import BaseModel
 
 
 class File(BaseModel):
-    """Unknown keys are ignored, so that an older reader opens a newer file of the same format."""
+    """Stored files must always open: a new field needs a default, and a dropped one is ignored."""
 
     format: Literal[1] = 1
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, FiniteFloat
 
-from spotrl_contract.protocol.file import OPEN, File
+from spotrl_contract.protocol.file import File
 from spotrl_contract.spec.model import POLICY_RETURN
 from spotrl_contract.spec.sections import Checkpointing, Stop
 from spotrl_contract.spec.values import CHECKPOINT_ID
@@ -128,7 +128,7 @@ Outcome = Literal["finished", "signalled", "dismissed", "user_error", "system_er
 
 
 class Termination(File):
-    outcome: Annotated[Outcome, OPEN]
+    outcome: Outcome
     reason: Sentence
     traceback: Traceback | None = None
     epoch: Amount | None = None
@@ -153,7 +153,7 @@ class CheckpointFacts(BaseModel):
     progress: Progress
     score: FiniteFloat | None
     replay_from: CheckpointId | None = None  # The oldest replay segment that it needs.
-    # The first release wrote none of these, and had RLlib's engine alone.
+    # Format 1 has none of these.
     engine: Sentence = "rllib"
     engine_version: Sentence | None = None
     spaces: Paragraph | None = None

@@ -1,23 +1,18 @@
-"""What the coordinator writes: the run's one record (`status.json`), and receipts.
-
-The first edition's nodes and clients ignore an unknown field, but refuse an unknown word in any of
-these Literals. So news goes into a new field, and a new word only into records of a later edition.
-"""
+"""What the coordinator writes: the run's one record (`status.json`), and receipts."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from spotrl_contract.errors import TooOldError
 from spotrl_contract.protocol import keys
-from spotrl_contract.protocol.file import OPEN, File
+from spotrl_contract.protocol.file import File
 from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.protocol.search import Membership, Standing
 from spotrl_contract.protocol.usage import Usage
 from spotrl_contract.spec import differences
-from spotrl_contract.spec.editions import EDITION
 from spotrl_contract.spec.model import Spec
+from spotrl_contract.version import UNSTATED
 
 PRIMARY = "primary"
 EXPORT = "export"
@@ -41,11 +36,11 @@ class Job(BaseModel):
 
     name: str
     slot: str
-    role: Annotated[Literal["current", "standby", "released"], OPEN]
+    role: Literal["current", "standby", "released"]
     instance_type: str
     count: int
     spot: bool
-    phase: Annotated[Literal["planned", "waiting", "running"], OPEN] = "planned"
+    phase: Literal["planned", "waiting", "running"] = "planned"
     since: datetime
     ready_epoch: int | None = None
     ready_at: datetime | None = None
@@ -130,7 +125,7 @@ class Pace(BaseModel):
 
 
 class Ending(BaseModel):
-    state: Annotated[EndState, OPEN]
+    state: EndState
     reason: str
     traceback: str | None = None
     starved: bool = Field(default=False, exclude_if=lambda v: not v)  # No machine was to be had.
@@ -156,7 +151,7 @@ class Wait(BaseModel):
 class Event(BaseModel):
     number: int
     at: datetime
-    kind: Annotated[EventKind, OPEN]
+    kind: EventKind
     text: str
     slot: str | None = None
     job: str | None = None
@@ -176,6 +171,7 @@ class Change(BaseModel):
     after: str  # Checkpoints up to this id were trained without it.
     env_steps: int
     values: dict[str, list[str]]  # By dotted key: as it was, and as it is.
+    keep_replay: bool = False
 
     @property
     def lines(self) -> list[str]:
@@ -187,6 +183,7 @@ class Undo(BaseModel):
 
     spec: Spec
     images: dict[str, str]
+    version: str = UNSTATED
     latest: str
     best: str | None
     scored_after: str
@@ -196,7 +193,7 @@ class Undo(BaseModel):
 
 class Record(File):
     name: str
-    state: Annotated[State, OPEN] = "queued"
+    state: State = "queued"
     state_since: datetime
     reason: str | None = None
     traceback: str | None = None
@@ -212,7 +209,7 @@ class Record(File):
     id: str
     group: str | None = None
     deleting: bool = False
-    phase: Annotated[Phase, OPEN] = "waiting"
+    phase: Phase = "waiting"
     upload_key: str
     upload: str  # A hash of the upload's key, its bytes and its source.
     revision: int = 0  # Makes every version's ETag differ.
@@ -220,8 +217,8 @@ class Record(File):
     created_at: datetime
     admitted_at: datetime | None = None
     spec: Spec
-    edition: int = 1  # That the spec needs. An older reader sees only a part of it.
     images: dict[str, str]
+    version: str = UNSTATED  # The release that those images are of.
     max_run_hours: float
 
     epoch: int = 0
@@ -260,6 +257,10 @@ class Record(File):
         return self.state in ("succeeded", "failed", "stopped")
 
     @property
+    def is_busy(self) -> bool:
+        return bool(self.jobs) or not self.ended
+
+    @property
     def marker(self) -> str:
         return keys.RunKeys(self.name).marker(self.generation, of_search=bool(self.search))
 
@@ -294,13 +295,12 @@ class Record(File):
         named = {key for each in self.changes if each.after >= checkpoint_id for key in each.values}
         return frozenset({*named, *map(differences.as_setting, named)})
 
-    def require_understood(self, by: str, remedy: str) -> None:
-        """For whoever acts on the spec, which must never be obeyed in part."""
-        if self.edition > EDITION:
-            raise TooOldError(
-                f"{by} is too old for {self.name}: it knows edition {EDITION} of the spec, and "
-                f"the run needs {self.edition}; {remedy}"
-            )
+    def keeps_replay_of(self, checkpoint_id: str) -> bool:
+        """Steps of another environment, or with another reward, would teach the old task."""
+        later = (change for change in self.changes if change.after >= checkpoint_id)
+        return all(
+            change.keep_replay or not differences.of_steps(change.values) for change in later
+        )
 
     def instance_hours(self, now: datetime) -> float:
         ended_s = sum(usage.machine_s for usage in self.usage)
@@ -332,7 +332,7 @@ class History(File):
 
 class Receipt(File):
     upload: str
-    outcome: Annotated[Literal["started", "repeated", "accepted", "refused"], OPEN]
+    outcome: Literal["started", "repeated", "accepted", "refused"]
     run: str | None = None
     runs: list[str] = []  # Of a group.
     errors: list[str] = []

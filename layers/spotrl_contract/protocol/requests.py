@@ -25,7 +25,4 @@ class ResumeRequest(ExportRequest):
 
     spec: dict[str, Any] | None = None  # A whole spec, in place of the run's.
     renew_images: bool = False  # Takes the images that their tags name today.
-
-
-# The first release merges these and no others. It takes a null for one as no change, and so do we.
-FIRST_CHANGEABLE = frozenset({"stop", "limits", "primary", "secondary", "deadline"})
+    keep_replay: bool = False  # Although the environment or its reward changes.

@@ -2,11 +2,10 @@
 
 import math
 from statistics import fmean
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from spotrl_contract.protocol.file import OPEN
 from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.protocol.usage import Usage
 from spotrl_contract.spec.search_plan import ROUNDING, WHOLE
@@ -28,7 +27,7 @@ class Trial(BaseModel):
     failure: str | None = Field(default=None, exclude_if=lambda v: not v)
     # The search's last order to the run, and what it is while the run has not carried it out.
     order: int = 0
-    wish: Annotated[Wish, OPEN] | None = Field(default=None, exclude_if=lambda v: not v)
+    wish: Wish | None = Field(default=None, exclude_if=lambda v: not v)
     trained: float = 0  # The share of a whole training.
     env_steps: int = 0
     interruptions: int = Field(default=0, exclude_if=lambda v: not v)
@@ -102,18 +101,28 @@ class Membership(BaseModel):
     whole: Stop  # The run's own `stop` is its rung.
     goal: int
     order: int = 0  # The last one that it has taken.
-    scores: dict[int, float] = {}  # By tenth: the first at or after it. The head saves at each.
+    scores: dict[int, float] = {}  # At each tenth. The head saves as soon as it has passed one.
+    point: tuple[float, float] | None = None  # The last such save: its tenths, and its score.
 
     def take(self, progress: Progress, score: float | None) -> None:
-        tenth = tenths(progress, self.whole)
-        if score is not None and tenth < WHOLE and progress.rule_met(self.whole):
-            self.scores = {tenth: score}  # It must not lose by having got there quickly.
-        elif score is not None and tenth:
-            self.scores.setdefault(tenth, score)
+        """Reads between two saves, or a trial whose batches overshoot would get more training."""
+        tenth, now = tenths(progress, self.whole), WHOLE * progress.share_of(self.whole)
+        if score is None:
+            return
+        if tenth < WHOLE and progress.rule_met(self.whole):
+            self.scores = {min(tenth, self.goal): score}  # It must not lose by being quick.
+        elif not now or tenth > max(self.scores, default=0):
+            before, was = self.point or (0, score)
+            for passed in range(max(self.scores, default=0) + 1, tenth + 1):
+                self.scores[passed] = was + (score - was) * min(
+                    (passed - before) / (now - before), 1
+                )
+            self.point = now, score
 
     @property
     def score(self) -> float | None:
-        return smoothed(self.scores)
+        """At its rung, however far past that its last iteration went."""
+        return smoothed({tenth: each for tenth, each in self.scores.items() if tenth <= self.goal})
 
 
 def tenths(progress: Progress, whole: Stop | None) -> int:

@@ -12,10 +12,11 @@ from pydantic_core import ErrorDetails
 
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec import commands, config, paths, search_checks, simulators
+from spotrl_contract.spec.differences import as_trained
 from spotrl_contract.spec.document import Document, Fault, KeyPath, suggest
 from spotrl_contract.spec.model import Spec
 from spotrl_contract.spec.overrides import override, resolved
-from spotrl_contract.spec.values import unquoted_settings
+from spotrl_contract.spec.values import CHECKPOINT_ID, unquoted_settings
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -26,6 +27,12 @@ NODES_OWN = {
     "SPOTRL_METRICS_FILE", "SPOTRL_RUN_ID", "SPOTRL_SEED",
 }  # fmt: skip
 _MOST_PROBLEMS = 50
+_WARM_START = (
+    r"((s3://[^/\s]+/)?runs/)?[A-Za-z0-9][A-Za-z0-9_.-]{0,63}/?"
+    rf"(@(best|latest|{CHECKPOINT_ID}))?"
+    rf"|(s3://[^/\s]+/)?runs/[^/]+/checkpoints/{CHECKPOINT_ID}/?"
+    r"|s3://[^/\s]+/(?!runs/)[^/]+/.+"
+)
 _PLACES = "an algorithm's would be config.{key}, and a command's hyperparameters.{key}; or "
 _EXAMPLES = {"algorithm": "PPO", "env": "CartPole-v1", "stop": "{env_steps: 100000}"}
 
@@ -35,7 +42,10 @@ def check_spec(document: Document) -> tuple[Spec, list[str]]:
     raw = document.value if isinstance(document.value, dict) else {}
     given = unquoted_settings(raw["config"]) if isinstance(raw.get("config"), dict) else {}
     review = config.review(str(raw.get("algorithm")).strip().upper(), given)
-    spec = check_changed(document, [*review.faults, *_stray_comma(raw)])
+    spec = check_changed(
+        document,
+        [*review.faults, *_stray_comma(raw), *_no_warm_start(raw), *_two_seeds(raw, given)],
+    )
     spec = spec.model_copy(update={"config": review.settled})
     if spec.search:
         _refuse(document, list(search_checks.faults(spec, spec.search, varied)))
@@ -45,7 +55,9 @@ def check_spec(document: Document) -> tuple[Spec, list[str]]:
 
 def varied(spec: Spec, values: dict[str, Any]) -> tuple[Spec, list[str]]:
     """A search's spec as a plain one, with these values set."""
-    plain = Document(spec.model_dump(mode="json", exclude={"search"}, exclude_defaults=True))
+    plain = Document(as_trained(spec, exclude={"search"}, exclude_defaults=True))
+    if "seed" in values:
+        plain.value.get("config", {}).pop("seed", None)
     for key, value in values.items():
         override(plain, key, copy.deepcopy(value))
     return check_spec(plain)
@@ -138,6 +150,14 @@ def _stray_comma(raw: dict[str, Any]) -> Iterator[Fault]:
         yield ("env",), "ends in a comma; remove it"
 
 
+def _no_warm_start(raw: dict[str, Any]) -> Iterator[Fault]:
+    source = str(raw.get("warm_start") or "").strip()
+    is_a_file = re.search(r"\.(ckpt|h5|onnx|pt|pth|safetensors|tar\.gz|zip)$", source)
+    if source and (is_a_file or not re.fullmatch(_WARM_START, source)):
+        forms = "RUN, RUN@latest, RUN@ID, or the s3:// address of a run or a checkpoint of spotrl"
+        yield ("warm_start",), f"must be {forms}, not {source!r}"
+
+
 def _overruled(spec: Spec) -> Iterator[Fault]:
     for key in filter(str.isdecimal, spec.env_config):
         yield ("env_config", key), "is a name, and so text; a key can be a number one level down"
@@ -146,8 +166,11 @@ def _overruled(spec: Spec) -> Iterator[Fault]:
     for name in spec.prices:
         if name not in _instance_types():
             yield ("prices", name), f"has no effect, since {_no_such_type(name, name)}"
-    if "seed" in spec.config and spec.seed is not None:
-        yield ("config", "seed"), "has no effect beside the spec's own `seed`"
+
+
+def _two_seeds(raw: dict[str, Any], settings: dict[str, Any]) -> Iterator[Fault]:
+    if len({str(each["seed"]) for each in (raw, settings) if each.get("seed") is not None}) > 1:
+        yield ("config", "seed"), "would be ignored beside the spec's own `seed`; keep one"
 
 
 def _of_search(spec: Spec, document: Document) -> Iterator[Fault]:

@@ -1,4 +1,4 @@
-"""Reviews a spec's `config`: what cannot work, and what would have no effect."""
+"""Reviews a spec's `config`. Each name takes effect, is refused, or is a hint about resources."""
 
 import functools
 import json
@@ -14,6 +14,7 @@ from spotrl_contract.spec.document import Fault, KeyPath, suggest
 from spotrl_contract.spec.kinds import Kind
 from spotrl_contract.spec.settings import SETTINGS, Table
 
+_IGNORED = "would be ignored"
 _PER_POLICY = "algorithm_config_overrides_per_module"
 _MOST_SUGGESTIONS = 50  # Each takes a millisecond.
 # RLlib's defaults for the batch, the minibatch and the fragment.
@@ -38,8 +39,12 @@ class Review:
                 choices = table if len(self.faults) < _MOST_SUGGESTIONS else ()
                 hint = suggest(str(name), choices, "see RLlib's settings")
                 self.faults.append(((*path, name), f"{of} has no such setting; {hint}"))
-            elif value is not None and value != settings.ALREADY_SO.get(name):
-                self.idle.append(((*path, name), f"has no effect; {_instead(name, of)}"))
+            elif not _is_already_so(name, value):
+                is_hint = re.fullmatch(settings.RESOURCE_HINTS, name)
+                what = "has no effect" if is_hint else _IGNORED
+                (self.idle if is_hint else self.faults).append(
+                    ((*path, name), f"{what}; {_instead(name, of)}")
+                )
         return settled
 
     def _settle(self, values: dict[Any, Any], path: KeyPath, kind: Kind) -> None:
@@ -50,8 +55,15 @@ class Review:
             self.faults += [] if value is None else [(path, str(error))]
 
 
+def _is_already_so(name: str, value: Any) -> bool:
+    is_switch = isinstance(value, bool | list | dict)  # 0 is equal to False, and is no switch.
+    return value is None or (is_switch and value in settings.ALREADY_SO.get(name, (False, [], {})))
+
+
 def review(algorithm: str | None, config: dict[str, Any]) -> Review:
+    config = translated(algorithm, config)
     found, names = Review(settled=config), rllib_settings()
+    config = {name: value for name, value in config.items() if not _is_seen(str(name), config)}
     if algorithm not in SETTINGS:  # Its own settings are known only once its code is loaded.
         unread = set(names["*"]).difference(*SETTINGS.values())
         found.sift(
@@ -59,7 +71,9 @@ def review(algorithm: str | None, config: dict[str, Any]) -> Review:
         )
         return found
     known = names["*"] + names[algorithm]
-    found.settled = settled = found.sift(config, ("config",), SETTINGS[algorithm], known, algorithm)
+    seen = {name: value for name, value in found.settled.items() if name not in config}
+    settled = found.sift(config, ("config",), SETTINGS[algorithm], known, algorithm)
+    found.settled = settled = settled | seen
     for name, table in _inner_tables(algorithm, settled).items():
         if name in settled:
             old = names["model_config"] if name == "model_config" else settings.OLD_BUFFER_NAMES
@@ -67,15 +81,35 @@ def review(algorithm: str | None, config: dict[str, Any]) -> Review:
     for policy, own in settled.get(_PER_POLICY, {}).items():
         given = own if isinstance(own, dict) else {}
         found.sift(given, ("config", _PER_POLICY, policy), SETTINGS[algorithm], known, algorithm)
-    found.idle = [each for each in found.idle if not _is_seen(str(each[0][1]), settled)]
-    found.idle += ((("config", *name.split(".")), why) for name, why in _overruled(settled))
+    overruled = _overruled(algorithm, settled)
+    found.faults += ((("config", *name.split(".")), f"{_IGNORED} {why}") for name, why in overruled)
+    if settled.get("num_env_runners") == 0:
+        why = "has no effect at 0, and every core gets a runner; the least is 1"
+        found.idle.append((("config", "num_env_runners"), why))
     if not found.faults:
         found.faults += ((("config", name), why) for name, why in _clashes(algorithm, settled))
     return found
 
 
+def translated(algorithm: str | None, config: dict[str, Any]) -> dict[str, Any]:
+    """With the older names that have an equal today. One that clashes is left, to be refused."""
+    config = dict(config)
+    old, new = config.get("model"), config.get("model_config") or {}
+    if isinstance(old, dict) and isinstance(new, dict) and (old | new) == (new | old):
+        config["model_config"] = config.pop("model") | new
+    plain_returns = config.get("lambda_", config.get("lambda", 1)) == 1
+    if algorithm == "PPO" and config.get("use_gae") is False and plain_returns:
+        del config["use_gae"]
+        config["lambda_"] = 1
+    return config
+
+
+def ignored(algorithm: str | None, config: dict[str, Any]) -> list[Fault]:
+    return [fault for fault in review(algorithm, config).faults if fault[1].startswith(_IGNORED)]
+
+
 def in_effect(algorithm: str | None, config: dict[str, Any]) -> dict[str, Any]:
-    """Without what is idle, on some of which RLlib would fail. A user's algorithm may read any."""
+    """Without what is not read, which a stored run may have. A user's algorithm may read any."""
     if algorithm not in SETTINGS:
         return config
     names = rllib_settings()
@@ -84,6 +118,9 @@ def in_effect(algorithm: str | None, config: dict[str, Any]) -> dict[str, Any]:
     for name, table in _inner_tables(algorithm, kept).items():
         with suppress(KeyError, AttributeError):
             kept[name] = {key: value for key, value in kept[name].items() if key in table}
+    for name, _ in list(_overruled(algorithm, kept)):
+        *inner, last = name.split(".")
+        (kept[inner[0]] if inner else kept).pop(last)
     return kept
 
 
@@ -93,22 +130,28 @@ def _is_seen(name: str, config: dict[str, Any]) -> bool:
     return "evaluat" in name and has_callbacks and bool(config.get("evaluation_interval"))
 
 
-def _overruled(config: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _overruled(algorithm: str, config: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name, other in (
         ("train_batch_size", "train_batch_size_per_learner"),
         ("lambda", "lambda_"),
     ):
-        if config.keys() >= {name, other}:
-            yield name, f"has no effect beside `{other}`"
-    network, buffer = config.get("model_config", {}), config.get("replay_buffer_config", {})
-    if not network.get("use_lstm") and "rl_module" not in config:
-        for name in sorted(network.keys() & {"lstm_cell_size", "max_seq_len"}):
-            yield f"model_config.{name}", "has no effect without `use_lstm: true`"
-    if re.fullmatch("(MultiAgent)?EpisodeReplayBuffer", str(buffer.get("type"))):
+        if config.keys() >= {name, other} and config[name] != config[other]:
+            yield name, f"beside `{other}`; keep one"
+    tables = _inner_tables(algorithm, config)
+    network: dict[str, Any]
+    buffer: dict[str, Any]
+    network, buffer = (
+        config[name] if name in tables and isinstance(config.get(name), dict) else {}
+        for name in ("model_config", "replay_buffer_config")
+    )
+    if not network.get("use_lstm"):
+        for name in filter(re.compile("lstm_.*|max_seq_len").fullmatch, map(str, network)):
+            if name in tables["model_config"]:
+                yield f"model_config.{name}", "without `use_lstm: true`"
+    usual = "EpisodeReplayBuffer" if algorithm in ("DDPG", "TD3") else ""
+    if re.fullmatch("(MultiAgent)?EpisodeReplayBuffer", str(buffer.get("type", usual))):
         for name in sorted(buffer.keys() & {"alpha", "beta"}):
-            yield f"replay_buffer_config.{name}", "has no effect on a buffer without priorities"
-    if config.get("num_env_runners") == 0:
-        yield "num_env_runners", "has no effect at 0, and every core gets a runner; the least is 1"
+            yield f"replay_buffer_config.{name}", "without `type: PrioritizedEpisodeReplayBuffer`"
 
 
 @functools.cache

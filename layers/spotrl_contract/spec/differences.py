@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from spotrl_contract.spec.config import in_effect
 from spotrl_contract.spec.model import Spec
 
 HIDDEN = "(hidden)"
@@ -23,6 +24,22 @@ _SCORING = re.compile(
     r"|(secondary\.\d+\.)?command|metrics|simulator\.command"
     r"|evaluation|images|primary\.image|checkpoint\.best_by|config\.env_config)(\..*)?"
 )
+# They decide what a step in the replay buffer means.
+_STEPS = re.compile(
+    r"(source|inputs|env|env_config|env_wrappers|environment|entry_point|simulator\.command"
+    r"|images|(primary|secondary\.\d+)\.image|config\.(env_config|clip_rewards|horizon))(\..*)?"
+    r"|hyperparameters\.(?!rl\.training\.stop).*"
+)
+# They change how weights act, and leave their shapes alone. Each is given with its default.
+_ACTING = {
+    "normalize_actions": True,
+    "model_config.conv_activation": "relu",
+    "model_config.fcnet_activation": "tanh",
+    "model_config.head_fcnet_activation": "relu",
+    "image_channels": None,
+    "v_max": 10,
+    "v_min": -10,
+}
 # They decide what the weights mean. Anything else that does so is found by the head.
 _NETWORKS = re.compile(
     r"algorithm|engine|config\.(image_channels|normalize_actions|observation_filter"
@@ -31,8 +48,14 @@ _NETWORKS = re.compile(
 )
 
 
+def as_trained(spec: Spec, **options: Any) -> dict[str, Any]:
+    """As a document's value, and without the settings that a stored run's release ignored."""
+    read = in_effect(spec.algorithm, spec.config)
+    return spec.model_copy(update={"config": read}).model_dump(mode="json", **options)
+
+
 def flat(spec: Spec) -> dict[str, Any]:
-    return dict(_leaves(spec.model_dump(mode="json"), ()))
+    return dict(_leaves(as_trained(spec), ()))
 
 
 def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
@@ -68,6 +91,23 @@ def _shown(key: str, value: Any) -> str:
 
 def of_scoring(keys: Iterable[str]) -> list[str]:
     return list(filter(_SCORING.fullmatch, keys))
+
+
+def of_steps(keys: Iterable[str]) -> list[str]:
+    return [key for key in keys if _STEPS.fullmatch(as_setting(key))]
+
+
+def acting(config: dict[str, Any]) -> dict[str, Any]:
+    given = dict(_leaves(config, ("config",)))
+    return {name: given.get(f"config.{name}", usual) for name, usual in _ACTING.items()}
+
+
+def unlike_source(theirs: dict[str, Any], ours: dict[str, Any]) -> Iterator[str]:
+    """Of two runs' `acting`: why a warm start would not act at first as its source did."""
+    for name in sorted(theirs.keys() & ours.keys()):
+        if theirs[name] != ours[name]:
+            setting = f"config.{name}: {_shown(name, theirs[name])}"
+            yield f"warm_start: those weights act as they did only with `{setting}`; set that"
 
 
 def of_networks(keys: Iterable[str]) -> list[str]:

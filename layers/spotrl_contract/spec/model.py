@@ -1,7 +1,4 @@
-"""The job spec. Checks that depend on today's AWS or RLlib are in `checks`.
-
-A new key is declared with `editions.since`.
-"""
+"""The job spec. Checks that depend on today's AWS or RLlib are in `checks`."""
 
 import re
 import unicodedata
@@ -18,7 +15,7 @@ from pydantic import (
 )
 
 from spotrl_contract.errors import RefusedError
-from spotrl_contract.spec import document, editions, scalars, settings
+from spotrl_contract.spec import document
 from spotrl_contract.spec.search import Search
 from spotrl_contract.spec.sections import (
     Checkpointing,
@@ -105,24 +102,24 @@ class Spec(Section):
     entry_point: (
         Annotated[str, matching(r"(?!/|.*\.\./).{1,250}\.py", "a script in `source`")] | None
     ) = None
-    command: Command | None = editions.since(2, None)
+    command: Command | None = None
     hyperparameters: Annotated[Arguments, AfterValidator(_as_meant)] = {}
-    metrics: Metrics = editions.since(2, Metrics())
+    metrics: Metrics = Metrics()
     env_config: Arguments = {}
-    env_wrappers: Annotated[Listed[Wrapper], Field(max_length=20)] = editions.since(2, [])
-    simulator: Simulator | None = editions.since(2, None)
+    env_wrappers: Annotated[Listed[Wrapper], Field(max_length=20)] = []
+    simulator: Simulator | None = None
     source: Listed[str] = []
     # The client turns these into one more `source`, so they are never stored.
-    requirements: Annotated[Listed[Requirement], Field(max_length=100)] = editions.since(2, [])
+    requirements: Annotated[Listed[Requirement], Field(max_length=100)] = []
     inputs: Annotated[
         dict[Channel, Annotated[str, Field(max_length=1024)]], Field(max_length=20)
     ] = {}
     config: Annotated[Arguments, AfterValidator(unquoted_settings)] = {}
-    engine: Literal["auto", "rllib"] = editions.since(2, "auto")
+    engine: Literal["auto", "rllib"] = "auto"
     seed: Seeds | None = None
     warm_start: Annotated[str, Field(max_length=1024)] | None = None
     stop: Stop | None = None  # A launcher script may bring its own, and a command needs none.
-    search: Search | None = editions.since(2, None)
+    search: Search | None = None
     checkpoint: Checkpointing = Checkpointing()
     deadline: Deadline | None = None
     primary: Primary = Field(Primary(), validate_default=True)
@@ -132,7 +129,7 @@ class Spec(Section):
     export: Export = Export()
     limits: Limits = Limits()
     environment: dict[Variable, Text] = {}
-    secrets: Annotated[dict[Variable, SecretName], Field(max_length=20)] = editions.since(2, {})
+    secrets: Annotated[dict[Variable, SecretName], Field(max_length=20)] = {}
     prices: dict[InstanceType, Annotated[Number, Field(ge=0)]] = {}  # Dollars an hour, on demand.
     tags: Annotated[dict[TagKey, TagValue], Field(max_length=40)] = {}
 
@@ -169,12 +166,6 @@ class Spec(Section):
         if both := sorted(value.keys() & info.data.get("environment", {})):
             raise ValueError(f"{both[0]} is in `environment` too; remove one of the two")
         return value
-
-    def later_values(self) -> dict[str, int]:
-        free = {key: getattr(self, key) for key in ("hyperparameters", "env_config", "config")}
-        retagged = [key for key, value in free.items() if scalars.tagged(value) != value]
-        own = [f"config.{name}" for name in settings.OWN if name in self.config]
-        return dict.fromkeys([*(f"a key in {key} that is not text" for key in retagged), *own], 2)
 
     @property
     def export_machines(self) -> Machines:

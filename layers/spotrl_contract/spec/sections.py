@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from spotrl_contract.spec import durations, editions
+from spotrl_contract.spec import durations
 from spotrl_contract.spec.durations import Duration
 from spotrl_contract.spec.instance_types import has_gpu
 from spotrl_contract.spec.values import (
@@ -56,9 +56,7 @@ class Stop(Section):
     """Training ends when the first of these is met."""
 
     episode_return: Number | None = None
-    policy_return: Annotated[dict[str, Number], Field(min_length=1, max_length=20)] | None = (
-        editions.since(2, None)
-    )
+    policy_return: Annotated[dict[str, Number], Field(min_length=1, max_length=20)] | None = None
     env_steps: Count | None = None
     episodes: Count | None = None
     iterations: Count | None = None
@@ -78,12 +76,9 @@ class Checkpointing(Section):
         str, matching(r"-?[\w/][^\x00-\x1f\x7f-\x9f]{0,213}", "the name of a number")
     ] = "episode_return"
     # Of a command.
-    path: Annotated[Name, AfterValidator(_subfolder)] | None = editions.since(2, None)
-    quiet: Duration = editions.since(2, timedelta(seconds=2))
-    ignore: Annotated[Listed[Name], Field(max_length=50)] = editions.since(2, [])
-
-    def later_values(self) -> dict[str, int]:
-        return {} if re.fullmatch(r"-?\w+", self.best_by) else {"best_by": 2}
+    path: Annotated[Name, AfterValidator(_subfolder)] | None = None
+    quiet: Duration = timedelta(seconds=2)
+    ignore: Annotated[Listed[Name], Field(max_length=50)] = []
 
     @field_validator("every")
     @classmethod
@@ -148,7 +143,7 @@ class Machines(Section):
 
 
 class Primary(Machines):
-    runners: Whole | None = editions.since(2, None)
+    runners: Whole | None = None
 
     @field_validator("runners")
     @classmethod
@@ -160,7 +155,7 @@ class Primary(Machines):
 
 class Secondaries(Machines):
     min_count: Annotated[Whole, Field(ge=0)] = 0
-    command: Command | None = editions.since(2, None)
+    command: Command | None = None
 
     @model_validator(mode="after")
     def _reachable(self) -> Self:
@@ -193,7 +188,7 @@ class Evaluation(Section):
 
     episodes: Annotated[Count, Field(le=1000)] = 10
     every: Duration | None = None  # Unset, every checkpoint is evaluated.
-    seed: Annotated[Whole, Field(ge=0, lt=2**31)] = editions.since(2, 1_000_000)
+    seed: Annotated[Whole, Field(ge=0, lt=2**31)] = 1_000_000
 
 
 class Recording(Section):
@@ -214,12 +209,12 @@ class Export(Section):
 
 class Limits(Section):
     instance_hours: Annotated[Number, Field(gt=0)] | None = None
-    dollars: Annotated[Number, Field(gt=0)] | None = editions.since(2, None)
+    dollars: Annotated[Number, Field(gt=0)] | None = None
     retries: Annotated[Whole, Field(ge=0, le=20)] = 3
     stall: Duration = timedelta(minutes=30)
     wait: Duration = timedelta(hours=24)
     env_timeout: Duration = timedelta(minutes=5)
-    episode: Duration = editions.since(2, timedelta(minutes=5))  # In an evaluation or an export.
+    episode: Duration = timedelta(minutes=5)  # In an evaluation or an export.
 
 
 class Deadline(Section):

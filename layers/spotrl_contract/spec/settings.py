@@ -172,26 +172,32 @@ OLD_BUFFER_NAMES = """batch_length_T batch_size_B no_local_replay_buffer priorit
     replay_burn_in replay_mode replay_sequence_length replay_zero_init_states storage_unit
     worker_side_prioritization""".split()  # noqa: SIM905
 
-# Settings without effect that ask for what spotrl does anyway.
-ALREADY_SO = {
-    **dict.fromkeys(
-        ["clip_actions", "enable_env_runner_and_connector_v2", "use_gae", "vtrace"], True
-    ),
-    **dict.fromkeys(["enable_rl_module_and_learner", "store_buffer_in_checkpoints"], True),
-    **dict.fromkeys(["lstm_use_prev_action", "lstm_use_prev_reward", "noisy"], False),
+# A name that is not read is refused, unless it only says how to use machines, or what to log.
+RESOURCE_HINTS = (
+    r".*(gpu|cpus|resources|num_learners|placement|timeout|restart|failure|in_flight|aggregat"
+    r"|eager|tf_session|torch_compile|policy_map_ca|state_server|env_checking).*"
+    r"|(create|validate|remote)_.*|compress_observations|simple_optimizer|log_sys_usage"
+    r"|store_buffer_in_checkpoints|worker_side_prioritization"
+)
+# Or unless it asks for what spotrl does anyway. For any name but these, that is to be off.
+ALREADY_SO: dict[str, tuple[bool, ...]] = {
+    **dict.fromkeys(["enable_env_runner_and_connector_v2", "use_critic", "use_gae"], (True,)),
+    **dict.fromkeys(["enable_rl_module_and_learner", "synchronize_filters", "vtrace"], (True,)),
+    **dict.fromkeys(["update_worker_filter_stats", "use_worker_filter_stats"], (True,)),
+    "clip_actions": (True, False),
+    "prioritized_replay": (),
 }
-
 # What to use in place of a setting without effect. The first pattern that matches counts.
 INSTEAD = {
     r"(q_|policy_)?model(_config)?|_rl_module_spec": "use `model_config`",
     r"hiddens|post_fcnet_.*": "use `model_config.head_fcnet_hiddens`",
     r"lstm_use_prev_.*": "add it to the observation, in the environment or a wrapper",
-    r"use_gae": "GAE is always used, and `lambda_: 1` gives plain returns",
+    r"use_gae": "only PPO can do without, and only with `lambda_: 1`",
     r"lr|optimization": "use `actor_lr` and `critic_lr`",
     r"(lr|entropy_coeff)_schedule": "give the schedule as the value of `lr` or `entropy_coeff`",
     r"sgd_minibatch_size": "use `minibatch_size`",
     r"vf_share_layers": "use `model_config.vf_share_layers`, with PPO, APPO or IMPALA",
-    r"buffer_size|prioritized_replay.*": "use `capacity`, `alpha` or `beta` of the buffer",
+    r"buffer_size|prioritized_replay.*": "use `type`, `capacity`, `alpha` or `beta` of the buffer",
     r"learning_starts": "use `num_steps_sampled_before_learning_starts`",
     r"exploration_config|noisy|sigma0": "DQN explores by `epsilon`, and TD3 by `exploration_noise`",
     r"min_(iter_time_s|time_s_per_reporting)": "use `min_time_s_per_iteration`",
@@ -202,7 +208,6 @@ INSTEAD = {
     r"env|.*_space": "the spec's own `env` decides this",
     r"env_task_fn": "set a curriculum from `callbacks`",
     r"policies": "they follow from `policy_mapping_fn`",
-    r"clip_actions": "actions are always kept inside their space",
     r"action_mask_key": "the key is always `action_mask`",
     r"render_env|monitor": "use the spec's `record.videos`",
     r"extra_python_environs.*": "use the spec's `environment`",

@@ -116,10 +116,6 @@ class Section(BaseModel):
         json_schema_extra={"additionalProperties": False},
     )
 
-    def later_values(self) -> dict[str, int]:
-        """Its keys that an earlier edition has, but not with this value: each with its edition."""
-        return {}
-
     @model_validator(mode="before")
     @classmethod
     def _empty_is_default(cls, value: Any) -> Any:

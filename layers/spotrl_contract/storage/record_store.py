@@ -48,6 +48,18 @@ def find(bucket: Bucket, name: str) -> Record | Group | None:
         return error.group
 
 
+def busy_trials(bucket: Bucket, search: Record) -> list[str]:
+    """An ended search's trial may be exporting. Only one with a marker can be."""
+    marked = bucket.entries(f"{keys.ACTIVE}{search.name}.trial") if search.search else ()
+    busy = []
+    for name in sorted({keys.run_of(marker.key) for marker in marked}):
+        with suppress(DamagedError):
+            found = load(bucket, name)
+            if found and found[0].group == search.name and found[0].is_busy:
+                busy.append(name)
+    return busy
+
+
 def history_key(run: str, first_event: int) -> str:
     return f"{keys.RunKeys(run).history}{first_event:08}.json"
 

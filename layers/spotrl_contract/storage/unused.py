@@ -42,7 +42,6 @@ def claim_key(key: str) -> str:
 def find(bucket: Bucket, records: Iterable[Record], now: datetime) -> Unused:
     archives, folders = set[str](), set[str]()
     for record in records:
-        record.require_understood("this spotrl", "upgrade it")
         for spec in (record.spec, *([record.undo.spec] if record.undo else [])):
             archives |= set(map(bucket.key_of, [*spec.source, spec.warm_start or ""]))
             folders |= set(map(bucket.key_of, spec.inputs.values()))

@@ -13,8 +13,8 @@ from urllib.request import urlopen
 from botocore.exceptions import BotoCoreError, ClientError
 
 from spotrl_contract.errors import RefusedError
-from spotrl_contract.spec.editions import IMAGE_LABEL
 from spotrl_contract.storage.bucket import UnavailableError
+from spotrl_contract.version import IMAGE_LABEL, UNSTATED, VERSION
 
 if TYPE_CHECKING:
     from mypy_boto3_ecr import ECRClient
@@ -45,19 +45,27 @@ class Registry:
             raise RefusedError(f"{registry} is not one of the stack's AllowedRegistries")
         digest, tag = address["digest"], address["tag"] or "latest"
         wanted: Any = {"imageDigest": digest} if digest else {"imageTag": tag}
-        absent = f"there is no image {name}:{tag}; {self.how_to_build(image)}"
+        absent = f"there is no image {name}:{tag}; {self._how_to_build(image)}"
         with _calling(image, absent if own else f"{image} is not in this region, or not readable"):
             reply = self.client.describe_images(**_repository_of(address), imageIds=[wanted])
         return f"{name}@{reply['imageDetails'][0]['imageDigest']}"
 
-    def how_to_build(self, image: str) -> str:
+    def _how_to_build(self, image: str) -> str:
         if "/" in image:
             return "build it again on the trainer's image"
-        flags = {"cpu": "", "gpu": " --gpu"}.get(image, f" --tag {image}")
+        flags = {"cpu": "", "gpu": " --gpu"}.get(image, f" --dockerfile FILE --tag {image}")
         return f"run `spotrl image push --stack {self.stack}{flags}`"
 
-    def edition(self, pinned: str) -> int:
-        """From the image's label, which an image built on top of it inherits."""
+    def pin_current(self, image: str) -> str:
+        """Another release's nodes would bill, unable to work with this stack."""
+        if (version := self._version(pinned := self.pin(image))) != VERSION:
+            raise RefusedError(
+                f"{image} is of spotrl {version}, and the stack of {VERSION}; "
+                f"{self._how_to_build(image)}"
+            )
+        return pinned
+
+    def _version(self, pinned: str) -> str:
         address = _ADDRESS.fullmatch(pinned)
         assert address
         repository = _repository_of(address)
@@ -67,7 +75,7 @@ class Registry:
             link = self.client.get_download_url_for_layer(**repository, layerDigest=digest)
             with urlopen(link["downloadUrl"], timeout=_READ_TIMEOUT_S) as reply:
                 labels = json.load(reply)["config"].get("Labels") or {}
-            return int(labels.get(IMAGE_LABEL, 1))
+            return str(labels.get(IMAGE_LABEL, UNSTATED))
 
     def _manifest(self, repository: dict[str, Any], digest: str) -> Any:
         reply = self.client.batch_get_image(**repository, imageIds=[{"imageDigest": digest}])

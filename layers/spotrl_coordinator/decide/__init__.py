@@ -54,6 +54,7 @@ def _advance(draft: Draft) -> None:
     endings.apply(draft)
     requests.apply(draft)
     trials.obey(draft)
+    run.enforce_version(draft)
     run.admit(draft)
     run.enforce_limits(draft)
     pace.watch(draft)

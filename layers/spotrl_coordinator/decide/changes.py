@@ -2,10 +2,12 @@
 
 from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.protocol.record import Change, Checkpoint, Record, Undo
-from spotrl_contract.spec import differences, editions
+from spotrl_contract.spec import differences
 from spotrl_contract.spec.model import Spec
+from spotrl_contract.version import VERSION
 from spotrl_coordinator.decide import checkpoints
 from spotrl_coordinator.decide.draft import Draft
+from spotrl_coordinator.decide.facts import Request
 
 _MOST_CHANGES = 20
 _MOST_KEYS = 200
@@ -15,7 +17,8 @@ _MOST_EVENTS = 20
 def values(record: Record, spec: Spec, images: dict[str, str]) -> dict[str, list[str]]:
     """By dotted key: as the run last trained with it, and as it would be."""
     trained = record.undo or record
-    shared = trained.images.keys() & images.keys()
+    # An upgrade brings new images, and is no change of the task.
+    shared = trained.images.keys() & images.keys() if trained.version == VERSION else set()
 
     def flat(spec: Spec, images: dict[str, str]) -> dict[str, object]:
         return differences.flat(spec) | {f"images.{name}": images[name][-12:] for name in shared}
@@ -31,14 +34,15 @@ def progress_at(record: Record, checkpoint: Checkpoint, changed: dict[str, list[
     return checkpoint.progress.without_returns() if other_task else checkpoint.progress
 
 
-def take(draft: Draft, spec: Spec, images: dict[str, str], start: Checkpoint | None) -> None:
+def take(draft: Draft, request: Request, start: Checkpoint | None) -> None:
     record = draft.record
+    spec, images = request.spec or record.spec, request.images
     changed = values(record, spec, images)
     if changed and record.latest and not record.undo:
         kept = {name: getattr(record, name) for name in Undo.model_fields.keys() - {"at"}}
         record.undo = Undo(**kept, at=draft.now)
     _forget_untrained(record)
-    _use(record, spec, images)
+    record.spec, record.images, record.version = spec, images, VERSION
     if not changed:
         return
     change = Change(
@@ -46,6 +50,7 @@ def take(draft: Draft, spec: Spec, images: dict[str, str], start: Checkpoint | N
         after=record.high_water,
         env_steps=start.progress.env_steps if start else 0,
         values=dict(list(changed.items())[:_MOST_KEYS]),
+        keep_replay=request.keep_replay,
     )
     record.changes = [*record.changes, change][-_MOST_CHANGES:]
     for line in change.lines[:_MOST_EVENTS]:
@@ -63,7 +68,7 @@ def undo(draft: Draft) -> None:
     record, was = draft.record, draft.record.undo
     if was is None:
         return
-    _use(record, was.spec, was.images)
+    record.spec, record.images, record.version = was.spec, was.images, was.version
     _forget_untrained(record)
     record.undo = None
     if checkpoint := record.checkpoint(was.latest):
@@ -77,7 +82,3 @@ def _forget_untrained(record: Record) -> None:
         record.scored_after = was.scored_after
         record.envs_per_runner = was.envs_per_runner
         record.changes = [change for change in record.changes if change.at < was.at]
-
-
-def _use(record: Record, spec: Spec, images: dict[str, str]) -> None:
-    record.spec, record.images, record.edition = spec, images, editions.needed(spec)

@@ -67,7 +67,7 @@ class Draft:
         events = self.record.events
         event = Event(
             number=events[-1].number + 1,
-            at=self.now,
+            at=max(self.now, events[-1].at),  # Functions' clocks differ a little.
             kind=kind,
             text=f"{job.slot}: {text}" if job else text,
             slot=job.slot if job else None,

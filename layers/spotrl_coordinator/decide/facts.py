@@ -81,6 +81,7 @@ class Request:
     checkpoint: str | None = None
     spec: Spec | None = None
     images: dict[str, str] = field(default_factory=dict)
+    keep_replay: bool = False
 
 
 @dataclass(frozen=True)

@@ -49,15 +49,18 @@ class Halving:
         return chosen
 
     def _can_pay(self, going: list[Trial]) -> bool:
-        """An iteration is never cut, so a trial may overshoot its rung, and at worst finish."""
+        """A trial may overshoot its rung, and at worst finish.
+
+        Those that are going count at their worst, so a trial starts beside them only if it would
+        after them, and otherwise waits. `parallel` thus never changes which trials train.
+        """
         search, standing = self._search, self._standing
         left = (search.budget or math.inf) - standing.spent + ROUNDING
-        planned = sum(max(each.goal / WHOLE - each.spent, 0) for each in going)
         worst = sum(1 - each.spent for each in going)
         if standing.rung < len(self._rungs):
-            planned += plan.cost(search, standing.counts, first_rung=standing.rung + 1)
-            worst += plan.fresh_trainings(search)
-        return max(planned, worst) <= left
+            to_finish = 1 - self._rungs[standing.rung] / WHOLE
+            worst += plan.fresh_trainings(search) + max(plan.finalists(search) - 1, 0) * to_finish
+        return worst <= left
 
     def _drop_unaffordable(self) -> None:
         if waiting := self._waiting():

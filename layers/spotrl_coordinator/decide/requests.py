@@ -1,6 +1,7 @@
 """Stop, resume and export. The record remembers each answer, so a request applies once."""
 
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Answer
+from spotrl_contract.version import VERSION
 from spotrl_coordinator.decide import changes, checkpoints, export
 from spotrl_coordinator.decide.draft import Draft
 from spotrl_coordinator.decide.facts import Request
@@ -74,7 +75,7 @@ def _resume(draft: Draft, request: Request) -> None:
     record.training_ending = record.export_ending = record.short_since = record.starved_since = None
     record.pace = None
     checkpoint = record.checkpoint(request.checkpoint or "latest")
-    changes.take(draft, request.spec or record.spec, request.images, checkpoint)
+    changes.take(draft, request, checkpoint)
     if checkpoint:
         checkpoints.go_back(record, checkpoint)
     start = "where its trials are" if record.search else record.latest or "the beginning"
@@ -83,6 +84,7 @@ def _resume(draft: Draft, request: Request) -> None:
 
 def _export(draft: Draft, request: Request) -> None:
     _next_generation(draft)
+    draft.record.images, draft.record.version = request.images, VERSION
     export.order(draft, request.checkpoint or draft.record.spec.exported_checkpoint)
 
 

@@ -2,6 +2,7 @@
 
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Phase, Record, State, Wait
 from spotrl_contract.spec import durations
+from spotrl_contract.version import VERSION
 from spotrl_coordinator.decide import checkpoints, deadlines
 from spotrl_coordinator.decide.draft import Draft, lasting
 
@@ -24,6 +25,16 @@ def admit(draft: Draft) -> None:
     else:
         what = "its turn (the stack's MaxConcurrentRuns)"
         draft.waits.append(Wait(what=what, since=record.state_since, until=until))
+
+
+def enforce_version(draft: Draft) -> None:
+    """Stops a run that was left going through an upgrade. Its checkpoints are kept."""
+    record = draft.record
+    if record.version == VERSION or (record.training_ending and not record.export):
+        return
+    slot, command = (EXPORT, "export") if record.export else (PRIMARY, "resume")
+    reason = f"its image is of spotrl {record.version}, and the stack now of {VERSION}"
+    draft.end(slot, "stopped", f"{reason}; push the new image, and {command} it")
 
 
 def enforce_limits(draft: Draft) -> None:

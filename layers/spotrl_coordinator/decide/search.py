@@ -42,6 +42,7 @@ def advance(draft: Draft, standing: Standing) -> None:
     _add_up(draft.record, standing)
     if not any(each.wish == "export" for each in standing.going):
         run.enforce_budget(draft)
+    run.enforce_version(draft)
     _end_if_hopeless(draft, search, standing)
     if draft.record.training_ending is None:
         _give_orders(draft, search, standing)

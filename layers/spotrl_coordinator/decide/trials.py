@@ -17,7 +17,7 @@ def obey(draft: Draft) -> None:
         requests.carry_out(draft, Request("stop", "", reason="its search has stopped"))
     elif record.ended and order.wish == "export":
         record.spec = order.spec
-        requests.carry_out(draft, Request("export", ""))
+        requests.carry_out(draft, Request("export", "", images=order.images))
     elif record.ended:
         _train_on(draft, record.trial, order)
     elif record.trial.order:  # Someone is exporting it. Its first order finds it begun already.
@@ -32,7 +32,7 @@ def _train_on(draft: Draft, membership: Membership, order: Order) -> None:
     if membership.score is None or not _meets_stop(record):
         requests.carry_out(draft, Request("resume", "", spec=order.spec, images=order.images))
     if record.scored_after != scored_after:
-        membership.scores.clear()
+        membership.scores, membership.point = {}, None
 
 
 def has_arrived(record: Record) -> bool:

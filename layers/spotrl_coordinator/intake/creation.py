@@ -7,10 +7,10 @@ from contextlib import suppress
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Event, Group, Record
 from spotrl_contract.protocol.search import Standing
-from spotrl_contract.spec import editions
 from spotrl_contract.spec.model import Spec
 from spotrl_contract.storage import record_store
 from spotrl_contract.storage.bucket import ABSENT, Bucket, ConflictError
+from spotrl_contract.version import VERSION
 from spotrl_coordinator import queue
 from spotrl_coordinator.cloud import Cloud
 
@@ -28,8 +28,8 @@ def record(
         upload_key=upload_key,
         upload=upload,
         spec=spec,
-        edition=editions.needed(spec),
         images=images,
+        version=VERSION,
         max_run_hours=cloud.settings.max_run_hours,
         search=Standing() if spec.search else None,
         events=[Event(number=1, at=now, kind="run", text=f"accepted as {name}")],

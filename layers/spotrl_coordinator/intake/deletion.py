@@ -1,13 +1,20 @@
 """Removes an ended run, a group or search of them, or the sources and inputs that no run uses."""
 
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 
-from spotrl_contract.errors import TooOldError
 from spotrl_contract.protocol import keys
-from spotrl_contract.protocol.record import Group, Record
+from spotrl_contract.protocol.record import Answer, Group, Record
 from spotrl_contract.storage import record_store, unused
-from spotrl_contract.storage.bucket import ABSENT, Bucket, ConflictError, Stored, UnavailableError
+from spotrl_contract.storage.bucket import (
+    ABSENT,
+    Bucket,
+    ConflictError,
+    Entry,
+    Stored,
+    UnavailableError,
+)
 from spotrl_coordinator import announce, audit
 from spotrl_coordinator.cloud import Cloud
 
@@ -23,44 +30,70 @@ _EMPTIED: dict[str, object] = {
 }
 
 
-def delete(cloud: Cloud, holder: Record | Group, request: Stored) -> list[str]:
-    """Returns any objections. The record goes last, so a crash only delays it."""
-    if request.modified_at < holder.created_at.replace(microsecond=0):
-        return [f"{holder.name} was started after this request"]
-    bucket = cloud.bucket
-    if isinstance(holder, Record) and holder.group and bucket.head(_status(holder.group)):
-        return [f"{holder.name} is part of {holder.group}; delete {holder.group} as a whole"]
-    names = holder.runs if isinstance(holder, Group) else [holder.name]
-    found = list(filter(None, (record_store.load(bucket, name) for name in names)))
-    entry = bucket.head(_status(holder.name))
-    if entry is None or not _is_same(record_store.find(bucket, holder.name), holder):
-        return []  # Another invocation has done it, and the name may be in use again.
-    if busy := [record.name for record, _ in found if _is_busy(record)]:
-        return [f"{name} still has jobs; stop it first" for name in busy]
-    audit.log(bucket, request, holder.name, "delete")  # After a crash there may be no run to see.
+class RevivedError(Exception):
+    """These runs were started again once their deletion had begun, too late to refuse it."""
+
+    def __init__(self, runs: list[str]) -> None:
+        self.runs = runs
+
+
+def delete(cloud: Cloud, name: str, request: Stored) -> list[str]:
+    """Returns any objections, before anything is deleted.
+
+    The record goes last, so a crash only delays it.
+    """
     try:
-        for record, etag in found:
-            closed = _close(cloud, record, etag)
-            if objections := _delete_trials(cloud, record):
-                return objections
-            _remove(bucket, record.name, closed)
+        return _try(cloud, name, request)
     except ConflictError:
-        return delete(cloud, holder, request)
+        return delete(cloud, name, request)
+
+
+def _try(cloud: Cloud, name: str, request: Stored) -> list[str]:
+    bucket = cloud.bucket
+    entry, holder = bucket.head(_status(name)), record_store.find(bucket, name)
+    if entry is None or holder is None:
+        return []  # Another invocation has done it.
+    if request.modified_at < holder.created_at.replace(microsecond=0):
+        return [f"{name} was started after this request"]
+    if isinstance(holder, Record) and holder.group and bucket.head(_status(holder.group)):
+        return [f"{name} is part of {holder.group}; delete {holder.group} as a whole"]
+    answer = holder.answers.get("delete")
+    answer = answer if answer and answer.request == request.stamp else None
+    if answer and answer.errors:
+        return answer.errors
+    names = holder.runs if isinstance(holder, Group) else [name]
+    loaded = filter(None, (record_store.load(bucket, run) for run in names))
+    found = [(record, etag) for record, etag in loaded if record.upload == holder.upload]
+    if (now := bucket.head(_status(name))) is None or now.etag != entry.etag:
+        raise ConflictError(f"{name} has changed, and may be a later run's name")
+    busy = [record.name for record, _ in found if record.is_busy]
+    busy += record_store.busy_trials(bucket, holder) if isinstance(holder, Record) else []
+    if busy and (answer or any(record.deleting for record, _ in found)):
+        raise RevivedError(busy)
+    objections = [f"{run} still has jobs; stop it first" for run in busy]
+    if not answer and (isinstance(holder, Group) or (busy and not holder.is_busy)):
+        entry = _decide(bucket, holder, entry, Answer(request=request.stamp, errors=objections))
+    if objections:
+        return objections
+    audit.log(bucket, request, name, "delete")  # After a crash there may be no run to see.
+    for record, etag in [(record, _close(cloud, record, etag)) for record, etag in found]:
+        _delete_trials(cloud, record)
+        _remove(bucket, record.name, etag)
     if isinstance(holder, Group):
         bucket.discard(entry)
     return []
 
 
+def _decide(bucket: Bucket, holder: Record | Group, entry: Entry, answer: Answer) -> Entry:
+    """Of runs with records of their own. Else one invocation might refuse, as another deletes."""
+    holder = holder.model_copy(update={"answers": holder.answers | {"delete": answer}})
+    if isinstance(holder, Record):
+        holder.revision += 1
+    return replace(entry, etag=bucket.put(entry.key, holder.to_bytes(), entry.etag))
+
+
 def _status(name: str) -> str:
     return keys.RunKeys(name).status
-
-
-def _is_same(found: Record | Group | None, holder: Record | Group) -> bool:
-    return found is not None and found.created_at == holder.created_at
-
-
-def _is_busy(record: Record) -> bool:
-    return bool(record.jobs) or not record.ended
 
 
 def _close(cloud: Cloud, record: Record, etag: str) -> str:
@@ -84,8 +117,8 @@ def _remove(bucket: Bucket, name: str, etag: str) -> None:
         raise ConflictError(f"{name} was written to while it was being deleted")
 
 
-def _delete_trials(cloud: Cloud, search: Record) -> list[str]:
-    """Returns any objections. What there is no time for is left to the next sweep."""
+def _delete_trials(cloud: Cloud, search: Record) -> None:
+    """What there is no time for is left to the next sweep."""
     until, start = cloud.now() + _TRIALS_BUDGET, f"{search.name}.trial"
     for rest in list(cloud.bucket.folders(keys.RUNS + start)) if search.search else ():
         if cloud.now() > until:
@@ -95,10 +128,9 @@ def _delete_trials(cloud: Cloud, search: Record) -> list[str]:
             # A stalled step of an earlier search of this name may have left one behind.
             is_older = trial.group == search.name and trial.created_at < search.created_at
             if trial.trial and (trial.trial.search == search.id or is_older):
-                if _is_busy(trial):
-                    return [f"{trial.name} still has jobs; stop it first"]
+                if trial.is_busy:
+                    raise RevivedError([trial.name])
                 _remove(cloud.bucket, trial.name, _close(cloud, trial, etag))
-    return []
 
 
 def delete_unused(cloud: Cloud) -> list[str]:
@@ -113,7 +145,7 @@ def delete_unused(cloud: Cloud) -> list[str]:
         raise unused.ClearingError from None
     try:
         return _clear(cloud, until)
-    except (record_store.DamagedError, TooOldError) as error:
+    except record_store.DamagedError as error:
         return [f"what a run uses cannot be known: {error}"]
     finally:
         bucket.delete([keys.CLEARING])

@@ -1,6 +1,5 @@
 """Empties `requests/`: reads what is asked, and writes the receipt once the record has answered."""
 
-import hashlib
 from collections.abc import Iterable
 
 from spotrl_contract.errors import RefusedError
@@ -15,7 +14,7 @@ from spotrl_contract.storage.bucket import Stored
 from spotrl_coordinator import audit
 from spotrl_coordinator.cloud import Cloud
 from spotrl_coordinator.decide.facts import Request
-from spotrl_coordinator.intake import resuming
+from spotrl_coordinator.intake import receipts, resuming, vetting
 
 
 def read(cloud: Cloud, record: Record) -> list[tuple[Request, Stored]]:
@@ -48,13 +47,15 @@ def _understand(cloud: Cloud, record: Record, kind: RequestKind, file: Stored) -
     asked = paths.read_spec(file.body)
     asked.value = {} if asked.value is None else asked.value
     if kind == "export":
-        return Request(kind, file.stamp, checkpoint=check(ExportRequest, asked).checkpoint)
+        checkpoint = check(ExportRequest, asked).checkpoint
+        images = vetting.pin_images(cloud, record.spec, vetting.kept_images(record))
+        return Request(kind, file.stamp, checkpoint=checkpoint, images=images)
     return resuming.understand(cloud, record, asked, file.stamp)
 
 
 def answer(cloud: Cloud, file: Stored, errors: list[str], warnings: Iterable[str] = ()) -> None:
     receipt = Receipt(
-        upload=hashlib.sha256(file.body).hexdigest(),
+        upload=receipts.digest(file),
         outcome="refused" if errors else "accepted",
         run=keys.run_of(file.key),
         errors=errors,
@@ -62,5 +63,4 @@ def answer(cloud: Cloud, file: Stored, errors: list[str], warnings: Iterable[str
     )
     if not errors:
         audit.log(cloud.bucket, file, keys.run_of(file.key), file.key.rpartition("/")[2])
-    cloud.bucket.put(keys.receipt(file.key), receipt.to_bytes())
-    cloud.bucket.discard(file)
+    receipts.send(cloud.bucket, file, receipt)

@@ -58,7 +58,6 @@ class _Restoring:
             raise RefusedError(f"{name} was part of {last.group}; restore {last.group} as a whole")
         etag = ABSENT
         if isinstance(last, Record) and closed:
-            last.require_understood("this stack", "deploy the newer release again")
             held = bucket.head(key) if holder else None  # It holds the name, and takes no request.
             etag = held.etag if held else bucket.put(key, closed.to_bytes(), ABSENT)
             self._undelete(last, closed_at)

@@ -6,7 +6,7 @@ from typing import Any
 
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol.record import Record
-from spotrl_contract.protocol.requests import FIRST_CHANGEABLE, ResumeRequest
+from spotrl_contract.protocol.requests import ResumeRequest
 from spotrl_contract.spec import differences, presets
 from spotrl_contract.spec.checks import check, check_changed, check_spec, merge
 from spotrl_contract.spec.document import Document
@@ -22,7 +22,8 @@ def understand(cloud: Cloud, record: Record, asked: Document, stamp: str) -> Req
     spec, warnings = _checked(record, wanted)
     warnings += _idle(record, spec)
     may_renew = not record.search or search_changes.may_be_mended(record)
-    images = vetting.vet(cloud, spec, {} if request.renew_images and may_renew else record.images)
+    kept = {} if request.renew_images and may_renew else vetting.kept_images(record)
+    images = vetting.vet(cloud, spec, kept)
     warnings += _newer_images(cloud, spec, images) if may_renew else ()
     own = {
         "name": record.name,
@@ -37,10 +38,16 @@ def understand(cloud: Cloud, record: Record, asked: Document, stamp: str) -> Req
     spec = spec.model_copy(update=own)
     if problems := list(search_changes.misfits(record, spec, images)):
         raise RefusedError(*problems)
-    if record.latest and (problems := list(_misfits(cloud, record, spec, images))):
+    if record.latest and (problems := list(_misfits(record, spec, images))):
         raise RefusedError(*problems)
     return Request(
-        "resume", stamp, checkpoint=request.checkpoint, spec=spec, images=images, warnings=warnings
+        "resume",
+        stamp,
+        checkpoint=request.checkpoint,
+        spec=spec,
+        images=images,
+        keep_replay=request.keep_replay,
+        warnings=warnings,
     )
 
 
@@ -50,9 +57,8 @@ def _wanted(record: Record, asked: Document) -> tuple[ResumeRequest, Document]:
     if isinstance(given.get("checkpoint"), dict):  # The spec's section, and no checkpoint's id.
         of_spec.add("checkpoint")
     merged = {key: given.pop(key) for key in of_spec}
-    merged = {k: v for k, v in merged.items() if v is not None or k not in FIRST_CHANGEABLE}
     request = check(ResumeRequest, asked)
-    base = record.spec.model_dump(mode="json")
+    base = differences.as_trained(record.spec)
     if request.spec is not None:
         base = presets.extended(Document(request.spec)).value
     lines = {path[path[:1] == ("spec",) :]: line for path, line in asked.lines.items()}
@@ -62,7 +68,7 @@ def _wanted(record: Record, asked: Document) -> tuple[ResumeRequest, Document]:
 def _checked(record: Record, wanted: Document) -> tuple[Spec, list[str]]:
     if wanted.value.get("extends"):
         raise RefusedError("extends: belongs in a whole spec, under the key `spec`")
-    stored = record.spec.model_dump(mode="json", include={"algorithm", "config"})
+    stored = differences.as_trained(record.spec, include={"algorithm", "config"})
     if not record.search and all(wanted.value.get(key) == value for key, value in stored.items()):
         return check_changed(wanted), []
     return check_spec(wanted)
@@ -101,10 +107,10 @@ def _prices(record: Record, spec: Spec) -> dict[str, float]:
 def _warm_start(cloud: Cloud, record: Record, spec: Spec) -> str | None:
     if record.latest or spec.warm_start == record.spec.warm_start:
         return record.spec.warm_start
-    return spec.warm_start and vetting.freeze_warm_start(cloud, spec.warm_start)
+    return vetting.freeze_warm_start(cloud, spec)
 
 
-def _misfits(cloud: Cloud, record: Record, spec: Spec, images: dict[str, str]) -> Iterator[str]:
+def _misfits(record: Record, spec: Spec, images: dict[str, str]) -> Iterator[str]:
     changed = changes.values(record, spec, images)
     if bool(spec.command) != bool(record.spec.command):
         yield "command: cannot come or go, since the checkpoint would not fit; start a new run"
@@ -112,12 +118,5 @@ def _misfits(cloud: Cloud, record: Record, spec: Spec, images: dict[str, str]) -
     for key in differences.of_networks(changed):
         yield (
             f"{key}: cannot change, since the checkpoint was made with {changed[key][0]}. "
-            f"Start a new run, with `warm_start: {record.name}` if the networks are the same"
+            "Start a new run instead"
         )
-    # The first edition's head would go on with the checkpoint's learning rate and returns.
-    deep = [key for key in changed if key.startswith("config.")] + differences.of_scoring(changed)
-    later = [key for key in deep if key.partition(".")[0] not in {*FIRST_CHANGEABLE, "images"}]
-    image = spec.primary.image_name
-    if later and cloud.registry.edition(images[image]) == 1:
-        remedy = vetting.how_to_renew(cloud, image, images[image] in record.images.values())
-        yield f"primary.image: {image} is too old for a change of {later[0]}; {remedy}"

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from spotrl_contract.errors import RefusedError
-from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Answer, Group, Receipt, Record
 from spotrl_contract.spec import document, paths, presets
 from spotrl_contract.spec.checks import check_spec
@@ -16,7 +15,7 @@ from spotrl_contract.storage.bucket import Stored
 from spotrl_coordinator import audit
 from spotrl_coordinator.cloud import Cloud, logger
 from spotrl_coordinator.decide import search
-from spotrl_coordinator.intake import creation, vetting
+from spotrl_coordinator.intake import creation, receipts, vetting
 from spotrl_coordinator.intake.creation import claim
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -30,13 +29,13 @@ def submit(cloud: Cloud, key: str) -> list[str]:
     try:
         receipt = _start(cloud, upload)
     except RefusedError as refusal:
-        digest = hashlib.sha256(upload.body).hexdigest()
-        receipt = Receipt(upload=digest, outcome="refused", errors=refusal.problems)
+        receipt = Receipt(
+            upload=receipts.digest(upload), outcome="refused", errors=refusal.problems
+        )
     logger.info("spec answered", key=key, outcome=receipt.outcome, run=receipt.run)
     if receipt.run and receipt.outcome == "started":
         audit.log(cloud.bucket, upload, receipt.run, "submit")
-    cloud.bucket.put(keys.receipt(key), receipt.to_bytes())
-    cloud.bucket.discard(upload)
+    receipts.send(cloud.bucket, upload, receipt)
     return receipt.runs or ([receipt.run] if receipt.run else [])
 
 
@@ -46,7 +45,7 @@ def _start(cloud: Cloud, upload: Stored) -> Receipt:
     spec, warnings = check_spec(presets.extended(paths.read_spec(upload.body)))
     images = vetting.vet(cloud, spec, {})
     sources = [vetting.freeze_source(cloud, address) for address in spec.source]
-    warm_start = spec.warm_start and vetting.freeze_warm_start(cloud, spec.warm_start)
+    warm_start = vetting.freeze_warm_start(cloud, spec)
     spec = spec.model_copy(update={"source": sources, "warm_start": warm_start})
     identity = hashlib.sha256(repr((upload.key, upload.body, sources)).encode()).hexdigest()
     maker = _Maker(cloud, spec, images, identity, upload)
@@ -68,17 +67,16 @@ def _start(cloud: Cloud, upload: Stored) -> Receipt:
         if isinstance(record, Record):
             creation.write_spec(cloud.bucket, record)
     return Receipt(
-        upload=hashlib.sha256(upload.body).hexdigest(),
+        upload=receipts.digest(upload),
         outcome="started" if holder.answers["submit"].request == upload.stamp else "repeated",
         run=name,
         runs=members,
-        warnings=[*warnings, *_warnings(cloud, spec, images)],
+        warnings=[*warnings, *_warnings(cloud, spec)],
         note=note,
     )
 
 
-def _warnings(cloud: Cloud, spec: Spec, images: dict[str, str]) -> Iterator[str]:
-    yield from vetting.ignored_by_images(cloud, spec, images)
+def _warnings(cloud: Cloud, spec: Spec) -> Iterator[str]:
     most = search.most_parallel(cloud.settings.max_concurrent_runs)
     if spec.search and spec.search.parallel > most:
         yield (

@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
-from spotrl_contract.spec import editions, search_checks
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.spec import differences, search_checks
 from spotrl_contract.spec.checks import varied
 from spotrl_contract.spec.model import Spec
 from spotrl_contract.storage import record_store, unused
@@ -17,6 +18,7 @@ from spotrl_contract.storage.bucket import (
     MissingError,
     UnavailableError,
 )
+from spotrl_contract.version import VERSION
 from spotrl_coordinator.adapters import isolation
 from spotrl_coordinator.cloud import Cloud
 from spotrl_coordinator.settings import Settings
@@ -38,11 +40,11 @@ def vet(cloud: Cloud, spec: Spec, pinned: dict[str, str]) -> dict[str, str]:
 
 def _demands(spec: Spec) -> str:
     """Specs that agree in this need the same of the stack."""
-    return repr((spec.groups, spec.stop and spec.stop.time, editions.later_keys(spec)))
+    return repr((spec.groups, spec.stop and spec.stop.time))
 
 
 def _vet(cloud: Cloud, spec: Spec, pinned: dict[str, str]) -> dict[str, str]:
-    problems, images = list(_over_limits(spec, cloud.settings)), dict(pinned)
+    problems = list(_over_limits(spec, cloud.settings))
     problems += [*_unreadable_inputs(cloud, spec), *_unreadable_secrets(cloud, spec)]
     problems += isolation.faults(spec) if cloud.settings.launcher_role else ()
     if spec.limits.dollars and (unpriced := sorted(spec.instance_types - spec.prices.keys())):
@@ -55,56 +57,31 @@ def _vet(cloud: Cloud, spec: Spec, pinned: dict[str, str]) -> dict[str, str]:
             "requirements: only the client can install them; submit with `spotrl run`, or set this "
             "to null and use an image that has them"
         )
-    needed = {group.image_name: key for key, group in reversed(spec.groups.items())}
-    for image, key in needed.items():
-        try:
-            images[image] = images.get(image) or cloud.registry.pin(image)
-            _check_edition(cloud, spec, image, images[image], was_pinned=image in pinned)
-        except RefusedError as refusal:
-            problems.append(f"{key}.image: {refusal}")
-    if not problems and len(needed) > 1 and needed.keys() - pinned.keys():
-        problems += _of_mixed_editions(cloud, needed, images, pinned)
+    try:
+        images = pin_images(cloud, spec, pinned)
+    except RefusedError as refusal:
+        problems += refusal.problems
     if problems:
         raise RefusedError(*problems)
     return images
 
 
-def ignored_by_images(cloud: Cloud, spec: Spec, images: dict[str, str]) -> Iterator[str]:
-    """The first release took this setting and did nothing, so a spec is not refused for it."""
-    image = spec.primary.image_name
-    with suppress(RefusedError):  # The first release asked for no right to read labels.
-        if spec.config.get("clip_rewards") and cloud.registry.edition(images[image]) == 1:
-            remedy = how_to_renew(cloud, image, was_pinned=False)
-            yield f"config.clip_rewards: has no effect, since {image} is too old; {remedy}"
+def pin_images(cloud: Cloud, spec: Spec, pinned: dict[str, str]) -> dict[str, str]:
+    images, problems = dict(pinned), []
+    needed = {group.image_name: key for key, group in reversed(spec.groups.items())}
+    for image, key in needed.items():
+        try:
+            images[image] = images.get(image) or cloud.registry.pin_current(image)
+        except RefusedError as refusal:
+            problems.append(f"{key}.image: {refusal}")
+    if problems:
+        raise RefusedError(*problems)
+    return images
 
 
-def _check_edition(cloud: Cloud, spec: Spec, image: str, address: str, was_pinned: bool) -> None:
-    """An image that is too old would bill for half an hour, unable to read the run's record."""
-    later = editions.later_keys(spec)
-    edition = cloud.registry.edition(address) if later else 1
-    if unknown := [key for key, needed in later.items() if needed > edition]:
-        remedy = how_to_renew(cloud, image, was_pinned)
-        raise RefusedError(f"{image} is too old for {', '.join(unknown)}; {remedy}")
-
-
-def _of_mixed_editions(
-    cloud: Cloud, needed: dict[str, str], images: dict[str, str], pinned: dict[str, str]
-) -> Iterator[str]:
-    """A node would join the head's cluster, and bill, unable to run the head's code."""
-    found = {}
-    for image in needed:
-        with suppress(RefusedError):  # The first release asked for no right to read labels.
-            found[image] = cloud.registry.edition(images[image])
-    newest = max(found, key=found.__getitem__, default="")
-    for image in found:
-        if found[image] < found[newest]:
-            remedy = how_to_renew(cloud, image, was_pinned=image in pinned)
-            yield f"{needed[image]}.image: {image} is from an older spotrl than {newest}; {remedy}"
-
-
-def how_to_renew(cloud: Cloud, image: str, was_pinned: bool) -> str:
-    build = f"with the newest spotrl, {cloud.registry.how_to_build(image)}"
-    return f"{build}, and resume with --spec, which takes that image" if was_pinned else build
+def kept_images(record: Record) -> dict[str, str]:
+    """A run keeps its images, until the stack is upgraded."""
+    return record.images if record.version == VERSION else {}
 
 
 def _over_limits(spec: Spec, settings: Settings) -> Iterator[str]:
@@ -178,8 +155,10 @@ def freeze_source(cloud: Cloud, address: str) -> str:
     return _freeze(bucket, entry)
 
 
-def freeze_warm_start(cloud: Cloud, source: str) -> str:
-    """`source` is RUN, RUN@CHECKPOINT, or the address of a run's or a checkpoint's folder."""
+def freeze_warm_start(cloud: Cloud, spec: Spec) -> str | None:
+    """It is RUN, RUN@CHECKPOINT, or the address of a run's or a checkpoint's folder."""
+    if not (source := spec.warm_start):
+        return None
     bucket, (place, _, choice) = cloud.bucket, source.partition("@")
     folder = bucket.key_of(place).rstrip("/")
     if folder.startswith("s3://"):
@@ -200,11 +179,23 @@ def freeze_warm_start(cloud: Cloud, source: str) -> str:
             )
             raise RefusedError(f"warm_start: {lack}")
         folder = keys.RunKeys(run).checkpoint(checkpoint.id).rstrip("/")
+    if folder.startswith(keys.RUNS):
+        _require_same_acting(bucket, keys.run_of(folder), spec)
     if (entry := bucket.head(f"{folder}/{keys.TRAINING_STATE}")) is None:
         raise RefusedError(f"warm_start: there is no checkpoint at {source}")
     if entry.size_bytes > MAX_WARM_START_BYTES:
         raise RefusedError(f"warm_start: {source} is larger than 5 GB; resume its run instead")
     return _freeze(bucket, entry)
+
+
+def _require_same_acting(bucket: Bucket, run: str, spec: Spec) -> None:
+    """The head checks again, but only the record says how an older checkpoint acts."""
+    with suppress(record_store.DamagedError):
+        found = record_store.load(bucket, run)
+        if found and found[0].spec.algorithm and spec.algorithm:
+            both = (differences.acting(each.config) for each in (found[0].spec, spec))
+            if problems := list(differences.unlike_source(*both)):
+                raise RefusedError(*problems)
 
 
 def _freeze(bucket: Bucket, entry: Entry) -> str:

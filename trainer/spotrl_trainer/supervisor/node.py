@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Protocol
 
-from spotrl_contract.errors import TooOldError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.file import File
 from spotrl_contract.protocol.node_files import Heartbeat, IpConfig, Outcome, Ready, Termination
@@ -88,8 +87,6 @@ class Node:
                 return self.leave(ending)
         except (UnavailableError, record_store.DamagedError) as error:
             log.warning("%s", error)
-        except TooOldError as error:
-            return self.leave(Termination(outcome="user_error", reason=str(error)))
         return None
 
     def leave(self, ending: Termination) -> Termination:
@@ -123,7 +120,6 @@ class Node:
         if job is None or not job.wanted:
             self._dismiss("dismissed", "the run no longer wants this job")
             return None
-        record.require_understood("this image", "push a newer one, and start a new run")
         if self._leads:
             self._lead(record, now)
         elif self._host.slot == EXPORT:
