@@ -20,6 +20,8 @@ from spotrl_contract.storage import folders
 from spotrl_contract.storage.bucket import Bucket
 from spotrl_trainer.machine import env_vars, ml_root, source
 
+_ONE_HOST = {"current_host": "algo-1", "hosts": ["algo-1"], "network_interface_name": "lo"}
+
 
 def evaluate(target: Target, record: Record, choice: str | None, **options: Any) -> list[float]:
     """Without a `choice`, its model if it has one, and else its best checkpoint."""
@@ -65,10 +67,12 @@ def _bring(record: Record, root: Path, bucket: Bucket) -> None:
     """As a machine has them under /opt/ml."""
     source.install(bucket, record.spec.source, root / "code", root)
     for name, address in record.spec.inputs.items():
-        if address.startswith(f"s3://{bucket.name}/"):
-            folders.fetch_all(bucket, bucket.key_of(address), root / "input/data" / name)
-        else:
-            warnings.warn(f"inputs.{name} is in another bucket, and is not brought", stacklevel=1)
+        holder = bucket
+        if (bucket_name := address.split("/")[2]) != bucket.name:  # Only a stack has others.
+            holder = Bucket(bucket.client, bucket_name)
+        folders.fetch_all(holder, holder.key_of(address), root / "input/data" / name)
+    for folder in ("input/config", "output/data", "output/intermediate"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
 
 
 def _run(module: str, record: Record, root: Path) -> None:
@@ -77,8 +81,10 @@ def _run(module: str, record: Record, root: Path) -> None:
     variables = {
         **env_vars.defaults(),
         **os.environ,
+        **env_vars.of_sagemaker(root, _ONE_HOST, record.name, os.cpu_count() or 1),
         **ml_root.relocated(record.spec.environment, root),
         **env_vars.isolation(root, "127.0.0.1"),
+        env_vars.USERS_HOME: os.environ.get("HOME", ""),
         "SPOTRL_ML_ROOT": str(root),
         "PYTHONPATH": os.pathsep.join(search_path),
     }

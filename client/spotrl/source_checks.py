@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from spotrl.packaging.files import files_in
+from spotrl.packaging.files import Selection
 from spotrl_contract.spec.document import Fault, KeyPath
 from spotrl_contract.spec.model import Spec
 from spotrl_trainer.machine import launchers
 
 _LARGEST_CODE_BYTES = 10 * 1024**2
+_MODULE_ENDS = (".py", "/__init__.py")
 
 
 def _local(spec: Spec) -> list[Path]:
@@ -27,6 +28,7 @@ def faults(spec: Spec) -> Iterator[Fault]:
             yield ("inputs", name), f"{place} is neither a folder nor an s3:// address"
     for name in (name for name, secret in spec.secrets.items() if os.environ.get(name) == secret):
         yield ("secrets", name), "is the secret itself, and would be stored; give its name"
+    yield from _needed_and_left_out(spec, [folder for folder in local if folder.is_dir()])
     if len(local) < len(spec.source):
         return
     where = " or ".join(spec.source) or "`source`; name its folder, like `source: ./src`"
@@ -45,6 +47,18 @@ def faults(spec: Spec) -> Iterator[Fault]:
             and "/" not in first
         ):
             yield key, f"a shell would not find {first}; write `python {first}`"
+
+
+def _needed_and_left_out(spec: Spec, folders: list[Path]) -> Iterator[Fault]:
+    module = (spec.env or "").rpartition(":")[0].replace(".", "/")
+    of_env: list[tuple[KeyPath, str]] = [(("env",), f"{module}{end}") for end in _MODULE_ENDS]
+    for selection in map(Selection, folders):
+        for key, name in [*_scripts(spec), *of_env * bool(module)]:
+            path = selection.folder / name
+            reasons = filter(None, map(selection.left_out.get, (path, *path.parents)))
+            if path.is_file() and path not in selection.files and (reason := next(reasons, None)):
+                remedy = f"to upload it all the same, write `!{name}` in a .spotrlignore"
+                yield key, f"{name} would be left out of `source`, as {reason}; {remedy}"
 
 
 def _commands(spec: Spec) -> Iterator[tuple[KeyPath, list[str]]]:
@@ -90,7 +104,7 @@ def idle(spec: Spec) -> Iterator[Fault]:
 def _mentions(spec: Spec, *words: str) -> bool:
     def texts() -> Iterator[bytes]:
         yield spec.model_dump_json(include={"command", "hyperparameters", "environment"}).encode()
-        files = (file for folder in _local(spec) for file in files_in(folder))
+        files = (file for folder in _local(spec) for file in Selection(folder).files)
         yield from (f.read_bytes() for f in files if f.stat().st_size <= _LARGEST_CODE_BYTES)
 
     return any(word.encode() in text for text in texts() for word in words)

@@ -18,32 +18,40 @@ from spotrl_trainer.machine import source
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("algorithms")]
 
-RUNS = ["filtered", "replaying", "seeds.seed2", "launcher"]
-ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+FIRST = ["filtered", "replaying", "seeds.seed2", "launcher"]
+LATER = ["scaled", "scaled-rllib", "planes", "critics", "ignored"]
+RUNS = {"59073aa": FIRST, "d243e2d": FIRST + LATER}
+WITHOUT_A_POLICY = {"59073aa": [], "d243e2d": ["search", "command"]}
+EVERY_RELEASE = pytest.mark.parametrize("release", RUNS)
 
 
-@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name.partition(".")[0], autouse=True)
-def stored(request, home):
-    shutil.unpack_archive(request.param, home)
+@pytest.fixture
+def stored(release, home):
+    shutil.unpack_archive(Path(__file__).with_name(f"{release}.tar.xz"), home)
     return home / "bucket"
+
+
+def test_every_archive_is_opened():
+    assert {path.name[:7] for path in Path(__file__).parent.glob("*.tar.xz")} == RUNS.keys()
 
 
 def status(stored, run):
     return Record.model_validate_json((stored / "runs" / run / "status.json").read_bytes())
 
 
-def test_every_run_lists_reports_fetches_and_can_be_warm_started_from(stored, tmp_path):
+@EVERY_RELEASE
+def test_every_run_lists_reports_fetches_and_can_be_warm_started_from(stored, release, tmp_path):
     before = {path: path.read_bytes() for path in stored.glob("runs/**/*") if path.is_file()}
     with spotrl.connect() as client:
         listed = finish(command("list"))[1].splitlines()
-        assert [line.split()[0] for line in listed] == [
-            "filtered",
-            "replaying",
-            "launcher",
-            "seeds",
-        ]
+        names = {name.partition(".")[0] for name in RUNS[release] + WITHOUT_A_POLICY[release]}
+        assert sorted(line.split()[0] for line in listed) == sorted(names)
+        for run in map(client.run, WITHOUT_A_POLICY[release]):
+            out = run.fetch(tmp_path / run.name)
+            assert "succeeded" in (out / "report.html").read_text()
+            assert (out / "model/model.json").exists()
         assert "Interquartile mean of 2 runs" in client.run("seeds").report()
-        for run in map(client.run, RUNS):
+        for run in map(client.run, RUNS[release]):
             record, out = run.status(), run.fetch(tmp_path / run.name)
             assert len(run.metrics()) == record.checkpoint("latest").progress.iteration
             assert record.reason in (out / "report.html").read_text()
@@ -58,7 +66,7 @@ def test_every_run_lists_reports_fetches_and_can_be_warm_started_from(stored, tm
     assert {path: path.read_bytes() for path in before} == before
 
 
-@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize(("release", "run"), [(r, run) for r in RUNS for run in RUNS[r]])
 def test_every_run_resumes_exports_warm_starts_and_evaluates(
     trainer, stored, tmp_path, monkeypatch, run
 ):
@@ -81,26 +89,40 @@ def test_every_run_resumes_exports_warm_starts_and_evaluates(
 
         policy = files.read_policy(folder / "checkpoints" / record.model.checkpoint)
         write_model(record.spec, policy, tmp_path / "model", {})
-        shape = 50, 3 if run == "replaying" else 4
-        seen = {"observation": np.random.default_rng(0).standard_normal(shape, np.float32)}
+        (card,) = json.loads((old_model / "card.json").read_text())["policies"]
+        shape, dtype = card["inputs"]["observation"].values()
+        noise = np.random.default_rng(0).standard_normal((50, *shape))
+        values = 1000 + 50 * noise if "scaled" in run else noise > 0 if run == "planes" else noise
+        seen = {"observation": values.astype(dtype)}
         old, new = (load_onnx(m / "model.onnx")(seen) for m in (old_model, tmp_path / "model"))
         np.testing.assert_allclose(new["action"], old["action"], atol=1e-6)
 
         specs = (record.spec.model_copy(update={"engine": name}) for name in ("auto", "rllib"))
-        warm = [trainer(spec, tmp_path).warm_start(latest).state() for spec in specs]
+        specs = list(specs)[: 1 if run == "critics" else 2]  # RLlib's has critics of its own.
+        warm = [trainer(spec, tmp_path, warm_start=latest).state() for spec in specs]
         resumed = trainer(record.spec, folder / "replay", restore=latest)
         for state in (*warm, resumed.state()):
             np.testing.assert_equal(state["weights"], weights)
-            if run == "filtered":
+            if "observation_filter" in record.spec.config:
                 known = state["filters"]["Normalize"]["known"]
                 np.testing.assert_equal(known, filters["Normalize"]["known"])
-        adapted = {name: values for name, values in was["adapted"].items() if values}
-        np.testing.assert_equal(resumed.state()["adapted"], adapted)
-        steps = record.checkpoint("latest").progress.env_steps if run == "replaying" else 0
-        assert sum(length for _, length, _ in resumed.replayed()) == steps
-        assert resumed.train(1).state()["iteration"] == was["progress"]["iteration"] + 1
+        if "arrays" in was:
+            np.testing.assert_equal(resumed.state()["optimizers"], was["arrays"]["optimizers"])
+            np.testing.assert_equal(resumed.state()["numbers"], was["arrays"]["numbers"])
+        else:
+            adapted = {name: values for name, values in was["adapted"].items() if values}
+            np.testing.assert_equal(resumed.state()["adapted"], adapted)
+        if was["replay_segments"]:
+            observations, rewards = resumed.stored()
+            assert len(rewards) == record.checkpoint("latest").progress.env_steps
+        if "scaled" in run:  # They were logged as they were scaled, and are raw again.
+            assert np.median(observations) == pytest.approx(1000, abs=30)
+            assert np.median(rewards[rewards > 0]) == pytest.approx(100, rel=0.3)
+        assert resumed.train(1).losses
+        assert not resumed.algorithm or resumed.algorithm.iteration > was["progress"]["iteration"]
 
 
+@EVERY_RELEASE
 def test_a_run_that_was_stopped_trains_on_and_exports(stored, tmp_path):
     stopped = status(stored, "filtered")
     goal = stopped.checkpoint("latest").progress.iteration + 3
@@ -112,3 +134,18 @@ def test_a_run_that_was_stopped_trains_on_and_exports(stored, tmp_path):
     )  # fmt: skip
     curve = [(line["iteration"], line["epoch"]) for line in map(json.loads, text.splitlines())]
     assert curve == [(n, 1 if n <= goal - 3 else 2) for n in range(1, goal + 1)]
+
+
+@pytest.mark.parametrize("release", ["d243e2d"])
+def test_a_command_and_a_search_go_on(stored, tmp_path):
+    with spotrl.connect() as client:
+        script, search = client.run("command"), client.run("search")
+        earlier = {row.run: row.score for row in search.trials()}
+        script.resume(overrides={"hyperparameters.steps": 5})
+        assert script.wait().state == "succeeded"
+        assert any("counted on from 3" in line for _, line in script.logs())
+        assert (script.fetch(tmp_path) / "model/count").read_text() == "5"
+        search.resume(overrides={"search.trials": 3})
+        assert search.wait().state == "succeeded"
+        scores = {row.run: row.score for row in search.trials()}
+        assert (len(scores), earlier.items() < scores.items()) == (3, True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import psutil
 import ray
 
@@ -64,11 +65,19 @@ class DirectSampler:
         self.pieces = []
 
     def sample(self, policy, steps, attend, **options):
-        self.pieces.append(copied(self.worker.sample(copied(policy), steps, **options)))
+        try:
+            self.pieces.append(copied(self.worker.sample(copied(policy), steps, **options)))
+        except Exception as error:  # A runner unwraps RLlib's empty exception likewise.
+            raise error if str(error) else error.__cause__ from None
         return copied(self.pieces[-1:])
 
     def evaluate(self, policy, episodes, attend):
         return [result for some in self.worker.evaluate(policy, episodes) for result in some]
+
+
+def _columns(episodes):
+    pairs = [(each.get_observations(), each.get_rewards()) for each in episodes]
+    return [np.concatenate(column) for column in zip(*pairs, strict=True)]
 
 
 def copied(value):
@@ -78,9 +87,18 @@ def copied(value):
 class Trainer:
     """An engine and its observer. `folder` holds the replay log's segments."""
 
-    def __init__(self, spec, folder, restore=None, sampler=DirectSampler, changed=frozenset()):
+    def __init__(
+        self,
+        spec,
+        folder,
+        restore=None,
+        sampler=DirectSampler,
+        changed=frozenset(),
+        warm_start=None,
+    ):
         state, history = files.read_training(restore) if restore else (None, None)
-        self.spec, self.setup = spec, configure(spec, 0, encoding.version_of(state))
+        version = encoding.version_of(files.read_training(warm_start)[0] if warm_start else state)
+        self.spec, self.setup = spec, configure(spec, 0, version, not restore)
         self.history = history or files.History(self.setup.spaces)
         saved_by = state and ("arrays" if "arrays" in state else "rllib")
         choice = engines.choose(self.setup, saved_by, changed)
@@ -99,6 +117,8 @@ class Trainer:
         if restore:
             self.engine.restore(state, self.replay.read(self.history.replay_segments), changed)
             assert self.replay.lost_steps == 0
+        if warm_start:
+            self.warm_start(warm_start)
 
     def train(self, iterations):
         for _ in range(iterations):
@@ -134,6 +154,23 @@ class Trainer:
         buffer = self.algorithm.local_replay_buffer
         episodes = [] if buffer is None else buffer.episodes
         return [(each.id_, len(each), each.get_return()) for each in episodes]
+
+    def stored(self):
+        """The replay buffer's observations and rewards."""
+        if not self.algorithm:
+            buffer = self.engine.feed.buffer
+            return [
+                buffer._columns[name][buffer._next >= 0] for name in ("observations", "rewards")
+            ]
+        return _columns(self.algorithm.local_replay_buffer.episodes)
+
+    def drawn(self, size):
+        """The same, as the learner is given them."""
+        if self.algorithm:
+            options = {"n_step": 1, "beta": 0.4, "batch_length_T": 0, "sample_episodes": True}
+            return _columns(self.algorithm.local_replay_buffer.sample(num_items=size, **options))
+        batch = self.engine.scaled(next(self.engine.feed.buffer.draw(size, 1))[1])
+        return batch["observations"], batch["rewards"]
 
     def priorities(self):
         return replay.priorities(self.algorithm.local_replay_buffer)

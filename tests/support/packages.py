@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 
 from support import ROOT
 
-CLIENT_ONLY = {"jinja2", "rich", "spotrl", "typer"}
+CLIENT_ONLY = {"pathspec", "jinja2", "rich", "spotrl", "typer"}
 
 
 def needed():

@@ -150,13 +150,6 @@ def assert_close(ours, theirs):
             np.testing.assert_allclose(one, other, rtol=1e-6, atol=1e-7, err_msg=str(path))
 
 
-def learnt_rewards(trained):
-    pieces = [piece.data for piece in trained.sampler.pieces]
-    if trained.algorithm:
-        return np.concatenate([chunk.get_rewards() for each in pieces for chunk in each.chunks])
-    return np.concatenate([steps.rewards.ravel() for steps, *_ in pieces])
-
-
 @pytest.mark.parametrize("engine", ["auto", "rllib"])
 @pytest.mark.parametrize(
     ("config", "reward"),
@@ -173,7 +166,7 @@ def test_rewards_are_changed_for_learning_and_not_for_reporting(
 ):
     trained = trainer(spec_for("DQN", config, "toys:Echo", engine), tmp_path).train(4)
     assert bool(trained.algorithm) == (engine == "rllib")
-    assert learnt_rewards(trained)[-6:] == pytest.approx([reward] * 6, rel=0.03)
+    assert trained.drawn(6)[1] == pytest.approx([reward] * 6, rel=0.03)
     assert {r["episode_return"] for piece in trained.sampler.pieces for r in piece.results} == {18}
 
 

@@ -27,5 +27,4 @@ class MisfitError(UserError):
     """A resume has changed what the checkpoint depends on. The coordinator undoes that."""
 
     def __init__(self, what: str) -> None:
-        remedy = "start a new run, with `warm_start` if its spaces and networks are the same"
-        super().__init__(f"the changes do not fit the checkpoint: {what}; {remedy}")
+        super().__init__(f"the changes do not fit the checkpoint: {what}; start a new run")

@@ -17,10 +17,10 @@ from spotrl_trainer.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.checkpoints.schedule import Schedule
 from spotrl_trainer.checkpoints.transfer import Downloaded
 from spotrl_trainer.checkpoints.uploads import Uploads
-from spotrl_trainer.envs import encoding, making
+from spotrl_trainer.envs import encoding, making, versions
 from spotrl_trainer.envs.outline import Outline
 from spotrl_trainer.errors import MachineError
-from spotrl_trainer.machine import gpu, host, tasks
+from spotrl_trainer.machine import gpu, host, tasks, watchdog
 from spotrl_trainer.machine.mailbox import Mailbox
 from spotrl_trainer.sampling.crashes import Crash, Crashes
 from spotrl_trainer.sampling.pool import Pool
@@ -32,15 +32,8 @@ from spotrl_trainer.training.profiling import Profile
 from spotrl_trainer.training.side_tasks import SideTasks
 
 
-class _WarnedError(Exception):
-    """Before there was anything to save."""
-
-
 def train(mailbox: Mailbox) -> Termination:
-    try:
-        loop, restored = _assemble(mailbox)
-    except _WarnedError:
-        return Termination(outcome="signalled", reason="asked to wind down")
+    loop, restored = _assemble(mailbox)
     return loop.run(restored)
 
 
@@ -57,16 +50,23 @@ def _assemble(mailbox: Mailbox) -> tuple[Loop, Downloaded | None]:
     tenure, spec = BucketTenure(record, bucket, uploads, mailbox), record.spec
     restored = tenure.restore()
     saved = restored.facts.progress if restored else Progress()
-    crashes = Crashes(max(saved.env_crashes, record.progress.env_crashes), saved.iteration > 0)
+    is_proven = saved.iteration > 0
+    crashes = Crashes(max(saved.env_crashes, record.progress.env_crashes), is_proven)
+    timeout_s = spec.limits.env_timeout.total_seconds()
+    watchdog.start(mailbox, timeout_s, "system_error" if is_proven else "user_error")
+    origin = restored.folder if restored else tenure.warm_start()
+    version = encoding.version_of(files.read_training(origin)[0] if origin else None)
+    # What a run has begun with is not refused later.
+    screening = not restored or bool(restored.changed and version == versions.NEWEST)
     with_env: Callable[..., Any] = operator.call
     outline = None
     if spec.simulator or spec.head_only_learns:
-        with_env = partial(_on_a_runner, pool, crashes, mailbox, patience_s(spec, envs=1))
-        outline = _kept_outline(restored) or with_env(partial(configuration.outline_for, spec))
+        with_env = partial(_on_a_runner, pool, crashes, patience_s(spec, envs=1))
+        outlining = partial(configuration.outline_for, spec, version, screening)
+        outline = _kept_outline(restored) or with_env(outlining)
         making.stand_in_with(outline)
-    origin = restored.folder if restored else tenure.warm_start()
-    version = encoding.version_of(files.read_training(origin)[0] if origin else None)
-    setup = configuration.configure(spec, int(ray.cluster_resources().get("GPU", 0)), version)
+    gpus = int(ray.cluster_resources().get("GPU", 0))
+    setup = configuration.configure(spec, gpus, version, screening)
     configuration.vectorise(setup, record.envs_per_runner, machine.cpus, with_env)
     saved_by, changed = (restored.facts.engine, restored.changed) if restored else (None, set())
     engine = engines.choose(setup, saved_by, changed)
@@ -91,14 +91,8 @@ def _kept_outline(restored: Downloaded | None) -> Outline | None:
     return Outline.read(restored.folder) if restored and not restored.changed else None
 
 
-def _on_a_runner(
-    pool: Pool, crashes: Crashes, mailbox: Mailbox, timeout_s: float, work: Callable[[], Any]
-) -> Any:
-    def attend() -> None:
-        if mailbox.asked_to_wind_down:
-            raise _WarnedError
-
-    while isinstance(answer := pool.call(work, timeout_s, attend), Crash):
+def _on_a_runner(pool: Pool, crashes: Crashes, timeout_s: float, work: Callable[[], Any]) -> Any:
+    while isinstance(answer := pool.call(work, timeout_s), Crash):
         crashes.add(answer, "the first runner", runners=1)
     return answer
 

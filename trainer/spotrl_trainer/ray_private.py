@@ -131,6 +131,20 @@ def priorities(buffer: Any) -> dict[str | None, Priorities]:
     return {}
 
 
+def episodes_last_drawn(buffer: Any) -> list[Any] | None:
+    """One agent's prioritised buffer alone does not give a drawn step its episode's id."""
+    from ray.rllib.utils.replay_buffers import (
+        MultiAgentEpisodeReplayBuffer,
+        PrioritizedEpisodeReplayBuffer,
+    )
+
+    is_several = isinstance(buffer, MultiAgentEpisodeReplayBuffer)
+    if is_several or not isinstance(buffer, PrioritizedEpisodeReplayBuffer):
+        return None
+    places = (buffer._tree_idx_to_sample_idx[leaf] for leaf in buffer._last_sampled_indices)
+    return [buffer.episodes[buffer._indices[n][0] - buffer._num_episodes_evicted] for n in places]
+
+
 def top_priority(buffer: Any, policy: str | None) -> float:
     """What a new step is given."""
     return float(buffer._max_priority if policy is None else buffer._module_to_max_priority[policy])

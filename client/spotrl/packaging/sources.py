@@ -5,12 +5,13 @@ import hashlib
 import tarfile
 import tempfile
 import time
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
 from spotrl.packaging import requirements
-from spotrl.packaging.files import files_in
+from spotrl.packaging.files import Selection
 from spotrl.targets import Stack, Target
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
@@ -36,16 +37,21 @@ def uploaded(spec: Spec, target: Target) -> Spec:
         installed = [path for path in packages.rglob("*") if path.is_file()]
         source = [target.attempt(partial(_code, packages, installed))] if installed else []
     for each in spec.source:
-        upload = partial(_code, Path(each), None)
-        source.append(each if each.startswith("s3://") else target.attempt(upload))
-    inputs = {
-        name: each if each.startswith("s3://") else target.attempt(partial(_data, Path(each)))
-        for name, each in spec.inputs.items()
-    }
+        source.append(_address(target, _code, each, "source"))
+    inputs = {name: _address(target, _data, each, "inputs") for name, each in spec.inputs.items()}
     return spec.model_copy(update={"source": source, "inputs": inputs, "requirements": []})
 
 
-def _code(folder: Path, files: list[Path] | None, bucket: Bucket) -> str:
+def _address(target: Target, upload: Callable[..., str], place: str, of: str) -> str:
+    if place.startswith("s3://"):
+        return place
+    selection = Selection(Path(place), of)
+    for note in selection.notes:
+        warnings.warn(note, stacklevel=1)
+    return target.attempt(partial(upload, selection.folder, selection.files))
+
+
+def _code(folder: Path, files: list[Path], bucket: Bucket) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch) / "source.tar.gz"
         pack(folder, archive, files)
@@ -56,8 +62,8 @@ def _code(folder: Path, files: list[Path] | None, bucket: Bucket) -> str:
     return f"s3://{bucket.name}/{key}"
 
 
-def _data(folder: Path, bucket: Bucket) -> str:
-    files = {path.relative_to(folder).as_posix(): path for path in sorted(files_in(folder))}
+def _data(folder: Path, paths: list[Path], bucket: Bucket) -> str:
+    files = {path.relative_to(folder).as_posix(): path for path in paths}
     content = repr([(name, folders.digest(path).sha256) for name, path in files.items()])
     prefix = f"{keys.INPUTS}{hashlib.sha256(content.encode()).hexdigest()[:32]}/"
     _claim(bucket, prefix)
@@ -71,7 +77,8 @@ def _data(folder: Path, bucket: Bucket) -> str:
 def key_for(folder: Path) -> str:
     """What this folder's code would be uploaded as."""
     with tempfile.TemporaryDirectory() as scratch:
-        pack(folder, archive := Path(scratch) / "source.tar.gz")
+        selection = Selection(folder)
+        pack(selection.folder, archive := Path(scratch) / "source.tar.gz", selection.files)
         return _key_of(archive)
 
 
@@ -90,9 +97,9 @@ def _claim(bucket: Bucket, address: str) -> None:
         time.sleep(2)
 
 
-def pack(folder: Path, archive: Path, only: Iterable[Path] | None = None) -> None:
+def pack(folder: Path, archive: Path, paths: Iterable[Path]) -> None:
     """The same files give the same bytes."""
-    files = sorted(only or files_in(folder))
+    files = sorted(paths)
     if sum(path.stat().st_size for path in files) > MAX_BYTES:
         raise RefusedError(f"source: {folder} holds more than 1 GB; keep only code in it")
     with (

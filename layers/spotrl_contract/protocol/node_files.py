@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, FiniteFloat
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, FiniteFloat, PlainSerializer
 
 from spotrl_contract.protocol.file import File
 from spotrl_contract.spec.model import POLICY_RETURN
@@ -13,11 +13,20 @@ MAX_BYTES = 256 * 1024
 MIN_EPISODES = 10  # A mean of fewer is too much a matter of luck to stop on or to rank by.
 DIVERGED = "try a lower `lr`"  # In the reason of every run that ends because it has diverged.
 
+
+def _cut(part: slice) -> tuple[AfterValidator, PlainSerializer]:
+    """As a file is written or read, and not before: secrets must first be masked."""
+    return (
+        AfterValidator(lambda text, info: text[part] if info.mode == "json" else text),
+        PlainSerializer(lambda text: text[part], str, when_used="json"),
+    )
+
+
 Amount = Annotated[int, Field(ge=0, le=10**18)]
 Seconds = Annotated[FiniteFloat, Field(ge=0, le=10**9)]
-Sentence = Annotated[str, AfterValidator(lambda text: text[:1000])]
-Paragraph = Annotated[str, AfterValidator(lambda text: text[:6000])]
-Traceback = Annotated[str, AfterValidator(lambda text: text[-8000:])]
+Sentence = Annotated[str, *_cut(slice(1000))]
+Paragraph = Annotated[str, *_cut(slice(6000))]
+Traceback = Annotated[str, *_cut(slice(-8000, None))]
 CheckpointId = Annotated[str, Field(pattern=f"^{CHECKPOINT_ID}$")]
 CheckpointIds = Annotated[list[CheckpointId], Field(max_length=256)]
 MOST_FILES = 1000  # In a manifest.
@@ -149,6 +158,16 @@ class Manifest(File):
     files: Annotated[dict[RelativePath, Digest], Field(max_length=MOST_FILES)]
 
 
+class Evaluated(BaseModel):
+    """Enough for a model to play the same episodes, and be held to their return."""
+
+    seed: Amount
+    episodes: Annotated[int, Field(ge=1, le=1000)]
+    copies: Annotated[int, Field(ge=1, le=1000)]  # Of the environment.
+    episode_return: FiniteFloat
+    deviation: FiniteFloat
+
+
 class CheckpointFacts(BaseModel):
     progress: Progress
     score: FiniteFloat | None
@@ -159,6 +178,7 @@ class CheckpointFacts(BaseModel):
     spaces: Paragraph | None = None
     parent: CheckpointId | None = None
     run_id: Sentence | None = None
+    evaluation: Evaluated | None = None
 
     def is_of(self, run_id: str) -> bool:
         """A cut-off head may outlive its run, and write into a later one of the same name."""

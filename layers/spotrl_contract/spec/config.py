@@ -15,6 +15,7 @@ from spotrl_contract.spec.kinds import Kind
 from spotrl_contract.spec.settings import SETTINGS, Table
 
 _IGNORED = "would be ignored"
+_OF_DQN = ("double_q", "dueling", "epsilon")  # In `model_config`, the learner would not see them.
 _PER_POLICY = "algorithm_config_overrides_per_module"
 _MOST_SUGGESTIONS = 50  # Each takes a millisecond.
 # RLlib's defaults for the batch, the minibatch and the fragment.
@@ -97,6 +98,9 @@ def translated(algorithm: str | None, config: dict[str, Any]) -> dict[str, Any]:
     old, new = config.get("model"), config.get("model_config") or {}
     if isinstance(old, dict) and isinstance(new, dict) and (old | new) == (new | old):
         config["model_config"] = config.pop("model") | new
+    if algorithm == "DQN" and isinstance(network := config.get("model_config"), dict):
+        lifted = {k: network[k] for k in _OF_DQN if k in network and k not in config}
+        config |= lifted | {"model_config": {k: network[k] for k in network if k not in lifted}}
     plain_returns = config.get("lambda_", config.get("lambda", 1)) == 1
     if algorithm == "PPO" and config.get("use_gae") is False and plain_returns:
         del config["use_gae"]
@@ -138,16 +142,17 @@ def _overruled(algorithm: str, config: dict[str, Any]) -> Iterator[tuple[str, st
         if config.keys() >= {name, other} and config[name] != config[other]:
             yield name, f"beside `{other}`; keep one"
     tables = _inner_tables(algorithm, config)
-    network: dict[str, Any]
-    buffer: dict[str, Any]
     network, buffer = (
-        config[name] if name in tables and isinstance(config.get(name), dict) else {}
+        dict[str, Any](config.get(name) or {} if name in tables else {})
         for name in ("model_config", "replay_buffer_config")
     )
     if not network.get("use_lstm"):
         for name in filter(re.compile("lstm_.*|max_seq_len").fullmatch, map(str, network)):
             if name in tables["model_config"]:
                 yield f"model_config.{name}", "without `use_lstm: true`"
+    for name in (name for name in _OF_DQN if name in network.keys() & config.keys()):
+        if algorithm == "DQN" and network[name] != config[name]:
+            yield f"model_config.{name}", f"beside `{name}`; keep one"
     usual = "EpisodeReplayBuffer" if algorithm in ("DDPG", "TD3") else ""
     if re.fullmatch("(MultiAgent)?EpisodeReplayBuffer", str(buffer.get("type", usual))):
         for name in sorted(buffer.keys() & {"alpha", "beta"}):

@@ -102,12 +102,12 @@ def acting(config: dict[str, Any]) -> dict[str, Any]:
     return {name: given.get(f"config.{name}", usual) for name, usual in _ACTING.items()}
 
 
-def unlike_source(theirs: dict[str, Any], ours: dict[str, Any]) -> Iterator[str]:
-    """Of two runs' `acting`: why a warm start would not act at first as its source did."""
+def of_acting(theirs: dict[str, Any], ours: dict[str, Any]) -> Iterator[str]:
+    """From two runs' `acting`: why the first one's weights would act otherwise in the second."""
     for name in sorted(theirs.keys() & ours.keys()):
         if theirs[name] != ours[name]:
             setting = f"config.{name}: {_shown(name, theirs[name])}"
-            yield f"warm_start: those weights act as they did only with `{setting}`; set that"
+            yield f"its weights act as they did only with `{setting}`"
 
 
 def of_networks(keys: Iterable[str]) -> list[str]:

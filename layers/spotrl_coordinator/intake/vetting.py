@@ -194,7 +194,7 @@ def _require_same_acting(bucket: Bucket, run: str, spec: Spec) -> None:
         found = record_store.load(bucket, run)
         if found and found[0].spec.algorithm and spec.algorithm:
             both = (differences.acting(each.config) for each in (found[0].spec, spec))
-            if problems := list(differences.unlike_source(*both)):
+            if problems := [f"warm_start: {why}" for why in differences.of_acting(*both)]:
                 raise RefusedError(*problems)
 
 

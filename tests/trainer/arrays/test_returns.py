@@ -105,7 +105,7 @@ def test_a_full_buffer_holds_each_observation_once():
     filled = buffer(10_000, alpha=0.6)
     for n in range(400):
         filled.add(piece("." * 31 + ".L"[n % 6 == 0], source=("worker", n), width=17), n * 32)
-    observation, action, reward, terminated, priority = 17 * 4, 4, 4, 1, 4
+    observation, action, reward, terminated, priority = 17 * 4, 4, 8, 1, 4
     needed = filled.steps * (observation + action + reward + terminated + priority)
     assert filled.size_bytes <= 1.2 * needed
 

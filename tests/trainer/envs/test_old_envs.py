@@ -17,7 +17,8 @@ def episode(env, seed=0):
     steps = [(observation,)]
     while len(steps) == 1 or not any(steps[-1][2:4]):
         steps.append(env.step(np.ones(env.action_space.shape, env.action_space.dtype)))
-    assert all(env.observation_space.contains(step[0]) for step in steps)
+    space = env.observation_space  # Floats keep any more precision than it has.
+    assert all(space.contains(step[0].astype(space.dtype, casting="same_kind")) for step in steps)
     assert {tuple(map(type, step[1:])) for step in steps[1:]} == {(float, bool, bool, dict)}
     return steps
 

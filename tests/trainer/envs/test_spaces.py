@@ -135,11 +135,11 @@ def test_channels_are_found_first_or_last(shape, channels, read):
 
 def test_networks_that_the_first_release_began_read_as_it_did():
     picture = spaces.Box(0, 255, (3, 16, 16), np.uint8)
-    assert Observations(picture, first_release=True).space.shape == (3, 16, 16)
+    assert Observations(picture, version=1).space.shape == (3, 16, 16)
     space = spaces.Dict(a=spaces.Discrete(2), b=picture, c=spaces.Tuple([picture]))
     seen = space.sample()
     expected = np.hstack([np.eye(2)[seen["a"]], seen["b"].ravel() / 255, seen["c"][0].ravel()])
-    np.testing.assert_allclose(Observations(space, first_release=True).encode(seen), expected, 1e-6)
+    np.testing.assert_allclose(Observations(space, version=1).encode(seen), expected, 1e-6)
 
 
 @pytest.mark.parametrize("shape", [(42 * 64 * 3,), (1, 42, 64, 3), (42, 64, 3, 1)])

@@ -99,7 +99,6 @@ def test_the_notes_say_how_an_image_is_read_and_a_setting_overrides_it():
     assert configure(echo("PPO", "frames")).notes == [
         "observation (4, 20, 33) is read as an image of 20 by 33 with 4 channels, which come first "
         "(config.image_channels)",
-        "config.model_config.fcnet_hiddens has no effect: use head_fcnet_hiddens with an image",
     ]
     note = configure(echo("PPO", "frames", config={"image_channels": "last"})).notes[0]
     assert "4 by 20 with 33 channels, which come last" in note
@@ -131,7 +130,7 @@ def test_a_mask_beside_the_observation_is_used(trainer, tmp_path, algorithm, how
 
 
 def test_a_mask_that_cannot_be_used_is_named():
-    from spotrl_trainer.envs.encoding import FIRST
+    from spotrl_trainer.envs.versions import FIRST
     from spotrl_trainer.rllib.configuration import configure
 
     for algorithm, version in (("SAC", FIRST + 1), ("PPO", FIRST)):

@@ -4,9 +4,14 @@ import zipfile
 
 import pytest
 
-from spotrl.packaging.sources import pack
+from spotrl.packaging import sources
+from spotrl.packaging.files import Selection
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.machine import source
+
+
+def pack(folder, archive):
+    sources.pack(folder, archive, Selection(folder).files)
 
 
 def test_a_folder_arrives_without_its_secrets_and_packs_the_same_every_time(tmp_path):

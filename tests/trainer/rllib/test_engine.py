@@ -130,7 +130,7 @@ def test_a_warm_start_takes_weights_and_refuses_other_networks(trainer, tmp_path
         np.testing.assert_equal(second.state()[part], first.state()[part])
     assert second.algorithm.iteration == 0
     with pytest.raises(UserError, match="the networks differ at default_policy/"):
-        trainer(spec_for("PPO", actions="multi"), tmp_path).warm_start(saved)
+        trainer(spec_for("PPO", spec.config, actions="multi"), tmp_path).warm_start(saved)
 
 
 def test_what_is_not_finite_is_named_and_never_saved(trainer, tmp_path):
@@ -143,11 +143,6 @@ def test_what_is_not_finite_is_named_and_never_saved(trainer, tmp_path):
     with pytest.raises(UserError, match="NaN or infinite"):
         trained.save(tmp_path / "checkpoint")
     assert not list((tmp_path / "checkpoint").iterdir())
-
-
-def test_n_step_is_refused_with_the_buffer_that_gets_it_wrong(trainer, tmp_path):
-    with pytest.raises(UserError, match=r"config\.n_step"):
-        trainer(spec_for("TD3", {"n_step": 3}, actions="continuous"), tmp_path)
 
 
 def test_callbacks_and_info_reach_the_results(trainer, tmp_path):

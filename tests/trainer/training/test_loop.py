@@ -1,8 +1,11 @@
 """The loop and its tenure over an S3 in memory, with an engine that only counts. No Ray starts."""
 
+import itertools
 import subprocess
 import sys
+import time
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -12,6 +15,7 @@ from support.scenes import RUN
 from simulator.s3 import S3
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.node_files import CheckpointManifest, Heartbeat, Ready
+from spotrl_contract.spec import differences
 from spotrl_contract.spec.model import Spec
 from spotrl_contract.storage import metrics
 from spotrl_contract.storage.bucket import Bucket
@@ -21,7 +25,8 @@ from spotrl_trainer.checkpoints.uploads import Uploads
 from spotrl_trainer.errors import MisfitError, UserError
 from spotrl_trainer.machine.mailbox import Mailbox
 from spotrl_trainer.sampling.crashes import Crashes
-from spotrl_trainer.sampling.sampler import Sampled
+from spotrl_trainer.sampling.sampler import OutOfTime, Sampled
+from spotrl_trainer.training import loop
 from spotrl_trainer.training.bucket_tenure import BucketTenure
 from spotrl_trainer.training.engine import About
 from spotrl_trainer.training.loop import Loop
@@ -87,6 +92,7 @@ class Heads:
             name="run", id="id", epoch=self.epoch, spec=spec, head=head, progress=progress
         )
         record.changed_since = lambda checkpoint: frozenset(changed)
+        record.keeps_replay_of = lambda checkpoint: not differences.of_steps(changed)
         (folder := self.folder / str(self.epoch)).mkdir()
         self.mailbox, uploads = Mailbox(folder), Uploads()
 
@@ -222,5 +228,40 @@ def test_returns_from_before_a_change_of_the_task_are_forgotten(head):
 
 def test_a_change_of_the_spaces_does_not_fit(head):
     head(2)
-    with pytest.raises(MisfitError, match=r"it has these, but now there are those.*warm_start"):
+    with pytest.raises(MisfitError, match=r"it has these, but now there are those.*a new run"):
         head(4, spaces="those", changed={"env"})
+
+
+def test_a_buffer_starts_again_after_a_change_of_the_reward(head):
+    head(2)
+    head(3, changed={"config.lr"})
+    assert head.engine.buffer == [1, 2]
+    head(4, changed={"env_config.good"})
+    assert head.engine.buffer == []
+    assert "starts again" in head.mailbox.read(Ready).notes[0]
+    head(5)
+    assert head.engine.buffer == [4]
+
+
+def test_a_checkpoint_says_which_episodes_it_was_evaluated_on(head):
+    head(2, evaluation={"episodes": 3, "seed": 7})
+    (saved,) = head.saved.values()
+    expected = {"seed": 7, "episodes": 3, "copies": 1, "episode_return": 200, "deviation": 0}
+    assert saved.evaluation.model_dump() == expected
+
+
+@pytest.mark.parametrize("stuck_in", ["while_sampling", "while_learning"])
+def test_an_iteration_that_outlasts_the_time_is_cut(head, monkeypatch, stuck_in):
+    seconds = itertools.count(0, 0.1)
+
+    def endless(engine, observer):
+        with suppress(OutOfTime):
+            while True:
+                getattr(observer, stuck_in)()
+        return {"losses": {}}
+
+    monkeypatch.setattr(Counting, "iterate", endless)
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=seconds.__next__, time=time.time))
+    ending = head(9, stop={"time": "45s"})
+    assert 45 <= head.curve[-1]["training_s"] <= 49.5
+    assert ("before the first update" in ending.reason) == (stuck_in == "while_sampling")

@@ -53,7 +53,7 @@ class Buffer:
         columns = {
             "observations": rows(steps.observations),
             "actions": rows(steps.chosen["actions"]),
-            "rewards": rows(steps.rewards),
+            "rewards": rows(steps.rewards).astype(np.float64),  # Raw ones may be of any size.
             "terminated": rows(steps.terminated),
             "serials": first_serial + np.arange(len(own)),
         }

@@ -52,22 +52,23 @@ class DDPG(Method):
         found = self._actors_gradients(inputs) if actors_turn or report else {}
 
         taken, targets = torch.cat([inputs, batch["actions"]], 1), self._targets(batch, following)
-        errors = []
+        errors, weights = [], batch["weights"][:, None]
         for critic in self._critics:
             errors.append(critic.forward(taken, trains=True) - targets)
-            critic.backward(errors[-1] * (2 / size))
+            critic.backward(errors[-1] * weights.mul(2 / size))
         self.optimizers["critic"].step()
         self.adapted["updates"] += 1
         if actors_turn:
             self.optimizers["actor"].step()
             for learned, target in self._pairs:
                 target.values.lerp_(learned.values, config.tau)
+        sizes = {"errors": torch.cat(errors, 1).abs().mean(1)}
         if not report:
-            return {}
+            return sizes
         actor_loss = config.action_penalty * found["raw"].square().mean() - found["values"].mean()
-        critic_loss = torch.cat(errors).square().sum() / size
+        critic_loss = (torch.cat(errors, 1).square() * weights).sum() / size
         total = critic_loss + actor_loss * actors_turn
-        return {"critic_loss": critic_loss, "actor_loss": actor_loss, "total_loss": total}
+        return sizes | {"critic_loss": critic_loss, "actor_loss": actor_loss, "total_loss": total}
 
     def _actors_gradients(self, inputs: Tensor) -> Batch:
         """Through the first critic, which it must not teach."""

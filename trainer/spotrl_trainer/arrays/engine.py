@@ -3,27 +3,29 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Set
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 
 from spotrl_trainer.arrays.choice import METHODS
 from spotrl_trainer.arrays.feeds import Epochs, Feed, Replay
 from spotrl_trainer.arrays.method import Batch, Method
-from spotrl_trainer.arrays.ppo import PPO
 from spotrl_trainer.arrays.recipe import Recipe
+from spotrl_trainer.arrays.steps import Array, Steps
 from spotrl_trainer.arrays.worker import ArrayWorker
 from spotrl_trainer.checkpoints.files import State
 from spotrl_trainer.envs import encoding, rewards
-from spotrl_trainer.envs.observation_filter import Moments
+from spotrl_trainer.envs.observation_filter import Filter, Moments, standardized
 from spotrl_trainer.errors import MisfitError, UserError
 from spotrl_trainer.machine import host
 from spotrl_trainer.rllib import engine, losses, state
 from spotrl_trainer.rllib.configuration import Setup
-from spotrl_trainer.sampling.sampler import Plan, Policy, Result, Sampler
+from spotrl_trainer.sampling.sampler import OutOfTime, Plan, Policy, Result, Sampler
 from spotrl_trainer.training.engine import About, Measures, Observer
 
 NAME = "arrays"
@@ -38,9 +40,8 @@ def _recipe(setup: Setup) -> Recipe:
 
 def plan(setup: Setup) -> Plan:
     recipe = _recipe(setup)
-    replays = recipe.method is not PPO
-    usual = engine.plan_for(setup, partial(ArrayWorker, recipe), streaming=replays)
-    return replace(usual, backlog=int(replays))
+    usual = engine.plan_for(setup, partial(ArrayWorker, recipe), streaming=recipe.replays)
+    return replace(usual, backlog=int(recipe.replays))
 
 
 def _useful_threads(method: Method, config: Any) -> int:
@@ -64,12 +65,13 @@ class ArrayEngine:
         self._filter = Moments()
         self._returns = Moments()
         self._encoding = {encoding.KEY: setup.encoding_version}
+        self._acts_by = setup.acting
         self._observer: Observer | None = None
         self.steps = 0
         self.method = self._recipe.build(self._device)
         if "OMP_NUM_THREADS" not in setup.spec.environment:
             torch.set_num_threads(_useful_threads(self.method, config))
-        self.feed: Feed = (Epochs if self._recipe.method is PPO else Replay)(config, self._device)
+        self.feed: Feed = (Replay if self._recipe.replays else Epochs)(config, self._device)
         self.about = About(
             name=NAME,
             version=_VERSION,
@@ -86,9 +88,10 @@ class ArrayEngine:
         least_steps = self.steps + max(config.min_sample_timesteps_per_iteration or 0, 1)
         earliest_end = time.monotonic() + (config.min_time_s_per_iteration or 0)
         found: Batch = {}
-        while self.steps < least_steps or time.monotonic() < earliest_end:
-            found = self.feed.learn(self.method, self, observer) or found
-            self.method.schedule(self.steps)
+        with suppress(OutOfTime):
+            while self.steps < least_steps or time.monotonic() < earliest_end:
+                found = self.feed.learn(self.method, self, observer) or found
+                self.method.schedule(self.steps)
         values = {name: float(value) for name, value in found.items()}
         return {
             "losses": {k: losses.finite(k, v) for k, v in values.items() if k.endswith("loss")},
@@ -106,6 +109,29 @@ class ArrayEngine:
         self._filter = sum((piece.data[1] for piece in pieces), self._filter)
         self._returns = sum((piece.data[2] for piece in pieces), self._returns)
         return [piece.data[0] for piece in pieces]
+
+    def scaled(self, batch: dict[str, Array]) -> dict[str, Array]:
+        config, observations = self._recipe.config, batch["observations"]
+        if self._recipe.filtered:
+            observations = standardized(observations, *self._scaling())
+        paid = rewards.scaled(batch["rewards"], rewards.scale(self._returns, config), config)
+        return batch | {"observations": observations, "rewards": paid}
+
+    def unscaled(self, steps: Steps) -> Steps:
+        config = self._recipe.config
+        if config.normalize_rewards:
+            steps = replace(steps, rewards=steps.rewards * rewards.scale(self._returns, config))
+        if not self._recipe.filtered:
+            return steps
+        mean, deviation = self._scaling()
+        seen, finals = (
+            (o * deviation + mean).astype(np.float32) for o in (steps.observations, steps.finals)
+        )
+        return replace(steps, observations=seen, finals=finals)
+
+    def _scaling(self) -> tuple[Array, Array]:
+        observations = self._recipe.encoding.observations
+        return Filter(self._filter, observations.mask_size).scaling(observations.space.shape or ())
 
     def evaluate(self, episodes: int, observer: Observer) -> list[Result]:
         return self._sampler.evaluate(self._acting(), episodes, observer.while_sampling)
@@ -125,7 +151,8 @@ class ArrayEngine:
             "feed": self.feed.save(),
         }
         portable = state.portable({DEFAULT_MODULE_ID: method.weights()}, self._connectors())
-        return portable | self._encoding | {rewards.KEY: vars(self._returns), NAME: own}
+        shared = {rewards.KEY: vars(self._returns), state.ACTING: self._acts_by}
+        return portable | self._encoding | shared | {NAME: own}
 
     def restore(self, saved: State, chunks: Iterable[Any | None], changed: Set[str]) -> None:
         self._take_networks(saved, MisfitError)
@@ -137,7 +164,7 @@ class ArrayEngine:
         for name, optimizer in self.method.optimizers.items():
             optimizer.restore(own["optimizers"][name])
         self.method.schedule(self.steps)
-        self.feed.restore(own["feed"], chunks, changed)
+        self.feed.restore(own["feed"], chunks, changed, self)
 
     def warm_start(self, saved: State) -> None:
         self._take_networks(saved, state.unfit_warm_start)
@@ -146,10 +173,11 @@ class ArrayEngine:
         weights = state.weights_of(saved)
         self.method = self._recipe.build(self._device, like=weights.get(DEFAULT_MODULE_ID))
         state.require_same_networks(weights, {DEFAULT_MODULE_ID: self.method.weights()}, refusal)
+        state.require_same_acting(saved, self._acts_by, refusal)
         self.method.set_weights(weights[DEFAULT_MODULE_ID])
         self._returns = Moments(**saved.get(rewards.KEY, {}))
-        if self._recipe.filtered and (theirs := state.filters_of(saved).get("Normalize")):
-            self._filter = Moments(**theirs["known"])
+        if self._recipe.filtered:
+            self._filter = Moments(**state.filters_of(saved)["Normalize"]["known"])
 
     def _acting(self) -> Policy:
         weights = self.method.acting.values.cpu().numpy().copy()

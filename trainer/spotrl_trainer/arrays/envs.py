@@ -1,7 +1,6 @@
 """Several environments, stepped together. One whose episode ends begins the next in that step."""
 
 import copy
-import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -12,7 +11,6 @@ from gymnasium import spaces
 from spotrl_trainer.arrays.recipe import Recipe
 from spotrl_trainer.arrays.steps import Array
 from spotrl_trainer.envs import making
-from spotrl_trainer.errors import UserError
 from spotrl_trainer.sampling.sampler import Result, info_numbers
 
 
@@ -36,7 +34,7 @@ class Envs:
         self._map: Callable[..., Iterator[Any]] = ThreadPoolExecutor(count).map if is_apart else map
         self._envs = list(self._map(make, range(count)))
         observations, actions = recipe.encoding.observations, recipe.encoding.actions
-        self._encode, self._dtype = observations.quick_encoder(in_bytes=not recipe.filtered)
+        self._encode, self._dtype = observations.quick_encoder()
         self._shape = count, *(observations.space.shape or ())
         self._decode = actions.decode_rows
         self._middle = self._half_range = None
@@ -76,8 +74,6 @@ class Envs:
             ended = [self._envs[place] for place in ends]
             for place, observation in zip(ends, self._map(_reset, ended), strict=True):
                 seen[place] = encode(observation) if encode else observation
-        if not math.isfinite(total := sum(rewards)):
-            raise UserError(f"it gave a reward of {total}")
         return seen, rewards, terminations, ends
 
     def close(self) -> None:

@@ -10,7 +10,8 @@ from ray.rllib.algorithms.dqn.dqn import calculate_rr_weights
 
 from spotrl_trainer.arrays.buffer import Buffer
 from spotrl_trainer.arrays.method import Batch, Method
-from spotrl_trainer.arrays.steps import Steps
+from spotrl_trainer.arrays.steps import Array, Steps
+from spotrl_trainer.sampling.sampler import OutOfTime
 from spotrl_trainer.training.engine import Observer
 
 _UPDATES_PER_PIECE = 32  # Enough that a round trip through Ray costs little beside them.
@@ -21,7 +22,12 @@ class Source(Protocol):
     steps: int  # That the run has sampled.
 
     def fetch(self, steps: int, **options: Any) -> list[Any]:
-        """The digests of at least this many steps."""
+        """The digests of at least this many steps, or of fewer once time is up."""
+
+    def scaled(self, batch: dict[str, Array]) -> dict[str, Array]:
+        """Raw observations and rewards, by the statistics as they now are."""
+
+    def unscaled(self, steps: Steps) -> Steps: ...
 
 
 class Feed(Protocol):
@@ -32,11 +38,13 @@ class Feed(Protocol):
 
     def save(self) -> Any: ...
 
-    def restore(self, saved: Any, chunks: Iterable[Any | None], changed: Set[str]) -> None: ...
+    def restore(
+        self, saved: Any, chunks: Iterable[Any | None], changed: Set[str], source: Source
+    ) -> None: ...
 
 
 class Epochs:
-    """PPO's. Runners wait for the learner, so no step comes from stale weights."""
+    """PPO's. Runners wait for the learner. Only a share that came late is from older weights."""
 
     capacity = 0
 
@@ -46,10 +54,14 @@ class Epochs:
 
     def learn(self, method: Method, source: Source, observer: Observer) -> Batch:
         config, before, parts = self._config, source.steps, []
-        while source.steps - before < config.total_train_batch_size:
-            parts += source.fetch(
-                config.get_rollout_fragment_length() * config.num_envs_per_env_runner
-            )
+        wanted = config.total_train_batch_size
+        fragment = config.get_rollout_fragment_length() * config.num_envs_per_env_runner
+        try:
+            while source.steps - before < wanted:
+                parts += source.fetch(fragment)
+        except OutOfTime:  # Many epochs over a few last steps could undo what has been learnt.
+            if source.steps - before < (wanted / 2 if before else 1):
+                raise
         whole = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         gains = whole["advantages"]
         whole["advantages"] = (gains - gains.mean()) / max(gains.std(), np.float32(1e-4))
@@ -66,7 +78,7 @@ class Epochs:
 
     def save(self) -> None: ...
 
-    def restore(self, saved: None, chunks: Iterable[Any | None], changed: Set[str]) -> None: ...
+    def restore(self, *_: Any, **__: Any) -> None: ...
 
 
 class Replay:
@@ -96,13 +108,15 @@ class Replay:
     def learn(self, method: Method, source: Source, observer: Observer) -> Batch:
         before = source.steps
         (steps,) = source.fetch(1, up_to=self._piece)
-        observer.keep((vars(steps), before), steps.rewards.size)  # A class might move.
+        chunk = {"steps": vars(steps), "first_serial": before}  # A class might move.
+        observer.keep(chunk, steps.rewards.size)
         self.buffer.add(steps, before)
         self.buffer.rescale_weights()
         found: Batch = {}
         updates = int((source.steps - self._updated_to) / self._steps_per_update)
         for count, (places, drawn) in enumerate(self.buffer.draw(self._batch_size, updates), 1):
             self._updated_to += self._steps_per_update
+            drawn = source.scaled(drawn)
             batch = {name: torch.from_numpy(each).to(self._device) for name, each in drawn.items()}
             found = method.update(batch, self._updated_to, report=count == updates)
             if (errors := found.pop("errors", None)) is not None and self.buffer.is_prioritised:
@@ -114,12 +128,19 @@ class Replay:
         return {"updated_to": self._updated_to, "priorities": self.buffer.priorities()}
 
     def restore(
-        self, saved: dict[str, Any], chunks: Iterable[Any | None], changed: Set[str]
+        self, saved: dict[str, Any], chunks: Iterable[Any | None], changed: Set[str], source: Source
     ) -> None:
-        sampled = 0
-        for fields, first_serial in filter(None, chunks):
-            self.buffer.add(Steps(**fields), first_serial)
-            sampled = first_serial + fields["rewards"].size
+        restored = 0
+        for chunk in filter(None, chunks):
+            if isinstance(chunk, dict):
+                steps, first_serial = Steps(**chunk["steps"]), chunk["first_serial"]
+            else:  # Format 2 logged steps as they were scaled then.
+                steps, first_serial = source.unscaled(Steps(**chunk[0])), chunk[1]
+            self.buffer.add(steps, first_serial)
+            restored += steps.rewards.size
+        warm_up = self._config.num_steps_sampled_before_learning_starts
         moved = "config.num_steps_sampled_before_learning_starts" in changed
-        self._updated_to = max(self._updated_to, sampled) if moved else saved["updated_to"]
+        self._updated_to = max(self._updated_to, source.steps) if moved else saved["updated_to"]
+        if missing := max(min(warm_up, source.steps, self.capacity) - restored, 0):
+            self._updated_to = max(self._updated_to, source.steps + missing)
         self.buffer.set_priorities(saved["priorities"])

@@ -6,6 +6,7 @@ from typing import Any
 
 from spotrl_contract.spec.model import Spec
 from spotrl_trainer.arrays.method import Method, Weights
+from spotrl_trainer.arrays.ppo import PPO
 from spotrl_trainer.envs.encoding import Encoding
 
 
@@ -19,7 +20,11 @@ class Recipe:
 
     @property
     def filtered(self) -> bool:
-        return bool(self.spec.config.get("observation_filter", "NoFilter") != "NoFilter")
+        return self.encoding.observations.filtered
+
+    @property
+    def replays(self) -> bool:
+        return self.method is not PPO
 
     def build(self, device: str, like: Weights | None = None) -> Method:
         return self.method(self.config, self.encoding.observations.mask_size, device, like)

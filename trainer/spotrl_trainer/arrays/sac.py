@@ -5,8 +5,8 @@ paper's parameters. Here the critic is the paper's, unless the spec or stored we
 """
 
 import copy
-import itertools
 import math
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -21,9 +21,17 @@ from spotrl_trainer.arrays import layers
 from spotrl_trainer.arrays.dqn import huber_loss
 from spotrl_trainer.arrays.method import Batch, Method, Weights
 from spotrl_trainer.arrays.parameters import Adam, Flat
+from spotrl_trainer.envs import versions
 
 _EPS = 1e-7
 _LOG_CONSTANT = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)
+_OF_THE_TRUNK = [
+    "hidden_layer_use_layernorm",
+    "hidden_layer_weights_initializer",
+    "hidden_layer_weights_initializer_config",
+    "hidden_layer_bias_initializer",
+    "hidden_layer_bias_initializer_config",
+]
 
 
 class SAC(Method):
@@ -37,7 +45,10 @@ class SAC(Method):
         module, clip = self.module, config.grad_clip
         asked = any(name.startswith("fusionnet_") for name in config.model_config)
         fused = any(name.startswith("qf_encoder") for name in like) if like else asked
-        critics, targets = _rllibs_critics(module) if fused else _plain_critics(module, device)
+        if fused:
+            critics, targets = _rllibs_critics(module)
+        else:
+            critics, targets = _plain_critics(module, device, config.encoding_version)
         log_alpha = nn.ParameterList(
             [torch.tensor([math.log(config.initial_alpha)], device=device)]
         )
@@ -172,18 +183,38 @@ def _rllibs_critics(module: Any) -> tuple[list[nn.Module], list[nn.Module]]:
     return critics(""), critics("target_")
 
 
-def _plain_critics(module: Any, device: str) -> tuple[list[nn.Module], list[nn.Module]]:
+def _plain_critics(
+    module: Any, device: str, version: int
+) -> tuple[list[nn.Module], list[nn.Module]]:
     """They take the place of RLlib's in the module, and so in its weights."""
     for name, _ in list(module.named_children()):
         if name.startswith("qf"):
             delattr(module, name)
-    actor = module.pi_encoder.config
-    critic = MLPHeadConfig(
-        input_dims=[module.observation_space.shape[0] + module.action_space.shape[0]],
-        hidden_layer_dims=list(itertools.chain(actor.hidden_layer_dims, actor.output_dims)),
-        hidden_layer_activation=actor.hidden_layer_activation,
-        output_layer_dim=1,
-    )
-    module.critics = nn.ModuleList(critic.build("torch").net for _ in range(1 + module.twin_q))
+    module.critics = nn.ModuleList(_critic(module, version) for _ in range(1 + module.twin_q))
     module.target_critics = copy.deepcopy(module.critics.to(device))
     return list(module.critics), list(module.target_critics)
+
+
+def _critic(module: Any, version: int) -> Any:
+    """Its layers are made as the actor's are."""
+    trunk, head = module.pi_encoder.config, module.pi.config
+    widths = [*trunk.hidden_layer_dims, *trunk.output_dims]
+    critic = MLPHeadConfig(
+        input_dims=[module.observation_space.shape[0] + module.action_space.shape[0]],
+        hidden_layer_dims=widths,
+        hidden_layer_activation=trunk.hidden_layer_activation,
+        output_layer_dim=1,
+    )
+    if version <= versions.SECOND:
+        return critic.build("torch").net
+    critic = replace(critic, **{name: getattr(trunk, name) for name in _OF_THE_TRUNK})
+    if not head.hidden_layer_dims:
+        return critic.build("torch").net
+    last = MLPHeadConfig(
+        input_dims=widths[-1:],
+        hidden_layer_dims=head.hidden_layer_dims,
+        hidden_layer_activation=head.hidden_layer_activation,
+        output_layer_dim=1,
+    )
+    parts = replace(critic, output_layer_dim=None), last
+    return nn.Sequential(*(part.build("torch").net for part in parts))

@@ -4,6 +4,7 @@ import random
 import secrets
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from spotrl_contract.spec.sections import Evaluation
 from spotrl_trainer.arrays.envs import Envs
 from spotrl_trainer.arrays.recipe import Recipe
 from spotrl_trainer.arrays.steps import Array, Steps, as_inputs
-from spotrl_trainer.envs import allowance, rewards
+from spotrl_trainer.envs import allowance, rewards, seeding
 from spotrl_trainer.envs.observation_filter import Filter, Moments
 from spotrl_trainer.sampling.sampler import Piece, Policy, Result
 
@@ -26,15 +27,14 @@ class ArrayWorker:
 
     def __init__(self, recipe: Recipe, number: int, seed: int | None) -> None:
         if seed is not None:
-            for seeding in (random.seed, np.random.seed, torch.manual_seed):
-                seeding(seed)
+            for set_seed in (random.seed, np.random.seed, torch.manual_seed):
+                set_seed(seed)
         self._recipe = recipe
-        self._number = number
         self._seed = seed
         self._count = recipe.config.num_envs_per_env_runner
         self._method = recipe.build("cpu")
         self._envs = Envs(recipe, self._count, number)
-        self._rewards = rewards.Rewards(recipe.config)
+        self._rewards = rewards.Rewards(recipe.config, recipe.replays)
         self._seen: Array | None = None
         self._name = secrets.token_hex(8)
         self._pieces = 0
@@ -44,21 +44,23 @@ class ArrayWorker:
         """It goes on `up_to` that many steps, for as long as that is quick."""
         scale, enough_at = self._take(policy), time.monotonic() + _LONGEST_EXTRA_S
 
-        def observed(raw: Array) -> Array:
+        def filtered(raw: Array) -> Array:
             return scale(raw, learn=True) if self._recipe.filtered else raw
 
-        seen = observed(self._envs.reset(self._seed)) if self._seen is None else self._seen
+        # A replay buffer takes raw steps, and scales them as they are drawn.
+        stored = (lambda raw: raw) if self._recipe.replays else filtered
+        seen = stored(self._envs.reset(self._seed)) if self._seen is None else self._seen
         rows: list[tuple[Any, ...]] = []
         finals, results, taken = {}, [], 0
         while taken < steps or (taken < up_to and time.monotonic() < enough_at):
-            inputs = as_inputs(torch.from_numpy(seen))
+            inputs = as_inputs(torch.from_numpy(filtered(seen) if self._recipe.replays else seen))
             chosen = self._method.explore(inputs, policy["steps"] + taken)
             raw, paid, terminations, ends = self._envs.step(chosen["actions"].numpy())
             for place, (final, result) in ends.items():
-                finals[place, len(rows)] = observed(final[None])[0]
+                finals[place, len(rows)] = stored(final[None])[0]
                 results.append(result)
             rows.append((seen, chosen, paid, terminations))
-            seen, taken = observed(raw), taken + self._count
+            seen, taken = stored(raw), taken + self._count
         self._seen = seen
         stacked, returns = self._changed(
             self._stacked(rows, finals), Moments(**policy[rewards.KEY])
@@ -67,25 +69,23 @@ class ArrayWorker:
 
     def evaluate(self, policy: Policy, episodes: int) -> Iterator[list[Result]]:
         """Only each environment's first episode of a round counts, or short ones would win."""
-        scale, count = self._take(policy), min(episodes, self._count)
-        envs = Envs(self._recipe, count, self._number)
+        scale, count = self._take(policy), seeding.copies(episodes, self._count)
         seed = (self._recipe.spec.evaluation or Evaluation()).seed
-        for played in range(0, episodes, count):
-            raw = envs.reset(seed + played)  # Every checkpoint meets the same episodes.
-            going = set(range(min(count, episodes - played)))
-            for step in allowance.steps(self._recipe.spec.limits.episode.total_seconds()):
-                seen = scale(raw, learn=False) if self._recipe.filtered else raw
-                with torch.no_grad():
-                    actions = self._method.exploit(as_inputs(torch.from_numpy(seen)))
-                raw, _, _, ends = envs.step(actions.numpy())
-                if ends or step % 10 == 0:
-                    yield [result for place, (_, result) in ends.items() if place in going]
-                if not (going := going - ends.keys()):
+        with seeding.repeatable(seed), closing(Envs(self._recipe, count, runner=1)) as envs:
+            for played in range(0, episodes, count):
+                raw, going = envs.reset(seed + played), set(range(count))
+                for step in allowance.steps(self._recipe.spec.limits.episode.total_seconds()):
+                    seen = scale(raw, learn=False) if self._recipe.filtered else raw
+                    with torch.no_grad():
+                        actions = self._method.exploit(as_inputs(torch.from_numpy(seen)))
+                    raw, _, _, ends = envs.step(actions.numpy())
+                    if ends or step % 10 == 0:
+                        yield [result for place, (_, result) in ends.items() if place in going]
+                    if not (going := going - ends.keys()):
+                        break
+                if going:
+                    yield [{"episode_return": envs.returns[n], allowance.CUT: 1} for n in going]
                     break
-            if going:
-                yield [{"episode_return": envs.returns[n], allowance.CUT: 1} for n in going]
-                break
-        envs.close()
 
     def close(self) -> None:
         self._envs.close()
@@ -95,8 +95,6 @@ class ArrayWorker:
         return Filter(Moments(**policy["filter"]), self._recipe.encoding.observations.mask_size)
 
     def _changed(self, steps: Steps, known: Moments) -> tuple[Steps, Moments]:
-        if not self._rewards.change:
-            return steps, Moments()
         streams = dict(enumerate(zip(steps.rewards, steps.ended.tolist(), strict=True)))
         changed, new = self._rewards.changed(streams, known)
         return replace(steps, rewards=np.stack(list(changed.values()))), new
@@ -114,7 +112,7 @@ class ArrayWorker:
             chosen={
                 name: torch.stack([row[name] for row in chosen], 1).numpy() for name in chosen[0]
             },
-            rewards=np.array(paid, np.float32).T.copy(),
+            rewards=np.array(paid, np.float64).T.copy(),
             terminated=np.array(terminations).T.copy(),
             ended=ended,
             finals=np.stack([finals[place] for place in sorted(finals)]),

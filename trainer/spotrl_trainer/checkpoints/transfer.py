@@ -22,6 +22,7 @@ class Downloaded:
     folder: Path
     facts: CheckpointFacts
     changed: frozenset[str] = frozenset()  # The spec's dotted keys, by resumes since it was made.
+    keeps_replay: bool = True
 
 
 def upload(bucket: Bucket, run: str, folder: Path, facts: CheckpointFacts) -> None:

@@ -8,14 +8,19 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from spotrl_trainer.envs import leaves
+from spotrl_contract.protocol.node_files import DIVERGED
+from spotrl_trainer.envs import leaves, versions
 from spotrl_trainer.envs.leaves import Path, Space
+from spotrl_trainer.errors import UserError
+
+_NO_BOUND = 1e15  # Or more. People write `sys.maxsize`, 1e30 or a type's largest value for "none".
 
 
 @dataclass(frozen=True)
 class Leaf:
     space: Any  # The user's.
     most_choices: int  # An integer Box with more values is an amount, and is rounded.
+    version: int = versions.NEWEST
 
     @cached_property
     def size(self) -> int:
@@ -54,13 +59,24 @@ class Leaf:
             one = isinstance(space, spaces.Discrete)
             return spaces.Discrete(self.counts[0]) if one else spaces.MultiDiscrete(self.counts)
         dtype: Any = np.float64 if space.dtype == np.float64 else np.float32
-        low = np.where(np.ravel(space.bounded_below), self.bounds[0], -np.inf).astype(dtype)
-        high = np.where(np.ravel(space.bounded_above), self.bounds[1], np.inf).astype(dtype)
+        low, high = (bound.astype(np.float64) for bound in self.bounds)
+        low = np.where(np.ravel(space.bounded_below) & (low > -self._huge), low, -np.inf)
+        high = np.where(np.ravel(space.bounded_above) & (high < self._huge), high, np.inf)
+        low, high = low.astype(dtype), high.astype(dtype)
         return spaces.Box(low, high, dtype=dtype)
+
+    @property
+    def _huge(self) -> float:
+        dtype = self.space.dtype
+        if self.version <= versions.SECOND or (self.is_whole and dtype.itemsize < 4):
+            return math.inf
+        return min(float((np.iinfo if self.is_whole else np.finfo)(dtype).max), _NO_BOUND)
 
     def decode(self, rows: Any) -> Any:
         """[rows, size] as the network made them, to [rows, *shape] inside the user's space."""
         low, high = self.bounds
+        if not self.counts and np.isnan(rows).any():
+            raise UserError(f"the policy's action is NaN; {DIVERGED}")
         if self.counts:
             rows = rows + low.astype(np.int64)
         elif self.is_whole:
@@ -77,6 +93,7 @@ class Actions:
     raw: Space
     most_choices: int = 32
     apart: bool = False  # For a network that was written or begun for the user's own structure.
+    version: int = versions.NEWEST
 
     @cached_property
     def leaves(self) -> dict[Path, Leaf]:
@@ -85,7 +102,8 @@ class Actions:
 
     @cached_property
     def _leaves(self) -> dict[Path, Leaf]:
-        return {path: Leaf(space, self.most_choices) for path, space in leaves.of(self.raw).items()}
+        found = leaves.of(self.raw).items()
+        return {path: Leaf(space, self.most_choices, self.version) for path, space in found}
 
     @cached_property
     def is_joined(self) -> bool:

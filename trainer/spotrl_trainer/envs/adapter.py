@@ -90,9 +90,11 @@ def _accepts(method: Any, name: str) -> bool:
 
 
 class Adapter(gym.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: Any, scalar_action: bool = False) -> None:
+    def __init__(self, env: Any, scalar_action: bool = False, final: bool = False) -> None:
+        """It is `final` if none of the user's wrappers follows it."""
         super().__init__(env if isinstance(env, gym.Env) else _Foreign(env))
         self._own, self._core = env, getattr(env, "unwrapped", env)
+        self._final = final
         self._scalar_action, self._space = scalar_action, self.observation_space
         if scalar_action:  # The environment may check its action against its own space.
             space = self._core.action_space
@@ -110,7 +112,7 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
         result = self._own.reset(**given)
         observation, info = result if has_info(result) else (result, {})
         try:
-            return conforming.observation(self._space, observation), info
+            return conforming.observation(self._space, observation, self._final), info
         except MismatchError as mismatch:
             raise mismatch.blaming(self._core, "reset") from None
 
@@ -125,12 +127,16 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
                     terminated = done and not truncated
                 case _:
                     raise MismatchError("", result, "(observation, reward, done, info)")
-            reward = conforming.reward(reward)
-            observation = conforming.observation(self._space, observation)
+            reward = conforming.reward(reward, self._final)
+            observation = conforming.observation(self._space, observation, self._final)
         except MismatchError as mismatch:
             raise mismatch.blaming(self._core, "step") from None
         info = info if isinstance(info, dict) else {}
         return observation, reward, bool(terminated), bool(truncated), info
+
+    @property
+    def adapted(self) -> Any:
+        return self._own
 
     def render(self) -> Any:
         return picture(self.env)

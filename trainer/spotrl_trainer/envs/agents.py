@@ -38,9 +38,13 @@ class Agents:
         return self._observed(observations, infos, "reset")
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ...]:
-        observations, *outcome, infos = self._step(actions)
+        observations, rewards, *ends, infos = self._step(actions)
         observations, infos = self._observed(observations, infos, "step")
-        return observations, *outcome, infos
+        try:
+            rewards = {agent: conforming.reward(own, final=True) for agent, own in rewards.items()}
+        except MismatchError as mismatch:
+            raise mismatch.blaming(self.core, "step") from None
+        return observations, rewards, *ends, infos
 
     def render(self) -> Any:
         return self._env.render()
@@ -72,7 +76,8 @@ class Agents:
         infos = {k: v for k, v in (infos or {}).items() if k in known and isinstance(v, dict)}
         try:
             seen = {
-                a: conforming.observation(self._spaces[a][0], o) for a, o in observations.items()
+                agent: conforming.observation(self._spaces[agent][0], own, True, (agent,))
+                for agent, own in observations.items()
             }
         except MismatchError as mismatch:
             raise mismatch.blaming(self.core, method) from None

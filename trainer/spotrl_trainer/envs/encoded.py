@@ -1,6 +1,7 @@
 """One agent's environment as a network sees it."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -18,15 +19,16 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env, encoding: Encoding) -> None:
         super().__init__(env)
-        self.observation_space = encoding.observations.space
+        self.observation_space = encoding.observations.unfiltered_space
         self.action_space = encoding.actions.space
         self._encode = encoding.observations.encode
         self._decode = encoding.actions.decode
         self.picture = env.render
         self.tape: Tape | None = None
+        self.seeds: Iterator[int] = iter(())  # Of its next episodes, whoever resets it.
 
-    def reset(self, **options: Any) -> Any:
-        observation, info = self.env.reset(**options)
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        observation, info = self.env.reset(seed=next(self.seeds, seed), options=options)
         if self.tape:
             self.tape.begin({None: observation})
         return self._encode(observation), {_INFO: (dict(info),)}

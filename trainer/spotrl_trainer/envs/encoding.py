@@ -5,15 +5,13 @@ from typing import Any
 
 from gymnasium import spaces
 
-from spotrl_trainer.envs import leaves
+from spotrl_trainer.envs import leaves, versions
 from spotrl_trainer.envs.actions import Actions
 from spotrl_trainer.envs.leaves import Space
 from spotrl_trainer.envs.observations import Observations
 from spotrl_trainer.errors import UserError
 
-# A checkpoint notes which of these its networks were begun with. The first release noted none.
-KEY, FIRST, NEWEST = "encoding", 1, 2
-
+KEY = "encoding"  # In a checkpoint and in a card: one of `versions`.
 _FIXED = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
@@ -25,7 +23,7 @@ class Encoding:
 
 def version_of(saved: dict[str, Any] | None) -> int:
     """From a checkpoint's policy or its training state."""
-    return int(saved.get(KEY, FIRST)) if saved else NEWEST
+    return int(saved.get(KEY, versions.FIRST)) if saved else versions.NEWEST
 
 
 def require_fixed_size(observations: Space, actions: Space) -> None:

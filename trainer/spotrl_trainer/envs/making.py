@@ -14,7 +14,15 @@ import gymnasium as gym
 from gymnasium import spaces
 
 from spotrl_contract.spec.simulators import ADDRESS, RPC
-from spotrl_trainer.envs import agents, masks, old_libraries, packages
+from spotrl_trainer.envs import (
+    agents,
+    masks,
+    normalizers,
+    old_libraries,
+    packages,
+    seeding,
+    versions,
+)
 from spotrl_trainer.envs import outline as outlining
 from spotrl_trainer.envs.adapter import Adapter
 from spotrl_trainer.envs.leaves import MASK, Space
@@ -23,7 +31,7 @@ from spotrl_trainer.envs.outline import Outline
 from spotrl_trainer.envs.simulator import Settings, Simulator
 from spotrl_trainer.envs.wrappers import Wrappers
 from spotrl_trainer.errors import UserError
-from spotrl_trainer.machine import ml_root
+from spotrl_trainer.machine import env_vars, ml_root, watchdog
 
 Env = gym.Env[Any, Any]
 
@@ -41,6 +49,7 @@ class Config(dict[str, Any]):
 def resolve(key: str, name: str) -> Any:
     """The object that `module:name` names, in the user's source or any installed package."""
     old_libraries.offer()
+    env_vars.restore_home()
     try:
         with packages.needed_by(key):
             return pkgutil.resolve_name(name)
@@ -61,29 +70,51 @@ def make(
     masked: dict[Any, int] | None = None,
     simulator: Settings | None = None,
     keeping: bool = False,
+    version: int = versions.NEWEST,
+    screening: bool = False,
 ) -> Any:
-    """A Gymnasium environment, or `Agents`. `masked` has the size of each agent's added mask."""
+    """A Gymnasium environment, or `Agents`. `masked` has the size of each agent's added mask.
+
+    Its `taken_over` names the wrappers whose work is left to spotrl's filters. With `screening`,
+    one that would train or export wrongly is refused.
+    """
+    env_vars.restore_home()
     placed = Config(ml_root.relocated(config))
     vars(placed).update(getattr(config, "__dict__", {}))
+    taken_over = _outline.taken_over if _outline else []
 
     def create() -> Any:
         with packages.needed_by("env"):
-            return _wrapped(create_as_written(name, placed), wrappers)
+            env = _wrapped(create_as_written(name, placed), wrappers, screening)
+        if version > versions.SECOND and not agents.kind_of(env):
+            taken_over[:] = normalizers.take_over(env)
+        if screening and not agents.kind_of(env):
+            normalizers.refuse_others(env)
+        return env
+
+    seeded = seeding.of_next_copy(create)
 
     def connect(address: str) -> Any:
         placed[ADDRESS] = address
-        return _adapted(create(), masked, keeping)
+        return _adapted(seeded(), masked, keeping)
+
+    def here() -> Any:
+        env, kind = seeded(), repr((name, config, wrappers))
+        if kind not in _wants_scalar and _has_one_amount(env):
+            _close(env)  # It may hold something that two cannot.
+            _wants_scalar[kind] = _wants_a_number(create)
+            env = seeded()
+        return _adapted(env, masked, keeping, _wants_scalar.get(kind, False))
 
     if _outline:
-        return _adapted(_outline.stand_in(), masked)
-    if simulator:
-        return Simulator(simulator).serve(connect)
-    env, kind = create(), repr((name, config, wrappers))
-    if kind not in _wants_scalar and _has_one_amount(env):
-        _close(env)  # It may hold something that two cannot.
-        _wants_scalar[kind] = _wants_a_number(create)
-        env = create()
-    return _adapted(env, masked, keeping, _wants_scalar.get(kind, False))
+        env = _adapted(_outline.stand_in(), masked)
+    elif simulator:
+        env = seeding.isolated(Simulator(simulator).serve(connect), in_threads=True)
+    else:
+        env = seeding.isolated(watchdog.watched(here)())
+        env.reset, env.step = watchdog.watched(env.reset), watchdog.watched(env.step)
+    env.taken_over = taken_over
+    return env
 
 
 def _has_one_amount(env: Any) -> bool:
@@ -95,7 +126,7 @@ def _adapted(
     env: Any, masked: dict[Any, int] | None, keeping: bool = False, scalar_action: bool = False
 ) -> Any:
     several = agents.kind_of(env)
-    adapted: Any = several(env, masked or {}) if several else Adapter(env, scalar_action)
+    adapted: Any = several(env, masked or {}) if several else Adapter(env, scalar_action, True)
     if keeping:
         outlining.keep_from(adapted, partial(_masks, adapted, masked or {}))
     return Masked(adapted, masked[None]) if masked and not several else adapted
@@ -114,7 +145,8 @@ def outline_of(env: Any) -> Outline:
     if isinstance(env, agents.Agents):
         return Outline(env.spaces, (first, _masks(env, dict.fromkeys(first, 0), info)))
     is_discrete = not isinstance(env.action_space, spaces.Box)
-    return Outline(agent_spaces(env), (first, {None: masks.first_of(env) if is_discrete else None}))
+    moment = first, {None: masks.first_of(env) if is_discrete else None}
+    return Outline(agent_spaces(env), moment, taken_over=env.taken_over)
 
 
 def create_as_written(name: str, config: dict[str, Any]) -> Any:
@@ -137,8 +169,10 @@ def create_as_written(name: str, config: dict[str, Any]) -> Any:
         raise UserError(f"env: {error}") from error
 
 
-def _wrapped(env: Any, wrappers: Wrappers) -> Any:
+def _wrapped(env: Any, wrappers: Wrappers, screening: bool) -> Any:
     for name, arguments in (pair for each in wrappers for pair in each.items()):
+        if screening:
+            _refuse_vector(env)
         wrapper = resolve("env_wrappers", name)
         if isinstance(wrapper, type) and issubclass(wrapper, gym.Wrapper):
             if agents.kind_of(env):
@@ -146,7 +180,21 @@ def _wrapped(env: Any, wrappers: Wrappers) -> Any:
             env = env if isinstance(env, gym.Env) else Adapter(env)
         with packages.needed_by("env_wrappers"):
             env = wrapper(env, **ml_root.relocated(arguments))
+    if screening:
+        _refuse_vector(env)
     return env
+
+
+def _refuse_vector(env: Any) -> None:
+    """It has the methods of a plain one, and would take an action's numbers for several actions."""
+    core = getattr(env, "unwrapped", env)
+    is_plain = "Env" in (kind.__name__ for kind in type(core).__mro__)  # gym's, or Gymnasium's.
+    signs = ["single_action_space", "step_async", *([] if is_plain else ["num_envs"])]
+    if any(hasattr(core, sign) for sign in signs):
+        raise UserError(
+            f"env: {type(core).__name__} is a vector environment, which takes a batch of actions; "
+            "give the one environment inside it, and spotrl makes the copies"
+        )
 
 
 def call(factory: Callable[..., Any], config: dict[str, Any]) -> Any:

@@ -25,6 +25,10 @@ class Moments:
         return np.sqrt(self.squares / self.count) + 1e-6 if self.count > 1 else 1.0
 
 
+def standardized(raw: Any, mean: Any, deviation: Any) -> Any:
+    return ((raw - mean) / deviation).clip(-CLIP, CLIP).astype(np.float32)
+
+
 class Filter:
     """A runner's new observations are kept apart from the totals, so each is merged just once."""
 
@@ -39,8 +43,7 @@ class Filter:
         if learn:
             mean = raw.sum(0) / len(raw)
             self.new += Moments(len(raw), mean, np.square(raw - mean).sum(0))
-        mean, deviation = self.scaling(raw.shape[1:])
-        return ((raw - mean) / deviation).clip(-CLIP, CLIP).astype(np.float32)
+        return standardized(raw, *self.scaling(raw.shape[1:]))
 
     def scaling(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
         moments, zeros = self.known + self.new, np.zeros(shape)

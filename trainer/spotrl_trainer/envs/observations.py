@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from spotrl_trainer.envs import leaves
+from spotrl_trainer.envs import conforming, leaves, versions
 from spotrl_trainer.envs.leaves import Path, Space
 
 _LEAST_PICTURE = 16  # Pixels a side. Beside other things, anything smaller is read as a list.
@@ -18,7 +18,7 @@ _LEAST_PICTURE = 16  # Pixels a side. Beside other things, anything smaller is r
 @dataclass(frozen=True)
 class Part:
     space: Any
-    divisor: int = 1
+    brightest: Any = 1  # What it is divided by: one number, or one for each element.
     axes: tuple[int, ...] = ()  # Of an image: its height, its width, and then all its channels.
 
     @cached_property
@@ -33,18 +33,25 @@ class Part:
             return spaces.flatten(self.space, value)
         return np.reshape(np.transpose(value, self.axes) if self.axes else value, self.shape)
 
-    def encoded(self, value: Any) -> Any:
-        return np.asarray(self.arranged(value), np.float32) / np.float32(self.divisor)
+    @cached_property
+    def divisor(self) -> Any:
+        return np.float32(
+            self.arranged(self.brightest) if np.ndim(self.brightest) else self.brightest
+        )
+
+    def encoded(self, value: Any, dtype: Any) -> Any:
+        return np.asarray(self.arranged(value), dtype) / self.divisor
 
 
 @dataclass(frozen=True)
 class Observations:
-    """One agent's, as float32. An exported model does the same inside itself."""
+    """One agent's. An exported model does the same inside itself."""
 
     raw: Space
     as_is: bool = False  # A user's own RLModule gets the observations that it was written for.
     channels: str | None = None  # "first" or "last", if the spec says.
-    first_release: bool = False  # As it read them, for networks that it began.
+    version: int = versions.NEWEST
+    filtered: bool = False
 
     @cached_property
     def parts(self) -> dict[Path, Part]:
@@ -67,6 +74,21 @@ class Observations:
     def only(self) -> Part | None:
         return next(iter(self.parts.values())) if len(self.parts) == 1 else None
 
+    @cached_property
+    def dtype(self) -> Any:
+        """Before the filter. In float32, a Unix time would lose its last two minutes."""
+        is_image = self.only and self.only.axes
+        return (
+            np.float64
+            if self.filtered and self.version > versions.SECOND and not is_image
+            else np.float32
+        )
+
+    @property
+    def unfiltered_space(self) -> Space:
+        space: Any = self.space
+        return space if self.as_is else spaces.Box(-np.inf, np.inf, space.shape, self.dtype)
+
     @property
     def space(self) -> Space:
         if self.as_is:
@@ -76,31 +98,37 @@ class Observations:
 
     def encode(self, observation: Any) -> Any:
         if self.as_is:
-            return observation
-        each = [part.encoded(leaves.at(observation, path)) for path, part in self.parts.items()]
+            return conforming.observation(self.raw, observation)
+        dtype = self.dtype
+        each = [part.encoded(leaves.at(observation, at), dtype) for at, part in self.parts.items()]
         return each[0] if self.only else np.concatenate(each, axis=None)
 
-    def quick_encoder(self, in_bytes: bool) -> tuple[Callable[[Any], Any] | None, Any]:
-        """What must be done to fill a row of the given type. A lone image may stay `in_bytes`."""
+    def quick_encoder(self) -> tuple[Callable[[Any], Any] | None, Any]:
+        """What must be done to fill a row of the given type. A lone image may stay in bytes."""
         path, part = next(iter(self.parts.items()))
-        if self.only and part.axes and part.divisor == 255 and in_bytes:
+        if self.only and part.axes and np.all(part.divisor == 255) and not self.filtered:
             return lambda observation: part.arranged(leaves.at(observation, path)), np.uint8
         is_vector = isinstance(self.raw, spaces.Box) and len(self.raw.shape) == 1
-        return None if is_vector else self.encode, np.float32
+        return None if is_vector else self.encode, self.dtype
 
     def _part(self, path: Path, space: Any) -> Part:
         if not isinstance(space, spaces.Box) or leaves.is_mask(path):
             return Part(space)
-        rank, divisor = len(space.shape), 255 if is_pixels(space) else 1
-        if self.first_release:
+        rank, divisor = len(space.shape), self._brightest(space) if is_pixels(space) else 1
+        if self.version == versions.FIRST:
             scaled = not path or (len(path) == 1 and isinstance(self.raw, spaces.Dict))
             axes = _axes(space.shape, self.channels or "last") if rank == 3 and not path else ()
             return Part(space, divisor if scaled else 1, axes)
         axes = _axes(space.shape, self.channels) if 2 <= rank <= 4 else ()
         large = axes and min(space.shape[axis] for axis in axes[:2]) >= _LEAST_PICTURE
         if large and space.dtype == np.uint8 and (rank == 3 or space.high.max() == 255):
-            return Part(space, 255, axes)
+            return Part(space, self._brightest(space), axes)
         return Part(space, divisor, axes if rank == 3 and path in self._whole else ())
+
+    def _brightest(self, space: spaces.Box) -> Any:
+        """Planes of 0 and 1 would all but vanish, if they were divided by 255."""
+        high = np.maximum(space.high, 1) if self.version > versions.SECOND else np.array(255)
+        return high if high.min() < high.max() else int(high.max())
 
     @property
     def _whole(self) -> list[Path]:

@@ -31,6 +31,7 @@ class Outline:
     spaces: dict[Any, tuple[Space, Space]]
     first: Moment  # Its masks decide whether the networks take any.
     kept: list[Moment] = field(default_factory=list)  # From training, newest last.
+    taken_over: list[str] = field(default_factory=list)  # Wrappers that spotrl's filters replace.
 
     def with_more(self, moments: list[Moment]) -> Self:
         most = min(max(_KEPT_BYTES // len(pickle.dumps(self.first)), _LEAST_KEPT), _MOST_KEPT)

@@ -16,6 +16,7 @@ from spotrl_contract.spec.model import Spec
 from spotrl_contract.spec.sections import PORT
 from spotrl_trainer.errors import SimulatorError
 from spotrl_trainer.machine import node_log
+from spotrl_trainer.machine.masking import masked
 from spotrl_trainer.machine.output_throttle import Throttled
 from spotrl_trainer.machine.program import Program
 
@@ -150,8 +151,10 @@ class Simulator:
 
     def _show(self, output: bytes) -> None:
         *lines, rest = (self._unfinished_line + output).split(b"\n")
-        self._unfinished_line = rest[-_LONGEST_LINE:]
+        self._unfinished_line = rest[: 5 * _LONGEST_LINE]
         with _printing:
             for line in lines:
-                text = line[:_LONGEST_LINE].decode(errors="replace").rstrip()
+                text = masked(line[: 5 * _LONGEST_LINE].decode(errors="replace"))[
+                    :_LONGEST_LINE
+                ].rstrip()
                 _log().write(f"simulator {self._port}: {text}\n")

@@ -9,13 +9,14 @@ from typing import Any
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.node_files import ModelManifest, Termination
 from spotrl_contract.protocol.record import Record
+from spotrl_contract.spec import differences
 from spotrl_contract.storage import folders
 from spotrl_trainer.checkpoints import files, transfer, uploads
 from spotrl_trainer.envs import making
 from spotrl_trainer.envs.outline import Outline
 from spotrl_trainer.export import recording
 from spotrl_trainer.export.model import write_model
-from spotrl_trainer.machine import host, tasks
+from spotrl_trainer.machine import host, tasks, watchdog
 from spotrl_trainer.machine.mailbox import Mailbox
 
 _FILMING_S = 120
@@ -37,9 +38,11 @@ def export(mailbox: Mailbox) -> Termination:
         )
         manifest = write_model(spec, weights, model, origin, trained=found.facts)
     else:
-        manifest = _played_and_filmed(
-            record, weights, partial(write_model, record.spec, weights, model, origin)
-        )
+        watchdog.start(mailbox, record.spec.limits.env_timeout.total_seconds(), "system_error")
+        same_task = not differences.of_scoring(record.changed_since(wanted))
+        evaluated = found.facts.evaluation if same_task else None
+        write = partial(write_model, record.spec, weights, model, origin, evaluated=evaluated)
+        manifest = _played_and_filmed(record, weights, write)
     key = keys.RunKeys(record.name).model(host.Host.find().job) + keys.MODEL_MANIFEST
     uploads.retrying(partial(folders.publish, bucket, model, manifest, key))
     return Termination(outcome="finished", reason="the model is written")
@@ -56,7 +59,7 @@ def _played_and_filmed(
         note = film.result(_FILMING_S)
     except Exception as error:
         note = f"there is no video: playing for it failed ({type(error).__name__})"
-    manifest.notes = [*manifest.notes, note[:1000]][:20] if note else manifest.notes
+    manifest.notes = [*manifest.notes, note][:20] if note else manifest.notes
     return manifest
 
 

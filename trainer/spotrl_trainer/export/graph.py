@@ -9,33 +9,56 @@ from torch import Tensor
 
 from spotrl_trainer.envs import leaves
 from spotrl_trainer.envs.actions import Actions, Leaf, inner_bounds
+from spotrl_trainer.envs.leaves import Path
 from spotrl_trainer.envs.observations import Observations, Part, is_pixels
+
+_ROUNDING = 3e-5  # Of a deviation. The check of a model allows its actions 1e-4.
 
 
 def constant(values: Any, dtype: Any = np.float32) -> Tensor:
     return torch.tensor(np.array(values, dtype))
 
 
-def input_for(space: Any) -> dict[str, Any]:
-    """Floats are float32 whatever the space says; pixels stay bytes; other integers are int64."""
-    dtype = "uint8" if is_pixels(space) else "float32" if space.dtype.kind == "f" else "int64"
+def input_for(space: Any, is_fine: bool = False) -> dict[str, Any]:
+    """Pixels stay bytes, and other integers are int64. Floats are float32 unless `is_fine`."""
+    floats = "float64" if is_fine else "float32"
+    dtype = "uint8" if is_pixels(space) else floats if space.dtype.kind == "f" else "int64"
     return {"shape": [int(size) for size in space.shape], "dtype": dtype}
+
+
+def too_fine_for_float32(
+    observations: Observations, seen: list[Any], mean: Any, deviation: Any
+) -> set[Path]:
+    """The parts that come as float64, and vary so little that rounding would change an action."""
+    if observations.as_is or observations.dtype != np.float64:
+        return set()
+    lossy = np.abs(mean) * np.finfo(np.float32).eps > _ROUNDING * deviation
+    ends = np.cumsum([np.prod(part.shape) for part in observations.parts.values()])
+    by_part = zip(observations.parts, np.split(lossy, ends[:-1]), strict=True)
+    return {
+        path
+        for path, own in by_part
+        if own.any() and any(leaves.at(each, path).dtype == np.float64 for each in seen)
+    }
 
 
 def observed(observations: Observations, inputs: tuple[Tensor, ...]) -> Any:
     """`inputs` are in the order of the parts."""
     if observations.as_is:
         return leaves.nested(observations.raw, dict(zip(observations.parts, inputs, strict=True)))
-    each = list(map(_encoded, observations.parts.values(), inputs))
+    dtype = getattr(torch, observations.dtype.__name__)
+    pairs = zip(observations.parts.values(), inputs, strict=True)
+    each = [_encoded(part, values, dtype) for part, values in pairs]
     return each[0] if observations.only else torch.cat([part.flatten(1) for part in each], dim=1)
 
 
-def _encoded(part: Part, values: Tensor) -> Tensor:
+def _encoded(part: Part, values: Tensor, dtype: torch.dtype) -> Tensor:
     if isinstance(part.space, spaces.Discrete | spaces.MultiDiscrete):
         leaf = Leaf(part.space, most_choices=0)
-        return one_hot(values.reshape(-1, leaf.size), leaf.bounds[0].tolist(), leaf.counts)
+        starts = leaf.bounds[0].tolist()
+        return one_hot(values.reshape(-1, leaf.size), starts, leaf.counts).to(dtype)
     values = values.permute(0, *(1 + axis for axis in part.axes)) if part.axes else values
-    return values.float().reshape(-1, *part.shape) / part.divisor
+    return values.to(dtype).reshape(-1, *part.shape) / constant(part.divisor).to(dtype)
 
 
 def one_hot(values: Tensor, starts: list[int], counts: list[int]) -> Tensor:

@@ -1,5 +1,6 @@
 """Writes the model folder, holds it to RLlib's play of the same weights, and plays it."""
 
+import itertools
 import json
 import re
 import shutil
@@ -9,23 +10,23 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from importlib import metadata
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, pstdev
 from typing import Any
 
 import onnx
 import torch
 
-from spotrl_contract.protocol.node_files import CheckpointFacts, ModelManifest
+from spotrl_contract.protocol.node_files import CheckpointFacts, Evaluated, ModelManifest
 from spotrl_contract.spec import scalars
 from spotrl_contract.spec.model import Spec
 from spotrl_contract.storage import folders
 from spotrl_trainer import patching
-from spotrl_trainer.envs import allowance, encoding
+from spotrl_trainer.envs import allowance, encoding, seeding
 from spotrl_trainer.envs.encoding import Encoding
 from spotrl_trainer.envs.simulator import Settings
 from spotrl_trainer.envs.tape import Tape
 from spotrl_trainer.errors import ExportError
-from spotrl_trainer.export import playback, saved_model
+from spotrl_trainer.export import playback, saved_model, shortfall
 from spotrl_trainer.export.policy import Policy
 from spotrl_trainer.export.verification import Steps, verify
 from spotrl_trainer.machine.masking import masked
@@ -46,21 +47,32 @@ def write_model(
     origin: dict[str, Any],
     most_steps: int = allowance.MOST_STEPS,
     trained: CheckpointFacts | None = None,
+    evaluated: Evaluated | None = None,
 ) -> ModelManifest:
-    """With `trained`, the environment is a stand-in, and so says nothing of the return."""
-    setup = configuration.configure(spec, encoding_version=encoding.version_of(weights))
+    """With `trained`, the environment is a stand-in, and so says nothing of the return.
+
+    Raises ExportError if the model plays far worse than was `evaluated`.
+    """
+    setup = configuration.configure(spec, 0, encoding.version_of(weights), screening=False)
     spec, notes = setup.spec, list[str]()
-    described = ("algorithm", "env", "env_config", "env_wrappers", "config", "seed")
+    described = ("algorithm", "env", "env_config", "config", "seed")
+    with seeding.repeatable(0):
+        env_runner, tape = _play(setup.config, weights, spec.export.episodes, most_steps)
     card: dict[str, Any] = {
         "format": 1,
+        encoding.KEY: setup.encoding_version,
         **{key: scalars.tagged(getattr(spec, key)) for key in described},
+        "env_wrappers": scalars.tagged(_applied(setup)),
         **origin,
         **({"simulator": vars(each)} if (each := Settings.of(spec)) else {}),
         "episode_limit_s": spec.limits.episode.total_seconds(),
-        "policies": list(_write_policies(setup, weights, folder, most_steps, notes)),
+        "policies": list(_write_policies(setup, env_runner, tape, folder, most_steps, notes)),
     }
     played = playback.play(folder, card, spec.export.episodes, most_steps, checking=True)
     notes += [allowance.note("the export")] * played.was_cut
+    if not trained:
+        _hold_to_its_checkpoint(folder, card, evaluated, tape.returns, played)
+    notes += [f"it takes observations without {name}" for name in setup.taken_over if "Obs" in name]
     for entry in card["policies"]:
         entry["episode_return"] = None if trained else fmean(played.by_policy[entry["folder"]])
     own = fmean(played.returns), len(played.returns), "this model's own play"
@@ -80,6 +92,36 @@ def write_model(
     return ModelManifest(files=folders.digests(folder), episode_return=mean, notes=notes[:20])
 
 
+def _applied(setup: Setup) -> list[Any]:
+    """The wrappers that a model's observations must have been through."""
+    return [
+        wrapper
+        for wrapper in setup.spec.env_wrappers
+        if next(iter(wrapper)).rpartition(":")[2] not in setup.taken_over
+    ]
+
+
+def _hold_to_its_checkpoint(
+    folder: Path,
+    card: dict[str, Any],
+    evaluated: Evaluated | None,
+    rllibs: list[float],
+    played: playback.Played,
+) -> None:
+    """Without an evaluation from training, RLlib's play of the first episodes stands in."""
+
+    def play(episodes: int, **layout: Any) -> list[float]:
+        return playback.play(folder, card, episodes, **layout).returns
+
+    if evaluated:
+        returns = play(evaluated.episodes, seed=evaluated.seed, copies=evaluated.copies)
+        shortfall.refuse(evaluated, returns, play)
+    elif (rllibs := rllibs[: len(played.returns)]) and not played.was_cut:
+        spread = {"episode_return": fmean(rllibs), "deviation": pstdev(rllibs)}
+        evaluated = Evaluated(seed=0, episodes=len(rllibs), copies=1, **spread)
+        shortfall.refuse(evaluated, played.returns[: len(rllibs)], play)
+
+
 def _known_return(spec: Spec, facts: CheckpointFacts) -> tuple[float | None, int | None, str]:
     if spec.evaluation and facts.score is not None and spec.checkpoint.best_by == "episode_return":
         return facts.score, spec.evaluation.episodes, "its checkpoint's evaluation on a secondary"
@@ -87,11 +129,10 @@ def _known_return(spec: Spec, facts: CheckpointFacts) -> tuple[float | None, int
 
 
 def _write_policies(
-    setup: Setup, weights: dict[str, Any], folder: Path, most_steps: int, notes: list[str]
+    setup: Setup, env_runner: Any, tape: Tape, folder: Path, most_steps: int, notes: list[str]
 ) -> Iterator[dict[str, Any]]:
     """Yields each one's entry in the card."""
     settings = setup.spec.export
-    env_runner, tape = _play(setup.config, weights, settings.episodes, most_steps)
     for name, encoded in sorted(setup.encodings.items()):
         agents = [agent for agent, policy in setup.policy_of.items() if policy == name]
         steps = [step for agent in agents for step in tape.steps[agent]]
@@ -100,7 +141,8 @@ def _write_policies(
             _, tried = _play(drawn, env_runner.get_state(), settings.episodes, most_steps)
             steps = [step for agent in agents for step in tried.steps[agent]]
             notes.append(f"{name} never acted, so it was checked on random observations")
-        policy = Policy(env_runner, name, encoded, settings.probabilities)
+        played = [observation for _, observation, _ in steps]
+        policy = Policy(env_runner, name, encoded, settings.probabilities, played)
         if settings.probabilities and "probabilities" not in policy.outputs:
             notes.append(f"export.probabilities has no effect on the actions {encoded.actions.raw}")
         place = "." if agents == [None] else re.sub(r"\W", "_", name, flags=re.ASCII)
@@ -123,6 +165,7 @@ def _play(config: Any, weights: dict[str, Any], episodes: int, most_steps: int) 
     """RLlib's own play, which the files must repeat."""
     env_runner, tape = env_runners.greedy(config, weights, envs=1), Tape(_MOST_COMPARED)
     env_runner.env.unwrapped.envs[0].set_wrapper_attr("tape", tape)
+    env_runner.env.unwrapped.envs[0].set_wrapper_attr("seeds", itertools.count())
     for _ in allowance.steps(_COMPARING_S, min(most_steps, _MOST_COMPARED) // 10):
         env_runner.sample(num_timesteps=10)
         env_runner.get_metrics()  # Lets go of the episodes.

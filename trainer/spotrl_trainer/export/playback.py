@@ -4,7 +4,7 @@ It knows only the names of inputs and outputs, and so shares no mistake with the
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +15,7 @@ import onnxruntime
 from gymnasium import spaces
 
 from spotrl_contract.spec import scalars
-from spotrl_trainer.envs import agents, allowance, leaves, making
+from spotrl_trainer.envs import agents, allowance, encoding, leaves, making, seeding, versions
 from spotrl_trainer.envs.leaves import MASK, STATE_IN, STATE_OUT, Space
 from spotrl_trainer.envs.simulator import Settings
 from spotrl_trainer.errors import ExportError
@@ -78,33 +78,49 @@ def play(
     most_steps: int = allowance.MOST_STEPS,
     checking: bool = False,
     video: Path | None = None,
+    seed: int = 0,
+    copies: int = 1,
 ) -> Played:
-    """Episodes are seeded from 0, and a `video` is of the first.
+    """Episodes are seeded from `seed`, and a `video` is of the first.
 
     With `checking`, an action outside its space raises.
     """
     entries = {agent: policy for policy in card["policies"] for agent in policy["agents"]}
     models = {p["folder"]: load_onnx(folder / p["folder"] / "model.onnx") for p in card["policies"]}
-    masked = {
-        a: p["inputs"][MASK]["shape"][0] for a, p in entries.items() if p.get("mask_is_added")
-    }
-    config, wrappers = scalars.untagged((card["env_config"], card.get("env_wrappers", [])))
     played = Played()
-    simulator = Settings(**card["simulator"]) if "simulator" in card else None
-    with closing(making.make(card["env"], config, wrappers, masked, simulator)) as env:
-        own = making.agent_spaces(env)
-        while len(played.returns) < episodes and not played.was_cut:
+    with seeding.repeatable(seed), closing(_turns(card, episodes, copies)) as turns:
+        for env, episode in turns:
+            own = making.agent_spaces(env)
             players = {
                 a: Player(models[p["folder"]], p["inputs"], *own[a]) for a, p in entries.items()
             }
             steps = allowance.steps(card.get("episode_limit_s", 300), most_steps)
             if video and not played.returns:
                 steps = _filmed(steps, Film(env.render, video), played.notes)
-            sums, played.was_cut = _episode(env, players, len(played.returns), steps, checking)
+            sums, played.was_cut = _episode(env, players, seed + episode, steps, checking)
             played.returns.append(sum(sums.values()))
             for policy in card["policies"]:
                 played.by_policy[policy["folder"]].append(sum(sums[a] for a in policy["agents"]))
+            if played.was_cut:
+                break
     return played
+
+
+def _turns(
+    card: dict[str, Any], episodes: int, copies: int
+) -> Generator[tuple[Any, int], None, None]:
+    """Each episode's environment and number, laid out as an evaluation has them."""
+    added = (policy for policy in card["policies"] if policy.get("mask_is_added"))
+    masked = {agent: p["inputs"][MASK]["shape"][0] for p in added for agent in p["agents"]}
+    simulator = Settings(**card["simulator"]) if "simulator" in card else None
+    version = card.get(encoding.KEY, versions.FIRST)
+    for copy in range(copies):
+        given, wrappers = scalars.untagged((card["env_config"], card.get("env_wrappers", [])))
+        config = making.Config(given)
+        config.worker_index, config.vector_index = 1, copy
+        env = making.make(card["env"], config, wrappers, masked, simulator, version=version)
+        with closing(env):
+            yield from ((env, episode) for episode in range(copy, episodes, copies))
 
 
 def _filmed(steps: Iterable[int], film: Film, notes: list[str]) -> Iterator[int]:

@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+import numpy as np
 import torch
 import tree
 from gymnasium import spaces
@@ -18,22 +19,29 @@ from spotrl_trainer.export import graph, recurrence
 from spotrl_trainer.rllib import filters
 from spotrl_trainer.rllib.env_runners import SquashedMean, networks
 
-# Connectors that only move data into a batch, and so need nothing inside a model.
-_PLUMBING = {
+# The filters, and connectors that only move data into a batch.
+_EXPORTABLE = {
     "AddObservationsFromEpisodesToBatch", "AddTimeDimToBatchAndZeroPad", "AgentToModuleMapping",
     "AddStatesFromEpisodesToBatch", "BatchIndividualItems", "NumpyToTensor",
+    "Normalize", "NormalizeEach",
 }  # fmt: skip
 
 
 class Policy(torch.nn.Module):
-    def __init__(self, env_runner: Any, name: str, encoding: Encoding, probabilities: bool) -> None:
+    def __init__(
+        self, env_runner: Any, name: str, encoding: Encoding, probabilities: bool, played: list[Any]
+    ) -> None:
+        """`played` has some raw observations."""
         super().__init__()
         network, seen, actions = networks(env_runner)[name], encoding.observations, encoding.actions
         self._encoding = encoding
         self._normalized = env_runner.config.normalize_actions
         self._squashed = network.action_dist_cls is SquashedMean
         self._initial_state = network.get_initial_state()
-        self._filter = _filter_of(env_runner, name)
+        _refuse_own_connectors(env_runner)
+        own = filters.by_policy(env_runner).get(name)
+        self._scaling = own.scaling() if own else None
+        fine = graph.too_fine_for_float32(seen, played, *self._scaling) if self._scaling else set()
         self._probabilities = probabilities and isinstance(actions.space, spaces.Discrete)
         self.network = copy.deepcopy(network)
         recurrence.unroll(self.network)
@@ -43,7 +51,8 @@ class Policy(torch.nn.Module):
         }
         names = leaves.input_names(seen.raw, actions.raw)
         self.inputs = {
-            names[path]: graph.input_for(part.space) for path, part in seen.parts.items()
+            names[path]: graph.input_for(part.space, path in fine)
+            for path, part in seen.parts.items()
         }
         self.inputs |= {STATE_IN + n: {"shape": s, "dtype": "float32"} for n, s in states.items()}
         self.outputs = list(map(leaves.output_names(actions.raw).__getitem__, actions.leaves))
@@ -74,19 +83,13 @@ class Policy(torch.nn.Module):
 
     def _observe(self, inputs: tuple[torch.Tensor, ...]) -> Any:
         observation = graph.observed(self._encoding.observations, inputs)
-        if self._filter is None:
+        if self._scaling is None:
             return observation
-        mean, deviation = map(graph.constant, self._filter.scaling())
-        return ((observation - mean) / deviation).clamp(-CLIP, CLIP)
+        mean, deviation = (graph.constant(values, np.float64) for values in self._scaling)
+        return ((observation.double() - mean) / deviation).float().clamp(-CLIP, CLIP)
 
 
-def _filter_of(env_runner: Any, policy: str) -> filters.Normalize | None:
-    found = None
+def _refuse_own_connectors(env_runner: Any) -> None:
     for connector in ray_private.observation_connectors(env_runner):
-        if isinstance(connector, filters.Normalize):
-            found = connector
-        elif isinstance(connector, filters.NormalizeEach):
-            found = connector.by_policy[policy]
-        elif (name := type(connector).__name__) not in _PLUMBING:
+        if (name := type(connector).__name__) not in _EXPORTABLE:
             raise ExportError(f"the connector {name} cannot be exported; do its work in the env")
-    return found

@@ -59,7 +59,7 @@ class _Reel(Tape):
 
 def write(spec: Spec, weights: dict[str, Any], folder: Path) -> str:
     """Returns why there is no video, if one was wanted and there is none."""
-    setup = configuration.configure(spec, encoding_version=encoding.version_of(weights))
+    setup = configuration.configure(spec, 0, encoding.version_of(weights), screening=False)
     env_runner = env_runners.greedy(setup.config, weights, envs=1)
     env = env_runner.env.unwrapped.envs[0]
     reel = _Reel(spec, env.get_wrapper_attr("picture"), folder / "video.mp4")

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from spotrl_trainer.errors import ExportError
 from spotrl_trainer.export.playback import Model
+from spotrl_trainer.machine.masking import masked
 
 VERSION = {"tensorflow": tf.__version__}
 
@@ -158,7 +159,7 @@ def write(model: onnx.ModelProto, folder: Path) -> None:
     try:
         tf.saved_model.save(module, str(folder), signatures=module.serve)
     except ValueError as error:  # To TensorFlow, `a.b` and `A_b` are the same name.
-        raise ExportError(f"TensorFlow refuses it: {str(error)[:200]}") from error
+        raise ExportError(f"TensorFlow refuses it: {masked(str(error))[:200]}") from error
 
 
 def _signature(value: onnx.ValueInfoProto) -> Any:

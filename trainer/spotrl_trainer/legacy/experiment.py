@@ -27,7 +27,7 @@ _READ = ("env", "run", "stop", "config", "checkpoint_freq")
 own_algorithm: Any = None  # For a spec to name, when the script brings a class.
 
 
-def as_spec(spec: Spec) -> tuple[Spec, str]:
+def as_spec(spec: Spec, screening: bool) -> tuple[Spec, str]:
     """Also returns the table of what was translated. Whatever the spec itself says wins."""
     assert spec.entry_point
     loaded = script.load(spec.entry_point, spec.hyperparameters)
@@ -40,6 +40,8 @@ def as_spec(spec: Spec) -> tuple[Spec, str]:
     if (name := _env_name(loaded)) != (current := _current(loaded, name)):
         rows[f"env {name}"] = current
     seed, evaluation = old.pop("seed", None), _evaluation(old, rows)
+    if screening:
+        settings.refuse_lost(old)
     config, translated = settings.translate(algorithm, old)
     given = {key: getattr(spec, key) for key in ("entry_point", "hyperparameters", "env_config")}
     changes = {

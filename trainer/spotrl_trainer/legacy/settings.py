@@ -79,7 +79,31 @@ _NO_EFFECT = """
     smooth_target_policy soft_horizon soft_q softmax_temp synchronize_filters tf_session_args
     use_huber use_state_preprocessor worker_side_prioritization
 """.split()  # noqa: SIM905
+# Those of them that say what to learn, each with the value at which it said nothing.
+_LOST = {
+    **dict.fromkeys(["actor_hidden_activation", "critic_hidden_activation"], "relu"),
+    **dict.fromkeys(["batch_norm", "no_done_at_end", "parameter_noise", "soft_horizon"], False),
+    **dict.fromkeys(
+        ["soft_q", "use_huber", "use_state_preprocessor", "model.use_attention"], False
+    ),
+    **dict.fromkeys(["model.lstm_use_prev_action", "model.lstm_use_prev_reward"], False),
+    **dict.fromkeys(["model.lstm_use_prev_action_reward", "model.no_final_linear"], False),
+    **dict.fromkeys(["Q_model", "policy_model"]),
+    "input": "sampler",
+    "prioritized_replay_alpha": 0.6,
+    "prioritized_replay_beta": 0.4,
+}
 _CUSTOM = ("model.custom_model", "model.custom_preprocessor", "model.custom_action_dist")
+
+
+def refuse_lost(old: dict[str, Any]) -> None:
+    flat = _flattened(old)
+    for name, usual in _LOST.items():
+        if flat.get(name) not in (None, usual):
+            raise UserError(
+                f"entry_point: {name} would be ignored, and changes what is learnt; drop it with "
+                f"the hyperparameter `rl.training.config.{name}: None`, and see the spec's `config`"
+            )
 
 
 def translate(algorithm: str, old: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:

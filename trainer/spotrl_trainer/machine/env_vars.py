@@ -1,7 +1,12 @@
-"""The variables that Ray and the libraries under it must see before they are first imported."""
+"""The variables of a node's processes. None of spotrl's may change what an environment does."""
 
 import ipaddress
+import json
+import os
 from pathlib import Path
+from typing import Any
+
+USERS_HOME = "SPOTRL_USERS_HOME"
 
 
 def defaults(for_command: bool = False, crowded: bool = False) -> dict[str, str]:
@@ -22,8 +27,6 @@ def defaults(for_command: bool = False, crowded: bool = False) -> dict[str, str]
         chosen.pop("GOMP_SPINCOUNT", None)  # It would overrule the policy.
         chosen["OMP_WAIT_POLICY"] = "passive"
     return chosen | {
-        "SDL_VIDEODRIVER": "dummy",
-        "SDL_AUDIODRIVER": "dummy",
         # Ray's own settings take a minute to notice a lost machine.
         "RAY_health_check_initial_delay_ms": "1000",
         "RAY_health_check_period_ms": "1000",
@@ -51,3 +54,33 @@ def isolation(home: Path, address: str) -> dict[str, str]:
         else "1",
         "ORT_DISABLE_TELEMETRY": "1",
     }
+
+
+def restore_home() -> None:
+    """Before the user's code runs. Ray has by then read all that it keeps in the node's own."""
+    if home := os.environ.get(USERS_HOME):
+        os.environ["HOME"] = home
+
+
+def of_sagemaker(root: Path, resources: dict[str, Any], job: str, cpus: int) -> dict[str, str]:
+    """What SageMaker's training toolkit would set, and so what users' code looks for."""
+    channels = {path.name: path for path in sorted(root.glob("input/data/*/"))}
+    values = {
+        "CURRENT_HOST": resources["current_host"],
+        "HOSTS": resources["hosts"],
+        "NETWORK_INTERFACE_NAME": resources["network_interface_name"],
+        "RESOURCE_CONFIG": resources,
+        "NUM_CPUS": cpus,
+        "NUM_GPUS": len(list(Path("/dev").glob("nvidia[0-9]*"))),
+        "HPS": {},
+        "CHANNELS": list(channels),
+        "MODEL_DIR": str(root / "model"),
+        "INPUT_DIR": str(root / "input"),
+        "INPUT_CONFIG_DIR": str(root / "input/config"),
+        "OUTPUT_DIR": str(root / "output"),
+        "OUTPUT_DATA_DIR": str(root / "output/data"),
+        "OUTPUT_INTERMEDIATE_DIR": str(root / "output/intermediate"),
+    }
+    values["TRAINING_ENV"] = {"job_name": job, **{k.lower(): v for k, v in values.items()}}
+    values |= {f"CHANNEL_{name.upper()}": str(path) for name, path in channels.items()}
+    return {f"SM_{k}": v if isinstance(v, str) else json.dumps(v) for k, v in values.items()}

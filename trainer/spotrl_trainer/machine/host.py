@@ -13,7 +13,7 @@ import psutil
 from botocore.config import Config
 
 from spotrl_contract.storage.bucket import Bucket
-from spotrl_trainer.machine import ml_root
+from spotrl_trainer.machine import env_vars, ml_root
 
 
 @dataclass(frozen=True)
@@ -47,28 +47,8 @@ class Host:
         return f"{self.slot}.{self.name}".removesuffix(".algo-1")
 
     def variables(self) -> dict[str, str]:
-        """What SageMaker's training toolkit would set, and so what users' code looks for."""
         resources = json.loads((self.root / "input/config/resourceconfig.json").read_text())
-        channels = {path.name: path for path in sorted(self.root.glob("input/data/*/"))}
-        values = {
-            "CURRENT_HOST": self.name,
-            "HOSTS": resources["hosts"],
-            "NETWORK_INTERFACE_NAME": resources["network_interface_name"],
-            "RESOURCE_CONFIG": resources,
-            "NUM_CPUS": self.cpus,
-            "NUM_GPUS": len(list(Path("/dev").glob("nvidia[0-9]*"))),
-            "HPS": {},
-            "CHANNELS": list(channels),
-            "MODEL_DIR": str(self.root / "model"),
-            "INPUT_DIR": str(self.root / "input"),
-            "INPUT_CONFIG_DIR": str(self.root / "input/config"),
-            "OUTPUT_DIR": str(self.root / "output"),
-            "OUTPUT_DATA_DIR": str(self.root / "output/data"),
-            "OUTPUT_INTERMEDIATE_DIR": str(self.root / "output/intermediate"),
-        }
-        values["TRAINING_ENV"] = {"job_name": self.job, **{k.lower(): v for k, v in values.items()}}
-        values |= {f"CHANNEL_{name.upper()}": str(path) for name, path in channels.items()}
-        return {f"SM_{k}": v if isinstance(v, str) else json.dumps(v) for k, v in values.items()}
+        return env_vars.of_sagemaker(self.root, resources, self.job, self.cpus)
 
 
 def _address(interface: str) -> str:

@@ -2,18 +2,24 @@
 
 import atexit
 import functools
+import json
 import os
 import re
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
+
+from spotrl_contract.protocol.node_files import Heartbeat, Ready, Termination
 
 Model = TypeVar("Model", bound=BaseModel)
 
 NAMES = "SPOTRL_MASKED"  # The variables that hold secrets, for every process of the node.
 _PIECE = 12  # Characters. A long value may be printed cut short, wrapped or escaped.
+_SHORTEST = 3  # Of a value inside JSON. Masking every `1` would leave nothing to read.
 _FREE_TEXT = {"reason", "traceback", "notes", "warnings", "last_env_crash", "export_warning"}
 _LONGEST_LINE = 2**16
 
@@ -21,27 +27,46 @@ _LONGEST_LINE = 2**16
 @functools.cache
 def _pieces(values: tuple[str, ...]) -> dict[int, set[str]]:
     by_length: dict[int, set[str]] = {}
-    for value in filter(None, map(str.strip, values)):
+    inner = (text for value in values for text in _inside(value) if len(text) >= _SHORTEST)
+    for value in filter(None, map(str.strip, [*values, *inner])):
         length = min(len(value), _PIECE)
         starts = range(len(value) - length + 1)
         by_length.setdefault(length, set()).update(value[at : at + length] for at in starts)
     return by_length
 
 
-def masked(text: str) -> str:
+def _inside(value: Any) -> Iterator[str]:
+    """Secrets Manager's console makes JSON of a secret, and code takes one value out of that."""
+    if isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _inside(member)
+    elif isinstance(value, str):
+        yield from (value, json.dumps(value)[1:-1], repr(value)[1:-1])
+        with suppress(ValueError):
+            yield from _inside(json.loads(value))
+    elif type(value) in (int, float):
+        yield str(value)
+
+
+def _hidden(text: str) -> bytearray:
+    """1 for each character of a secret."""
     values = tuple(os.environ.get(name, "") for name in os.environ.get(NAMES, "").split())
     hidden = bytearray(len(text))
     for length, pieces in _pieces(values).items():
         for at in range(len(text) - length + 1):
             if text[at : at + length] in pieces:
                 hidden[at : at + length] = b"\1" * length
-    return "***".join(
-        text[slice(*shown.span())] for shown in re.finditer(b"^\0*|(?<=\1)(?!\1)\0*", hidden)
-    )
+    return hidden
+
+
+def masked(text: str) -> str:
+    """Call it before text is cut: what is left of a secret may be too short to recognise."""
+    shown = re.finditer(b"^\0*|(?<=\1)(?!\1)\0*", _hidden(text))
+    return "***".join(text[slice(*part.span())] for part in shown)
 
 
 def masked_report(report: Model) -> Model:
-    if NAMES not in os.environ:
+    if NAMES not in os.environ or type(report) not in (Heartbeat, Ready, Termination):
         return report
     return report.model_validate(_walk(report.model_dump(), is_free=False))
 
@@ -74,7 +99,16 @@ def mask_output() -> None:
 
 def _relay(source: int, log: int) -> None:
     """Line by line, since a secret may come in two writes."""
-    text: dict[str, Any] = {"encoding": "utf-8", "errors": "surrogateescape", "newline": ""}
-    with os.fdopen(source, **text) as lines, os.fdopen(log, "w", 1, closefd=False, **text) as out:
+    form: dict[str, Any] = {"encoding": "utf-8", "errors": "surrogateescape", "newline": ""}
+    with os.fdopen(source, **form) as lines, os.fdopen(log, "w", 1, closefd=False, **form) as out:
+        held = ""
         while line := lines.readline(_LONGEST_LINE):
-            out.write(masked(line))
+            ready, held = _split(held + line, is_whole=line.endswith(("\n", "\r")))
+            out.write(ready)
+        out.write(masked(held))
+
+
+def _split(text: str, is_whole: bool) -> tuple[str, str]:
+    """What can be shown, masked; and an end that must wait, since a secret may go on from it."""
+    place = len(text) if is_whole else _hidden(text).rfind(0, 0, max(len(text) - _PIECE, 0)) + 1
+    return masked(text[:place]), text[place:]

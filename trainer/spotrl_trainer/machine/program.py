@@ -17,9 +17,11 @@ from typing import IO
 import psutil
 
 from spotrl_trainer.machine import ml_root
+from spotrl_trainer.machine.masking import masked
 
 _NOT_STARTED = 127  # As in a shell.
-_TAIL_BYTES = 6000
+_TAIL_CHARACTERS = 6000
+_TAIL_BYTES = 5 * _TAIL_CHARACTERS  # So that its cut start, where a secret may be, is never shown.
 _LAST_LINES = 30
 
 
@@ -111,7 +113,8 @@ class Program:
     @property
     def last_lines(self) -> str:
         """Whole once it is closed. Of a progress bar, only the last state."""
-        text = re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", self._tail.decode(errors="replace"))
+        tail = masked(self._tail.decode(errors="replace"))[-_TAIL_CHARACTERS:]
+        text = re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", tail)
         lines = [line.rstrip().rpartition("\r")[2] for line in text.split("\n")]
         return "\n".join([line for line in lines if line][-_LAST_LINES:])
 

@@ -43,6 +43,10 @@ def run(task: Callable[[Mailbox], Termination], otherwise: Outcome = "user_error
     except (Exception, SystemExit) as error:
         ending = ending_for(error, otherwise)
         print(ending.traceback, file=sys.__stderr__)
+    end(mailbox, ending)
+
+
+def end(mailbox: Mailbox, ending: Termination) -> NoReturn:
     sys.stdout.flush()
     mailbox.post(ending)
     os._exit(0)  # Ray's and RLlib's own shutdown can hang; the supervisor ends what is left.

@@ -15,9 +15,13 @@ from spotrl_trainer import ray_private
 from spotrl_trainer.rllib.curriculum import Curriculum
 from spotrl_trainer.sampling.sampler import Result, means
 
-# Evaluation, checkpoints and runners are spotrl's own, and the rest belong to RLlib's old stack.
-_NEVER_CALLED = """on_checkpoint_loaded on_create_policy on_env_runners_recreated on_evaluate_end
-    on_evaluate_start on_learn_on_batch on_postprocess_trajectory on_sub_environment_created"""
+_OF_SPOTRLS_PARTS = (
+    "on_checkpoint_loaded on_env_runners_recreated on_evaluate_end on_evaluate_start"
+)
+_OF_THE_OLD_STACK = (
+    "on_create_policy", "on_learn_on_batch", "on_postprocess_trajectory",
+    "on_sub_environment_created",
+)  # fmt: skip
 
 
 class First(RLlibCallback):
@@ -42,11 +46,23 @@ class First(RLlibCallback):
 
 
 def notes(config: Any) -> Iterator[str]:
-    for kind, name in itertools.product(force_list(config.callbacks_class), _NEVER_CALLED.split()):
+    yield from (f"config.callbacks: {name} is never called here" for name in _never_called(config))
+
+
+def ignored(config: Any) -> Iterator[str]:
+    """Those that are there to change what is learnt."""
+    for name in _never_called(config):
+        if name.endswith(_OF_THE_OLD_STACK):
+            yield f"config.callbacks: {name} is of RLlib's old stack, and would never be called"
+
+
+def _never_called(config: Any) -> Iterator[str]:
+    names = *_OF_THE_OLD_STACK, *_OF_SPOTRLS_PARTS.split()
+    for kind, name in itertools.product(force_list(config.callbacks_class), names):
         usual = getattr(RLlibCallback, name, None)
         evaluates = "evaluate" in name and config.evaluation_interval
         if getattr(kind, name, usual) is not usual and not evaluates:
-            yield f"config.callbacks: {kind.__name__}.{name} is never called here"
+            yield f"{kind.__name__}.{name}"
 
 
 def save(algorithm: Any) -> dict[str, Any]:

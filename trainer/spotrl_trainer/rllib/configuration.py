@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from gymnasium.spaces import Box
+from ray.rllib.algorithms.dqn import DQN
 from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
@@ -17,10 +19,11 @@ from ray.rllib.utils import force_list
 from ray.tune.registry import register_env
 
 from spotrl_contract.spec import config as reviewing
+from spotrl_contract.spec import differences
 from spotrl_contract.spec.checks import merge
 from spotrl_contract.spec.document import Document, suggest
 from spotrl_contract.spec.model import POLICY_RETURN, Spec
-from spotrl_trainer.envs import encoding, making, wrappers
+from spotrl_trainer.envs import making, normalizers, versions, wrappers
 from spotrl_trainer.envs.encoded import EncodedEnv
 from spotrl_trainer.envs.encoding import Encoding
 from spotrl_trainer.envs.outline import Outline
@@ -48,6 +51,13 @@ class Setup:
     encodings: dict[str, Encoding]  # By policy.
     encoding_version: int
     policy_of: dict[Any, str]  # By agent.
+    taken_over: list[str]  # The wrappers whose work is left to spotrl's filters.
+
+    @property
+    def acting(self) -> dict[str, Any]:
+        """The settings that change how weights act, and that their shapes do not show."""
+        filtered = self.spec.config.get("observation_filter", "NoFilter")
+        return differences.acting(self.spec.config) | {"observation_filter": filtered}
 
     @property
     def spaces(self) -> str:
@@ -57,43 +67,52 @@ class Setup:
         )
 
 
-def configure(spec: Spec, gpus: int = 0, encoding_version: int = encoding.NEWEST) -> Setup:
+def configure(
+    spec: Spec, gpus: int = 0, encoding_version: int = versions.NEWEST, screening: bool = True
+) -> Setup:
+    """With `screening`, what would be ignored or would train wrongly is refused."""
     notes: list[str] = []
-    spec = _in_effect(spec, notes)
-    assert spec.algorithm
-    config = names.default_config(spec.algorithm)
-    settings = _with_defaults(config, _resolved(config, copy.deepcopy(spec.config)))
-    own_module = settings.pop("rl_module", None)
-    fitter = Fitter(
-        spec.algorithm,
-        own_module or config.get_default_rl_module_spec().module_class,
-        is_own=own_module is not None,
-        channels=settings.pop("image_channels", None),
-        first_release=encoding_version == encoding.FIRST,
-    )
-    make_env = _maker(spec)
-    with closing(make_env(copy.deepcopy(spec.env_config))) as env:
+    spec = _in_effect(spec, notes, screening)
+    make_env = _maker(spec, encoding_version)
+    with closing(make_env(copy.deepcopy(spec.env_config), screening=screening)) as env:
+        spec = _taking_over(spec, env.taken_over, notes)
+        assert spec.algorithm
+        config = names.default_config(spec.algorithm)
+        settings = _with_defaults(config, _resolved(config, copy.deepcopy(spec.config)))
+        own_module = settings.pop("rl_module", None)
+        filtered = settings.pop("observation_filter", "NoFilter")
+        fitter = Fitter(
+            spec.algorithm,
+            own_module or config.get_default_rl_module_spec().module_class,
+            is_own=own_module is not None,
+            channels=settings.pop("image_channels", None),
+            version=encoding_version,
+            filtered=filtered != "NoFilter",
+            screening=screening,
+        )
         masked, by_agent = fitter.encodings(env, notes)
     make_env = partial(make_env, masked=masked, keeping=spec.head_only_learns)
     register_env(_ENV, lambda options: _encoded(make_env(options), by_agent))
 
     config.steps_side_by_side = spec.simulator is not None
+    config.encoding_version = encoding_version
+    config.replays = issubclass(config.algo_class, DQN)  # So are SAC, DDPG and TD3.
     config.environment(_ENV, env_config=spec.env_config, disable_env_checking=True)
-    config.rl_module(model_config=settings.pop("model_config", {}))
-    filtered = settings.pop("observation_filter", "NoFilter")
+    network = fitter.network(settings.pop("model_config", {}), list(by_agent.values()))
+    config.rl_module(model_config=network)
     policy_of = _assign_policies(config, settings, by_agent, notes)
     by_policy = _by_policy(spec, policy_of, by_agent)
     if filtered != "NoFilter":
         theirs = settings.pop("_env_to_module_connector", None)
-        config.env_runners(
-            env_to_module_connector=filters.maker(filtered, by_policy, policy_of, theirs)
-        )
+        maker = filters.maker(filtered, by_policy, policy_of, theirs, keeps_raw=config.replays)
+        config.env_runners(env_to_module_connector=maker)
     config.update_from_dict(settings)
     config.debugging(seed=config.seed if spec.seed is None else spec.seed)
     modules = {policy: fitter.module_spec(each) for policy, each in by_policy.items()}
     many = MultiRLModuleSpec(rl_module_specs=modules) if config.is_multi_agent else None
     config.rl_module(rl_module_spec=many or modules[DEFAULT_MODULE_ID])
-    network = spec.config.get("model_config", {})
+    if screening:
+        _screen(fitter, config, network, list(by_policy.values()))
     notes += dict.fromkeys(
         note for each in by_policy.values() for note in fitter.notes(each, network)
     )
@@ -101,19 +120,57 @@ def configure(spec: Spec, gpus: int = 0, encoding_version: int = encoding.NEWEST
     _place_learners(config, gpus)
     runner = ManyAgentBridge if config.is_multi_agent else OneAgentBridge
     config.env_runners(num_env_runners=0, env_runner_cls=runner)
-    return Setup(spec, notes, config, make_env, masked, by_policy, encoding_version, policy_of)
+    return Setup(
+        spec,
+        notes,
+        config,
+        make_env,
+        masked,
+        by_policy,
+        encoding_version,
+        policy_of,
+        env.taken_over,
+    )
 
 
-def outline_for(spec: Spec) -> Outline:
+def outline_for(
+    spec: Spec, encoding_version: int = versions.NEWEST, screening: bool = True
+) -> Outline:
     """Makes the environment, for a head that must not."""
-    spec = _in_effect(spec, [])
-    with closing(_maker(spec)(copy.deepcopy(spec.env_config))) as env:
+    spec = _in_effect(spec, [], screening)
+    make_env = _maker(spec, encoding_version)
+    with closing(make_env(copy.deepcopy(spec.env_config), screening=screening)) as env:
         return making.outline_of(env)
 
 
-def _maker(spec: Spec) -> Callable[..., Any]:
+def _maker(spec: Spec, version: int) -> Callable[..., Any]:
     assert spec.env
-    return partial(making.make, spec.env, wrappers=spec.env_wrappers, simulator=Settings.of(spec))
+    options: dict[str, Any] = {"wrappers": spec.env_wrappers, "simulator": Settings.of(spec)}
+    return partial(making.make, spec.env, version=version, **options)
+
+
+def _taking_over(spec: Spec, taken_over: list[str], notes: list[str]) -> Spec:
+    """With the settings that do the work of these wrappers."""
+    config = dict(spec.config)
+    for name in sorted(normalizers.SETTINGS.keys() & taken_over):
+        config |= normalizers.SETTINGS[name]
+        (setting,) = normalizers.SETTINGS[name]
+        notes.append(
+            f"config.{setting} takes the place of {name}, so that its statistics are saved"
+        )
+    return spec.model_copy(update={"config": config})
+
+
+def _screen(
+    fitter: Fitter, config: Any, network: dict[str, Any], encodings: list[Encoding]
+) -> None:
+    problems = [*fitter.ignored(network, encodings), *callbacks.ignored(config)]
+    boxes = (each.actions.space for each in encodings if isinstance(each.actions.space, Box))
+    is_wider = any(abs(box.low + 1).max() or abs(box.high - 1).max() for box in boxes)
+    if fitter.squashes and is_wider and not config.normalize_actions:
+        problems.append(f"config.normalize_actions: {fitter.algorithm} needs it, for these bounds")
+    if problems:
+        raise UserError("; ".join(problems))
 
 
 def with_drawn_observations(setup: Setup) -> Any:
@@ -153,11 +210,13 @@ def vectorise(
     config.env_runners(num_envs_per_env_runner=envs)
 
 
-def _in_effect(spec: Spec, notes: list[str]) -> Spec:
+def _in_effect(spec: Spec, notes: list[str], screening: bool) -> Spec:
     if spec.entry_point:  # Its algorithm was not known at submission, so its warnings come now.
-        spec, table = making.resolve("entry_point", _FROM_SCRIPT)(spec)
+        spec, table = making.resolve("entry_point", _FROM_SCRIPT)(spec, screening)
         idle = reviewing.review(spec.algorithm, spec.config).idle
         notes += [table, *(Document(None).problem(*each) for each in idle)]
+        if screening and (ignored := reviewing.ignored(spec.algorithm, spec.config)):
+            raise UserError(f"entry_point: {Document(None).problem(*ignored[0])}")
     config = dict(reviewing.in_effect(spec.algorithm, spec.config))
     env_config = merge(spec.env_config, config.pop("env_config", {}))
     return wrappers.spelt_out(spec.model_copy(update={"config": config, "env_config": env_config}))
@@ -214,6 +273,8 @@ def _assign_policies(
         return {None: DEFAULT_MODULE_ID}
     mapping = settings.pop("policy_mapping_fn", _own_policy)
     policy_of = {agent: mapping(agent, None) for agent in agents}
+    if any(mapping(agent, None) != policy_of[agent] for agent in list(agents) * 20):
+        raise UserError("config.policy_mapping_fn: must give an agent the same policy every time")
     config.multi_agent(policies=set(policy_of.values()), policy_mapping_fn=mapping)
     buffer = settings.get("replay_buffer_config")
     if buffer and isinstance(buffer["type"], str) and "." not in buffer["type"]:

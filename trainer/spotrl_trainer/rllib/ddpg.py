@@ -14,6 +14,7 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.apis import InferenceOnlyAPI
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.utils.metrics import TD_ERROR_KEY
 from torch import nn
 
 Batch = dict[str, Any]
@@ -163,7 +164,9 @@ class DDPGLearner(TorchLearner):
         errors = fwd_out["values"] - self._targets(
             self.module[module_id].unwrapped(), config, batch
         )
-        critic_loss = errors.square().mean(1).sum()
+        critic_loss = (batch["weights"] * errors.square()).mean(1).sum()
+        sizes = errors.detach().abs().mean(0)
+        self.metrics.log_value((module_id, TD_ERROR_KEY), sizes, reduce="item_series")
         penalty = config.action_penalty * fwd_out["unsquashed"].square().mean()
         actor_loss = penalty - fwd_out["actor_values"].mean()
         self.metrics.log_dict(

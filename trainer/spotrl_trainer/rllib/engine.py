@@ -14,18 +14,26 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from spotrl_trainer.checkpoints.files import State
 from spotrl_trainer.envs import encoding, rewards
 from spotrl_trainer.envs.observation_filter import Moments
-from spotrl_trainer.rllib import callbacks, curriculum, replay, results, state
+from spotrl_trainer.errors import MisfitError
+from spotrl_trainer.rllib import callbacks, curriculum, drawing, replay, results, state
 from spotrl_trainer.rllib.configuration import Setup
 from spotrl_trainer.rllib.losses import finite_losses
 from spotrl_trainer.rllib.worker import Episodes, EpisodeWorker
-from spotrl_trainer.sampling.sampler import Plan, Policy, Result, Sampler, Worker, patience_s
+from spotrl_trainer.sampling.sampler import (
+    OutOfTime,
+    Plan,
+    Policy,
+    Result,
+    Sampler,
+    Worker,
+    patience_s,
+)
 from spotrl_trainer.training.engine import About, Measures, Observer
 
 _MOST_RUNNERS = 10_000
 
 
 def plan(setup: Setup) -> Plan:
-    replay.check_n_step(setup.config)
     make_worker = partial(EpisodeWorker, setup.config, setup.spec)
     return plan_for(setup, make_worker, streaming=issubclass(setup.config.algo_class, IMPALA))
 
@@ -59,6 +67,9 @@ class RLlibEngine:
         self._encoding = {encoding.KEY: setup.encoding_version}
         self._returns = Moments()
         self._results: list[Result] = []  # Of this iteration.
+        self._acts_by = setup.acting
+        self._missing_steps = 0  # That the buffer needs before the next update.
+        self._drawing = drawing.Drawing(self.algorithm, setup.policy_of, lambda: self._returns)
         self.algorithm.env_runner.sample_through(self._fetch)
         state.prepare(self.algorithm)
         self.about = About(
@@ -78,8 +89,13 @@ class RLlibEngine:
 
         self._observer, self._results = observer, []
         self._first.recent = lambda: observer.recent(self._results)
-        with register_optimizer_step_post_hook(after_update):
-            result = self.algorithm.train()
+        try:
+            with register_optimizer_step_post_hook(after_update):
+                result = self.algorithm.train()
+        except OutOfTime:
+            group = self.algorithm.env_runner_group
+            group.sync_weights(None, self.algorithm.learner_group, inference_only=True)
+            return {"losses": {}}
         return {
             "losses": finite_losses(result),
             "learner": results.of_learners(result),
@@ -97,20 +113,27 @@ class RLlibEngine:
             **state.capture(self.algorithm),
             **self._encoding,
             **self._for_runners(),
+            state.ACTING: self._acts_by,
             "priorities": replay.priorities(self._buffer),
             "callbacks": callbacks.save(self.algorithm),
         }
 
     def restore(self, saved: State, chunks: Iterable[Any | None], changed: Set[str]) -> None:
+        state.require_same_acting(saved, self._acts_by, MisfitError)
         state.restore(self.algorithm, saved, changed)
-        replay.refill(self._buffer, chunks)
-        replay.set_priorities(self._buffer, saved.get("priorities", {}))
         self._returns = Moments(**saved.get(rewards.KEY, {}))
-        if "callbacks" in saved:  # The first release saved neither.
+        restored = replay.refill(self._buffer, map(self._drawing.raw_episodes, chunks))
+        replay.set_priorities(self._buffer, saved.get("priorities", {}))
+        if self._buffer is not None:
+            warm_up = getattr(self.algorithm.config, "num_steps_sampled_before_learning_starts", 0)
+            sampled = self.algorithm.env_runner.num_env_steps_sampled_lifetime
+            self._missing_steps = max(min(warm_up, sampled, self._buffer.capacity) - restored, 0)
+        if "callbacks" in saved:  # Format 1 has neither.
             callbacks.restore(self.algorithm, saved["callbacks"])
             self._first.curriculum.restore(saved[curriculum.KEY])
 
     def warm_start(self, saved: State) -> None:
+        state.require_same_acting(saved, self._acts_by, state.unfit_warm_start)
         self.about.notes.extend(state.warm_start(self.algorithm, saved))
         self._returns = Moments(**saved.get(rewards.KEY, {}))
 
@@ -120,10 +143,11 @@ class RLlibEngine:
     def _fetch(self, policy: Policy, steps: int, **options: Any) -> list[Episodes]:
         assert self._observer
         policy = policy | self._for_runners()
+        steps, self._missing_steps = steps + self._missing_steps, 0
         pieces = self._sampler.sample(policy, steps, self._observer.while_sampling, **options)
         if self._buffer is not None:
             chunks = [chunk for piece in pieces for chunk in piece.data.chunks]
-            self._observer.keep(chunks, sum(piece.steps for piece in pieces))
+            self._observer.keep({"episodes": chunks}, sum(piece.steps for piece in pieces))
         self._returns = sum((piece.data.returns for piece in pieces), self._returns)
         self._results += [result for piece in pieces for result in piece.results]
         return [piece.data for piece in pieces]

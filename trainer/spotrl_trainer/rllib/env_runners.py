@@ -12,7 +12,7 @@ from ray.rllib.core.distribution.torch.torch_distribution import (
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from spotrl_trainer.envs import allowance, side_by_side
+from spotrl_trainer.envs import allowance, seeding, side_by_side
 from spotrl_trainer.envs.encoded import OwnInfos
 
 
@@ -62,19 +62,20 @@ def evaluate(
     config: Any, state: dict[str, Any], episodes: int, seed: int, limit_s: float
 ) -> Iterator[list[Any]]:
     """Yields chunks of episodes. Only each environment's first counts, or short ones would win."""
-    envs = min(episodes, config.num_envs_per_env_runner)
-    env_runner = greedy(config, state, envs)
-    env_runner.env.reset(seed=seed)  # Every checkpoint meets the same episodes.
-    for played in range(0, episodes, envs):
-        chunks = env_runner.sample(num_timesteps=1, force_reset=True)[: episodes - played]
-        yield chunks
-        going = {chunk.id_ for chunk in chunks if not chunk.is_done}
-        for _ in allowance.steps(limit_s, allowance.MOST_STEPS // 10):
-            if not going:
+    envs = seeding.copies(episodes, config.num_envs_per_env_runner)
+    with seeding.repeatable(seed):
+        env_runner = greedy(config, state, envs)
+        for played in range(0, episodes, envs):
+            for place, env in enumerate(env_runner.env.unwrapped.envs):
+                env.set_wrapper_attr("seeds", iter([seed + played + place]))
+            yield (chunks := env_runner.sample(num_timesteps=1, force_reset=True))
+            going = {chunk.id_ for chunk in chunks if not chunk.is_done}
+            for _ in allowance.steps(limit_s, allowance.MOST_STEPS // 10):
+                if not going:
+                    break
+                chunks = [c for c in env_runner.sample(num_timesteps=10 * envs) if c.id_ in going]
+                going -= {chunk.id_ for chunk in chunks if chunk.is_done}
+                yield chunks
+            if going:
                 break
-            chunks = [c for c in env_runner.sample(num_timesteps=10 * envs) if c.id_ in going]
-            going -= {chunk.id_ for chunk in chunks if chunk.is_done}
-            yield chunks
-        if going:
-            break
-    env_runner.stop()
+        env_runner.stop()

@@ -1,6 +1,7 @@
 """Environments of several agents, as RLlib's networks see them."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
@@ -21,9 +22,10 @@ class EncodedAgents(StandIn, MultiAgentEnv):
         self.picture = env.render
         self.possible_agents = list(by_agent)
         self.agents = list(by_agent)
-        self.observation_spaces = {a: each.observations.space for a, each in by_agent.items()}
+        self.observation_spaces = {a: e.observations.unfiltered_space for a, e in by_agent.items()}
         self.action_spaces = {agent: each.actions.space for agent, each in by_agent.items()}
         self.tape: Tape | None = None
+        self.seeds: Iterator[int] = iter(())  # Of its next episodes, whoever resets it.
         super().__init__()
         self._core = env.core
 
@@ -31,8 +33,8 @@ class EncodedAgents(StandIn, MultiAgentEnv):
         self.agents = list(self._core.agents or self._by_agent)
         return {a: self._by_agent[a].observations.encode(each) for a, each in observations.items()}
 
-    def reset(self, **options: Any) -> Any:
-        observations, infos = self._env.reset(**options)
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        observations, infos = self._env.reset(seed=next(self.seeds, seed), options=options)
         if self.tape:
             self.tape.begin(observations)
         return self._encode(observations), infos

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from spotrl_trainer import ray_private
-from spotrl_trainer.errors import UserError
 
 
-def refill(buffer: Any, chunks: Iterable[list[Any] | None]) -> None:
+def refill(buffer: Any, chunks: Iterable[list[Any] | None]) -> int:
+    """Returns how many steps it was given."""
+    steps = 0
     unfinished: set[str] = set()
     cut: set[str] = set()  # An episode cannot be continued across a gap.
     for episodes in chunks:
@@ -16,8 +17,10 @@ def refill(buffer: Any, chunks: Iterable[list[Any] | None]) -> None:
             cut = set(unfinished)
         for episode in episodes or []:
             if episode.id_ not in cut:
+                steps += episode.env_steps()
                 buffer.add([episode])
                 (unfinished.discard if episode.is_done else unfinished.add)(episode.id_)
+    return steps
 
 
 def priorities(buffer: Any) -> dict[str | None, Any]:
@@ -43,13 +46,3 @@ def set_priorities(buffer: Any, saved: dict[str | None, Any]) -> None:
             first, values = saved[policy]["episodes"].get((episode, agent), (0, ()))
             if 0 <= time - first < len(values):
                 own.sums[leaf] = own.minima[leaf] = values[time - first]
-
-
-def check_n_step(config: Any) -> None:
-    """Near an episode's end, this buffer loses the terminal flag, and may never fill a batch."""
-    plain = getattr(config, "replay_buffer_config", {}).get("type") == "EpisodeReplayBuffer"
-    if plain and getattr(config, "n_step", 1) != 1:
-        raise UserError(
-            "config.n_step: RLlib's EpisodeReplayBuffer learns wrong values unless it is 1; "
-            "DQN and SAC can use their default, prioritised buffer instead"
-        )

@@ -13,10 +13,12 @@ from ray.rllib.algorithms.sac import SAC
 from ray.rllib.core import DEFAULT_MODULE_ID
 
 from spotrl_contract.protocol.node_files import DIVERGED
+from spotrl_contract.spec import differences
 from spotrl_trainer import ray_private
 from spotrl_trainer.checkpoints.files import State
 from spotrl_trainer.errors import MisfitError, UserError
 
+ACTING = "acting"  # In a checkpoint: the settings by which its weights act.
 # By setting: what each engine calls the value that begins there, and is then adapted.
 _STARTS_FROM = {
     "config.kl_coeff": ("kl", "curr_kl_coeffs_per_module"),
@@ -74,7 +76,8 @@ def still_adapted(values: dict[str, Any], changed: Set[str]) -> dict[str, Any]:
 def warm_start(algorithm: Any, saved: State) -> list[str]:
     """Returns notes for the user."""
     theirs, ours, notes = weights_of(saved), weights_of(capture(algorithm)), []
-    if isinstance(algorithm, SAC) and "critics.0.mlp.0.weight" in theirs.get(DEFAULT_MODULE_ID, ()):
+    names = theirs.get(DEFAULT_MODULE_ID, ())
+    if isinstance(algorithm, SAC) and any(name.startswith("critics.") for name in names):
         actor = {name: w for name, w in theirs[DEFAULT_MODULE_ID].items() if name.startswith("pi")}
         theirs = {DEFAULT_MODULE_ID: ours[DEFAULT_MODULE_ID] | actor}
         notes.append("warm_start: the critics start anew, since that run's are the array engine's")
@@ -99,8 +102,17 @@ def require_same_networks(theirs: Any, ours: Any, refusal: Callable[[str], UserE
         raise refusal(f"the networks differ at {'/'.join(different[0][0])}")
 
 
+def require_same_acting(
+    saved: State, ours: dict[str, Any], refusal: Callable[[str], UserError]
+) -> None:
+    is_filtered = filters_of(saved).keys() & {"Normalize", "NormalizeEach"}
+    theirs = {"observation_filter": "MeanStdFilter" if is_filtered else "NoFilter"}
+    for problem in differences.of_acting(theirs | saved.get(ACTING, {}), ours):
+        raise refusal(problem)
+
+
 def unfit_warm_start(what: str) -> UserError:
-    return UserError(f"warm_start: {what}; use that run's algorithm and layers")
+    return UserError(f"warm_start: {what}; give it that run's algorithm and networks")
 
 
 def _require_finite(weights: Any) -> None:

@@ -1,7 +1,6 @@
 """What each runner does for RLlib's engine: it samples episodes with RLlib's own env runner."""
 
 import copy
-import math
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ from spotrl_contract.spec.model import POLICY_RETURN, Spec
 from spotrl_contract.spec.sections import Evaluation
 from spotrl_trainer.envs import allowance, rewards
 from spotrl_trainer.envs.observation_filter import Moments
-from spotrl_trainer.errors import UserError
 from spotrl_trainer.rllib import curriculum, env_runners
 from spotrl_trainer.sampling.sampler import Piece, Policy, Result, info_numbers
 
@@ -38,7 +36,7 @@ class EpisodeWorker:
         self._env_runner = env_runners.exploring(config, number)
         self._spec = spec
         self._returns = _Returns(spec.info_keys)
-        self._rewards = rewards.Rewards(config)
+        self._rewards = rewards.Rewards(config, config.replays)
         self._last_call = 0
 
     def sample(self, policy: Policy, steps: int, **options: Any) -> Piece:
@@ -49,9 +47,8 @@ class EpisodeWorker:
         env_runner.set_state(policy)
         chunks = env_runner.sample(**options)
         connectors = env_runner.get_state(components=_CONNECTORS)[_CONNECTORS]
-        results, moments = self._returns.add(chunks), Moments()
-        if self._rewards.change:
-            chunks, moments = self._with_changed_rewards(chunks, Moments(**policy[rewards.KEY]))
+        results = self._returns.add(chunks)
+        chunks, moments = self._with_changed_rewards(chunks, Moments(**policy[rewards.KEY]))
         return Piece(
             data=Episodes(chunks, env_runner.get_metrics(), connectors, moments),
             steps=sum(chunk.env_steps() for chunk in chunks),
@@ -74,7 +71,7 @@ class EpisodeWorker:
         for chunk in chunks:
             if hasattr(chunk, "agent_episodes"):
                 chunk.agent_episodes = {a: copy.copy(e) for a, e in chunk.agent_episodes.items()}
-            episodes |= {(chunk.id_, agent): own for agent, own in _by_agent(chunk).items()}
+            episodes |= {(chunk.id_, agent): own for agent, own in by_agent(chunk).items()}
         streams = {
             key: (own.get_rewards(), np.arange(len(own)) == len(own) - own.is_done)
             for key, own in episodes.items()
@@ -99,17 +96,15 @@ class _Returns:
         for chunk in chunks:
             sums = self.under_way[chunk.id_]
             sums["episode_return"] += float(chunk.get_return())
-            for agent, own in _by_agent(chunk).items():
+            for agent, own in by_agent(chunk).items():
                 if agent is not None:
                     sums[POLICY_RETURN + chunk.module_for(agent)] += float(own.get_return())
-            if not math.isfinite(sums["episode_return"]):
-                raise UserError(f"it gave a reward of {sums['episode_return']}")
         return [self._result(chunk) for chunk in chunks if chunk.is_done]
 
     def _result(self, chunk: Any) -> Result:
-        infos = (own.get_infos(-1) for own in _by_agent(chunk).values() if self._info_keys)
+        infos = (own.get_infos(-1) for own in by_agent(chunk).values() if self._info_keys)
         return {**self.under_way.pop(chunk.id_), **info_numbers(ChainMap(*infos), self._info_keys)}
 
 
-def _by_agent(chunk: Any) -> dict[Any, Any]:
+def by_agent(chunk: Any) -> dict[Any, Any]:
     return getattr(chunk, "agent_episodes", {None: chunk})

@@ -17,6 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from spotrl_trainer.errors import MachineError
 from spotrl_trainer.machine.ray_node import LEARNS, NODE_LABEL, ROLE_LABEL
+from spotrl_trainer.machine.watchdog import STARTING_S
 from spotrl_trainer.sampling.crashes import Crash
 from spotrl_trainer.sampling.runner import Runner
 from spotrl_trainer.sampling.sampler import Piece, Plan, Policy, Result
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 
 _ROLL_CALL_S = 1.0
 _GATHERING_S = 0.3
-_STARTING_S = 60  # Beside `limits.env_timeout`, for the imports that come with first use.
 
 Answer = Piece | Crash | list[Result]
 
@@ -74,18 +74,18 @@ class Pool:
                 done.set()
             gathered.result()
 
-    def call(self, work: Callable[[], Any], timeout_s: float, attend: Callable[[], None]) -> Any:
+    def call(self, work: Callable[[], Any], timeout_s: float) -> Any:
         """Before `employ`: what `work` returns on a runner, once there is one, or its Crash."""
         while True:
             while not self.members:
-                self._pass_time(attend)
+                self._pass_time()
             member = self.members[0]
             with suppress(RayError):
-                return self._await(member.actor.call.remote(work, timeout_s + _STARTING_S), attend)
+                return self._await(member.actor.call.remote(work, timeout_s + STARTING_S))
             ray.kill(member.actor)
             self._spawn(member)
             with suppress(RayError):  # Its machine is lost, and the environment not to blame.
-                stack, member.task = self._await(member.task, attend), ray.put("")
+                stack, member.task = self._await(member.task), ray.put("")
                 return Crash.of_death(stack, out_of_memory=False)
             self.members = [each for each in self.members if each is not member]
 
@@ -97,13 +97,12 @@ class Pool:
         future: Future[Any] = remote(work).remote(*arguments).future()
         return future
 
-    def _await(self, task: Any, attend: Callable[[], None]) -> Any:
+    def _await(self, task: Any) -> Any:
         while not ray.wait([task], timeout=0)[0]:
-            self._pass_time(attend)
+            self._pass_time()
         return ray.get(task)
 
-    def _pass_time(self, attend: Callable[[], None]) -> None:
-        attend()
+    def _pass_time(self) -> None:
         time.sleep(_GATHERING_S)
         self._roll_call()
 
@@ -126,7 +125,7 @@ class Pool:
         # A worker stops only after a step of all its environments, so it is asked for less.
         least = steps if self._plan.streaming else steps - self._plan.envs + 1
         timeout_s = self._plan.env_timeout_s + (
-            5 * expected_s if member.steps_per_s else _STARTING_S
+            5 * expected_s if member.steps_per_s else STARTING_S
         )
         member.stage = "sampling"
         member.ordered = steps
@@ -208,7 +207,7 @@ class Pool:
         make_worker = partial(self._plan.make_worker, member.number, seed)
         member.stage = "preparing"
         member.task = member.actor.prepare.remote(
-            make_worker, self._plan.env_timeout_s + _STARTING_S
+            make_worker, self._plan.env_timeout_s + STARTING_S
         )
 
     def _replace(self, member: Member, error: RayError) -> None:

@@ -3,6 +3,7 @@
 The policy travels with every order, so no runner can be out of date.
 """
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from spotrl_trainer.envs.outline import Outline
 from spotrl_trainer.sampling import shares
 from spotrl_trainer.sampling.crashes import Crash, Crashes
 from spotrl_trainer.sampling.pool import Member, Pool
-from spotrl_trainer.sampling.sampler import Piece, Plan, Policy, Result, Sampled
+from spotrl_trainer.sampling.sampler import OutOfTime, Piece, Plan, Policy, Result, Sampled
 
 
 class PoolSampler:
@@ -21,6 +22,7 @@ class PoolSampler:
     ) -> None:
         self.crashes = crashes
         self.outline = outline
+        self.until = math.inf
         self._pool = pool
         self._plan = plan
         self._arrived: list[tuple[Member, Piece]] = []  # In no batch yet. They outlive a runner.
@@ -35,6 +37,8 @@ class PoolSampler:
         self, policy: Policy, steps: int, attend: Callable[[], None], **options: Any
     ) -> list[Piece]:
         started, shared = time.monotonic(), self._pool.share(policy)
+        if started >= self.until:
+            raise OutOfTime
         if self._plan.backlog and self._arrived:
             self._collect(wait_s=0)  # Or those that have finished would idle until all is learnt.
         while True:
@@ -44,10 +48,13 @@ class PoolSampler:
             # More work would only queue up behind a piece that is waiting already.
             waiting, most = Counter(member for member, _ in later), self._plan.backlog
             idle = [m for m in self._pool.members if m.stage == "idle" and waiting[m] <= most]
-            for member, share in self._orders(idle, steps).items():
+            is_late = time.monotonic() >= self.until
+            for member, share in self._orders([] if is_late else idle, steps).items():
                 self._pool.order_sample(member, shared, share, **options)
-            if self._pending_steps >= steps:
+            if self._pending_steps >= (1 if is_late else steps):
                 break
+            if is_late and not any(member.stage == "sampling" for member in self._pool.members):
+                raise OutOfTime
             self._collect()
         self._arrived = later
         self._pending_steps = 0
@@ -72,7 +79,7 @@ class PoolSampler:
 
     def end_iteration(self) -> Sampled:
         self.crashes.end_iteration()
-        sampled, self._sampled = self._sampled, Sampled()
+        sampled, self._sampled, self._pending_steps = self._sampled, Sampled(), 0
         return sampled
 
     def _split(self, steps: int) -> tuple[list[tuple[Member, Piece]], list[tuple[Member, Piece]]]:
@@ -91,7 +98,8 @@ class PoolSampler:
         coming = sum(m.ordered for m in members if m.stage == "sampling" and now < m.due_at)
         in_turn = sorted(idle, key=lambda m: (m.steps_per_s is not None, m.due_at))
         speeds = [member.steps_per_s for member in in_turn]
-        divided = shares.divide(steps - self._pending_steps - coming, speeds, self._plan.envs)
+        missing = steps - self._pending_steps - coming
+        divided = shares.divide(missing, speeds, self._plan.envs, self.until - now)
         return {member: share for member, share in zip(in_turn, divided, strict=True) if share}
 
     def _collect(self, wait_s: float = 0.1) -> list[Result] | None:

@@ -21,6 +21,10 @@ Policy = dict[str, Any]  # An engine's weights and filters.
 Result = dict[str, float]  # A finished episode's return, and numbers from its last `info`.
 
 
+class OutOfTime(BaseException):
+    """`stop.time` is up. Not an Exception, so that neither RLlib nor a callback swallows it."""
+
+
 @dataclass(frozen=True)
 class Piece:
     """One runner's part of a batch."""
@@ -74,6 +78,7 @@ class Sampler(Protocol):
 
     crashes: Crashes
     outline: Outline | None  # Of the environment, if the head only learns.
+    until: float  # By the monotonic clock.
 
     @property
     def steps(self) -> int:
@@ -82,7 +87,10 @@ class Sampler(Protocol):
     def sample(
         self, policy: Policy, steps: int, attend: Callable[[], None], **options: Any
     ) -> list[Piece]:
-        """At least `steps`, and less than one step of each of a worker's environments more."""
+        """At least `steps`, and less than one step of each of a worker's environments more.
+
+        At `until` it gives what it has. Asked after that, it raises OutOfTime.
+        """
 
     def evaluate(
         self, policy: Policy, episodes: int, attend: Callable[[], None]

@@ -3,6 +3,7 @@
 The size of a batch, and so the updates per sample, never depend on the machines.
 """
 
+import math
 from collections.abc import Hashable, Sequence
 
 from spotrl_trainer.sampling.sampler import Plan
@@ -11,15 +12,17 @@ from spotrl_trainer.sampling.sampler import Plan
 _LONGEST_PIECE_S = 60
 
 
-def divide(steps: int, speeds: Sequence[float | None], envs: int) -> list[int]:
+def divide(
+    steps: int, speeds: Sequence[float | None], envs: int, left_s: float = math.inf
+) -> list[int]:
     """Steps for each runner, by its steps a second. Those at the end may get none.
 
     A runner of unknown speed takes one step of its environments, to show it.
     """
-    shares = []
+    shares, longest_s = [], min(left_s, _LONGEST_PIECE_S)
     together = sum(speed or 0 for speed in speeds)
     for speed in speeds:
-        fair = min(round(steps * speed / together), int(_LONGEST_PIECE_S * speed)) if speed else 0
+        fair = min(round(steps * speed / together), int(longest_s * speed)) if speed else 0
         shares.append(max(min(fair, steps), envs) if steps > 0 else 0)
         steps -= shares[-1]
         together -= speed or 0

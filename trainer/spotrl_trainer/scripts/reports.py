@@ -16,6 +16,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.types_pb2 import DT_FLOAT
 from tensorboardX.record_writer import masked_crc32c
 
+from spotrl_trainer.machine.masking import masked
 from spotrl_trainer.scripts.pacing import Pace
 
 _LONGEST_BYTES = 64 * 1024  # Of a line or an event. A longer event is a picture or a graph.
@@ -77,7 +78,7 @@ class Reports:
                 if not is_too_long and (report := _parsed(text)):
                     yield report
                 elif text.strip():
-                    self._count(repr(text[:100].decode(errors="replace").strip()))
+                    self._count(repr(masked(text[:1000].decode(errors="replace"))[:100].strip()))
 
     def _event_files(self) -> Iterator[Path]:
         for parent, children, names in itertools.chain(*map(os.walk, self._folders)):

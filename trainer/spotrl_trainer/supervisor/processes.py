@@ -56,6 +56,7 @@ class Processes:
             "SPOTRL_OBJECT_STORE_GB": str(ray.object_store_gb or ""),
             **env_vars.isolation(self._scratch, self._host.address),
             "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
+            env_vars.USERS_HOME: os.environ.get("HOME", ""),
             _MARK: str(self._scratch),
         }
 
@@ -103,6 +104,8 @@ class Processes:
     def wind_down(self) -> None:
         if self._task:
             self._mailbox.ask_to_wind_down()
+        if self._task and not (self._record.spec.command or self._mailbox.read(Ready)):
+            self._task.kill()  # It has nothing to save, and may be stuck in the environment.
 
     def halt(self) -> None:
         """Ray's helpers outlive their parents, so ours are found by a mark in their environment."""

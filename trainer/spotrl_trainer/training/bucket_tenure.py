@@ -42,7 +42,8 @@ class BucketTenure:
             found = transfer.download(self._bucket, record, candidate, folder)
             if found and is_whole(found):
                 self._parent = candidate
-                return replace(found, changed=record.changed_since(candidate))
+                changed, keeps = record.changed_since(candidate), record.keeps_replay_of(candidate)
+                return replace(found, changed=changed, keeps_replay=keeps)
             self._corrupt.append(candidate)
         return None
 

@@ -40,7 +40,7 @@ class Engine(Protocol):
     about: About
 
     def iterate(self, observer: Observer) -> Measures:
-        """Samples and learns. Raises UserError if learning has diverged."""
+        """Samples and learns, or stops short at OutOfTime. Raises UserError if it has diverged."""
 
     def evaluate(self, episodes: int, observer: Observer) -> list[Result]: ...
 

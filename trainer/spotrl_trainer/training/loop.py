@@ -1,15 +1,18 @@
 """Drives an engine through a tenure: iterate, score, checkpoint, and stop."""
 
 import logging
+import math
 import time
 from collections import deque
 from datetime import timedelta
 from pathlib import Path
+from statistics import pstdev
 from typing import Any
 
 from spotrl_contract.protocol.node_files import (
     MIN_EPISODES,
     CheckpointFacts,
+    Evaluated,
     Heartbeat,
     Progress,
     Termination,
@@ -21,9 +24,9 @@ from spotrl_trainer.checkpoints import files
 from spotrl_trainer.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.checkpoints.schedule import Schedule
 from spotrl_trainer.checkpoints.transfer import Downloaded
-from spotrl_trainer.envs import allowance
+from spotrl_trainer.envs import allowance, rewards, seeding
 from spotrl_trainer.errors import MisfitError, UserError
-from spotrl_trainer.sampling.sampler import Result, Sampler, means
+from spotrl_trainer.sampling.sampler import OutOfTime, Result, Sampler, means
 from spotrl_trainer.training.engine import Engine
 from spotrl_trainer.training.side_tasks import SideTasks
 from spotrl_trainer.training.tenure import Tenure
@@ -33,6 +36,7 @@ log = logging.getLogger(__name__)
 _BEAT_EVERY_S = 1
 _PAUSE_AFTER_A_CUT = 10  # Times that evaluation's length. The next may well be as long.
 _UPDATE_GRACE_S = 10  # How long an update may go on after a warning, before it is cut short.
+_OVERTIME_S, _OVERTIME_SHARE = 3, 0.06  # Of `stop.time`, the greater: to learn from the last steps.
 
 
 class _WindDown(BaseException):
@@ -62,13 +66,20 @@ class Loop:
         self._schedule = schedule
         self._beat_at = 0.0
         self._evaluate_at = 0.0
+        self._evaluated: Evaluated | None = None  # Since the last checkpoint.
+        self._cut_at = math.inf
+        self._has_updated = False
 
     def run(self, restored: Downloaded | None) -> Termination:
         notes = self._resume(restored) if restored else self._begin()
         self._beat()
         self._tenure.ready(self._spec, notes, self._engine.about.envs_per_runner)
         try:
+            if not restored and self._spec.evaluation and self._schedule.scores_the_start:
+                self._checkpoint(self._score(final=False), final=False)
             reason = self._train()
+            if not (restored or self._has_updated):
+                reason += ", before the first update: the policy has learnt nothing"
             # An earlier head may have saved the final policy, and had no time to score it.
             unscored = restored and restored.facts.score is None and self._spec.evaluation
             if self._is_unsaved or unscored:
@@ -90,13 +101,18 @@ class Loop:
     def while_sampling(self) -> None:
         if self._tenure.warned_s is not None:
             raise _WindDown
+        if time.monotonic() > self._cut_at:
+            raise OutOfTime
         if time.monotonic() - self._beat_at > _BEAT_EVERY_S:
             self._side_tasks.attend()
             self._beat()
 
     def while_learning(self) -> None:
+        self._has_updated = True
         if (self._tenure.warned_s or 0) > _UPDATE_GRACE_S:
             raise _WindDown
+        if time.monotonic() > self._cut_at:
+            raise OutOfTime
 
     def keep(self, chunk: Any, steps: int) -> None:
         self._replay.append(chunk, steps)
@@ -122,11 +138,17 @@ class Loop:
         if differences.of_scoring(restored.changed):
             history.recent_results.clear()
             history.progress = history.progress.without_returns()
+        notes = []
+        if not restored.keeps_replay and history.replay_segments:
+            history.replay_segments = {}
+            state.pop(rewards.KEY, None)
+            notes.append("the replay buffer starts again, since its steps are of another task")
         self._history = history
         self._engine.restore(state, self._replay.read(history.replay_segments), restored.changed)
         self._schedule.saved(history.progress, cost_s=0)
-        lost = self._replay.lost_steps
-        return [f"{lost} steps of the replay buffer could not be restored"] if lost else []
+        if lost := self._replay.lost_steps:
+            notes.append(f"{lost} steps of the replay buffer could not be restored")
+        return notes
 
     def _train(self) -> str:
         """Returns the stop rule that was met. What met it is left to the final checkpoint."""
@@ -142,8 +164,13 @@ class Loop:
 
     def _iterate(self) -> float:
         history, started = self._history, time.monotonic()
+        if limit := self._spec.stop and self._spec.stop.time:
+            limit_s = limit.total_seconds()
+            self._sampler.until = started + limit_s - history.progress.training_s + 0.001
+            self._cut_at = self._sampler.until + max(_OVERTIME_S, _OVERTIME_SHARE * limit_s)
         measures = self._engine.iterate(self)
-        iteration_s = time.monotonic() - started
+        iteration_s, self._cut_at = time.monotonic() - started, math.inf
+        self._has_updated |= bool(measures["losses"])  # Some learn in a thread of their own.
         sampled, before = self._sampler.end_iteration(), history.progress
         history.recent_results = deque(self.recent(sampled.results))
         episodes = before.episodes + len(sampled.results)
@@ -202,7 +229,9 @@ class Loop:
             engine=about.name,
             engine_version=about.version,
             spaces=about.spaces,
+            evaluation=self._evaluated,
         )
+        self._evaluated = None
         self._tenure.commit(write, facts)
         self._schedule.saved(history.progress, time.monotonic() - started)
 
@@ -232,6 +261,14 @@ class Loop:
             values[allowance.CUT] = sum(allowance.CUT in each for each in results)
             pause_s = max(pause_s, _PAUSE_AFTER_A_CUT * (time.monotonic() - started))
             log.warning(allowance.note("an evaluation"))
+        else:
+            self._evaluated = Evaluated(
+                seed=settings.seed,
+                episodes=settings.episodes,
+                copies=seeding.copies(settings.episodes, self._engine.about.envs_per_runner),
+                episode_return=values["episode_return"],
+                deviation=pstdev(result["episode_return"] for result in results),
+            )
         self._evaluate_at = time.monotonic() + pause_s
         self._tenure.amend({"evaluation": values})
         return values
