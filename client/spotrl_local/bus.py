@@ -20,6 +20,12 @@ class Bus:
             if self.delivering and function.wakes_on(event):
                 self._pool.submit(_invoke, function, event)
 
+    def deliver(self, event: events.Event) -> None:
+        """At once, and in this thread."""
+        for function in self._functions:
+            if function.wakes_on(event):
+                _invoke(function, event)
+
     def run_schedules(self) -> None:
         for function in self._functions:
             if function.scheduled:

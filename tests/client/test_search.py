@@ -13,7 +13,7 @@ from support.browser import inspect
 from support.processes import command, finish
 
 import spotrl
-from spotrl.cli import live
+from spotrl.cli import live, narration
 from spotrl.cli.narration import View
 
 HOSTILE = "=<script>alert(1)</script>\x1b]0;owned\x07"
@@ -75,6 +75,7 @@ def test_the_results_hold_a_plain_spec_of_the_winner_and_every_trial(client, tmp
         (each.run, each.values["config.lr"]) for each in trials
     ]
     assert {row["env_config.a"][:2] for row in rows} == {"'=", "1e"}
+    assert not {"\x1b", "\x07"} & set((out / "trials.csv").read_text())
     assert {row["state"] for row in rows} >= {"won", "finalist", "stopped early", "diverged"}
 
 
@@ -89,6 +90,23 @@ def test_the_report_shows_every_trial_and_parameter(client, tmp_path):
     assert seen["text"]["parameters"].count(", at ") == 2 * len(scored)
     assert "of machine time" in seen["text"]["spent"]
     assert not seen["overflows"]
+
+
+def test_news_is_told_in_the_order_in_which_it_happened(client):
+    runs = [client.run("plain"), client.run("hunt")]
+    told = [line.split("  ")[:2] for _, lines in narration.follow(runs, 0, True) for line in lines]
+    assert [at for _, at in told] == sorted(at for _, at in told)
+    assert {whose for whose, _ in told} == {"plain", "hunt"}
+
+
+def test_an_out_that_cannot_be_written_is_refused_before_anything_starts(client, tmp_path):
+    (tmp_path / "job.yaml").write_text("{algorithm: PPO, env: CartPole-v1, stop: {iterations: 1}}")
+    (tmp_path / "gone").symlink_to(tmp_path / "nowhere")
+    # Permissions do not stop root, but nobody can write in /proc.
+    for out in (tmp_path / "job.yaml/out", tmp_path / "gone", "/proc/out"):
+        code, output = finish(command("run", tmp_path / "job.yaml", "--out", out))
+        assert (code, f"--out {out}" in output) == (2, True)
+    assert len(client.runs()) == 2
 
 
 def test_deleting_a_search_takes_its_trials(client, home):

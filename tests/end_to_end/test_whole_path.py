@@ -146,6 +146,8 @@ def test_signals_leave_no_process_and_lose_no_checkpoint_even_with_slow_steps(tm
     code, output = finish(command("status", "slow"))
     assert (code, status(home, "slow")["checkpoints"]) == (0, saved)
     assert "`spotrl resume` goes on" in output
+    assert status(home, "slow")["state"] == "stopped"  # With no wait for the sweep.
+    assert status(home, "slow")["progress"]["iteration"] >= saved[0]["progress"]["iteration"]
     assert status(home, "slow")["epoch"] == 2
 
 

@@ -42,6 +42,9 @@ def commit(draft: Draft) -> None:
 def close(record: Record) -> None:
     """Refuses whatever the last head may still upload, and so lets it be pruned."""
     record.high_water = keys.checkpoint_id(record.epoch + 1, 0)
+    latest = record.checkpoint("latest")
+    if latest and latest.progress.iteration > record.progress.iteration:  # Lost between heartbeats.
+        record.progress = latest.progress
 
 
 def drop_corrupt(draft: Draft, corrupt: list[str], resumed: bool = False) -> None:

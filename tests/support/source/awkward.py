@@ -2,7 +2,9 @@
 
 import os
 import random
+import threading
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -195,3 +197,25 @@ class Last(Quiz):
     def step(self, action):
         self.steps += 1
         return np.float32([self.steps / 3]), float(self.steps == 3), self.steps == 3, False, {}
+
+
+class Surveyor(Quiz):
+    """Pays for each thing that is as it would be in plain Python, or on SageMaker."""
+
+    def __init__(self, home):
+        super().__init__()
+        self.home = home
+
+    def step(self, action):
+        observation, *_ = super().step(action)
+        found = (
+            float((Path(os.environ["SM_CHANNEL_DATA"]) / "price").read_text()),
+            10 * (str(Path.home()) == self.home),
+            100 * (not any(name.startswith("SDL_") for name in os.environ)),
+        )
+        return observation, sum(found), True, False, {}
+
+
+def stuck(mark):
+    Path(mark).touch()
+    threading.Event().wait()

@@ -171,6 +171,7 @@ def test_a_registered_algorithm_and_a_dropped_environment_version_carry_over(lau
     ("parts", "way_forward"),
     [
         ({"training": "config={'model': {'custom_model': 'net'}}"}, "torch RLModule"),
+        ({"training": "config={'model': {'use_attention': True}}"}, "would be ignored"),
         ({"top": "import roboschool"}, "Reacher-v5"),
         ({"training": "env='RoboschoolHopper-v1'"}, "Hopper-v5"),
         ({"top": "from sagemaker_rl.coach_launcher import Any"}, "Coach is retired"),

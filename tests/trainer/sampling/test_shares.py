@@ -10,7 +10,7 @@ from spotrl_trainer.errors import UserError
 from spotrl_trainer.sampling import pool, shares
 from spotrl_trainer.sampling.crashes import Crash, Crashes
 from spotrl_trainer.sampling.pool_sampler import PoolSampler
-from spotrl_trainer.sampling.sampler import Piece, Plan
+from spotrl_trainer.sampling.sampler import OutOfTime, Piece, Plan
 
 
 @pytest.mark.parametrize(
@@ -128,3 +128,18 @@ def test_a_failure_while_runners_are_being_gathered_is_not_dropped(monkeypatch):
     monkeypatch.setattr(pool, "ray", stand_in)
     with pytest.raises(ConnectionError), pool.Pool("json").gathering():
         pass
+
+
+def test_no_share_outlasts_the_time_that_is_left():
+    assert shares.divide(4000, [10, 30], 1, left_s=5) == [50, 150]
+
+
+def test_when_time_is_up_a_batch_is_what_has_arrived_and_there_is_no_other():
+    sampler = sampler_of(ScriptedPool([(0, piece(7))]))
+
+    def time_passes():
+        sampler.until = 0 if sampler._arrived else sampler.until
+
+    assert [each.steps for each in sampler.sample({}, 100, time_passes)] == [7]
+    with pytest.raises(OutOfTime):
+        sampler.sample({}, 100, time_passes)
