@@ -43,7 +43,9 @@ class Api:
                 403, "InvalidAccessKeyId", "Use the key that `spotrl local up` prints."
             )
         if credential[2] == "s3":
-            return self._serve_s3(request)
+            response = self._serve_s3(request)
+            request.get_data()  # A client that is still sending would not hear a refusal.
+            return response
         if credential[2] == "sns":
             print("notification:", request.form["Message"], flush=True)
             return Response(_PUBLISHED)

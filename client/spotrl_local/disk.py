@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from io import BufferedReader
@@ -22,6 +23,10 @@ def write_durably(path: Path, body: bytes, scratch: Path) -> None:
         file.write(body)
         file.flush()
         os.fsync(file.fileno())
+    _move_durably(scratch, path)
+
+
+def _move_durably(scratch: Path, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch.replace(path)
     folder = os.open(path.parent, os.O_RDONLY)
@@ -34,7 +39,7 @@ class Disk(Bucket):
 
     def __init__(self, folder: Path) -> None:
         super().__init__(None, BUCKET)  # type: ignore[arg-type]  # Writes go through the cloud.
-        self._folder = folder
+        self._folder, self.scratch = folder, folder.with_name("uploading")
         self._etags: dict[tuple[int, int, int], str] = {}
 
     def get(self, key: str, max_bytes: int | None = None, unless: str = "") -> Stored | None:
@@ -57,7 +62,7 @@ class Disk(Bucket):
     def folders(self, prefix: str) -> Iterator[str]:
         return (key[len(prefix) : -1] for key, is_folder in self.children(prefix) if is_folder)
 
-    def download(self, key: str, path: Path) -> None:
+    def download(self, key: str, path: Path, size_bytes: int | None = None) -> None:
         if (file := self.open(key)) is None:
             raise MissingError(f"{key} does not exist")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -96,8 +101,17 @@ class Disk(Bucket):
         path = self._path(key)
         return self._fits(key) and not path.is_dir() and not any(map(Path.is_file, path.parents))
 
-    def write(self, key: str, body: bytes) -> None:
-        write_durably(self._path(key), body, self._folder.with_suffix(".partial"))
+    def stage(self, chunks: Iterable[bytes]) -> Path:
+        """A file beside the bucket, which `place` then moves into it."""
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        with (path := self.scratch / secrets.token_hex(16)).open("wb") as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+        return path
+
+    def place(self, key: str, staged: Path) -> None:
+        _move_durably(staged, self._path(key))
 
     def remove(self, key: str) -> None:
         if self.can_hold(key) and (path := self._path(key)).exists():

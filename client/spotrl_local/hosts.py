@@ -1,12 +1,14 @@
 """Each host of a job is a tree of processes with an `/opt/ml` of its own."""
 
+import hashlib
+import itertools
 import json
 import os
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,8 +57,8 @@ class Hosts:
         return [sys.executable, "-Pum", "spotrl_trainer", "train"]
 
     def _boot(self, job: Job, name: str, names: list[str]) -> _Host:
-        # Not under the usual temporary folder, which on macOS is too long for Ray's sockets.
-        disk = Path(tempfile.mkdtemp(prefix="rl", dir="/tmp"))
+        given = job["Environment"]
+        disk = _new_disk(f"{self._logs} {given['SPOTRL_RUN']} {given['SPOTRL_SLOT']} {name}")
         for folder in ("input/config", "output/data", "model"):
             (disk / "ml" / folder).mkdir(parents=True)
         resources = {
@@ -96,6 +98,17 @@ class Hosts:
                 start_new_session=True,
             )
         return _Host(process, failure_file)
+
+
+def _new_disk(of: str) -> Path:
+    """The same at each start, as /opt/ml is, since scripts store paths in their saves."""
+    for number in itertools.count():  # A handover has two machines at once.
+        digest = hashlib.sha256(f"{of} {number}".encode()).hexdigest()
+        # Not under the usual temporary folder, which on macOS is too long for Ray's sockets.
+        with suppress(FileExistsError):
+            (disk := Path(f"/tmp/rl{digest[:8]}")).mkdir(mode=0o700)
+            break
+    return disk
 
 
 def _loopback_interface() -> str:

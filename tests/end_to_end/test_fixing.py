@@ -61,7 +61,7 @@ def test_a_run_goes_on_with_fixed_code_and_refuses_what_does_not_fit(tmp_path, m
     more = "--set", "stop.iterations=6"
     output = said("resume", "job", *more, "--set", "env_config.size=3", code=1)
     assert re.search(r"warning: .*src differs from the run's source", output)
-    assert re.search(r"do not fit the checkpoint: it has Box.*\(2,\).*warm_start", output)
+    assert re.search(r"do not fit the checkpoint: it has Box.*\(2,\).*start a new run", output)
 
     output = said("resume", "job", "--spec", "job.yaml", *more, "--set", "config.lr=1e-5")
     assert re.findall(r"changed (\S+):", output) == ["config.lr", "source", "stop.iterations"]

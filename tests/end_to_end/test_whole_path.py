@@ -117,10 +117,10 @@ def test_signals_leave_no_process_and_lose_no_checkpoint_even_with_slow_steps(tm
     spec = puppet_spec(
         env_config={"step_s": 1},
         algorithm="DQN",
-        config={"rollout_fragment_length": 4, "min_sample_timesteps_per_iteration": 4},
         primary={"count": 2},
         checkpoint={"every": "1000 iterations"},
     )
+    spec["config"] = {"rollout_fragment_length": 4, "min_sample_timesteps_per_iteration": 4}
     (tmp_path / "slow.json").write_text(json.dumps(spec))
 
     def curve():

@@ -55,6 +55,7 @@ def account(tmp_path_factory):
 
 
 def put_image(account, tag):
+    config = {"config": {"digest": f"sha256:{0:064}", "size": 1}}
     manifest = {
         "mediaType": "application/vnd.docker.distribution.manifest.v2+json",
         "layers": [],
@@ -62,7 +63,7 @@ def put_image(account, tag):
     }
     repository = account.outputs["Repository"].partition("/")[2]
     account.client("ecr").put_image(
-        repositoryName=repository, imageManifest=json.dumps(manifest), imageTag=tag
+        repositoryName=repository, imageManifest=json.dumps(manifest | config), imageTag=tag
     )
 
 
@@ -112,7 +113,10 @@ def test_the_command_line_finds_everything_from_the_stacks_name(account, tmp_pat
     code, output = spotrl(
         "run", tmp_path / "job.yaml", "--stack=spotrl", "--set", "primary.image=mine"
     )
-    assert (code, output.count("`spotrl image push --stack spotrl --tag mine`")) == (2, 1)
+    assert (
+        code,
+        output.count("`spotrl image push --stack spotrl --dockerfile FILE --tag mine`"),
+    ) == (2, 1)
 
 
 def test_the_doctor_gives_a_remedy_for_each_fault(account, tmp_path):

@@ -4,6 +4,7 @@ import textwrap
 
 from spotrl_contract.protocol import keys
 
+USUAL = {"quiet": "2s", "every": "auto"}  # In place of the quick settings that tests get.
 PRELUDE = """
 import json, os, pathlib, signal, subprocess, sys, time
 saves = pathlib.Path(os.environ["SPOTRL_CHECKPOINT_DIR"])

@@ -20,6 +20,7 @@ import boto3
 from moto.cloudformation import models as cloudformation
 from moto.cloudformation import parsing
 from moto.ec2.models import EC2Backend
+from moto.ecr.responses import ECRResponse
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from samtranslator.translator.transform import transform
 from samtranslator.yaml_helper import yaml_parse
@@ -28,7 +29,8 @@ from werkzeug.serving import make_server
 
 from simulator.machines import Machines
 from spotrl_contract.storage.bucket import Bucket
-from spotrl_local import events
+from spotrl_contract.version import IMAGE_LABEL, VERSION
+from spotrl_local import ecr, events
 from spotrl_local.api import Api
 from spotrl_local.sagemaker import SageMaker
 from spotrl_local.template import matches
@@ -73,6 +75,10 @@ def mend_moto(monkeypatch):
             id=backend.associate_route_table(route_table_id, subnet_id=subnet_id)
         )
 
+    def config_link(_):
+        return json.dumps(ecr.config_link({IMAGE_LABEL: VERSION}))
+
+    monkeypatch.setattr(ECRResponse, "get_download_url_for_layer", config_link)
     monkeypatch.setattr(EC2Backend, "create_subnet_association", associate)
     monkeypatch.setattr(parsing, "clean_json", clean_without_gaps)
     monkeypatch.setattr(

@@ -33,4 +33,4 @@ def fill(home, specs):
             world.s3.write(metrics.chunk_key(record.name, 1, 1), lines.encode())
     home.mkdir(exist_ok=True)
     for key, item in world.s3.items.items():
-        Disk(home / "bucket").write(key, item.body)
+        (disk := Disk(home / "bucket")).place(key, disk.stage([item.body]))

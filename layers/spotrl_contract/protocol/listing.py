@@ -8,7 +8,7 @@ from spotrl_contract.protocol.file import File
 from spotrl_contract.protocol.node_files import CheckpointId, Digest, Progress, RelativePath
 
 MOST_FILES = 10_000
-MAX_BYTES = 24 * 1024**2
+MAX_BYTES = 48 * 1024**2
 
 
 class SavedFile(Digest):
@@ -24,6 +24,8 @@ class SavedFile(Digest):
 class SavedFolder(BaseModel):
     files: Annotated[dict[RelativePath, SavedFile], Field(max_length=MOST_FILES)] = {}
     links: Annotated[dict[RelativePath, RelativePath], Field(max_length=MOST_FILES)] = {}
+    absolute: list[RelativePath] = []  # Those links that gave their target's whole path.
+    folders: list[RelativePath] = []  # The empty ones.
 
 
 class Position(BaseModel):
@@ -38,7 +40,21 @@ class Listing(File):
     saved: SavedFolder = SavedFolder()
     saved_at: Position = Position()  # A start from these files goes on from here.
     model: SavedFolder = SavedFolder()  # Only in the checkpoint that training ended with.
+    model_at: Position | None = None
+    own: dict[int, SavedFolder] = {}  # By rank: its files that differ from those in `saved`.
+    # How the command saves: the last few saves' files, each with its rank; and whether it says so.
+    rounds: list[list[tuple[int, str]]] = []
+    announces: bool = False
+
+    def of_rank(self, rank: int) -> SavedFolder:
+        own = self.own.get(rank, SavedFolder()).files
+        return self.saved.model_copy(update={"files": self.saved.files | own})
+
+    @property
+    def published_at(self) -> Position:
+        return self.model_at or (Position() if self.model.files else self.saved_at)
 
     @property
     def stored(self) -> list[SavedFile]:
-        return [*self.saved.files.values(), *self.model.files.values()]
+        folders = self.saved, self.model, *self.own.values()
+        return [file for folder in folders for file in folder.files.values()]

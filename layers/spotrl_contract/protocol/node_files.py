@@ -156,6 +156,9 @@ class Manifest(File):
     """Written after the files that it lists."""
 
     files: Annotated[dict[RelativePath, Digest], Field(max_length=MOST_FILES)]
+    # A bucket has neither links nor empty folders.
+    links: dict[RelativePath, RelativePath] = Field(default={}, exclude_if=lambda v: not v)
+    folders: list[RelativePath] = Field(default=[], exclude_if=lambda v: not v)
 
 
 class Evaluated(BaseModel):
@@ -179,6 +182,9 @@ class CheckpointFacts(BaseModel):
     parent: CheckpointId | None = None
     run_id: Sentence | None = None
     evaluation: Evaluated | None = None
+    # Of a command: it holds no model; and a trial's score at `progress`, where its files are older.
+    only_saves: bool = Field(default=False, exclude_if=lambda v: not v)
+    trial_score: FiniteFloat | None = Field(default=None, exclude_if=lambda v: v is None)
 
     def is_of(self, run_id: str) -> bool:
         """A cut-off head may outlive its run, and write into a later one of the same name."""
@@ -190,6 +196,9 @@ class CheckpointManifest(CheckpointFacts, Manifest):
 
 
 class ModelManifest(Manifest):
+    checkpoint: CheckpointId | None = Field(
+        default=None, exclude_if=lambda v: not v
+    )  # A command's.
     episode_return: FiniteFloat | None
     notes: Annotated[list[Sentence], Field(max_length=20)] = []
     checked: bool = Field(default=True, exclude_if=lambda v: v)  # Against the trained policy.

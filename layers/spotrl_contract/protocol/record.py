@@ -103,6 +103,7 @@ class Checkpoint(BaseModel):
     progress: Progress
     score: float | None
     replay_from: str | None = None
+    only_saves: bool = Field(default=False, exclude_if=lambda v: not v)
 
 
 class Pause(BaseModel):
@@ -223,6 +224,7 @@ class Record(File):
 
     epoch: int = 0
     head: Head | None = None
+    finished: dict[str, int] = Field(default={}, exclude_if=lambda v: not v)  # A slot's epoch.
     progressed_at: datetime | None = None
     short_since: datetime | None = None  # Since when a group has been below its `min_count`.
     starved_since: datetime | None = None  # The same, across pauses that did not mend it.
@@ -278,6 +280,13 @@ class Record(File):
         named = {"best": self.best or self.latest, "latest": self.latest}
         wanted = named.get(choice or "", choice)
         return next((each for each in self.checkpoints if each.id == wanted), None)
+
+    @property
+    def exported_checkpoint(self) -> str:
+        """Only a command's last one can hold the model that it wrote."""
+        latest = self.checkpoint("latest")
+        has_model = self.spec.command and latest and not latest.only_saves
+        return "latest" if has_model else self.spec.export.checkpoint
 
     def lineage(self, checkpoint_id: str | None) -> list[Checkpoint]:
         """This checkpoint and its ancestors, newest first, as far as they are kept."""

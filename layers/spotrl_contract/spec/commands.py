@@ -13,7 +13,7 @@ from spotrl_contract.spec.model import POLICY_RETURN, Spec
 _ARGUMENTS = '"$@"'
 _OF_COMMANDS = ("checkpoint.path", "checkpoint.quiet", "checkpoint.ignore", "metrics")
 _OF_ENGINES = (
-    "config", "engine", "env_config", "env_wrappers", "evaluation", "export.checkpoint",
+    "config", "engine", "env_config", "env_wrappers", "evaluation",
     "export.episodes", "export.probabilities", "export.trial", "limits.env_timeout",
     "limits.episode", "record",
 )  # fmt: skip

@@ -190,11 +190,6 @@ class Spec(Section):
         return group.command if isinstance(group, Secondaries) else self.command
 
     @property
-    def exported_checkpoint(self) -> str:
-        """Only a command's last one holds the model that it wrote."""
-        return "latest" if self.command else self.export.checkpoint
-
-    @property
     def groups(self) -> dict[str, Machines]:
         """Every group of machines, by its key in the spec."""
         secondaries = {f"secondary.{n}": group for n, group in enumerate(self.secondary)}

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 ABSENT = "*"
 """As `expect`: the key must not exist yet."""
 
+_SMALL_BYTES = 256 * 1024  # For these, a managed transfer costs more than the transfer itself.
 _PART_BYTES = 64 * 1024**2  # Of a copy. S3 answers for one well within a call's timeout.
 
 
@@ -162,11 +163,19 @@ class Bucket:
                 yield item["Prefix"].removeprefix(prefix).rstrip("/")
 
     def upload(self, path: Path, key: str) -> None:
+        if path.stat().st_size <= _SMALL_BYTES:
+            self.put(key, path.read_bytes())
+            return
         with calling(key):
             self.client.upload_file(Filename=str(path), Bucket=self.name, Key=key)
 
-    def download(self, key: str, path: Path) -> None:
+    def download(self, key: str, path: Path, size_bytes: int | None = None) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if size_bytes is not None and size_bytes <= _SMALL_BYTES:
+            with calling(key):
+                body = self.client.get_object(Bucket=self.name, Key=key)["Body"]
+                path.write_bytes(body.read(_SMALL_BYTES + 1))
+            return
         with calling(key):
             self.client.download_file(Bucket=self.name, Key=key, Filename=str(path))
 

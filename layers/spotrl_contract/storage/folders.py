@@ -1,11 +1,16 @@
 """A folder of files in the bucket, made whole by a manifest: a checkpoint or a model."""
 
 import hashlib
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from spotrl_contract.errors import SpotrlError
 from spotrl_contract.protocol.node_files import Digest, Manifest
 from spotrl_contract.storage.bucket import Bucket, MissingError
+
+AT_ONCE = 10  # Files, as many as boto3 keeps connections. Small ones wait on S3's latency.
 
 
 class CorruptError(SpotrlError):
@@ -19,14 +24,13 @@ def digest(path: Path) -> Digest:
 
 
 def digests(folder: Path) -> dict[str, Digest]:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    files = sorted(path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
     return {path.relative_to(folder).as_posix(): digest(path) for path in files}
 
 
 def publish(bucket: Bucket, folder: Path, manifest: Manifest, manifest_key: str) -> None:
     prefix = manifest_key.rpartition("/")[0]
-    for name in manifest.files:
-        bucket.upload(folder / name, f"{prefix}/{name}")
+    _side_by_side(lambda name: bucket.upload(folder / name, f"{prefix}/{name}"), manifest.files)
     bucket.put(manifest_key, manifest.to_bytes())
 
 
@@ -38,14 +42,36 @@ def fetch(bucket: Bucket, manifest_key: str, folder: Path) -> None:
     except ValueError:
         raise CorruptError(f"{manifest_key} is missing or unreadable") from None
     folder.mkdir(parents=True, exist_ok=True)  # A command's model may have no files.
-    for name, expected in manifest.files.items():
+
+    def bring(name: str) -> None:
         try:
-            bucket.download(f"{prefix}/{name}", folder / name)
+            bucket.download(f"{prefix}/{name}", folder / name, manifest.files[name].size_bytes)
         except MissingError as error:
             raise CorruptError(str(error)) from None
-        if digest(folder / name) != expected:
+        if digest(folder / name) != manifest.files[name]:
             raise CorruptError(f"{prefix}/{name} does not match its checksum")
+
+    _side_by_side(bring, manifest.files)
     (folder / manifest_key.rpartition("/")[2]).write_bytes(stored.body if stored else b"")
+    lay_out(folder, manifest.folders, manifest.links)
+
+
+def lay_out(
+    folder: Path, empty: Iterable[str], links: Mapping[str, str], absolute: Collection[str] = ()
+) -> None:
+    """After the files, so that nothing is written through a link."""
+    for name in empty:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for name, target in links.items():
+        (link := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        relative = os.path.relpath(folder.resolve() / target, link.parent.resolve())
+        if not os.path.lexists(link):
+            link.symlink_to(folder / target if name in absolute else relative)
+
+
+def _side_by_side(transfer: Callable[[str], object], names: Collection[str]) -> None:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        list((pool.map if len(names) > AT_ONCE else map)(transfer, names))
 
 
 def fetch_all(bucket: Bucket, prefix: str, folder: Path) -> None:

@@ -21,21 +21,20 @@ def commit(draft: Draft) -> None:
         if upload.manifest is None or not acceptable(record, upload.id):
             continue
         progress, score = upload.manifest.progress, upload.manifest.score
-        replay_from = upload.manifest.replay_from
+        kept = upload.manifest.model_dump(include={"replay_from", "only_saves"})
         previous = record.checkpoint("latest")
         advanced = progress.iteration > (previous.progress.iteration if previous else 0)
         if advanced and PRIMARY in record.slots:
             record.slots[PRIMARY].failures = 0
         record.checkpoints.append(
-            Checkpoint(
-                id=upload.id, at=upload.at, progress=progress, score=score, replay_from=replay_from
-            )
+            Checkpoint(id=upload.id, at=upload.at, progress=progress, score=score, **kept)
         )
         record.latest = record.high_water = upload.id
         record.checkpoints_committed += 1
         record.undo = None
         if record.trial:
-            record.trial.take(progress, score)
+            reading = upload.manifest.trial_score
+            record.trial.take(progress, score if reading is None else reading)
         _choose_best(record)
 
 

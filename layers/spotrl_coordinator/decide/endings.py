@@ -37,6 +37,9 @@ def _take_errors(draft: Draft, job: Job) -> None:
                 changes.undo(draft)
         elif said.outcome == "system_error":
             draft.fail(job, said.reason, said.traceback)
+        elif said.outcome == "finished" and job.slot not in (PRIMARY, EXPORT):
+            draft.record.finished[job.slot] = draft.record.epoch
+            draft.release(job, said.reason)
 
 
 def _never_coming(draft: Draft, job: Job, report: JobReport) -> bool:

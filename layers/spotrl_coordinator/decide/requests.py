@@ -85,7 +85,7 @@ def _resume(draft: Draft, request: Request) -> None:
 def _export(draft: Draft, request: Request) -> None:
     _next_generation(draft)
     draft.record.images, draft.record.version = request.images, VERSION
-    export.order(draft, request.checkpoint or draft.record.spec.exported_checkpoint)
+    export.order(draft, request.checkpoint or draft.record.exported_checkpoint)
 
 
 def _next_generation(draft: Draft) -> None:

@@ -43,6 +43,11 @@ def _needs(record: Record) -> dict[str, _Need]:
     return needs
 
 
+def _finished(record: Record) -> set[str]:
+    """Their commands have nothing more to do, until the head changes."""
+    return {slot for slot, epoch in record.finished.items() if epoch == record.epoch}
+
+
 def wanted(draft: Draft) -> list[str]:
     record, groups = draft.record, _groups(draft.record)
     if pause := record.pause:
@@ -50,6 +55,7 @@ def wanted(draft: Draft) -> list[str]:
         rested = draft.now >= pause.at + min(each.capacity_wait for each in need.groups.values())
         return need.scouts if rested else []
     slots = [slot for key, group in groups.items() for slot in _slots(key, group)]
+    slots = [slot for slot in slots if slot not in _finished(record)]
     headless_since = record.slots[PRIMARY].empty_since
     if headless_since is None:
         return slots
@@ -92,7 +98,9 @@ def _enforce_min_count(draft: Draft) -> None:
         lost = [s.given_up for name, s in record.slots.items() if name in slots and s.given_up]
         if len(slots) - len(lost) < need.least:
             draft.end(PRIMARY, "failed", f"{key} cannot reach its {need.why}: {lost[0]}")
-        elif record.live_head and len(running.intersection(slots)) < need.least:
+        elif (
+            record.live_head and len((running | _finished(record)).intersection(slots)) < need.least
+        ):
             _wait_or_pause(draft, key, need)
             return
     if record.spec.head_only_learns and record.short_since and record.progressed_at:

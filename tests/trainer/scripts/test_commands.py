@@ -4,7 +4,7 @@ import json
 
 import psutil
 import pytest
-from support.commands import story
+from support.commands import USUAL, story
 from support.waiting import wait_for
 
 import spotrl
@@ -143,17 +143,108 @@ def test_a_stop_rule_waits_for_a_save_that_is_under_way(scripts):
     assert (files["a"], files["b"]) == ("whole", "whole")
 
 
-def test_steps_past_a_rule_are_counted_and_saves_that_never_rest_are_told_of(scripts):
+def test_a_quick_saver_is_stopped_at_a_save_that_meets_the_rule(scripts):
     code = """
-    step = 0
-    while True:
-        report(env_steps=(step := step + 1))
-        (saves / "a").write_text(str(step))
+    for step in range(1, 9999):
+        report(env_steps=step, episode_return=step)
+        time.sleep(0.1)
+        if step % 8 == 1:
+            (saves / "progress.json").write_text(str(step))
+            (saves / "a").write_text(str(step))
         time.sleep(0.1)
     """
-    status = scripts.start(code, stop={"env_steps": 2}, checkpoint={"quiet": "5s"}).wait()
-    assert (status.state, status.progress.env_steps > 2) == ("succeeded", True)
-    assert "checkpoint.quiet (5 s); save less often" in status.warnings["head.blocked"]
+    run = scripts.start(code, stop={"episode_return": 10}, checkpoint=USUAL)
+    status, files = run.wait(), scripts.model(run)
+    assert float(files["a"]) == float(files["progress.json"]) == status.model.episode_return > 10
+    assert status.reason == f"stop.episode_return was reached ({files['a']}.0 of 10)"
+
+
+@pytest.mark.parametrize(("choice", "expected"), [("best", 500), ("latest", 9)])
+def test_the_chosen_save_is_published_with_its_links_and_empty_folders(scripts, choice, expected):
+    code = """
+    for step, score in enumerate([1, 2, 3, 500, 9], 1):
+        report(env_steps=step, episode_return=score)
+        time.sleep(0.3)
+        (saves / "tmp/empty").mkdir(parents=True)
+        (saves / "tmp/w").write_text(str(score))
+        (saves / "link").symlink_to((saves / "tmp").rename(saves / f"step {step}00"))
+        (saves / "link").replace(saves / "LATEST")
+        time.sleep(2.5 if score == 500 else 0.3)
+    """
+    run = scripts.start(code, checkpoint=USUAL, export={"checkpoint": choice})
+    assert run.wait().model.episode_return == expected
+    latest = run.fetch(scripts.shared / "out") / "model/LATEST"
+    assert ((latest / "w").read_text(), (latest / "empty").is_dir()) == (str(expected), True)
+
+
+def test_a_save_that_is_rewritten_faster_than_it_can_be_copied_is_committed(scripts):
+    code = """
+    while epoch == 1:
+        block = os.urandom(1) * 2**25
+        for name in "ab":
+            (saves / name).write_bytes(block)
+        time.sleep(0.02)
+    a, b = ((saves / name).read_bytes() for name in "ab")
+    (model / "same").write_text(str(a == b and len(a) == 2**25))
+    """
+    run = scripts.start(code, checkpoint=USUAL)
+    run.interrupt("primary", after_checkpoints=1)
+    run.wait()
+    assert scripts.model(run)["same"] == "True"
+
+
+@pytest.mark.parametrize("dying", ["pass", "(saves / 'b').write_text('3' * 99)"])
+def test_the_last_whole_save_stands_when_a_child_dies_in_the_next(scripts, dying):
+    code = f"""
+    for step in "12":
+        for name in "ab":
+            (saves / name).write_text(step * 9000)
+        time.sleep(1)
+    if not os.fork():
+        (saves / "a").write_text("3" * 9000)
+        {dying}
+        os.kill(os.getpid(), signal.SIGKILL)
+    os.wait()
+    report(env_steps=1)
+    time.sleep(3)
+    """
+    run = scripts.start(code)
+    assert "its last save was not kept: b " in run.wait().warnings["head.blocked"]
+    assert {scripts.model(run)[name][0] for name in "ab"} == {"2"}
+
+
+def test_an_announced_save_needs_no_guess_and_no_other_counts(scripts):
+    code = """
+    (saves / "a").write_text("whole")
+    open(os.environ["SPOTRL_SAVED"], "w").close()
+    wait_for("on")
+    (saves / "a").write_text("never")
+    """
+    run = scripts.start(code, checkpoint={"quiet": "1h"})
+    committed(run, 1)
+    scripts.allow("on")
+    run.wait()
+    assert scripts.model(run)["a"] == "whole"
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("while True: report(env_steps=9, episode_return=float('nan'))", "has diverged"),
+        ("for n in range(10_001): (saves / f'f{n}').touch()", "has over 10,000 files"),
+        ("(saves / 'model.zip').write_bytes(b'PK\\3\\4')", "no save was whole: model.zip"),
+    ],
+)
+def test_a_run_with_nothing_sound_to_publish_fails(scripts, code, reason):
+    status = scripts.start(code).wait()
+    assert (status.state, status.model, reason in status.reason) == ("failed", None, True)
+
+
+def test_a_secondary_whose_command_has_finished_is_given_back(scripts):
+    run = scripts.start("wait_for('end')", secondary={"command": "true", "min_count": 1})
+    run.wait(lambda status: status.finished and len(status.jobs) == 1)
+    scripts.allow("end")
+    assert (run.wait().state, run.status().serial) == ("succeeded", 2)
 
 
 def test_a_save_that_it_cannot_load_gives_way_to_the_one_before_and_a_crash_saves_nothing(scripts):

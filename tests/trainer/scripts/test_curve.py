@@ -1,12 +1,14 @@
 """From what a command writes to the lines of a run's metrics."""
 
+import time
+
 import pytest
 from tensorboardX import SummaryWriter
 
 from spotrl_contract.protocol.listing import Position
 from spotrl_contract.spec.model import Spec
 from spotrl_trainer.scripts.curve import Curve
-from spotrl_trainer.scripts.reports import Reports
+from spotrl_trainer.scripts.reports import Report, Reports
 
 
 class Lines(list):
@@ -23,7 +25,7 @@ class Reader:
         self.curve = Curve(Spec(command="train", **spec), self.lines, Position())
 
     def read(self, final=True):
-        for report in self.reports.read(final):
+        for report in [*self.reports.lines(time.time(), final), *self.reports.board(final)]:
             self.curve.add(report)
         return [(line["env_steps"], line["episode_return"]) for line in self.lines]
 
@@ -68,7 +70,7 @@ def test_half_an_event_waits_and_a_damaged_file_is_counted(tmp_path):
 
 def test_bad_lines_are_counted_and_half_a_line_waits(tmp_path):
     reader = Reader(tmp_path)
-    bad = ["nonsense", "[1]", '{"env_steps": -1}', '{"env_steps": 5, "episode_return": NaN}']
+    bad = ["nonsense", "[1]", '{"env_steps": -1}', '{"env_steps": 5, "episode_return": "x"}']
     bad += ["[" * 5000, '{"env_steps": true}', '{"a": "%s"}' % ("x" * 200_000)]
     good = '\ufeff{"env_steps": 1e3, "episode_return": 2, "loss": NaN, "name": "x"}\r\n\n'
     reader.file.write_text(good + "\n".join([*bad, '{"env_steps": 2000}']), "utf-8")
@@ -91,3 +93,49 @@ def test_metrics_under_other_names_are_told_of_at_once(tmp_path, name, is_told):
     reader.file.write_text(f'{{"step": 1, "{name}": 2}}\n' * 3)
     reader.read()
     assert ("reports reward, step, but" in (reader.curve.misnamed() or "")) == is_told
+
+
+def test_steps_are_those_of_the_returns_tag(tmp_path):
+    reader = Reader(tmp_path, metrics={"episode_return": "reward"}, stop={"env_steps": 400})
+    write_events(tmp_path / "a", ("hp_metric", -1, 0), ("loss", 1, 1000))
+    reader.read()
+    assert reader.curve.rule_met is None
+    write_events(tmp_path / "b", ("reward", 1, 50), ("loss", 1, 2000), ("reward", 2, 100))
+    assert (reader.read()[-1], reader.curve.first_steps, reader.curve.rule_met) == (
+        (100, 2),
+        50,
+        None,
+    )
+
+
+def curve_of(name, *values):
+    curve = Curve(Spec(command="train"), Lines(), Position())
+    for step, value in enumerate(values, 1):
+        curve.add(Report(step, {name: float(value)}, time=10 * step, in_file=True))
+    return curve
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "has_diverged", "is_lost"),
+    [
+        ("episode_return", "1 nan nan nan", True, True),
+        ("episode_return", "1 -inf", True, False),
+        ("episode_return", "nan nan nan nan", True, False),
+        ("episode_return", "nan nan nan 1 nan 2", False, False),
+        ("train/value_loss", "1 nan nan nan", True, True),
+        ("train/explained_variance", "1 nan nan nan", False, False),
+    ],
+)
+def test_nan_is_a_divergence_and_its_steps_count(name, values, has_diverged, is_lost):
+    curve = curve_of(name, *values.split())
+    assert (bool(curve.divergence), curve.is_lost) == (has_diverged, is_lost)
+    assert curve.progress.env_steps == len(values.split())
+
+
+@pytest.mark.parametrize(
+    ("at", "first_at", "expected"),
+    [(19.9, 19.9, 1), (19.9, 9.9, 2), (20.1, 10.1, 2), (31, 11, None)],
+)
+def test_a_save_has_the_figures_at_which_it_was_made(at, first_at, expected):
+    position = curve_of("episode_return", 1, 2, "nan").position_of(at, at, first_at)
+    assert (position and position.progress.episode_return) == expected

@@ -3,15 +3,17 @@
 import json
 import re
 
+import psutil
 import pytest
 from support import ROOT
+from support.commands import USUAL
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("libraries")]
 
 
 def test_stable_baselines_goes_on_from_its_save_after_a_kill(scripts):
     changes = {"hyperparameters.steps": 600, "hyperparameters.save-every": 200}
-    changes |= {"checkpoint.quiet": "0.5s", "environment.OMP_NUM_THREADS": 1}
+    changes |= {"environment.OMP_NUM_THREADS": 1}
     run = scripts.client.submit(ROOT / "examples/sb3-sac.yaml", changes)
     run.interrupt("primary", after_checkpoints=1)
     status, log = run.wait(), "\n".join(line for _, line in run.logs())
@@ -50,15 +52,34 @@ def test_a_tune_script_with_a_scheduler_gets_a_cluster(scripts):
     assert json.loads(scripts.model(run)["best"]) == {"x": 2}
 
 
-def test_torchrun_finds_the_primarys_other_host(scripts):
-    code = """
-    import torch.distributed
-    torch.distributed.init_process_group("gloo")
-    total = torch.tensor(torch.distributed.get_rank() + 1)
-    torch.distributed.all_reduce(total)
-    (model / "total").write_text(str(int(total)))
-    torch.distributed.destroy_process_group()
-    """
-    run = scripts.start(code, command="torchrun train.py", primary={"count": 2})
-    assert run.wait().state == "succeeded"
-    assert scripts.model(run)["total"] == "3"
+DISTRIBUTED = """
+import torch.distributed as group, torch.distributed.checkpoint as checkpoint, torch
+group.init_process_group("gloo")
+rank = group.get_rank()
+state = {"step": torch.tensor(0), f"shard{rank}": torch.zeros(1000)}
+if found := sorted(saves.glob("step-*")):
+    checkpoint.load(state, checkpoint_id=found[-1])
+    assert state[f"shard{rank}"].eq(state["step"]).all() and state["step"] > 0
+    assert (saves / "rng").read_text() == str(rank)
+(shared / f"rank {rank} in {epoch}").write_text(str(os.getpid()))
+while not (epoch > 1 and state["step"] % 2):
+    for value in state.values():
+        value += 1
+    checkpoint.save(state, checkpoint_id=saves / f"step-{state['step']:04}")
+    (saves / "rng").write_text(str(rank))
+    time.sleep(0.5)
+(model / f"part {rank}").write_text(str(bool(found)))
+group.destroy_process_group()
+"""
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+def test_torchrun_saves_from_two_hosts_as_one_through_the_loss_of_either(scripts, lost):
+    run = scripts.start(
+        DISTRIBUTED, command="torchrun train.py", primary={"count": 2}, checkpoint=USUAL
+    )
+    run.wait(lambda status: status.checkpoints_committed > 1)
+    worker = psutil.Process(int((scripts.shared / f"rank {lost} in 1").read_text()))
+    next(p for p in worker.parents() if "spotrl_trainer" in p.cmdline()).kill()
+    assert (run.wait().state, run.status().epoch) == ("succeeded", 2)
+    assert [scripts.model(run)[f"part {rank}"] for rank in (0, 1)] == ["True", "True"]

@@ -67,7 +67,7 @@ class Simulator:
         self._fault = ""
         self._ended = threading.Event()
         argv = [word.replace(PORT, str(self._port)) for word in commands.as_argv(settings.command)]
-        self._program = Program(argv, {}, self._show, with_stdout=True)
+        self._program = Program(argv, {}, self._show)
         _living.add(self)
 
     def serve(self, make: Callable[[str], Any]) -> Any:

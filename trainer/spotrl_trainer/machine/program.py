@@ -9,8 +9,9 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -42,32 +43,34 @@ class Program:
         argv: list[str],
         variables: Mapping[str, str],
         show: Callable[[bytes], object],
-        with_stdout: bool = False,
+        show_stdout: Callable[[bytes], object] | None = None,
     ) -> None:
-        """`show` is given its stderr. Its stdout is this process's own, unless that is wanted."""
+        """`show` is given its stderr, and its stdout unless that has its own. b'' ends each."""
         self.status: int | None = None  # Negative for a signal.
         self.statuses: list[int] = []  # Also of those that outlived their parents.
         self._tail = b""
         self._closing = threading.Lock()
         exits, exits_end = os.pipe()
         output, output_end = os.pipe()
+        printed, printed_end = os.pipe()
         keeper = [sys.executable, "-Pm", "spotrl_trainer.machine.keeper", str(exits_end)]
         self._keeper = subprocess.Popen(
             [*keeper, *map(ml_root.relocated_text, argv)],
             env={**os.environ, "PYTHONUNBUFFERED": "1", "PATH": _path(), **variables},
             stdin=subprocess.PIPE,
-            stdout=output_end if with_stdout else None,
+            stdout=printed_end if show_stdout else output_end,
             stderr=output_end,
             pass_fds=[exits_end],
             start_new_session=True,
         )
-        os.close(exits_end)
-        os.close(output_end)
+        for end in (exits_end, output_end, printed_end):
+            os.close(end)
         reports = os.fdopen(exits)
         self._id = int(reports.readline() or 0)
         self._readers = [
             threading.Thread(target=self._read_exits, args=[reports], daemon=True),
-            threading.Thread(target=self._read_output, args=[output, show], daemon=True),
+            threading.Thread(target=_pass_on, args=[output, self._keep, show], daemon=True),
+            threading.Thread(target=_pass_on, args=[printed, show_stdout or len], daemon=True),
         ]
         for each in self._readers:
             each.start()
@@ -93,14 +96,6 @@ class Program:
                 os.killpg(self._id, number)
                 return True
         return False
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        self.send(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.send(signal.SIGCONT)
 
     def close(self) -> None:
         """Kills whatever is left of it, in its group or not. Any thread may call it."""
@@ -142,8 +137,12 @@ class Program:
             self.send(signal.SIGKILL)
             self.status = -signal.SIGKILL if self._id else _NOT_STARTED
 
-    def _read_output(self, descriptor: int, show: Callable[[bytes], object]) -> None:
-        with os.fdopen(descriptor, "rb", buffering=0) as pipe:
-            while chunk := pipe.read(2**16):
-                self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
-                show(chunk)
+    def _keep(self, chunk: bytes) -> None:
+        self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
+
+
+def _pass_on(descriptor: int, *takers: Callable[[bytes], object]) -> None:
+    with os.fdopen(descriptor, "rb", buffering=0) as pipe:
+        for chunk in chain(iter(functools.partial(pipe.read, 2**16), b""), [b""]):
+            for take in takers:
+                take(chunk)

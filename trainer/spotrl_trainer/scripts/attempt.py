@@ -1,32 +1,43 @@
-"""One start of the head's command, watched to its end."""
+"""One start of the primary's command, watched to its end."""
 
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from spotrl_contract.protocol.listing import Listing, Position
-from spotrl_contract.protocol.node_files import CheckpointFacts, Heartbeat, Outcome, Termination
+from spotrl_contract.protocol.node_files import (
+    DIVERGED,
+    CheckpointFacts,
+    Heartbeat,
+    Outcome,
+    Termination,
+)
 from spotrl_contract.protocol.search import tenths
 from spotrl_contract.spec.search_plan import WHOLE
 from spotrl_trainer.machine.program import Program
 from spotrl_trainer.scripts.curve import Curve
-from spotrl_trainer.scripts.launch import Launch
-from spotrl_trainer.scripts.pacing import Pace
-from spotrl_trainer.scripts.reports import Reports
-from spotrl_trainer.scripts.saves import Saves
-from spotrl_trainer.scripts.store import Store
-from spotrl_trainer.scripts.watch import Watch, contents
-from spotrl_trainer.training.tenure import Tenure
+from spotrl_trainer.scripts.launch import CHECKPOINTS, MODEL, SAVED, SIGNS, Launch
+from spotrl_trainer.scripts.rank import Rank, State
+from spotrl_trainer.scripts.reports import Report, Reports
+from spotrl_trainer.scripts.saves import Outlet, Saves
+from spotrl_trainer.scripts.watch import Save, Watch
 
 SIGNALLED = Termination(outcome="signalled", reason="asked to wind down")
 LEAVING_S = 70  # From a warning to the kill. It leaves half a minute for the upload.
 
 _ENGINE = "command"
-_POLL_S = 0.25
+_POLL_S = 0.1
+_NAP_S = 0.01  # Each block of a large file is a change.
+_BOARD_EVERY_S = 0.25
 _BEAT_S = 1
-_SETTLING_S = 20  # How long SIGTERM waits for a save that is under way.
+_SETTLING_S = 25  # How long SIGTERM waits for a save that is under way.
 _OWN_END_S = 5  # At its last step, a script is about to write its model and exit.
+# For a save that meets the stop rule: if it has made none; and at least and at most, if it has.
+_FIRST_SAVE_S, _NEXT_SAVE_S = 30, (120, 600)
+_OTHER_HOSTS_S = 60  # To end after the first, from their last write.
+_PROMPT_EXIT_S = 2
 _AT_ONCE_S = 120
+_BLOCKED_S = 60
 _PATIENCE_S = 300  # Before it is told that it has not saved, or not reported.
 _OBEDIENT = {0, -signal.SIGTERM, 128 + signal.SIGTERM}
 _TORCHRUN_SIGNALLED = "got signal: 15"  # It then exits with 1, however its workers ended.
@@ -34,31 +45,30 @@ _TORCHRUN_PATIENCE_S = 30  # Then it kills them.
 
 
 class Attempt:
-    def __init__(
-        self, launch: Launch, tenure: Tenure, store: Store, restored: Listing, notice: str = ""
-    ) -> None:
+    def __init__(self, launch: Launch, outlet: Outlet, restored: Listing, notice: str = "") -> None:
         record, settings = launch.record, launch.record.spec.checkpoint
-        self._launch = launch
-        self._stop = record.spec.stop
+        self._spec = record.spec
         self._whole = record.trial.whole if record.trial else None
-        self._tenure = tenure
+        self._tenure, self._ranks = outlet.tenure, outlet.ranks
         self._notice = notice
         self._saved_steps = restored.saved_at.progress.env_steps
-        self._watch, self._model_watch = self._watches = [
-            Watch(folder, settings.quiet.total_seconds(), settings.ignore)
-            for folder in (launch.checkpoint_folder, launch.model_folder)
-        ]
+        self._watches = {
+            root: Watch(root, self._ranks, self._listen, settings.quiet, known)
+            for root, known in ((CHECKPOINTS, restored), (MODEL, Listing()))
+        }
+        self._watch = self._watches[CHECKPOINTS]
         self._reports = Reports(launch.metrics_file, launch.event_folders)
-        self._curve = Curve(record.spec, tenure, restored.saved_at)
-        self.saves = Saves(tenure, store, self._watch, settings, restored, self._facts)
-        self._looking = Pace()
+        self._curve = Curve(record.spec, self._tenure, restored.saved_at)
+        self.saves = Saves(outlet, self._watch, self._curve, settings, restored, self._facts)
         self._tenths = tenths(self._curve.progress, self._whole)
         self._met: str | None = None  # The stop rule.
         self._met_at = restored.saved_at
-        self._is_signalled = False
-        self._leaving_s = 0.0  # How long it has taken to obey.
+        self._states: list[State] = []
+        self._failed: State | None = None  # The first to fail unasked.
         self._started_at = time.monotonic()
-        self._beat_at = 0.0
+        self._warned_at = self._signalled_at = self._left_at = 0.0
+        self._ended_at = self._blocked_at = 0.0  # By the wall clock, as are changes.
+        self._beat_at = self._board_at = 0.0
 
     @property
     def failed_at_once(self) -> bool:
@@ -66,81 +76,81 @@ class Attempt:
         return not got_going and time.monotonic() - self._started_at < _AT_ONCE_S
 
     def run(self) -> Termination:
-        program = self._launch.start()
         try:
-            while program.is_running and not self._met and self._tenure.warned_s is None:
-                self._attend(program)
-            self._end(program)
-            self._read(final=True)
-            if self._watch.look():
-                self.saves.note_change(self._curve.position)
-            finished = [watch for watch in self._watches if self._is_finished(watch, program)]
+            self._ranks.all(Rank.start)
+            self._listen()
+            self._go_on(lambda: bool(self._met))
+            self._await_a_save()
+            self._end()
+            self._take_reports(self._reports.lines(time.time(), final=True))
+            self._take_reports(self._reports.board(final=True))
+            model = self._take_the_last()
+            self._ranks.all(Rank.close)
+            self._states = self._ranks.poll()[0] if self._failed else self._states
         finally:
-            program.close()
-        if self._has_obeyed(program):
-            for watch in finished:
-                watch.accept()
+            self._ranks.own.close()
         self._curve.flush()
         self.saves.commit_rest()
-        ending = self._ending(program)
+        ending = self._ending(model)
         self._beat(now=True, has_finished=ending.outcome == "finished")
         return ending
 
-    def _warnings(self, has_finished: bool) -> Iterator[tuple[str, str]]:
-        overdue = has_finished or time.monotonic() - self._started_at > _PATIENCE_S
-        reports, first_steps = self._reports, self._curve.first_steps
-        yield from self.saves.warnings(has_finished)
-        for watch in self._watches:
-            if left_out := watch.seen.left_out:
-                what = "links out of their folder, special files and unusable names"
-                yield "left_out", f"{min(left_out)!a} is not kept, nor are any other {what}"
-        if self._notice:
-            yield "restored", self._notice
-        # Many scripts write their settings there before they train.
-        is_only_set_up = first_steps and not self.saves.changed_at.progress.env_steps
-        if overdue and (is_only_set_up or not self._watch.seen.files):
-            where = self._launch.record.spec.checkpoint.path or "$SPOTRL_CHECKPOINT_DIR"
-            yield "unsaved", f"no save has come to {where}, so each interruption starts from zero"
-        if first_steps is not None and first_steps < self._saved_steps / 2:
-            yield (
-                "restarted",
-                f"the command began again at step {first_steps:,}, though it had saved at "
-                f"{self._saved_steps:,}; have it load that save, and keep its count of steps",
-            )
-        if reports.bad:
-            yield "bad", f"{reports.bad} bad lines of metrics were skipped: {reports.last_fault}"
-        if lacking := self._curve.misnamed() or (overdue and self._curve.lacking()):
-            yield "lacking", lacking
+    @property
+    def _is_running(self) -> bool:
+        if self._failed or all(state.status is not None for state in self._states):
+            return False
+        changed_at = max(self._ended_at, *(w.shape.changed_at for w in self._watches.values()))
+        return self._states[0].status is None or time.time() - changed_at < _OTHER_HOSTS_S
 
-    def _attend(self, program: Program) -> None:
-        time.sleep(_POLL_S)
-        self._read()
-        if self._looking.is_due or self._met or self._tenure.warned_s is not None:
-            with self._looking.spending():
-                self._model_watch.look()
-                if self._watch.look():
-                    self.saves.note_change(self._curve.position)
-            for watch in self._watches:
-                if watch.has_become_quiet() and program.is_running and self._is_sound(program):
-                    watch.accept()
-        if self.saves.is_due:
-            self.saves.commit_new(self._beat)
+    def _go_on(self, until: Callable[[], bool], most_s: float = float("inf")) -> None:
+        ends_at = time.monotonic() + most_s
+        while self._is_running and not (until() or self._warned_at or self._curve.is_lost):
+            if time.monotonic() > ends_at:
+                return
+            self._attend()
+
+    def _attend(self, urgent: bool = False) -> None:
+        time.sleep(0 if self._watch.is_racing else _NAP_S)
+        self._ranks.own.wait(_POLL_S)
+        self._listen()
+        if time.monotonic() - self._board_at > _BOARD_EVERY_S:
+            self._board_at = time.monotonic()
+            self._take_reports(self._reports.board())
+            self._take_stock()  # Time goes on without reports.
+        if self._has_obeyed if self._signalled_at else self._is_running:
+            self.saves.attend(urgent)
         self._beat()
 
-    def _read(self, final: bool = False) -> None:
-        for report in self._reports.read(final):
+    def _listen(self) -> None:
+        self._states, changes = self._ranks.poll()
+        for change in changes:
+            if change.root != SIGNS:
+                self._watches[change.root].shape.note(change)
+            elif change.name == SAVED and change.kind == "written":
+                self._watch.shape.note_announcement(change.rank)
+            elif change.name != SAVED and not change.rank:
+                self._take_reports(self._reports.lines(change.at))
+        if not self._signalled_at:
+            self._failed = self._failed or next((s for s in self._states if s.status), None)
+        if self._states[0].status is not None:
+            self._ended_at = self._ended_at or time.time()
+        if self._tenure.warned_s is not None or any(state.is_warned for state in self._states):
+            self._warned_at = self._warned_at or time.monotonic() - (self._tenure.warned_s or 0)
+
+    def _take_reports(self, reports: Iterator[Report]) -> None:
+        for report in reports:
             self._curve.add(report)
-            self._take_stock()
-        if not final:  # Time goes on without reports, but does not excuse a failure.
+            for watch in self._watches.values():
+                watch.note_report(report.time)
             self._take_stock()
 
     def _take_stock(self) -> None:
-        progress = self._curve.progress
-        if self._met is None and (met := progress.rule_met(self._stop)):
+        if self._met is None and (met := self._curve.rule_met):
             self._met, self._met_at = met, self._curve.position
-        if not self._met and (reached := tenths(progress, self._whole)) > self._tenths:
+        reached = tenths(self._curve.progress, self._whole)
+        if not (self._met or self._curve.divergence) and reached > self._tenths:
             self._tenths = reached
-            self.saves.commit_standing(self._curve.position, scored=True)
+            self.saves.commit_standing(self._curve.position)
 
     def _counted(self, at: Position) -> Position:
         """A command runs on until it is ended, but every trial is judged at the same place."""
@@ -149,60 +159,117 @@ class Attempt:
         )
         return self._met_at if is_past else at
 
-    def _facts(self, at: Position) -> CheckpointFacts:
-        at = self._counted(at)
-        return CheckpointFacts(progress=at.progress, score=self._curve.score(at), engine=_ENGINE)
+    def _facts(self, saved_at: Position, reached: Position) -> CheckpointFacts:
+        counted, score = self._counted(reached), self._curve.score
+        return CheckpointFacts(
+            progress=(counted if self._whole else saved_at).progress,
+            score=score(saved_at),
+            trial_score=score(counted) if self._whole else None,
+            only_saves=True,
+            engine=_ENGINE,
+        )
 
-    def _end(self, program: Program) -> None:
-        """Sends SIGTERM between two saves, if it can, and waits for what the command does."""
-        asked_at = time.monotonic() - (self._tenure.warned_s or 0)
-        is_whole = not self._whole or tenths(self._met_at.progress, self._whole) == WHOLE
-        own_end_s = _OWN_END_S * bool(is_whole and self._met and "env_steps" in self._met)
-        while program.is_running and (waited_s := time.monotonic() - asked_at) < _SETTLING_S:
-            self._attend(program)
-            if waited_s >= own_end_s and all(watch.is_settled for watch in self._watches):
-                break
-        self.saves.commit_new(self._beat)
-        if not program.is_running:
+    def _await_a_save(self) -> None:
+        """One that meets the stop rule, since the files are what is published."""
+        if not self._met or self._curve.divergence:
             return
-        with program.paused():
-            for watch in self._watches:
-                watch.mark_signal()
-            program.statuses.clear()
-            signalled_at = time.monotonic()
-            self._is_signalled = program.send(signal.SIGTERM)
-        while program.has_members and time.monotonic() - asked_at < LEAVING_S:
-            self._attend(program)
-            self._leaving_s = time.monotonic() - signalled_at
+        saves, model = self.saves, self._watches[MODEL]
+        is_last = not self._whole or tenths(self._met_at.progress, self._whole) == WHOLE
+        is_last |= "return" in self._met
 
-    def _is_finished(self, watch: Watch, program: Program) -> bool:
-        """What ignores the signal is about to be killed, perhaps between two files."""
-        lingers = self._is_signalled and program.has_members
-        return watch.is_finished() and (not lingers or watch.has_become_quiet())
+        def has_one() -> bool:
+            places = [saves.newest_at] if saves.proved_at else []
+            if model.shape.last and model.is_settled:
+                at = model.shape.last.at
+                places += filter(None, [self._curve.position_of(at, at, at)])
+            return any(each.progress.rule_met(self._spec.stop) for each in places)
 
-    def _is_sound(self, program: Program) -> bool:
-        return not self._is_signalled or self._has_obeyed(program)
+        has_saved = saves.listing.saved.files or self._watch.shape.changes or model.shape.changes
+        least_s, most_s = _NEXT_SAVE_S
+        wait_s = min(max(least_s, 2 * saves.longest_gap_s), most_s)
+        own_end_at = time.monotonic() + _OWN_END_S * (is_last and "env_steps" in self._met)
+        self._go_on(has_one, wait_s if has_saved else _FIRST_SAVE_S * is_last)
+        goes_on_after = self._met_at.progress.iteration + 1
+        self._go_on(
+            lambda: self._curve.progress.iteration > goes_on_after, own_end_at - time.monotonic()
+        )
 
-    def _has_obeyed(self, program: Program) -> bool:
-        """Whether it ended as it meant to, so that what it wrote last is whole."""
-        if not self._is_signalled:
-            return program.status == 0
-        if _TORCHRUN_SIGNALLED in program.last_lines:
-            return self._leaving_s < _TORCHRUN_PATIENCE_S
-        return set(program.statuses) <= _OBEDIENT
+    def _end(self) -> None:
+        """Sends SIGTERM between two saves, if it can, and waits for what the command does."""
+        asked_at, watches = self._warned_at or time.monotonic(), self._watches.values()
+        if self._failed or self._curve.divergence:
+            return
+        while self._is_running and time.monotonic() - asked_at < _SETTLING_S:
+            self._attend(urgent=True)
+            if all(watch.is_settled for watch in watches) and not self._watch.has_news:
+                break
+        if self._failed or all(state.status is not None for state in self._states):
+            return
+        with self._watch.paused():
+            self._listen()
+            for watch in watches:
+                watch.ask_what_is_open()
+                watch.shape.note_signal(is_under_way=not watch.is_settled)
+            self._ranks.all(Rank.terminate)
+            self._signalled_at = self._left_at = time.monotonic()
+        self._listen()
+        while self._has_members and time.monotonic() - asked_at < LEAVING_S:
+            self._attend()
+            self._left_at = time.monotonic()
 
-    def _ending(self, program: Program) -> Termination:
+    @property
+    def _has_members(self) -> bool:
+        return any(state.has_members or state.status is None for state in self._states)
+
+    @property
+    def _has_obeyed(self) -> bool:
+        """Whether it ended as it meant to, so that what it wrote last may be whole."""
+        is_prompt = self._left_at - self._signalled_at < _TORCHRUN_PATIENCE_S
+        return all(
+            is_prompt if _TORCHRUN_SIGNALLED in state.last_lines else {*state.statuses} <= _OBEDIENT
+            for state in self._states
+        )
+
+    def _take_the_last(self) -> Save | None:
+        """Holds the last save, if that is whole, and returns the model."""
+        if not (self._has_obeyed if self._signalled_at else not self._failed and self._ended_at):
+            return None
+        self.saves.take(self._watch.proved())
+        is_unasked, has_ended = not self._signalled_at, not self._has_members
+        # One that lives on after its last write may have lost the child that was writing.
+        is_prompt = self._ended_at - self._watch.shape.changed_at < _PROMPT_EXIT_S
+        stored = self.saves.stored
+        self.saves.take(
+            self._watch.finish(stored, is_unasked and is_prompt, has_ended or is_unasked)
+        )
+        self.saves.commit_rest()
+        return self._watches[MODEL].finish(self.saves.stored, is_unasked, has_ended)
+
+    def _ending(self, model: Save | None) -> Termination:
+        if self._curve.divergence and not self._failed and not self._warned_at:
+            reason = f"the command has diverged: {self._curve.divergence}; {DIVERGED}"
+            return Termination(outcome="user_error", reason=reason)
         # A crash is no success, even just after the step that meets a rule.
-        if self._met if self._is_signalled else program.status == 0:
-            model = self._model_watch
-            has_model = model.is_settled and bool(contents(model.folder).files)
-            is_scored = has_model or self._whole is not None
-            position = self._curve.position
-            self.saves.commit_standing(position, is_scored, model.folder if has_model else None)
-            return Termination(outcome="finished", reason=self._met or "the command has finished")
-        if self._tenure.warned_s is not None:
+        has_ended = self._states[0].status == 0 and not (self._signalled_at and self._warned_at)
+        if not self._failed and (has_ended or (self._met and self._signalled_at)):
+            return self._finished(model)
+        if self._warned_at:
             return SIGNALLED
-        return failure(program, "user_error")
+        first = next(
+            (s for s in self._states if self._failed and s.status == self._failed.status), None
+        )
+        return failure(first or self._states[0], "user_error")
+
+    def _finished(self, model: Save | None) -> Termination:
+        saves = self.saves
+        at = model and saves.position_of(model, self._watches[MODEL])
+        dropped = [each for each in self._watches.values() if each.shape.last]
+        if dropped and not (at or saves.listing.saved.files):
+            why = dropped[0].objection or "it left no file, or was still writing"
+            return Termination(outcome="user_error", reason=f"no save was whole: {why}")
+        if at or self._whole or not saves.count:
+            saves.commit_standing(self._curve.position, (model, at) if model and at else None)
+        return Termination(outcome="finished", reason=self._met or "the command has finished")
 
     def _beat(self, now: bool = False, has_finished: bool = False) -> None:
         if now or time.monotonic() - self._beat_at > _BEAT_S:
@@ -213,8 +280,42 @@ class Attempt:
                 Heartbeat(progress=progress, warnings=warnings, unmeasured=unmeasured)
             )
 
+    def _warnings(self, has_finished: bool) -> Iterator[tuple[str, str]]:
+        overdue = has_finished or time.monotonic() - self._started_at > _PATIENCE_S
+        reports, curve, watch = self._reports, self._curve, self._watch
+        last = watch.shape.last
+        is_behind = watch.shape.blocking or (last and last.at > self.saves.proved_at)
+        is_new = self.saves.proved_at > self._blocked_at or not self._blocked_at
+        self._blocked_at = time.time() if is_new or not is_behind else self._blocked_at
+        if is_behind and watch.objection and has_finished:
+            yield "blocked", f"its last save was not kept: {watch.objection}"
+        elif time.time() - self._blocked_at > _BLOCKED_S:
+            why = watch.objection or "the folder never rests; touch $SPOTRL_SAVED after each save"
+            yield "blocked", f"no save has been whole for a minute: {why}"
+        for left_out in (each.left_out for each in self._watches.values() if each.left_out):
+            what = "links out of their folder, special files and unusable names"
+            yield "left_out", f"{min(left_out)!a} is not kept, nor are any other {what}"
+        if self._notice:
+            yield "restored", self._notice
+        # Many scripts write their settings there before they train.
+        has_trained = self.saves.newest_at.progress.env_steps or not curve.first_steps
+        is_saved = (self.saves.proved_at or self.saves.listing.saved.files) and has_trained
+        if overdue and not is_saved and not is_behind:
+            where = self._spec.checkpoint.path or "$SPOTRL_CHECKPOINT_DIR"
+            yield "unsaved", f"no save has come to {where}, so each interruption starts from zero"
+        if curve.first_steps is not None and curve.first_steps < self._saved_steps / 2:
+            yield (
+                "restarted",
+                f"the command began again at step {curve.first_steps:,}, though it had saved at "
+                f"{self._saved_steps:,}; have it load that save, and keep its count of steps",
+            )
+        if reports.bad:
+            yield "bad", f"{reports.bad} bad lines of metrics were skipped: {reports.last_fault}"
+        if lacking := curve.misnamed() or (overdue and curve.lacking()):
+            yield "lacking", lacking
 
-def failure(program: Program, outcome: Outcome) -> Termination:
+
+def failure(program: Program | State, outcome: Outcome) -> Termination:
     reason = f"the command {program.how_it_ended}"
     traceback = None if program.last_lines in reason else program.last_lines
     return Termination(outcome=outcome, reason=reason, traceback=traceback)

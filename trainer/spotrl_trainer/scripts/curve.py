@@ -1,5 +1,6 @@
 """Turns a command's reports into the progress and the lines of metrics that any run has."""
 
+import re
 import time
 from collections import deque
 from statistics import fmean
@@ -18,6 +19,11 @@ _CLEANRL = "charts/episodic_return"  # Of one episode. The others are means.
 
 _RECENT_EPISODES = 100
 _MOST_NAMES = 100
+_LOSS = re.compile(r"(.*[/_. -])?loss(/.*)?", re.IGNORECASE)
+_NANS = 100, 3  # In a row, that end training: before any number, and after one.
+_NAMED_TAG_S = 300
+_PROMPTLY_S = 1
+_TRAIL = 4000  # Reports by which a save can be dated.
 _ALL_KEPT = 1000  # Lines. After these, one a second.
 
 
@@ -37,6 +43,12 @@ class Curve:
         self._reported_steps: int | None = None
         self.first_steps: int | None = None  # Of this start.
         self.has_reported = False
+        self._axis: set[str] = set()
+        self._finite: set[str] = set()  # At some time.
+        self._nans: dict[str, tuple[float, int]] = {}  # The last value, and how many in a row.
+        self._origin, self._first_at = start, 0.0
+        self._trail: deque[tuple[float, Position | None]] = deque([(0, start)], _TRAIL)
+        self._dated: dict[float, Position] = {}
 
     @property
     def progress(self) -> Progress:
@@ -47,11 +59,48 @@ class Curve:
     def position(self) -> Position:
         return Position(progress=self.progress, returns=list(self._returns), numbers=self._numbers)
 
+    @property
+    def rule_met(self) -> str | None:
+        """Other tags may count updates, so the named one is waited for."""
+        is_awaited = self._spec.metrics.episode_return and not (self._axis or self._file_has_steps)
+        is_unsure = is_awaited and time.monotonic() - self._started_at < _NAMED_TAG_S
+        progress = self.progress.model_copy(update={"env_steps": 0}) if is_unsure else self.progress
+        return progress.rule_met(self._spec.stop)
+
+    @property
+    def divergence(self) -> str | None:
+        """Of the return or a loss whose last value is not finite."""
+        return next((f"{masked(name)} is {value}" for name, (value, _) in self._nans.items()), None)
+
+    @property
+    def is_lost(self) -> bool:
+        """One NaN may be the mean of no episodes, or an overflow that mixed precision skips."""
+        return any(count >= _NANS[name in self._finite] for name, (_, count) in self._nans.items())
+
+    def position_of(self, began_at: float, ended_at: float, first_at: float) -> Position | None:
+        """Of a save, or None if training had diverged. Its part was first written at `first_at`.
+
+        That is the last report before it, unless the command saves first and then reports.
+        """
+        before = [each for each in self._trail if each[0] <= began_at][-1:]
+        after = [each for each in self._trail if ended_at < each[0] < ended_at + _PROMPTLY_S][:1]
+        saves_first = 0 < self._first_at - first_at < _PROMPTLY_S + ended_at - began_at
+        if after and saves_first and all(after[0][0] - ended_at < began_at - b[0] for b in before):
+            before = after
+        if not before:  # It is older than the trail, and so was dated before, if ever.
+            return self._dated.get(began_at, self._origin)
+        if (position := before[0][1]) is None:
+            return None
+        training_s = self.progress.training_s - (time.time() - max(began_at, before[0][0]))
+        progress = position.progress.model_copy(update={"training_s": round(max(training_s, 0), 3)})
+        dated = position.model_copy(update={"progress": progress})
+        self._dated = dict(list(self._dated.items())[-10:]) | {began_at: dated}
+        return dated
+
     def add(self, report: Report) -> None:
-        before = self._progress
-        self._file_has_steps |= report.in_file and report.env_steps is not None
-        steps = report.env_steps if report.in_file or not self._file_has_steps else None
-        changes = self._take_numbers(report.numbers)
+        before, steps = self._progress, self._steps_of(report)
+        self._take_nans(report.numbers)
+        changes = self._take_numbers({k: v for k, v in report.numbers.items() if abs(v) < 1e300})
         if steps is not None:  # Only a start goes back. Within one, a lower count is of updates.
             is_first = self.first_steps is None
             changes["env_steps"] = steps if is_first else max(steps, before.env_steps)
@@ -60,7 +109,9 @@ class Curve:
             changes["iteration"] = before.iteration + 1
         self._progress = before.model_copy(update=changes)
         self._reported_steps = self._reported_steps if steps is None else steps
-        self.has_reported = True
+        self.has_reported, self._first_at = True, self._first_at or report.time
+        has_diverged = self._nans.keys() & self._finite
+        self._trail.append((report.time, None if has_diverged else self.position))
         if self._progress.iteration <= _ALL_KEPT or report.time >= self._logged.get("time", 0) + 1:
             self.flush(report.time)
 
@@ -107,6 +158,29 @@ class Curve:
         seen = f"it has {', '.join(sorted(self._numbers)[:20])}" if self._numbers else ""
         remedy = seen or "write TensorBoard's files, or lines to $SPOTRL_METRICS_FILE"
         return f"the command has reported nothing for {' or '.join(keys)}; {remedy}"
+
+    def _steps_of(self, report: Report) -> int | None:
+        """TensorBoard's are those of the return's tag, and of tags that have come with it."""
+        if report.in_file:
+            self._file_has_steps |= report.env_steps is not None
+            return report.env_steps
+        if self._file_has_steps or not report.env_steps:  # Lightning logs a step 0 at each start.
+            return None
+        if any(name in report.numbers for name in self._sources):
+            self.first_steps = self.first_steps if self._axis else None
+            self._axis |= report.numbers.keys()
+        return report.env_steps if not self._axis or self._axis & report.numbers.keys() else None
+
+    def _take_nans(self, numbers: dict[str, float]) -> None:
+        best_by = self._spec.checkpoint.best_by.removeprefix("-")
+        for name, value in numbers.items():
+            if name not in (best_by, *self._sources) and not _LOSS.fullmatch(name):
+                continue
+            if abs(value) < 1e300:
+                self._finite.add(name)
+                self._nans.pop(name, None)
+            elif name in self._finite or name in self._sources:
+                self._nans[name] = value, self._nans.get(name, (0, 0))[1] + 1
 
     def _take_numbers(self, numbers: dict[str, float]) -> dict[str, object]:
         changes: dict[str, object] = {}

@@ -13,7 +13,8 @@ def export(mailbox: Mailbox) -> Termination:
     assert record.export
     wanted = record.export.checkpoint
     found = transfer.download(bucket, record, wanted, mailbox.folder / "checkpoint")
-    if found and model.publish(bucket, host.Host.find(), store.listing_of(found), mailbox.folder):
+    listing = found and store.listing_of(found)
+    if listing and model.publish(bucket, host.Host.find(), wanted, listing, mailbox.folder):
         return Termination(outcome="finished", reason="the model is written")
     return Termination(outcome="system_error", reason="corrupt checkpoint", corrupt=[wanted])
 

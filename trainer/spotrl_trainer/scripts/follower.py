@@ -6,19 +6,15 @@ import time
 
 from spotrl_contract.protocol.node_files import Ready, Termination
 from spotrl_contract.protocol.record import PRIMARY, Record
-from spotrl_trainer.checkpoints.uploads import Uploads
 from spotrl_trainer.machine import host, tasks
 from spotrl_trainer.machine.mailbox import Mailbox
 from spotrl_trainer.machine.program import Program
+from spotrl_trainer.scripts import ranks
 from spotrl_trainer.scripts.attempt import LEAVING_S, SIGNALLED, failure
 from spotrl_trainer.scripts.launch import Launch
-from spotrl_trainer.scripts.restoring import restore
-from spotrl_trainer.scripts.store import Store
-from spotrl_trainer.training.bucket_tenure import BucketTenure
+from spotrl_trainer.scripts.rank import Rank
 
 log = logging.getLogger(__spec__.name)
-
-LOSS_S = 15  # When a job loses its machines, one host's command may fail before it is told.
 
 _POLL_S = 0.2
 _PAUSES_S = (1, 2, 4, 8, 15, 30)  # The head's command may not be listening yet.
@@ -27,26 +23,30 @@ _CANNOT_RUN = (126, 127)  # Not executable, or not found: no retry helps.
 
 
 def follow(mailbox: Mailbox) -> Termination:
-    record, bucket = mailbox.wait_for(Record), host.connect()
-    launch = Launch(record, host.Host.find(), mailbox.folder)
-    if is_primary := launch.host.slot == PRIMARY:  # Every rank loads the same save.
-        uploads = Uploads()
-        tenure = BucketTenure(record, bucket, uploads, mailbox)
-        restore(launch, tenure, Store(bucket, uploads, record.name, mailbox.folder))
-    mailbox.post(Ready(epoch=record.epoch))
+    launch = Launch(mailbox.wait_for(Record), host.Host.find(), mailbox.folder)
+    return (_as_a_rank if launch.host.slot == PRIMARY else _as_a_secondary)(launch, mailbox)
+
+
+def _as_a_rank(launch: Launch, mailbox: Mailbox) -> Termination:
+    """The head starts and ends its command, and tells of a failure."""
+    bucket = host.connect()
+    if head := ranks.join(launch, bucket, lambda: mailbox.asked_to_wind_down):
+        mailbox.post(Ready(epoch=launch.record.epoch))
+        ranks.serve(Rank(launch, bucket, mailbox), head)
+    is_warned_within(mailbox, float("inf"))
+    return SIGNALLED
+
+
+def _as_a_secondary(launch: Launch, mailbox: Mailbox) -> Termination:
+    mailbox.post(Ready(epoch=launch.record.epoch))
     failures = 0
     while True:
         started_at, program = time.monotonic(), _run(launch, mailbox)
         if mailbox.asked_to_wind_down:
             return SIGNALLED
         log.info("the command %s", program.how_it_ended)
-        if program.status == 0:  # There is nothing more to do for this head.
-            is_warned_within(mailbox, float("inf"))
-            return SIGNALLED
-        if is_primary:  # A rank cannot join again by itself.
-            return (
-                SIGNALLED if is_warned_within(mailbox, LOSS_S) else failure(program, "user_error")
-            )
+        if program.status == 0:
+            return Termination(outcome="finished", reason="its command has finished")
         if program.status in _CANNOT_RUN:
             return failure(program, "user_error")
         failures = 0 if time.monotonic() - started_at > _PROVEN_S else failures

@@ -2,74 +2,126 @@
 
 import time
 
-from spotrl_contract.protocol.listing import SavedFolder
+from spotrl_contract.protocol.listing import Listing
 from spotrl_contract.protocol.node_files import Heartbeat, Termination
 from spotrl_contract.protocol.record import Record
+from spotrl_contract.storage.bucket import Bucket
+from spotrl_trainer.checkpoints import transfer
 from spotrl_trainer.checkpoints.uploads import Uploads
 from spotrl_trainer.errors import MachineError
 from spotrl_trainer.machine import gpu, host, tasks
 from spotrl_trainer.machine.mailbox import Mailbox
-from spotrl_trainer.scripts import model
+from spotrl_trainer.scripts import model, store
 from spotrl_trainer.scripts.attempt import SIGNALLED, Attempt
-from spotrl_trainer.scripts.follower import LOSS_S, is_warned_within
-from spotrl_trainer.scripts.launch import Launch
+from spotrl_trainer.scripts.follower import is_warned_within
+from spotrl_trainer.scripts.launch import CHECKPOINTS, Launch
+from spotrl_trainer.scripts.rank import Rank
+from spotrl_trainer.scripts.ranks import gather
 from spotrl_trainer.scripts.restoring import Restored, restore
-from spotrl_trainer.scripts.store import Store
-from spotrl_trainer.scripts.watch import contents
+from spotrl_trainer.scripts.saves import Committed, Outlet
 from spotrl_trainer.training.bucket_tenure import BucketTenure
 from spotrl_trainer.training.tenure import Tenure
 
+_LOSS_S = 15  # When a job loses its machines, one host's command may fail before it is told.
+
 
 def lead(mailbox: Mailbox) -> Termination:
-    record, bucket, uploads = mailbox.wait_for(Record), host.connect(), Uploads()
-    launch = Launch(record, host.Host.find(), mailbox.folder)
+    record = mailbox.wait_for(Record)
+    loss_s = _LOSS_S * (record.spec.primary.count > 1)
+    try:
+        ending = _lead(record, mailbox)
+    except MachineError:
+        if not is_warned_within(mailbox, loss_s):
+            raise
+        return SIGNALLED
+    is_lost = ending.outcome == "user_error" and loss_s and is_warned_within(mailbox, loss_s)
+    return SIGNALLED if is_lost else ending
+
+
+def _lead(record: Record, mailbox: Mailbox) -> Termination:
+    launch, bucket, uploads = (
+        Launch(record, host.Host.find(), mailbox.folder),
+        host.connect(),
+        Uploads(),
+    )
     gpu.require_usable(launch.host.instance_type)
     tenure = BucketTenure(record, bucket, uploads, mailbox)
-    store = Store(bucket, uploads, record.name, mailbox.folder)
-    had_files = any(launch.checkpoint_folder.glob("*"))
-    restored = restore(launch, tenure, store)
+    ranks = gather(
+        Rank(launch, bucket, mailbox), launch, bucket, lambda: mailbox.asked_to_wind_down
+    )
+    if ranks is None:
+        return SIGNALLED
+    had_files = any(launch.roots[CHECKPOINTS].glob("*"))
+    restored = restore(tenure, ranks)
     while record.spec.needs_ray and not (mailbox.folder / "cluster").exists():
         time.sleep(0.02)
     tenure.ready(record.spec, _notes(record, restored, had_files), None)
     if tenure.warned_s is not None:
         return SIGNALLED
-    listing = restored.listing
-    if not (ending := _finished_before(record, tenure, restored)):
+    if ending := _finished_before(record, tenure, restored):
+        assert restored.checkpoint
+        found = restored.checkpoint
+        committed = [Committed(found.id, restored.listing, found.facts.score)]
+    else:
         try:
-            attempt, ending = _run(launch, tenure, store, restored)
+            attempt, ending = _run(launch, Outlet(tenure, uploads, ranks), restored)
         finally:
             tenure.finish()
-        listing = attempt.saves.listing
-    if ending.outcome == "user_error" and record.spec.primary.count > 1:
-        return SIGNALLED if is_warned_within(mailbox, LOSS_S) else ending
-    is_wanted = ending.outcome == "finished" and not record.trial
-    if is_wanted and not model.publish(bucket, launch.host, listing, mailbox.folder):
-        raise MachineError("the last checkpoint's files are not as they were uploaded")
-    return ending
+        committed = attempt.saves.committed
+    if ending.outcome != "finished" or record.trial:
+        return ending
+    chosen = _chosen(launch, bucket, committed)
+    if not model.publish(bucket, launch.host, chosen.id, chosen.listing, mailbox.folder):
+        raise MachineError(f"the files of checkpoint {chosen.id} are not as they were uploaded")
+    return ending.model_copy(update={"reason": _reason(record, ending.reason, chosen.listing)})
 
 
-def _run(
-    launch: Launch, tenure: Tenure, store: Store, restored: Restored
-) -> tuple[Attempt, Termination]:
+def _run(launch: Launch, outlet: Outlet, restored: Restored) -> tuple[Attempt, Termination]:
     """A save that the command cannot load gives way to the one before, once."""
-    store.remember(restored.listing.saved, contents(launch.checkpoint_folder))
-    ending = (attempt := Attempt(launch, tenure, store, restored.listing)).run()
+    ending = (attempt := Attempt(launch, outlet, restored.listing)).run()
     is_suspect = ending.outcome == "user_error" and attempt.failed_at_once
-    if not (is_suspect and restored.checkpoint and launch.record.spec.primary.count == 1):
+    if not (is_suspect and restored.checkpoint and len(outlet.ranks) == 1):
         return attempt, ending
-    earlier = restore(launch, tenure, store, unlike=restored.listing.saved)
+    earlier = restore(outlet.tenure, outlet.ranks, unlike=restored.listing.saved)
     if not (earlier.checkpoint and earlier.listing.saved.files):
         return attempt, ending
-    # The coordinator knows nothing of this step back, and may prune that checkpoint's files.
-    store.remember(SavedFolder(), contents(launch.checkpoint_folder))
     notice = (
         f"from checkpoint {restored.checkpoint.id} {ending.reason}; "
         f"it was given {earlier.checkpoint.id} instead"
     )
-    attempt = Attempt(launch, tenure, store, earlier.listing, notice)
+    attempt = Attempt(launch, outlet, earlier.listing, notice)
+    attempt.saves.forget_stored()  # The coordinator knows nothing of this step back.
     if (ending := attempt.run()).outcome == "user_error" and attempt.failed_at_once:
-        tenure.beat(Heartbeat(progress=restored.progress))  # The save was not at fault.
+        outlet.tenure.beat(Heartbeat(progress=restored.progress))  # The save was not at fault.
     return attempt, ending
+
+
+def _chosen(launch: Launch, bucket: Bucket, committed: list[Committed]) -> Committed:
+    """As the record will have it. An earlier head may have committed the best."""
+    record, latest = launch.record, committed[-1]
+    if latest.listing.model.files or record.spec.export.checkpoint == "latest":
+        return latest
+    scored = [(each.score, each.id, each) for each in committed if each.score is not None]
+    score, _, best = max(scored, key=lambda each: each[:2], default=(None, "", latest))
+    earlier = record.checkpoint(record.best)
+    if earlier and earlier.score is not None and (score is None or earlier.score > score):
+        found = transfer.download(bucket, record, earlier.id, launch.scratch / "best")
+        return Committed(found.id, store.listing_of(found), earlier.score) if found else best
+    return best
+
+
+def _reason(record: Record, reason: str, listing: Listing) -> str:
+    """A figure that is shown with the model must be the model's."""
+    progress = listing.published_at.progress
+    if not reason.startswith("stop.") or not (listing.model.files or listing.saved.files):
+        return reason
+    if met := progress.rule_met(record.spec.stop):
+        return met
+    returns = (
+        "" if progress.episode_return is None else f", with return {progress.episode_return:g}"
+    )
+    rule = reason.partition(" (")[0]
+    return f"{rule}; the model is the save from step {progress.env_steps:,}{returns}"
 
 
 def _finished_before(record: Record, tenure: Tenure, restored: Restored) -> Termination | None:

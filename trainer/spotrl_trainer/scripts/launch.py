@@ -2,14 +2,17 @@
 
 import json
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from spotrl_contract.protocol.record import PRIMARY, Record
 from spotrl_contract.spec import commands
 from spotrl_trainer.machine.host import Host
+from spotrl_trainer.machine.output_throttle import Capped
 from spotrl_trainer.machine.program import Program
+
+CHECKPOINTS, MODEL, SIGNS = "checkpoints", "model", "signs"
+SAVED = "saved"  # Among the signs.
 
 _TORCH_PORT = 29500  # Its usual one, for when Ray has the head's.
 
@@ -21,17 +24,22 @@ class Launch:
     scratch: Path
 
     @property
-    def checkpoint_folder(self) -> Path:
-        path = self.record.spec.checkpoint.path
-        return self.host.root / (f"code/{path}" if path else "checkpoints")
+    def rank(self) -> int:
+        return int(self.host.name.rpartition("-")[2]) - 1
 
     @property
-    def model_folder(self) -> Path:
-        return self.host.root / "model"
+    def roots(self) -> dict[str, Path]:
+        """The folders that are watched."""
+        path = self.record.spec.checkpoint.path
+        return {
+            CHECKPOINTS: self.host.root / (f"code/{path}" if path else "checkpoints"),
+            MODEL: self.host.root / "model",
+            SIGNS: self.scratch / "signs",
+        }
 
     @property
     def metrics_file(self) -> Path:
-        return self.scratch / "metrics.jsonl"
+        return self.roots[SIGNS] / "metrics.jsonl"
 
     @property
     def event_folders(self) -> list[Path]:
@@ -41,11 +49,12 @@ class Launch:
         spec = self.record.spec
         command, is_primary = spec.command_of(self.host.slot), self.host.slot == PRIMARY
         assert command
-        self.checkpoint_folder.mkdir(parents=True, exist_ok=True)
+        for folder in self.roots.values():
+            folder.mkdir(parents=True, exist_ok=True)
         argv = commands.as_argv(command, commands.arguments(spec.hyperparameters) * is_primary)
         usual = self._for_trackers() | (self._for_torchrun() if is_primary else {})
         unsaid = {name: value for name, value in usual.items() if name not in spec.environment}
-        return Program(argv, unsaid | self._promised(), _show)
+        return Program(argv, unsaid | self._promised(), Capped(2), Capped(1))
 
     def _promised(self) -> dict[str, str]:
         record, head = self.record, self.record.head
@@ -53,7 +62,8 @@ class Launch:
         seed = int(record.id[:7], 16) if record.spec.seed is None else record.spec.seed
         return {
             "SM_HPS": json.dumps(record.spec.hyperparameters),
-            "SPOTRL_CHECKPOINT_DIR": str(self.checkpoint_folder),
+            "SPOTRL_CHECKPOINT_DIR": str(self.roots[CHECKPOINTS]),
+            "SPOTRL_SAVED": str(self.roots[SIGNS] / SAVED),
             "SPOTRL_METRICS_FILE": str(self.metrics_file),
             "SPOTRL_RUN_ID": record.id,
             "SPOTRL_EPOCH": str(record.epoch),
@@ -71,21 +81,14 @@ class Launch:
         assert head
         if spec.primary.count == 1:
             return {}
-        rank = int(self.host.name.rpartition("-")[2]) - 1
         flags = {
             "MASTER_ADDR": head.address,
             "MASTER_PORT": _TORCH_PORT if spec.needs_ray else head.port,
             "NNODES": spec.primary.count,
-            "NODE_RANK": rank,
+            "NODE_RANK": self.rank,
         }
         interface = os.environ["SM_NETWORK_INTERFACE_NAME"]
         values = flags | {f"PET_{name}": value for name, value in flags.items()}
-        values |= {"RANK": rank, "WORLD_SIZE": spec.primary.count}
+        values |= {"RANK": self.rank, "WORLD_SIZE": spec.primary.count}
         values |= {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
         return {name: str(value) for name, value in values.items()}
-
-
-def _show(output: bytes) -> None:
-    assert sys.__stderr__
-    sys.__stderr__.buffer.write(output)
-    sys.__stderr__.buffer.flush()

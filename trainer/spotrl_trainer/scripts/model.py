@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from spotrl_contract.protocol import keys, node_files
-from spotrl_contract.protocol.listing import Listing
+from spotrl_contract.protocol.listing import Listing, SavedFolder
 from spotrl_contract.protocol.node_files import ModelManifest
 from spotrl_contract.storage import folders
 from spotrl_contract.storage.bucket import Bucket
@@ -17,27 +17,33 @@ from spotrl_trainer.scripts import store
 _UNCHECKED = "spotrl has not checked this model: it is the command's own files"
 
 
-def publish(bucket: Bucket, host: Host, listing: Listing, scratch: Path) -> bool:
+def publish(bucket: Bucket, host: Host, checkpoint: str, listing: Listing, scratch: Path) -> bool:
     """False if a file is corrupt."""
     folder, notes = scratch / "model", [_UNCHECKED]
     chosen = listing.model if listing.model.files else listing.saved
-    if not store.unpack(bucket, host.run, chosen, folder):
+    if not store.unpack(bucket, host.run, chosen.model_copy(update={"absolute": []}), folder):
         return False
     if not chosen.files:
-        notes = ["model/ is empty: nothing whole was in SM_MODEL_DIR, and no save was committed"]
+        notes = ["model/ is empty: the command wrote nothing to SM_MODEL_DIR, and never saved"]
     elif not listing.model.files:
         notes.append("model/ holds the checkpoint's files, which came with none from SM_MODEL_DIR")
     if (own := folder / keys.MODEL_MANIFEST).exists():
         own.rename(folder / f"own-{own.name}")
         notes.append(f"its {own.name} is now own-{own.name}, since the manifest has that name")
-    names = [*chosen.files, *chosen.links]
+    names = [*chosen.files, *chosen.links, *chosen.links.values(), *chosen.folders]
     size_bytes = sum(len(name.encode()) + 150 for name in names)
     if len(names) > node_files.MOST_FILES or size_bytes > node_files.MAX_BYTES * 0.8:
         shutil.make_archive(str(scratch / "packed/files"), "tar", folder)
-        folder = scratch / "packed"
-        notes.append(f"its {len(names):,} files are packed in files.tar")
+        folder, chosen = scratch / "packed", SavedFolder()
+        notes.append("its files are too many to list, and are packed in files.tar")
     manifest = ModelManifest(
-        files=folders.digests(folder), episode_return=None, notes=notes, checked=False
+        files=folders.digests(folder),
+        links=chosen.links,
+        folders=chosen.folders,
+        checkpoint=checkpoint,
+        episode_return=listing.published_at.progress.episode_return,
+        notes=notes,
+        checked=False,
     )
     key = keys.RunKeys(host.run).model(host.job) + keys.MODEL_MANIFEST
     retrying(partial(folders.publish, bucket, folder, masked_report(manifest), key))

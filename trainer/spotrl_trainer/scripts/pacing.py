@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_MOST_SHARE = 0.005  # Of one core.
+_MOST_SHARE = 0.01  # Of one core.
 
 
 class Pace:

@@ -2,10 +2,8 @@
 
 import itertools
 import json
-import math
 import os
 import struct
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +19,7 @@ from spotrl_trainer.scripts.pacing import Pace
 
 _LONGEST_BYTES = 64 * 1024  # Of a line or an event. A longer event is a picture or a graph.
 _HEADER = struct.Struct("<QI")  # Of an event: its length, and that length's checksum.
+_MOST_BEHIND_BYTES = 1024**2  # A command can write lines faster than they are read.
 _FOOTER_BYTES = 4
 _MOST_STEPS = 10**18
 
@@ -28,7 +27,7 @@ _MOST_STEPS = 10**18
 @dataclass(frozen=True)
 class Report:
     env_steps: int | None
-    numbers: dict[str, float]
+    numbers: dict[str, float]  # Some may be NaN.
     time: float
     in_file: bool = False  # In SPOTRL_METRICS_FILE, and so meant for spotrl.
 
@@ -47,10 +46,10 @@ class Reports:
         self._file_offset = 0
         # Those that came with the source are of other runs.
         self._offsets = {path: path.stat().st_size for path in self._event_files()}
+        metrics_file.parent.mkdir(exist_ok=True)
         metrics_file.write_bytes(b"")
 
-    def read(self, final: bool = False) -> Iterator[Report]:
-        yield from self._lines(final)
+    def board(self, final: bool = False) -> Iterator[Report]:
         if final or self._searching.is_due:
             with self._searching.spending():
                 self._offsets = {path: self._offsets.get(path, 0) for path in self._event_files()}
@@ -60,7 +59,7 @@ class Reports:
     def _count(self, fault: str) -> None:
         self.bad, self.last_fault = self.bad + 1, fault
 
-    def _lines(self, final: bool) -> Iterator[Report]:
+    def lines(self, at: float, final: bool = False) -> Iterator[Report]:
         size_bytes = _size_bytes(self._file)
         if size_bytes < self._file_offset:  # It was begun again.
             self._file_offset = 0
@@ -68,6 +67,9 @@ class Reports:
             return
         with self._file.open("rb") as file:
             file.seek(self._file_offset)
+            if size_bytes - self._file_offset > _MOST_BEHIND_BYTES:
+                file.seek(size_bytes - _MOST_BEHIND_BYTES)
+                file.readline(_LONGEST_BYTES)
             while self._file_offset < size_bytes and (text := file.readline(_LONGEST_BYTES)):
                 is_too_long, rest = len(text) == _LONGEST_BYTES, text
                 while len(rest) == _LONGEST_BYTES and not rest.endswith(b"\n"):
@@ -75,7 +77,7 @@ class Reports:
                 if not (rest.endswith(b"\n") or final):
                     return
                 self._file_offset = file.tell()
-                if not is_too_long and (report := _parsed(text)):
+                if not is_too_long and (report := _parsed(text, at)):
                     yield report
                 elif text.strip():
                     self._count(repr(masked(text[:1000].decode(errors="replace"))[:100].strip()))
@@ -115,7 +117,7 @@ def _size_bytes(path: Path) -> int:
         return 0
 
 
-def _parsed(text: bytes) -> Report | None:
+def _parsed(text: bytes, at: float) -> Report | None:
     try:
         line = json.loads(text)
     except (ValueError, RecursionError):
@@ -124,7 +126,7 @@ def _parsed(text: bytes) -> Report | None:
         return None
     steps, numbers = (
         line.pop("env_steps", None),
-        {k: float(v) for k, v in line.items() if _is_number(v)},
+        {k: float(v) for k, v in line.items() if _is_number(v) or type(v) is float},
     )
     if steps is not None and not (_is_number(steps) and 0 <= steps <= _MOST_STEPS):
         return None
@@ -132,7 +134,7 @@ def _parsed(text: bytes) -> Report | None:
         return None
     if steps is None and not numbers:
         return None
-    return Report(None if steps is None else int(steps), numbers, time.time(), in_file=True)
+    return Report(None if steps is None else int(steps), numbers, at, in_file=True)
 
 
 def _by_step(events: Iterator[Any]) -> Iterator[Report]:
@@ -150,12 +152,12 @@ def _by_step(events: Iterator[Any]) -> Iterator[Report]:
 
 def _scalars(event: Any) -> Iterator[tuple[str, float]]:
     for value in event.summary.value if 0 <= event.step <= _MOST_STEPS else ():
-        tensor, number = value.tensor, math.nan
+        tensor, number = value.tensor, None
         if value.HasField("simple_value"):
             number = value.simple_value
         elif tensor.dtype == DT_FLOAT and len(tensor.tensor_content) == 4:  # TensorFlow's way.
             (number,) = struct.unpack("<f", tensor.tensor_content)
         elif len(tensor.float_val) == 1:
             (number,) = tensor.float_val
-        if math.isfinite(number):
+        if number is not None:
             yield value.tag, number

@@ -6,8 +6,9 @@ from spotrl_contract.protocol.listing import Listing, Position, SavedFolder
 from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.spec import differences
 from spotrl_trainer.checkpoints.transfer import Downloaded
-from spotrl_trainer.scripts.launch import Launch
-from spotrl_trainer.scripts.store import Store, listing_of
+from spotrl_trainer.scripts.rank import Rank
+from spotrl_trainer.scripts.ranks import Ranks
+from spotrl_trainer.scripts.store import listing_of
 from spotrl_trainer.training.tenure import Tenure
 
 
@@ -26,20 +27,18 @@ class Restored:
         return progress.without_returns() if progress and self.is_of_another_task else progress
 
 
-def restore(
-    launch: Launch, tenure: Tenure, store: Store, unlike: SavedFolder | None = None
-) -> Restored:
+def restore(tenure: Tenure, ranks: Ranks, unlike: SavedFolder | None = None) -> Restored:
     """The newest whole one, or the newest whose files are `unlike` these."""
 
-    def is_in_place(found: Downloaded) -> bool:
-        saved = listing_of(found).saved
-        return saved != unlike and store.unpack(saved, launch.checkpoint_folder)
+    def is_in_place(listing: Listing) -> bool:
+        orders = [(listing.of_rank(rank),) for rank in range(len(ranks))]
+        return listing.saved != unlike and all(ranks.each(Rank.restore, orders))
 
-    if (found := tenure.restore(is_in_place)) is None:
-        store.unpack(SavedFolder(), launch.checkpoint_folder)
+    if (found := tenure.restore(lambda found: is_in_place(listing_of(found)))) is None:
+        ranks.all(Rank.restore, SavedFolder())
     restored = Restored(found, listing_of(found) if found else Listing())
-    if restored.is_of_another_task:
-        restored.listing.saved_at = Position(
-            progress=restored.listing.saved_at.progress.without_returns()
-        )
+    if restored.is_of_another_task:  # Its code may save other files, too.
+        progress = restored.listing.saved_at.progress.without_returns()
+        restored.listing.saved_at = Position(progress=progress)
+        restored.listing.rounds, restored.listing.announces = [], False
     return restored

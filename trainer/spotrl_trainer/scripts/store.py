@@ -4,7 +4,8 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+import zipfile
+from collections.abc import Callable, Iterable, Set
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -14,11 +15,10 @@ from spotrl_contract.protocol.listing import Listing, SavedFile, SavedFolder
 from spotrl_contract.storage import folders
 from spotrl_contract.storage.bucket import Bucket, MissingError
 from spotrl_trainer.checkpoints.transfer import Downloaded
-from spotrl_trainer.checkpoints.uploads import Uploads, retrying
-from spotrl_trainer.scripts.watch import Contents, Version
+from spotrl_trainer.checkpoints.uploads import retrying
+from spotrl_trainer.scripts.contents import Version
 
 _CHUNK_BYTES = 1024**2
-_AT_ONCE = 4  # Files. Small ones wait on S3 and not on the network.
 
 
 def listing_of(checkpoint: Downloaded) -> Listing:
@@ -29,8 +29,9 @@ def unpack(bucket: Bucket, run: str, saved: SavedFolder, folder: Path) -> bool:
     """Leaves just these files in the folder. False if one of them is missing or corrupt."""
 
     def bring(name: str, file: SavedFile) -> bool:
+        key = keys.RunKeys(run).files + file.name
         try:
-            retrying(partial(bucket.download, keys.RunKeys(run).files + file.name, folder / name))
+            retrying(partial(bucket.download, key, folder / name, file.size_bytes))
         except MissingError:
             return False
         os.utime(folder / name, ns=(file.modified_ns, file.modified_ns))
@@ -38,85 +39,52 @@ def unpack(bucket: Bucket, run: str, saved: SavedFolder, folder: Path) -> bool:
 
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
+    with ThreadPoolExecutor(folders.AT_ONCE) as pool:
         if not all(pool.map(bring, saved.files, saved.files.values())):
             return False
-    for name, target in saved.links.items():
-        (link := folder / name).parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(os.path.relpath(folder / target, link.parent))
+    folders.lay_out(folder, saved.folders, saved.links, saved.absolute)
     return True
 
 
-class Copy:
-    """A folder's changed files, copied aside, so that the command may go on while they upload."""
+class Stash:
+    """Copies of a host's files, by hash, so that its command may go on while they upload."""
 
-    def __init__(self, scratch: Path, contents: Contents, known: dict[Version, str]) -> None:
-        self.place = Path(tempfile.mkdtemp(dir=scratch))
-        self.contents = contents
-        self.hashes = {each: known[each] for each in contents.files.values() if each in known}
+    def __init__(self, bucket: Bucket, run: str, scratch: Path) -> None:
+        self.hashes: dict[Version, str] = {}
+        self.archives: dict[str, bool] = {}  # By hash: whether a zip file has its end.
+        self._bucket, self._run = bucket, run
+        self._place = Path(tempfile.mkdtemp(dir=scratch))
 
-    def fill(self, folder: Path, attend: Callable[[], object]) -> None:
-        """Raises OSError if a file has gone, or has become a link."""
-        for name, version in self.contents.files.items():
-            if version in self.hashes:
-                continue
-            digest, partial_copy = hashlib.sha256(), self.place / "partial"
-            source = os.open(folder / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-            with os.fdopen(source, "rb") as file, partial_copy.open("wb") as copy:
-                while chunk := file.read(_CHUNK_BYTES):
-                    digest.update(chunk)
-                    copy.write(chunk)
-                    attend()
-            self.hashes[version] = digest.hexdigest()
-            partial_copy.replace(self.place / self.hashes[version])
+    def has(self, sha256: str) -> bool:
+        return (self._place / sha256).exists()
 
-    def discard(self) -> None:
-        shutil.rmtree(self.place)
+    def add(self, path: Path, version: Version, attend: Callable[[], object], grows: bool) -> bool:
+        """False if it changes meanwhile. Of one that `grows`, that much is enough."""
+        digest, partial_copy, left = hashlib.sha256(), self._place / "partial", version.size_bytes
+        source = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        with os.fdopen(source, "rb") as file, partial_copy.open("wb") as copy:
+            is_zip = file.peek(4).startswith(b"PK\x03\x04")
+            while left:
+                chunk = file.read(min(left, _CHUNK_BYTES))
+                if not chunk or not (grows or Version.of(os.fstat(source)) == version):
+                    return False
+                digest.update(chunk)
+                left -= copy.write(chunk)
+                attend()
+        sha256 = self.hashes[version] = digest.hexdigest()
+        self.archives |= {sha256: zipfile.is_zipfile(partial_copy)} if is_zip else {}
+        partial_copy.replace(self._place / sha256)
+        return True
 
-
-class Store:
-    """Only the last checkpoint's files count as stored. The coordinator may delete any other."""
-
-    def __init__(self, bucket: Bucket, uploads: Uploads, run: str, scratch: Path) -> None:
-        self._bucket = bucket
-        self._uploads = uploads
-        self._run = run
-        self._scratch = scratch
-        self._hashes: dict[Version, str] = {}
-        self._since: dict[str, str] = {}  # By hash.
-
-    def unpack(self, saved: SavedFolder, folder: Path) -> bool:
-        return unpack(self._bucket, self._run, saved, folder)
-
-    def remember(self, saved: SavedFolder, on_disk: Contents) -> None:
-        self._since = {file.sha256: file.since for file in saved.files.values()}
-        listed = saved.files.keys() & on_disk.files.keys()
-        self._hashes = {on_disk.files[name]: saved.files[name].sha256 for name in listed}
-
-    def new_copy(self, contents: Contents) -> Copy:
-        return Copy(self._scratch, contents, self._hashes)
-
-    def send(self, copy: Copy, checkpoint: str) -> SavedFolder:
-        """In the background, and before whatever is added to the uploads next."""
-        new = set(copy.hashes.values()) - self._since.keys()
-        self._since |= dict.fromkeys(new, checkpoint)
-        self._uploads.add(partial(self._upload, copy, new, checkpoint))
-        files = {
-            name: SavedFile(
-                size_bytes=version.size_bytes,
-                sha256=copy.hashes[version],
-                since=self._since[copy.hashes[version]],
-                modified_ns=version.modified_ns,
-            )
-            for name, version in copy.contents.files.items()
-        }
-        return SavedFolder(files=files, links=copy.contents.links)
-
-    def _upload(self, copy: Copy, hashes: set[str], checkpoint: str) -> None:
+    def upload(self, hashes: Iterable[str], checkpoint: str) -> None:
         def upload(sha256: str) -> None:
             key = f"{keys.RunKeys(self._run).files}{checkpoint}/{sha256}"
-            retrying(partial(self._bucket.upload, copy.place / sha256, key))
+            retrying(partial(self._bucket.upload, self._place / sha256, key))
 
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
+        with ThreadPoolExecutor(folders.AT_ONCE) as pool:
             list(pool.map(upload, hashes))
-        copy.discard()
+
+    def keep(self, hashes: Set[str]) -> None:
+        for path in self._place.iterdir():
+            if path.name not in hashes:
+                path.unlink()

@@ -1,145 +1,199 @@
-"""Tells when a folder holds a whole save. Scripts write several files, one after another."""
+"""Copies a command's folder when it holds a whole save, and says when that has proved true."""
 
-import os
-import stat
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Set
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from datetime import timedelta
 
-import psutil
+from spotrl_contract.protocol.listing import Listing
+from spotrl_contract.spec.sections import Checkpointing
+from spotrl_trainer.scripts.parts import File
+from spotrl_trainer.scripts.rank import Rank
+from spotrl_trainer.scripts.ranks import Ranks
+from spotrl_trainer.scripts.shape import Shape, Verdict, Write
+from spotrl_trainer.scripts.snapshot import Snapshot
 
-from spotrl_contract.protocol.node_files import is_inside
-
-# Logs stay open for ever, and no resume needs them.
-LOGS = ("*tfevents*", "*.log", "log.txt", "*monitor.csv", "progress.csv", "progress.json", "wandb")
-
-
-class Version(NamedTuple):
-    size_bytes: int
-    modified_ns: int
-    changed_ns: int
-    inode: int
-
-
-_GONE = Version(0, 0, 0, 0)
+_PROBATION_S = 2  # An exception closes a file too, a moment before the command ends.
+# How long a save of unknown shape must rest: if training has gone on since, and otherwise.
+_UNKNOWN_S = 6, 20
+_ASK_AGAIN_S = 2  # Whether a file is still open.
+_RACES_BEFORE_PAUSING = 2  # A second try has only the changed files to copy.
+_MOST_PAUSED = 0.015  # Of the command's time.
 
 
 @dataclass(frozen=True)
-class Contents:
-    files: dict[str, Version] = field(default_factory=dict)
-    links: dict[str, str] = field(default_factory=dict)  # To places in the folder.
-    left_out: list[str] = field(default_factory=list, compare=False)
-
-    def changed_since(self, earlier: "Contents") -> set[str]:
-        return {name for name, now in self.files.items() if earlier.files.get(name) != now}
-
-
-def contents(folder: Path, ignore: Sequence[str] = ()) -> Contents:
-    found, root = Contents(), folder.parent.resolve() / folder.name
-    for name, entry in _entries(root, "", ignore) if not root.is_symlink() else ():
-        with suppress(FileNotFoundError):
-            status = entry.stat(follow_symlinks=False)
-            target = Path(os.path.realpath(entry)) if entry.is_symlink() else None
-            if is_inside(name) and stat.S_ISREG(status.st_mode):
-                found.files[name] = Version(
-                    status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-                )
-            elif target and root in target.parents and is_inside(f"{name}{target}"):
-                found.links[name] = target.relative_to(root).as_posix()
-            else:
-                found.left_out.append(name)
-    return found
-
-
-def _entries(
-    root: Path, prefix: str, ignore: Sequence[str]
-) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    with suppress(FileNotFoundError, NotADirectoryError):
-        for entry in list(os.scandir(root / prefix)):
-            if _matches(name := prefix + entry.name, ignore):
-                continue
-            if entry.is_dir(follow_symlinks=False):
-                yield from _entries(root, f"{name}/", ignore)
-            else:
-                yield name, entry
-
-
-def _matches(name: str, patterns: Sequence[str]) -> bool:
-    """A pattern is for the whole path, or for its last part."""
-    last = name.rpartition("/")[2]
-    return any(fnmatchcase(name, each) or fnmatchcase(last, each) for each in patterns)
+class Save:
+    snapshot: Snapshot
+    last: Write
+    verdict: Verdict
+    anchor: Write
+    rounds: list[list[File]]
 
 
 class Watch:
-    def __init__(self, folder: Path, quiet_s: float, ignore: Sequence[str]) -> None:
-        self.folder = folder
-        self.quiet_s = quiet_s
-        self._ignore = [*LOGS, *(each.removeprefix("./").rstrip("/") for each in ignore)]
-        self.seen = self.whole = contents(folder, self._ignore)
-        self.busiest = ""  # The file that was last found open or changed.
-        self._busy_at = self._settled_at = time.monotonic()
-        self._unfinished: dict[str, Version | None] = {}
+    def __init__(
+        self,
+        root: str,
+        ranks: Ranks,
+        listen: Callable[[], object],
+        quiet: timedelta,
+        restored: Listing,
+    ) -> None:
+        """`listen` brings `shape` up to date."""
+        self.shape = Shape(len(ranks), restored.announces)
+        sizes = {
+            (rank, name): file.size_bytes
+            for rank in range(len(ranks))
+            for name, file in restored.of_rank(rank).files.items()
+        }
+        self.shape.recall(restored.rounds, sizes)
+        self.candidate: Save | None = None  # Copied, and not yet proved whole.
+        self.left_out: list[str] = []
+        self._trains_since = self._reported_at = 0.0
+        self._root, self._ranks, self._listen = root, ranks, listen
+        self._per_host = {name for own in restored.own.values() for name in own.files}
+        is_usual = quiet == Checkpointing().quiet
+        self._unknown_s = _UNKNOWN_S if is_usual else (quiet.total_seconds(),) * 2
+        self._probation_s = min(_PROBATION_S, quiet.total_seconds())
+        self._copied: tuple[Write, Verdict, float] | None = None
+        self._refusal: str | None = None  # Of what was last copied.
+        self._races = self._copied_changes = 0
+        self._asked_at = self._may_pause_at = 0.0
+
+    @property
+    def is_racing(self) -> bool:
+        return self._races >= _RACES_BEFORE_PAUSING
+
+    @property
+    def has_news(self) -> bool:
+        """Whether something has been written since the last copy."""
+        last = self.shape.last
+        return bool(last and self._copied != (last, self.shape.verdict, last.at))
+
+    @property
+    def objection(self) -> str | None:
+        if blocking := self.shape.blocking:
+            return f"{min(blocking)[1]} is open; if no resume needs it, add it to checkpoint.ignore"
+        return self.shape.objection or (None if self.has_news else self._refusal)
 
     @property
     def is_settled(self) -> bool:
-        return self.seen == self.whole
+        """Whether no save is under way."""
+        shape = self.shape
+        is_whole = shape.verdict is not Verdict.TORN and self._has_rested(shape.verdict, 0)
+        return not shape.blocking and (is_whole or not shape.changes)
 
-    @property
-    def unsettled_s(self) -> float:
-        return 0 if self.is_settled else time.monotonic() - self._settled_at
+    def look(self, stored: Set[str], urgent: bool = False) -> None:
+        """Makes a candidate of what may be a new whole save."""
+        shape, now = self.shape, time.time()
+        if shape.blocking and now - max(self._asked_at, shape.changed_at) > _ASK_AGAIN_S:
+            self.ask_what_is_open()
+        pauses = self.is_racing or urgent
+        if not self._is_worth_copying() or (pauses and not urgent and now < self._may_pause_at):
+            return
+        with self.paused() if pauses else nullcontext():
+            self._listen()
+            if self._is_worth_copying():
+                self._copy(stored)
 
-    def look(self) -> bool:
-        """Whether anything has changed."""
-        were_open = {name for name, was in self._unfinished.items() if was is None}
-        closed = were_open and were_open - self._open_for_writing()
-        before, self.seen = self.seen, contents(self.folder, self._ignore)
-        self._unfinished |= {name: self.seen.files.get(name, _GONE) for name in closed}
-        if before == self.whole:
-            self._settled_at = time.monotonic()
-        if changed := self.seen != before:
-            self._busy_at = time.monotonic()
-            self.busiest = min(self.seen.changed_since(before), default=self.busiest)
-        return changed
+    def proved(self) -> Save | None:
+        """The candidate, once the next save has begun or this one has rested."""
+        save, shape = self.candidate, self.shape
+        if save is None:
+            return None
+        is_last = save.last is shape.last and save.last.at == (self._copied or (0, 0, 0))[2]
+        has_rested = is_last and self._has_rested(save.verdict, self._probation_s)
+        if save.verdict is Verdict.ANNOUNCED or has_rested or shape.has_ended_with(save.last):
+            self.candidate = None
+            return save
+        return None
 
-    def has_become_quiet(self) -> bool:
-        """A writer that has died leaves a folder quiet too, so that is for the caller to ask."""
-        if self.is_settled or self._is_cut_short or time.monotonic() - self._busy_at < self.quiet_s:
+    def finish(self, stored: Set[str], is_trusted: bool, has_ended: bool) -> Save | None:
+        """After a clean end. What `is_trusted` is whole, unless the command itself denies it."""
+        self._listen()
+        self.ask_what_is_open()
+        shape, earlier = self.shape, self.candidate
+        is_trusted &= not shape.announcements
+        is_whole = is_trusted or (
+            shape.verdict is not Verdict.TORN and (has_ended or self.is_settled)
+        )
+        is_taken = self._copied_changes == shape.changes and not (earlier or self._refusal)
+        if shape.last and is_whole and not (shape.blocking or is_taken):
+            self._copy(stored, is_trusted)
+        save, self.candidate = self.candidate, None
+        is_sound = save and (save is not earlier or save.verdict is not Verdict.UNKNOWN)
+        return save if is_sound else None
+
+    def note_report(self, at: float) -> None:
+        self._trains_since, self._reported_at = self._trains_since or at, max(self._reported_at, at)
+
+    def try_again(self) -> None:
+        self._copied, self._copied_changes = None, 0
+
+    def ask_what_is_open(self) -> None:
+        found, self._asked_at = self._ranks.all(Rank.open_files, self._root), time.time()
+        files = {(rank, name): how for rank, its in enumerate(found) for name, how in its.items()}
+        self.shape.note_open(files, self._asked_at)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        started = time.time()
+        self._ranks.all(Rank.pause)
+        try:
+            yield
+        finally:
+            self._ranks.all(Rank.go_on)
+            self._may_pause_at = started + (time.time() - started) / _MOST_PAUSED
+
+    def _is_worth_copying(self) -> bool:
+        shape = self.shape
+        if shape.blocking or time.time() < shape.resting_until or not self.has_news:
             return False
-        if writing := self._open_for_writing():
-            self._busy_at, self.busiest = time.monotonic(), min(writing)
-        return not writing and not self.look()
+        if shape.verdict is Verdict.UNKNOWN and self.candidate:
+            # More likely it is the next save's temporary file, than that the candidate was torn.
+            return self.candidate.verdict is Verdict.UNKNOWN or self.is_settled
+        return shape.verdict is not Verdict.TORN
 
-    def accept(self) -> None:
-        self.whole, self._unfinished = self.seen, {}
+    def _has_rested(self, verdict: Verdict, least_s: float) -> bool:
+        shape, now = self.shape, time.time()
+        if verdict is not Verdict.UNKNOWN:
+            return bool(shape.last and now - shape.last.at >= least_s)
+        wait_s = self._unknown_s[self._reported_at <= shape.changed_at]
+        return not shape.blocking and now - shape.changed_at >= wait_s
 
-    def mark_signal(self) -> None:
-        """While the command is paused: notes a save that the signal may cut short."""
-        self.look()
-        self._unfinished = {
-            name: self.seen.files[name] for name in self.seen.changed_since(self.whole)
+    def _copy(self, stored: Set[str], is_trusted: bool = False) -> None:
+        shape, changes = self.shape, self.shape.changes
+        self.ask_what_is_open()
+        if shape.blocking:
+            return
+        ranks, lasting = range(len(self._ranks)), shape.lasting
+        orders = [(self._root, stored, {n for r, n in lasting if r == rank}) for rank in ranks]
+        copies = list(filter(None, self._ranks.each(Rank.copy, orders)))
+        self._listen()
+        if len(copies) < len(ranks) or shape.changes != changes:
+            self._races += 1
+            return
+        last, snapshot = shape.last, Snapshot(copies, self._per_host)
+        assert last
+        self._races, self._copied = 0, (last, shape.verdict, last.at)
+        self._copied_changes = changes
+        self.left_out = [name for copy in copies for name in copy.contents.left_out]
+        self._refusal = self._fault_in(snapshot, is_trusted or shape.verdict is Verdict.ANNOUNCED)
+        if not self._refusal and (anchor := shape.anchor(snapshot.sizes, self._trains_since)):
+            self.candidate = Save(snapshot, last, shape.verdict, anchor, shape.rounds)
+
+    def _fault_in(self, snapshot: Snapshot, is_trusted: bool) -> str | None:
+        """A writer that dies closes its file, just as one that has finished does."""
+        written = set(self.shape.rounds[-1])
+        archives = {
+            (rank, name): has_end
+            for rank, copy in enumerate(snapshot.copies)
+            for name, has_end in copy.archives.items()
         }
-        # An open file is flushed by an exit, and so changes whether or not it was finished.
-        self._unfinished |= dict.fromkeys(self._open_for_writing() if self._unfinished else ())
-
-    def is_finished(self) -> bool:
-        """After a clean exit."""
-        self.look()
-        return self.is_settled or not (self._is_cut_short or self._open_for_writing())
-
-    @property
-    def _is_cut_short(self) -> bool:
-        """Whether a signal met a save, which has not been made again."""
-        now = self.seen.files
-        return any(not was or now.get(name) == was for name, was in self._unfinished.items())
-
-    def _open_for_writing(self) -> set[str]:
-        """By any process, since Ray's workers are not the command's children."""
-        prefix = f"{self.folder.resolve()}/"
-        everyone = psutil.process_iter(["open_files"])
-        files = (file for process in everyone for file in process.info["open_files"] or ())
-        written = (file.path for file in files if getattr(file, "mode", "w") != "r")
-        return {path.removeprefix(prefix) for path in written} & self.seen.files.keys()
+        if cut := [file for file, has_end in archives.items() if file in written and not has_end]:
+            return f"{cut[0][1]} is a zip file without its end"
+        shrunk = [] if is_trusted else self.shape.shrunk(snapshot.sizes)
+        if cut := [file for file in shrunk if file not in archives]:
+            return f"{cut[0][1]} is much smaller than in the save before"
+        return None
