@@ -152,7 +152,8 @@ class _Observer:
         record = self._record
         for job in record.jobs.values():
             endings = (boot.termination for boot in boots.get(job.name, []) if boot.termination)
-            finished = record.spec.command and any(e.outcome == "finished" for e in endings)
+            leads = record.spec.command and job.slot == PRIMARY
+            finished = leads and any(e.outcome == "finished" for e in endings)
             if job.wanted and job.phase != "planned" and (job.slot == EXPORT or finished):
                 prefix = self._keys.model(job.name)
                 return self._whole(prefix, keys.MODEL_MANIFEST, ModelManifest, self._list(prefix))

@@ -301,14 +301,10 @@ def test_a_failure_is_named(client, spec, reason):
     assert reason in status.reason
 
 
-def test_threads_sleep_instead_of_spinning_only_where_runs_share_the_cores(scripts):
-    code = """
-    (model / "seed").write_text(os.environ["SPOTRL_SEED"])
-    (model / "policy").write_text(os.environ.get("OMP_WAIT_POLICY", "unset"))
-    """
-    runs = [scripts.start(code), *scripts.start(code, seed=[1, 2]).runs]
-    assert [run.wait().state for run in runs] == ["succeeded"] * 3
-    assert [scripts.model(run)["policy"] for run in runs] == ["unset", "passive", "passive"]
+def test_threads_sleep_instead_of_spinning_since_other_runs_may_share_the_cores(scripts):
+    run = scripts.start("(model / 'run.log').write_text(os.environ['OMP_WAIT_POLICY'])")
+    run.wait()
+    assert scripts.model(run)["run.log"] == "passive"
 
 
 def test_a_search_scores_its_trials_at_the_same_steps_and_exports_the_winner(scripts):

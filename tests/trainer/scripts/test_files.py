@@ -14,7 +14,9 @@ from spotrl_trainer.scripts.store import Stash
 
 
 def news(journal):
-    return [(each.kind, each.name) for each in journal.read() if each.kind != "writing"]
+    return [
+        (each.kind, each.name) for each in journal.read() if each.kind not in ("writing", "made")
+    ]
 
 
 @pytest.mark.parametrize("kind", [Notified, Polled])

@@ -20,7 +20,7 @@ def told(story, shape=None):
             shape.note(Change("", "renamed", name.split(">")[0], 0, now, rank))
             shape.note(Change("", "written", name.split(">")[1], 9, now, rank))
         elif name != "~":
-            kind = "removed" if name[0] == "-" else "written"
+            kind = "removed" if name[0] == "-" else "made" if name[-1] == "/" else "written"
             shape.note(Change("", kind, name.lstrip("-"), 9, now, rank))
         is_whole = name != "~" and shape.verdict in WHOLE and shape.resting_until < now + 3
         words.append(word + "|" * is_whole)
@@ -46,6 +46,7 @@ def told(story, shape=None):
         "a b a b| ~ -a -b a b|",
         "a b ~ a b| ~ x a b ~ x a b|",
         "a b ~ a b| x ~ a b x|",
+        "s10/ s10/a s20/ s20/a| s30/ s30/a|",
         "a 1:a a 1:a| 1:a a|",
         "a !| a b !| a b c !|",
     ],

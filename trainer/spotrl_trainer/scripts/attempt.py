@@ -243,6 +243,7 @@ class Attempt:
             self._watch.finish(stored, is_unasked and is_prompt, has_ended or is_unasked)
         )
         self.saves.commit_rest()
+        self._watches[MODEL].count_logs()
         return self._watches[MODEL].finish(self.saves.stored, is_unasked, has_ended)
 
     def _ending(self, model: Save | None) -> Termination:
@@ -263,9 +264,9 @@ class Attempt:
     def _finished(self, model: Save | None) -> Termination:
         saves = self.saves
         at = model and saves.position_of(model, self._watches[MODEL])
-        dropped = [each for each in self._watches.values() if each.shape.last]
+        dropped = [each for each in self._watches.values() if each.has_news or each.objection]
         if dropped and not (at or saves.listing.saved.files):
-            why = dropped[0].objection or "it left no file, or was still writing"
+            why = dropped[0].objection or "it was still writing"
             return Termination(outcome="user_error", reason=f"no save was whole: {why}")
         if at or self._whole or not saves.count:
             saves.commit_standing(self._curve.position, (model, at) if model and at else None)
@@ -292,6 +293,8 @@ class Attempt:
         elif time.time() - self._blocked_at > _BLOCKED_S:
             why = watch.objection or "the folder never rests; touch $SPOTRL_SAVED after each save"
             yield "blocked", f"no save has been whole for a minute: {why}"
+        if has_finished and (objection := self._watches[MODEL].objection):
+            yield "model", f"SM_MODEL_DIR was not published: {objection}"
         for left_out in (each.left_out for each in self._watches.values() if each.left_out):
             what = "links out of their folder, special files and unusable names"
             yield "left_out", f"{min(left_out)!a} is not kept, nor are any other {what}"

@@ -13,8 +13,8 @@ from typing import Any, Literal, NamedTuple
 from spotrl_trainer.scripts.contents import Version, contents, entries, matches
 
 # `closed` is for a file that was told of as written while it was open. `renamed` is said of the
-# old name, and `placed` of a renamed folder, after its files.
-Kind = Literal["writing", "written", "closed", "renamed", "removed", "placed", "missed"]
+# old name, `made` of a new folder, and `placed` of a renamed one, after its files.
+Kind = Literal["writing", "written", "closed", "made", "renamed", "removed", "placed", "missed"]
 
 _BACKUP = re.compile(r"(.*[._-])?(bak|backup|old|prev|previous)([._-].*)?")
 
@@ -105,6 +105,7 @@ class Notified:
         elif mask & flags.MOVED_TO and _BACKUP.fullmatch(event.name):
             return  # The last save, moved out of the next one's way.
         elif mask & flags.ISDIR:
+            yield from [Change(root, "made", name)] if mask & flags.CREATE else []
             yield from self._scan(root, f"{name}/")
             yield from [Change(root, "placed", name)] if mask & flags.MOVED_TO else []
         else:

@@ -53,6 +53,7 @@ class Rank:
         self._journal = None
         self._changes: list[Change] = []
         self._restored: dict[str, Version] = {}
+        self._versions: dict[str, set[Version]] = {}  # By root, as last copied.
         self._folders: set[str] = set()  # All that it has had.
         self._paused: list[psutil.Process] = []
 
@@ -62,6 +63,7 @@ class Rank:
             return False
         found = contents(folder)
         self._restored, self._folders = found.files, set(found.folders)
+        self._versions = {CHECKPOINTS: set(found.files.values())}
         self._stash.hashes = {found.files[name]: file.sha256 for name, file in saved.files.items()}
         return True
 
@@ -95,6 +97,9 @@ class Rank:
         processes = psutil.process_iter() if has_ray else self._program.processes
         return open_for_writing(self._launch.roots[root], self._ignore, processes)
 
+    def names(self, root: str) -> list[str]:
+        return list(contents(self._launch.roots[root], self._ignore).files)
+
     def copy(self, root: str, stored: Set[str], growing: Set[str]) -> Copy | None:
         """None if a file changes meanwhile."""
         folder, stash = self._launch.roots[root], self._stash
@@ -111,6 +116,8 @@ class Rank:
                 raise
             return None
         hashes = {name: stash.hashes[version] for name, version in found.files.items()}
+        self._versions[root] = set(found.files.values())
+        stash.remember_only(set[Version]().union(*self._versions.values()))
         restored = self._restored if root == CHECKPOINTS else {}
         self._folders |= set(found.folders if root == CHECKPOINTS else ())
         return Copy(

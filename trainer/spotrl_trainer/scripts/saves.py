@@ -80,10 +80,10 @@ class Saves:
         if self._held and is_due:
             self._commit_held()
         elif self._copying.is_due or (is_due and not watch.candidate) or urgent:
-            before = watch.candidate
+            had_news = watch.has_news
             with self._copying.spending():
                 watch.look(self._since.keys(), urgent)
-            self._is_tidy &= watch.candidate is before
+            self._is_tidy &= watch.has_news or not had_news
         if is_free and not self._is_tidy and not self._outlet.tenure.is_uploading:
             wanted = filter(None, [watch.candidate, self._held and self._held[0]])
             self._outlet.ranks.all(Rank.keep, {h for save in wanted for h in save.snapshot.stashed})

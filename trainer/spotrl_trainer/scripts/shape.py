@@ -57,6 +57,7 @@ class Shape:
         self._open: dict[File, tuple[float, int]] = {}  # Since when, and since which round.
         self._appending: set[File] = set()
         self._cut: set[File] = set()
+        self._empty: File | None = None  # A numbered folder that is newer than any write.
         self._unannounced: set[int] = set()
         self._first_at: dict[File, float] = {}
         self._divide([])
@@ -92,6 +93,8 @@ class Shape:
             self._open.pop(file, None)
             if write := self._round.get(self._parts.of(file)):
                 write.size_bytes, write.is_cut = change.size_bytes, file in self._cut
+        elif change.kind == "made":  # A script would take `step-200/` for its newest save.
+            self._empty = file if re.search(r"\d", change.name) else self._empty
         elif change.kind in ("renamed", "removed"):
             self._gone(file, change)
         elif self.last:
@@ -102,6 +105,7 @@ class Shape:
     def note_announcement(self, rank: int) -> None:
         self.announcements[rank] += 1
         self._unannounced.discard(rank)
+        self._empty = None
         counts = {self.announcements.get(each, -1) for each in range(self._ranks)}
         if self.last and len(counts) == 1 and not self._unannounced:
             self.last.is_announced = True
@@ -136,6 +140,8 @@ class Shape:
     @property
     def objection(self) -> str | None:
         """Why the folder is certainly not whole."""
+        if self._empty:
+            return f"{self._empty[1]}/ is empty"
         if self.last and self.last.is_announced and not self._unannounced:
             return None
         if self._unannounced & self.announcements.keys():
@@ -179,7 +185,8 @@ class Shape:
     def first_at(self, write: Write) -> float:
         """When its part was first written in this start."""
         part = self._parts.of(write.file)
-        return min(at for file, at in self._first_at.items() if self._parts.of(file) == part)
+        times = (at for file, at in self._first_at.items() if self._parts.of(file) == part)
+        return min(times, default=write.at)
 
     @property
     def _missing(self) -> Iterator[File]:
@@ -187,7 +194,7 @@ class Shape:
 
     def _written(self, file: File, change: Change) -> None:
         began_at, last = self._open.pop(file, (change.at, 0))[0], self.last
-        is_cut, self.resting_until = file in self._cut, 0
+        is_cut, self.resting_until, self._empty = file in self._cut, 0, None
         self._cut.discard(file)
         self._unannounced.add(file[0])
         if last and last.file == file and last.at and not last.is_announced:
@@ -213,6 +220,7 @@ class Shape:
             return other[0] == file[0] and f"{other[1]}/".startswith(f"{file[1]}/")
 
         self._open = {each: since for each, since in self._open.items() if not is_within(each)}
+        self._empty = None if self._empty and is_within(self._empty) else self._empty
         rest_s, part = _AFTER_A_REMOVAL_S, self._parts.of(file)
         if change.kind == "renamed":  # It was temporary.
             self._round = {p: w for p, w in self._round.items() if not is_within(w.file)}

@@ -84,6 +84,10 @@ class Stash:
         with ThreadPoolExecutor(folders.AT_ONCE) as pool:
             list(pool.map(upload, hashes))
 
+    def remember_only(self, versions: Set[Version]) -> None:
+        self.hashes = {each: self.hashes[each] for each in versions & self.hashes.keys()}
+        self.archives = {h: self.archives[h] for h in self.archives.keys() & self.hashes.values()}
+
     def keep(self, hashes: Set[str]) -> None:
         for path in self._place.iterdir():
             if path.name not in hashes:

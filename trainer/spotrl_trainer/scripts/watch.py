@@ -8,6 +8,7 @@ from datetime import timedelta
 
 from spotrl_contract.protocol.listing import Listing
 from spotrl_contract.spec.sections import Checkpointing
+from spotrl_trainer.scripts.journal import Change
 from spotrl_trainer.scripts.parts import File
 from spotrl_trainer.scripts.rank import Rank
 from spotrl_trainer.scripts.ranks import Ranks
@@ -124,6 +125,14 @@ class Watch:
         save, self.candidate = self.candidate, None
         is_sound = save and (save is not earlier or save.verdict is not Verdict.UNKNOWN)
         return save if is_sound else None
+
+    def count_logs(self) -> None:
+        """As a save, in a folder that has nothing else."""
+        for rank, names in enumerate(
+            [] if self.shape.last else self._ranks.all(Rank.names, self._root)
+        ):
+            for name in names:
+                self.shape.note(Change(self._root, "written", name, 0, time.time(), rank))
 
     def note_report(self, at: float) -> None:
         self._trains_since, self._reported_at = self._trains_since or at, max(self._reported_at, at)

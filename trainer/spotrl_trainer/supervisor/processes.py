@@ -61,10 +61,10 @@ class Processes:
         }
 
     def _crowded(self) -> bool:
-        """Local machines share their cores, so seeds, trials and a run's own hosts compete."""
+        """Local machines share their cores, and a command cannot be tuned for that."""
         record, spec = self._record, self._record.spec
         others = record.group or record.trial or spec.secondary or spec.primary.count > 1
-        return self._host.instance_type == "local" and bool(others)
+        return self._host.instance_type == "local" and bool(others or spec.command)
 
     def warm_up(self, token: str) -> None:
         """Ray starts and the task imports its libraries while the epoch is being granted."""
