@@ -130,7 +130,8 @@ def trial(seed: int) -> tuple[Manner, list[Outcome]]:
         tenure.finish()
         _copy(folder, root / "timer")  # It gets the same wait for the script's exit.
     else:
-        bucket.put = lambda *_: threading.Event().wait()  # type: ignore[assignment, method-assign]
+        for part, method in ((bucket, "put"), (tenure, "beat")):  # The machine is gone.
+            setattr(part, method, lambda *_: threading.Event().wait())
         rank._program.close()
     _restore(bucket, root / "spotrl")
     finished_at = {0: started_at} | dict(map(json.loads, ledger.read_text().splitlines()))

@@ -68,9 +68,9 @@ def test_code_that_only_speaks_of_keys_is_kept(src):
 
 
 def test_a_link_is_judged_by_what_it_leads_to(src):
-    write(src.parent, {"outside.txt": "", "shared/rules.py": ""})
+    write(src.parent, {"outside.txt": "", "common/rules.py": ""})
     files = {"env.py": "", "id_rsa": "", "ignored.txt": "", ".aws/config": "", "pkg/a.py": ""}
-    links = ["../outside.txt", "../shared", "id_rsa", "ignored.txt", ".aws", "env.py", "pkg", "."]
+    links = ["../outside.txt", "../common", "id_rsa", "ignored.txt", ".aws", "env.py", "pkg", "."]
     files |= {f"link{n}": f"-> {target}" for n, target in enumerate([*links, "nothing", "link9"])}
     files[".gitignore"] = "ignored.txt"
     assert kept(src, files) == {"env.py", "link5", "pkg/a.py", "link6/a.py"}
@@ -110,11 +110,11 @@ def test_a_folder_that_the_spec_names_is_taken_though_git_ignores_it(src):
 
 
 def test_a_spotrlignore_takes_its_place_and_brings_files_back(src):
-    write(src.parent, {"shared/rules.py": "", "shared/id_rsa": ""})
+    write(src.parent, {"common/rules.py": "", "common/id_rsa": ""})
     files = dict.fromkeys(["weights.pt", "notes.md", "ca.pem", "id_rsa", ".rc", ".conf/a"], "")
-    files |= {".conf/b": "", "shared": "-> ../shared", ".gitignore": "*.pt"}
-    files[".spotrlignore"] = "*.md\n!*.pem\n!.rc\n!.conf/a\n!shared"
-    assert kept(src, files) == {"weights.pt", "ca.pem", ".rc", ".conf/a", "shared/rules.py"}
+    files |= {".conf/b": "", "common": "-> ../common", ".gitignore": "*.pt"}
+    files[".spotrlignore"] = "*.md\n!*.pem\n!.rc\n!.conf/a\n!common"
+    assert kept(src, files) == {"weights.pt", "ca.pem", ".rc", ".conf/a", "common/rules.py"}
 
 
 def test_a_broad_line_brings_no_key_back(src):

@@ -17,6 +17,7 @@ from spotrl_contract.spec.search_plan import WHOLE
 from spotrl_trainer.machine.program import Program
 from spotrl_trainer.scripts.curve import Curve
 from spotrl_trainer.scripts.launch import CHECKPOINTS, MODEL, SAVED, SIGNS, Launch
+from spotrl_trainer.scripts.notices import Notices
 from spotrl_trainer.scripts.rank import Rank, State
 from spotrl_trainer.scripts.reports import Report, Reports
 from spotrl_trainer.scripts.saves import Outlet, Saves
@@ -37,8 +38,6 @@ _FIRST_SAVE_S, _NEXT_SAVE_S = 30, (120, 600)
 _OTHER_HOSTS_S = 60  # To end after the first, from their last write.
 _PROMPT_EXIT_S = 2
 _AT_ONCE_S = 120
-_BLOCKED_S = 60
-_PATIENCE_S = 300  # Before it is told that it has not saved, or not reported.
 _OBEDIENT = {0, -signal.SIGTERM, 128 + signal.SIGTERM}
 _TORCHRUN_SIGNALLED = "got signal: 15"  # It then exits with 1, however its workers ended.
 _TORCHRUN_PATIENCE_S = 30  # Then it kills them.
@@ -50,8 +49,6 @@ class Attempt:
         self._spec = record.spec
         self._whole = record.trial.whole if record.trial else None
         self._tenure, self._ranks = outlet.tenure, outlet.ranks
-        self._notice = notice
-        self._saved_steps = restored.saved_at.progress.env_steps
         self._watches = {
             root: Watch(root, self._ranks, self._listen, settings.quiet, known)
             for root, known in ((CHECKPOINTS, restored), (MODEL, Listing()))
@@ -60,6 +57,9 @@ class Attempt:
         self._reports = Reports(launch.metrics_file, launch.event_folders)
         self._curve = Curve(record.spec, self._tenure, restored.saved_at)
         self.saves = Saves(outlet, self._watch, self._curve, settings, restored, self._facts)
+        self._notices = Notices(
+            settings, self._watches, self.saves, self._curve, self._reports, notice
+        )
         self._tenths = tenths(self._curve.progress, self._whole)
         self._met: str | None = None  # The stop rule.
         self._met_at = restored.saved_at
@@ -67,7 +67,7 @@ class Attempt:
         self._failed: State | None = None  # The first to fail unasked.
         self._started_at = time.monotonic()
         self._warned_at = self._signalled_at = self._left_at = 0.0
-        self._ended_at = self._blocked_at = 0.0  # By the wall clock, as are changes.
+        self._ended_at = 0.0  # By the wall clock, as are changes.
         self._beat_at = self._board_at = 0.0
 
     @property
@@ -275,47 +275,11 @@ class Attempt:
     def _beat(self, now: bool = False, has_finished: bool = False) -> None:
         if now or time.monotonic() - self._beat_at > _BEAT_S:
             progress = self._counted(self._curve.position).progress
-            self._beat_at, warnings = time.monotonic(), dict(self._warnings(has_finished))
+            self._beat_at, warnings = time.monotonic(), dict(self._notices.all(has_finished))
             unmeasured = not progress.iteration
             self._tenure.beat(
                 Heartbeat(progress=progress, warnings=warnings, unmeasured=unmeasured)
             )
-
-    def _warnings(self, has_finished: bool) -> Iterator[tuple[str, str]]:
-        overdue = has_finished or time.monotonic() - self._started_at > _PATIENCE_S
-        reports, curve, watch = self._reports, self._curve, self._watch
-        last = watch.shape.last
-        is_behind = watch.shape.blocking or (last and last.at > self.saves.proved_at)
-        is_new = self.saves.proved_at > self._blocked_at or not self._blocked_at
-        self._blocked_at = time.time() if is_new or not is_behind else self._blocked_at
-        if is_behind and watch.objection and has_finished:
-            yield "blocked", f"its last save was not kept: {watch.objection}"
-        elif time.time() - self._blocked_at > _BLOCKED_S:
-            why = watch.objection or "the folder never rests; touch $SPOTRL_SAVED after each save"
-            yield "blocked", f"no save has been whole for a minute: {why}"
-        if has_finished and (objection := self._watches[MODEL].objection):
-            yield "model", f"SM_MODEL_DIR was not published: {objection}"
-        for left_out in (each.left_out for each in self._watches.values() if each.left_out):
-            what = "links out of their folder, special files and unusable names"
-            yield "left_out", f"{min(left_out)!a} is not kept, nor are any other {what}"
-        if self._notice:
-            yield "restored", self._notice
-        # Many scripts write their settings there before they train.
-        has_trained = self.saves.newest_at.progress.env_steps or not curve.first_steps
-        is_saved = (self.saves.proved_at or self.saves.listing.saved.files) and has_trained
-        if overdue and not is_saved and not is_behind:
-            where = self._spec.checkpoint.path or "$SPOTRL_CHECKPOINT_DIR"
-            yield "unsaved", f"no save has come to {where}, so each interruption starts from zero"
-        if curve.first_steps is not None and curve.first_steps < self._saved_steps / 2:
-            yield (
-                "restarted",
-                f"the command began again at step {curve.first_steps:,}, though it had saved at "
-                f"{self._saved_steps:,}; have it load that save, and keep its count of steps",
-            )
-        if reports.bad:
-            yield "bad", f"{reports.bad} bad lines of metrics were skipped: {reports.last_fault}"
-        if lacking := curve.misnamed() or (overdue and curve.lacking()):
-            yield "lacking", lacking
 
 
 def failure(program: Program | State, outcome: Outcome) -> Termination:
