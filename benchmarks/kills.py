@@ -35,7 +35,7 @@ from spotrl_trainer.scripts.ranks import Ranks
 from spotrl_trainer.scripts.saves import Outlet
 from spotrl_trainer.training.bucket_tenure import BucketTenure
 
-_AT_ONCE = 64  # They mostly sleep.
+_AT_ONCE = 40  # They mostly sleep.
 _TIMER_S = 10  # As long as the commit gap.
 _KILLED_WITHIN_S = 25
 
@@ -44,8 +44,11 @@ Outcome = tuple[bool, float]  # Whether the restore is torn, and the seconds of 
 
 
 class _Folder(Disk):
+    is_cut_off = False
+
     def put(self, key: str, body: bytes, expect: str | None = None) -> str:
-        self.place(key, self.stage([body]))
+        if not self.is_cut_off:
+            self.place(key, self.stage([body]))
         return ""
 
     def upload(self, path: Path, key: str) -> None:
@@ -130,8 +133,8 @@ def trial(seed: int) -> tuple[Manner, list[Outcome]]:
         tenure.finish()
         _copy(folder, root / "timer")  # It gets the same wait for the script's exit.
     else:
-        for part, method in ((bucket, "put"), (tenure, "beat")):  # The machine is gone.
-            setattr(part, method, lambda *_: threading.Event().wait())
+        bucket.is_cut_off = True
+        tenure.beat = lambda _: threading.Event().wait()  # type: ignore[assignment, method-assign]
         rank._program.close()
     _restore(bucket, root / "spotrl")
     finished_at = {0: started_at} | dict(map(json.loads, ledger.read_text().splitlines()))
