@@ -37,6 +37,18 @@ def test_a_journal_follows_new_folders_and_a_root_that_is_replaced(tmp_path, kin
     assert ("written", "c") in news(journal)
 
 
+def test_a_file_that_is_open_when_its_new_folder_is_found_is_written_once(tmp_path):
+    for root in (roots := {"saves": tmp_path / "saves", "signs": tmp_path / "signs"}).values():
+        root.mkdir()
+    journal = Notified(roots, [])
+    (tmp_path / "saves/step").mkdir()
+    with (tmp_path / "saves/step/a").open("w") as file:
+        assert news(journal) == [("written", "step/a")]
+        (tmp_path / "signs/report").touch()
+        file.write("more")
+    assert news(journal) == [("written", "report"), ("closed", "step/a")]
+
+
 def test_a_rename_to_a_backup_is_no_write(tmp_path):
     (tmp_path / "a").touch()
     journal = Notified({"saves": tmp_path}, [])

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from spotrl_trainer.scripts.contents import Version, contents, entries, matches
+from spotrl_trainer.scripts.contents import Version, contents, entries, is_log, matches
 
 # `closed` is for a file that was told of as written while it was open. `renamed` is said of the
 # old name, `made` of a new folder, and `placed` of a renamed one, after its files.
@@ -121,7 +121,8 @@ class Notified:
             return
         found = self._found.pop((root, name), None)
         is_told = found and (found == version or self._last_found == (root, name))
-        self._last_found = self._last_found if is_told else None
+        if self._last_found and self._last_found[0] == root and not is_log(name):
+            self._last_found = self._last_found if is_told else None
         yield Change(
             root, "closed" if is_told else "written", name, version.size_bytes if version else 0
         )
