@@ -92,7 +92,7 @@ def test_a_long_curve_is_outlined_without_what_was_lost(home):
         for start in range(first, last, 100):
             numbers = range(start, min(start + 100, last + 1))
             lines = "\n".join(json.dumps({"iteration": n, "epoch": epoch}) for n in numbers)
-            disk.write(metrics.chunk_key("run", epoch, start), lines.encode())
+            disk.place(metrics.chunk_key("run", epoch, start), disk.stage([lines.encode()]))
     whole, outline = metrics.Reader("run").read(disk), metrics.outline(disk, "run")
     assert 400 < len(outline) < 1500
     assert all(line == whole[line["iteration"] - 1] for line in outline)

@@ -3,6 +3,7 @@
 import signal
 import time
 from collections.abc import Callable, Iterator
+from itertools import zip_longest
 
 from spotrl_contract.protocol.listing import Listing, Position
 from spotrl_contract.protocol.node_files import (
@@ -123,12 +124,14 @@ class Attempt:
 
     def _listen(self) -> None:
         self._states, changes = self._ranks.poll()
-        for change in changes:
+        for change, following in zip_longest(changes, changes[1:]):
             if change.root != SIGNS:
                 self._watches[change.root].shape.note(change)
             elif change.name == SAVED and change.kind == "written":
                 self._watch.shape.note_announcement(change.rank)
             elif change.name != SAVED and not change.rank:
+                if following and (following.name, following.rank) == (change.name, 0):
+                    continue  # One reading takes all of a run of reports.
                 self._take_reports(self._reports.lines(change.at))
         if not self._signalled_at:
             self._failed = self._failed or next((s for s in self._states if s.status), None)
