@@ -18,7 +18,9 @@ def episode(env, seed=0):
     while len(steps) == 1 or not any(steps[-1][2:4]):
         steps.append(env.step(np.ones(env.action_space.shape, env.action_space.dtype)))
     space = env.observation_space  # Floats keep any more precision than it has.
-    assert all(space.contains(step[0].astype(space.dtype, casting="same_kind")) for step in steps)
+    for seen, *_ in steps:
+        is_nested = isinstance(seen, dict)
+        assert space.contains(seen if is_nested else seen.astype(space.dtype, casting="same_kind"))
     assert {tuple(map(type, step[1:])) for step in steps[1:]} == {(float, bool, bool, dict)}
     return steps
 
