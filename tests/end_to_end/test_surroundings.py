@@ -1,5 +1,6 @@
 """What an environment finds around it, and what happens when it takes its time."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,11 @@ import spotrl
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("faults")]
 
 
-def test_training_export_and_evaluate_all_give_it_its_inputs_and_the_users_home(tmp_path):
+def test_training_export_and_evaluate_all_give_it_its_inputs_and_the_users_home(
+    tmp_path, monkeypatch
+):
+    for name in [name for name in os.environ if name.startswith("SDL_")]:
+        monkeypatch.delenv(name)  # Importing PettingZoo, as other tests do, sets one.
     (tmp_path / "data").mkdir()
     (tmp_path / "data/price").write_text("1")
     spec = puppet_spec(
