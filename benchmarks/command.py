@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 import spotrl
-from spotrl_trainer.scripts.reports import Reports
+from spotrl_trainer.command.reports import Reports
 
 _EXAMPLE = Path(__file__).parents[1] / "examples/sb3-sac.yaml"
 _STEPS = 4000
@@ -73,7 +73,7 @@ def memory() -> None:
 
 def _task_bytes() -> int:
     everyone = psutil.process_iter(["cmdline", "memory_info"])
-    tasks = (p.info for p in everyone if "spotrl_trainer.scripts.head" in (p.info["cmdline"] or ()))
+    tasks = (p.info for p in everyone if "spotrl_trainer.command.head" in (p.info["cmdline"] or ()))
     return max((each["memory_info"].rss for each in tasks if each["memory_info"]), default=0)
 
 

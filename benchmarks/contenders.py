@@ -17,7 +17,7 @@ import psutil
 
 import spotrl
 from spotrl_contract.storage.metrics import Line
-from spotrl_trainer.machine import env_vars
+from spotrl_trainer.node import env_vars
 
 _NODE = """
 import json, sys, time

@@ -24,8 +24,8 @@ import spotrl
 from benchmarks.contenders import ours, wait_for
 from benchmarks.engine_tasks import TASKS
 from spotrl_contract.storage.metrics import Line
-from spotrl_trainer.arrays.choice import METHODS
-from spotrl_trainer.rllib.configuration import configure
+from spotrl_trainer.engines.arrays.choice import METHODS
+from spotrl_trainer.engines.rllib.configuration import configure
 
 Results = Iterator[dict[str, Any]]
 

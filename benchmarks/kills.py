@@ -22,18 +22,18 @@ from typing import Any
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.listing import Listing
 from spotrl_contract.protocol.record import PRIMARY, Head, Record
-from spotrl_contract.spec.model import Spec
+from spotrl_contract.spec.schema.model import Spec
 from spotrl_local.disk import Disk
-from spotrl_trainer.checkpoints.uploads import Uploads
-from spotrl_trainer.machine.host import Host
-from spotrl_trainer.machine.mailbox import Mailbox
-from spotrl_trainer.scripts import store
-from spotrl_trainer.scripts.attempt import Attempt
-from spotrl_trainer.scripts.launch import CHECKPOINTS, Launch
-from spotrl_trainer.scripts.rank import Rank
-from spotrl_trainer.scripts.ranks import Ranks
-from spotrl_trainer.scripts.saves import Outlet
-from spotrl_trainer.training.bucket_tenure import BucketTenure
+from spotrl_trainer.command import store
+from spotrl_trainer.command.attempt import Attempt
+from spotrl_trainer.command.launch import CHECKPOINTS, Launch
+from spotrl_trainer.command.rank import Rank
+from spotrl_trainer.command.ranks import Ranks
+from spotrl_trainer.command.saves import Outlet
+from spotrl_trainer.node.host import Host
+from spotrl_trainer.node.mailbox import Mailbox
+from spotrl_trainer.session.bucket_session import BucketTenure
+from spotrl_trainer.session.checkpoints.uploads import Uploads
 
 _AT_ONCE = 40  # They mostly sleep.
 _TIMER_S = 10  # As long as the commit gap.

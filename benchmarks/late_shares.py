@@ -6,9 +6,9 @@ from types import SimpleNamespace
 from typing import Any
 
 import spotrl
-from spotrl_trainer import engines
-from spotrl_trainer.rllib.configuration import configure
-from spotrl_trainer.sampling.sampler import Piece, Plan, Policy, Result
+from spotrl_trainer.engines import choice
+from spotrl_trainer.engines.rllib.configuration import configure
+from spotrl_trainer.rollout.sampler import Piece, Plan, Policy, Result
 
 _SEEDS, _ITERATIONS, _EPISODES = 20, 12, 16
 
@@ -34,9 +34,9 @@ def _learnt(seed: int, lag: int) -> float:
     overrides = {"seed": seed, "config.num_envs_per_env_runner": 8}
     spec = {"extends": "cartpole", "environment": {"OMP_NUM_THREADS": 1}}
     setup = configure(spotrl.validate(spec, overrides))
-    sampler: Any = _Lagging(engines.ARRAYS.plan(setup), lag)
+    sampler: Any = _Lagging(choice.ARRAYS.plan(setup), lag)
     observer: Any = SimpleNamespace(while_sampling=tuple, while_learning=tuple)
-    engine = engines.ARRAYS.build(setup, sampler)
+    engine = choice.ARRAYS.build(setup, sampler)
     for _ in range(_ITERATIONS):
         engine.iterate(observer)
     return fmean(result["episode_return"] for result in engine.evaluate(_EPISODES, observer))

@@ -21,11 +21,11 @@ from scipy.stats import rankdata
 
 from benchmarks import search_peers
 from benchmarks.search_peers import BUDGET, Seen
-from spotrl_contract.protocol import ranking
 from spotrl_contract.protocol.search import Standing, smoothed
-from spotrl_contract.spec.search import Search
-from spotrl_contract.spec.search_plan import WHOLE
-from spotrl_coordinator.decide.halving import Halving
+from spotrl_contract.search import ranking
+from spotrl_contract.search.search_plan import WHOLE
+from spotrl_contract.spec.schema.search import Search
+from spotrl_coordinator.decide.search.halving import Halving
 
 
 @dataclass(frozen=True)

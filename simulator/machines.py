@@ -12,8 +12,8 @@ from spotrl_contract.protocol.node_files import Outcome, Termination
 from spotrl_contract.protocol.record import EXPORT, Head
 from spotrl_contract.storage.bucket import Bucket
 from spotrl_local.sagemaker import Job
-from spotrl_trainer.machine.host import Host
-from spotrl_trainer.supervisor.node import Node
+from spotrl_trainer.node.host import Host
+from spotrl_trainer.node.supervisor import Node
 
 
 @dataclass(eq=False)

@@ -23,9 +23,9 @@ from simulator import copies
 
 _ROOT = copies.REPOSITORY
 _TARGETS = (
-    "layers/spotrl_coordinator/decide/*.py",
+    "layers/spotrl_coordinator/decide/**/*.py",
     "layers/spotrl_coordinator/step.py",
-    "trainer/spotrl_trainer/supervisor/node.py",
+    "trainer/spotrl_trainer/node/supervisor.py",
 )
 _STORMS = (
     "import sys; from simulator.storm import first_broken_promise as broken; "

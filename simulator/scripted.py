@@ -19,8 +19,8 @@ from spotrl_contract.protocol.node_files import (
 )
 from spotrl_contract.protocol.record import Head, Record
 from spotrl_contract.storage.bucket import Bucket, UnavailableError
-from spotrl_trainer.machine.host import Host
-from spotrl_trainer.supervisor.node import Report
+from spotrl_trainer.node.host import Host
+from spotrl_trainer.node.supervisor import Report
 
 
 @dataclass

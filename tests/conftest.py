@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from simulator.world import World
-from spotrl_trainer.machine import env_vars
+from spotrl_trainer.node import env_vars
 
 # Set before anything imports Ray, boto3 or SAM: no test may reach beyond this machine.
 for name in [name for name in os.environ if name.startswith("AWS_")]:

@@ -8,9 +8,10 @@ from support import ROOT
 
 import spotrl
 from spotrl.cli import app
-from spotrl_contract.spec import model, paths, presets, sections
-from spotrl_contract.spec.checks import check_spec
-from spotrl_contract.spec.search import Distribution, Search
+from spotrl_contract.spec import presets
+from spotrl_contract.spec.checks.validation import check_spec
+from spotrl_contract.spec.schema import model, paths, sections
+from spotrl_contract.spec.schema.search import Distribution, Search
 
 DOCS = ROOT / "docs"
 

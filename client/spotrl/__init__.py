@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from spotrl.client import Client, connect
-    from spotrl.doctor import diagnose
-    from spotrl.dry_run import check
-    from spotrl.group import Group
-    from spotrl.models import evaluate
-    from spotrl.packaging.images import push_image
-    from spotrl.run import Run
-    from spotrl.schemas import schema
-    from spotrl.search import Search
-    from spotrl.specs import init, validate
+    from spotrl.api.client import Client, connect
+    from spotrl.api.group import Group
+    from spotrl.api.run import Run
+    from spotrl.api.search import Search
+    from spotrl.artifacts.models import evaluate
+    from spotrl.checks.doctor import diagnose
+    from spotrl.checks.dry_run import check
+    from spotrl.submit.packaging.images import push_image
+    from spotrl.submit.schemas import schema
+    from spotrl.submit.specs import init, validate
     from spotrl_contract.errors import RefusedError, SpotrlError
 
 __all__ = [
@@ -35,20 +35,20 @@ __all__ = [
 
 # Loaded on first use, so that `spotrl --help` does not wait for boto3 and pydantic.
 _HOMES = {
-    "Client": "spotrl.client",
-    "Group": "spotrl.group",
+    "Client": "spotrl.api.client",
+    "Group": "spotrl.api.group",
     "RefusedError": "spotrl_contract.errors",
-    "Run": "spotrl.run",
-    "Search": "spotrl.search",
+    "Run": "spotrl.api.run",
+    "Search": "spotrl.api.search",
     "SpotrlError": "spotrl_contract.errors",
-    "check": "spotrl.dry_run",
-    "connect": "spotrl.client",
-    "diagnose": "spotrl.doctor",
-    "evaluate": "spotrl.models",
-    "init": "spotrl.specs",
-    "push_image": "spotrl.packaging.images",
-    "schema": "spotrl.schemas",
-    "validate": "spotrl.specs",
+    "check": "spotrl.checks.dry_run",
+    "connect": "spotrl.api.client",
+    "diagnose": "spotrl.checks.doctor",
+    "evaluate": "spotrl.artifacts.models",
+    "init": "spotrl.submit.specs",
+    "push_image": "spotrl.submit.packaging.images",
+    "schema": "spotrl.submit.schemas",
+    "validate": "spotrl.submit.specs",
 }
 
 

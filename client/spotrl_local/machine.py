@@ -11,7 +11,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from spotrl_trainer.machine import keeper
+from spotrl_trainer.node import keeper
 
 
 def main(disk: Path, failure_file: Path, command: list[str]) -> int:

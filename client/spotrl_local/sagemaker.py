@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Protocol
 
-from spotrl_contract.spec.instance_types import has_local_disk
+from spotrl_contract.spec.schema.instance_types import has_local_disk
 from spotrl_local import ACCOUNT, REGION, events
 
 Job = dict[str, Any]  # As DescribeTrainingJob returns it.

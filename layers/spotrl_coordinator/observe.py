@@ -24,12 +24,12 @@ from spotrl_contract.protocol.node_files import (
     Termination,
 )
 from spotrl_contract.protocol.record import EXPORT, HEAD_HOST, PRIMARY, Head, Record
-from spotrl_contract.spec.values import CHECKPOINT_ID
+from spotrl_contract.spec.schema.values import CHECKPOINT_ID
 from spotrl_contract.storage.bucket import Entry
 from spotrl_coordinator import searches
 from spotrl_coordinator.cloud import Cloud, logger
-from spotrl_coordinator.decide import checkpoints, jobs
 from spotrl_coordinator.decide.facts import Boot, JobReport, Observation, Upload, newest_by_host
+from spotrl_coordinator.decide.run import checkpoints, jobs
 
 NodeFile = TypeVar("NodeFile", bound=File)
 

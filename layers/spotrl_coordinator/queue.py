@@ -12,7 +12,7 @@ from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.file import File
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage.bucket import ABSENT, Bucket, ConflictError, Entry
-from spotrl_coordinator.decide.search import most_parallel
+from spotrl_coordinator.decide.search.controller import most_parallel
 
 _MARKER = re.compile(rf"{keys.ACTIVE}[^/]+/(?P<search>{keys.SEARCH_MARK})?(?P<generation>\d+)")
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Record
-from spotrl_contract.spec import document
+from spotrl_contract.spec.parse import document
 from spotrl_contract.storage import record_store, unused
 from spotrl_contract.storage.bucket import Stored
 from spotrl_coordinator.cloud import Cloud

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 import spotrl
-from spotrl.packaging.files import Selection
+from spotrl.submit.packaging.files import Selection
 
 PEM = "-----BEGIN RSA " + "PRIVATE KEY-----\nmade-up\n"
 AWS_ID = "AKIA" + "MADEUP0123456789"

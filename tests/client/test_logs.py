@@ -7,9 +7,9 @@ import boto3
 from botocore.stub import Stubber
 from support.scenes import start
 
-from spotrl import logs
-from spotrl.client import Client
-from spotrl.targets import Stack
+from spotrl.api.client import Client
+from spotrl.backends import logs
+from spotrl.backends.targets import Stack
 
 
 def test_cloudwatch_is_read_through_every_page_and_restart_and_no_line_twice(world, monkeypatch):

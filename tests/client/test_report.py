@@ -10,7 +10,8 @@ from support.browser import inspect
 from support.scenes import RUN, job, start
 
 from simulator.world import World
-from spotrl import report, results
+from spotrl import report
+from spotrl.artifacts import results
 from spotrl.cli import live, narration
 from spotrl.report import charts, timeline
 from spotrl_contract.errors import SpotrlError

@@ -1,11 +1,11 @@
 import pytest
 from support.wheels import offer
 
-from spotrl.packaging import requirements
+from spotrl.submit.packaging import requirements
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.storage import folders
 from spotrl_trainer.errors import UserError
-from spotrl_trainer.machine import source
+from spotrl_trainer.node import source
 
 pytestmark = pytest.mark.slow
 

@@ -7,8 +7,8 @@ import pytest
 from support.scenes import receipt
 
 import spotrl
-from spotrl.specs import parse_overrides
-from spotrl_contract.spec.model import Spec
+from spotrl.submit.specs import parse_overrides
+from spotrl_contract.spec.schema.model import Spec
 
 LEAST = "algorithm: PPO\nenv: CartPole-v1\nstop: {iterations: 2}\n"
 

@@ -7,11 +7,11 @@ import pytest
 from support import ROOT
 
 import spotrl
-from spotrl import command_check
-from spotrl_contract.spec import commands
-from spotrl_contract.spec.checks import NODES_OWN, check_spec
-from spotrl_contract.spec.document import Document
-from spotrl_trainer.machine import env_vars
+from spotrl.checks import command_check
+from spotrl_contract.spec.checks import commands
+from spotrl_contract.spec.checks.validation import NODES_OWN, check_spec
+from spotrl_contract.spec.parse.document import Document
+from spotrl_trainer.node import env_vars
 
 
 @pytest.mark.parametrize(

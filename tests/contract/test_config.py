@@ -7,9 +7,10 @@ from support.processes import command, finish
 from support.scenes import receipt
 
 import spotrl
-from spotrl.specs import resolve
-from spotrl_contract.spec import config, settings
-from spotrl_contract.spec.model import ALGORITHMS
+from spotrl.submit.specs import resolve
+from spotrl_contract.spec import settings
+from spotrl_contract.spec.checks import config
+from spotrl_contract.spec.schema.model import ALGORITHMS
 
 
 def spec(algorithm="PPO", **values):

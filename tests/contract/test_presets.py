@@ -11,7 +11,7 @@ from support import ROOT
 from support.scenes import receipt
 
 import spotrl
-from spotrl.specs import parse_overrides
+from spotrl.submit.specs import parse_overrides
 from spotrl_contract.spec.presets import read_file
 
 LEAST = {"algorithm": "PPO", "env": "CartPole-v1", "stop": {"iterations": 5}}

@@ -1,7 +1,7 @@
 import pytest
 
 from spotrl_contract.protocol.node_files import Progress
-from spotrl_contract.spec.sections import Stop
+from spotrl_contract.spec.schema.sections import Stop
 from spotrl_contract.storage import metrics
 
 

@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spotrl_contract.errors import RefusedError
-from spotrl_contract.protocol import ranking
 from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.protocol.search import Membership, Standing, Trial
-from spotrl_contract.protocol.trial_specs import spec_of
-from spotrl_contract.spec import paths, search_plan
-from spotrl_contract.spec.checks import check_spec, varied
+from spotrl_contract.search import ranking, search_plan
+from spotrl_contract.search.trial_specs import spec_of
+from spotrl_contract.spec.checks.validation import check_spec, varied
 from spotrl_contract.spec.overrides import override
-from spotrl_contract.spec.search import Search
-from spotrl_contract.spec.sections import Stop
+from spotrl_contract.spec.schema import paths
+from spotrl_contract.spec.schema.search import Search
+from spotrl_contract.spec.schema.sections import Stop
 
 SPEC = """algorithm: PPO
 env: CartPole-v1

@@ -7,11 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import spotrl
-from spotrl.specs import parse_overrides
+from spotrl.submit.specs import parse_overrides
 from spotrl_contract.errors import RefusedError
-from spotrl_contract.spec import document, durations, paths
-from spotrl_contract.spec.checks import check_spec
-from spotrl_contract.spec.model import ALGORITHMS, Spec, name_from_file
+from spotrl_contract.spec.checks.validation import check_spec
+from spotrl_contract.spec.parse import document, durations
+from spotrl_contract.spec.schema import paths
+from spotrl_contract.spec.schema.model import ALGORITHMS, Spec, name_from_file
 
 LEAST = "algorithm: PPO\nenv: CartPole-v1\nstop: {iterations: 5}\n"
 VALUES = st.recursive(

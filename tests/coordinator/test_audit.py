@@ -11,7 +11,7 @@ from support.scenes import once, raising, receipt, start
 
 from simulator.searching import by_learning_rate
 from simulator.world import Crash, Faults, World
-from spotrl import audit
+from spotrl.history import audit
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Receipt
 from spotrl_contract.storage import record_store, unused

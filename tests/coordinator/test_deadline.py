@@ -7,7 +7,7 @@ from support.scenes import job, launched, receipt, story
 from benchmarks import cost, spot_policies
 from benchmarks.spot_policies import Window
 from spotrl_contract.protocol.record import Pace
-from spotrl_coordinator.decide import pace
+from spotrl_coordinator.decide.run import pace
 
 HOUR = {"iterations": 180}
 

@@ -2,7 +2,7 @@ import pytest
 from support.scenes import LONG, receipt
 
 from simulator.searching import by_learning_rate
-from spotrl import costs
+from spotrl.history import costs
 
 PRICES = {"ml.c5.xlarge": 6, "ml.m5.large": 1}  # Ten cents a minute.
 

@@ -6,7 +6,7 @@ import pytest
 from support.scenes import LONG, RUN, once, raising, receipt, start
 
 from simulator.world import Crash
-from spotrl import costs
+from spotrl.history import costs
 
 MEMBERS = ["run.seed3", "run.seed1"]
 

@@ -5,7 +5,7 @@ import pytest
 from moto import mock_aws
 from support.scenes import job, launched, receipt, start, story
 
-from spotrl_contract.spec.instance_types import has_local_disk
+from spotrl_contract.spec.schema.instance_types import has_local_disk
 from spotrl_contract.storage.bucket import Bucket
 from spotrl_coordinator.intake import vetting
 

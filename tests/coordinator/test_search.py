@@ -7,11 +7,12 @@ from support.scenes import launched, once, receipt, story
 
 from simulator.searching import by_learning_rate
 from simulator.world import Faults, World
-from spotrl import RefusedError, clearing, costs
-from spotrl.summaries import Summary
+from spotrl import RefusedError
+from spotrl.history import clearing, costs
+from spotrl.history.run_list import Summary
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.node_files import Progress, Termination
-from spotrl_contract.protocol.ranking import ranked
+from spotrl_contract.search.ranking import ranked
 from spotrl_contract.storage import record_store
 
 

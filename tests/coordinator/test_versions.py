@@ -11,9 +11,8 @@ from support.scenes import RUN, launched, receipt, start
 
 import spotrl
 from simulator.searching import by_learning_rate
-from spotrl.targets import Stack
+from spotrl.backends.targets import Stack
 from spotrl_contract.version import IMAGE_LABEL, VERSION
-from spotrl_coordinator.decide import run
 from spotrl_coordinator.intake import creation
 
 OLD_IMAGE = f"cpu is of spotrl 0.1.0, and the stack of {VERSION}; run `spotrl image push --stack"
@@ -65,7 +64,11 @@ def test_a_client_starts_nothing_on_a_stack_of_another_version():
     with mock.patch.object(Stack, "_describe", return_value=(outputs, {})):
         client = spotrl.connect("old")
     run = spotrl.Run(client._target, "run")
-    for attempt in (lambda: client.submit({"extends": "cartpole"}), run.resume, run.export):
+    for attempt in (
+        lambda: client.submit({"extends": "cartpole"}),
+        run.resume,
+        run.export,
+    ):
         with pytest.raises(spotrl.RefusedError, match=r"old is of 0\.1\.0; .*sam deploy"):
             attempt()
 

@@ -11,7 +11,7 @@ from support import ROOT
 from support.processes import command, finish
 from support.waiting import wait_for
 
-from spotrl.packaging import images
+from spotrl.submit.packaging import images
 
 
 def buildah(*arguments):

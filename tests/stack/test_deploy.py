@@ -11,8 +11,9 @@ from support.deployment import Account, mend_moto
 from support.processes import command, finish
 from support.waiting import wait_for
 
-from spotrl import SpotrlError, doctor
-from spotrl.targets import Stack
+from spotrl import SpotrlError
+from spotrl.backends.targets import Stack
+from spotrl.checks import doctor
 
 SPEC = "algorithm: PPO\nenv: CartPole-v1\nstop: {iterations: 8}\nsecondary: {count: 2}\n"
 

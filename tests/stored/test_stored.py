@@ -14,7 +14,7 @@ from support.processes import command, finish
 
 import spotrl
 from spotrl_contract.protocol.record import Record
-from spotrl_trainer.machine import source
+from spotrl_trainer.node import source
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("algorithms")]
 
@@ -70,9 +70,9 @@ def test_every_run_lists_reports_fetches_and_can_be_warm_started_from(stored, re
 def test_every_run_resumes_exports_warm_starts_and_evaluates(
     trainer, stored, tmp_path, monkeypatch, run
 ):
-    from spotrl_trainer.checkpoints import files
+    from spotrl_trainer.evaluate.playback import load_onnx
     from spotrl_trainer.export.model import write_model
-    from spotrl_trainer.export.playback import load_onnx
+    from spotrl_trainer.session.checkpoints import files
 
     record, code = status(stored, run), tmp_path / "code"
     for address in record.spec.source:

@@ -14,13 +14,14 @@ import numpy as np
 import psutil
 import ray
 
-from spotrl_trainer import engines, ray_private
-from spotrl_trainer.checkpoints import files
-from spotrl_trainer.checkpoints.replay_log import ReplayLog
-from spotrl_trainer.envs import encoding
-from spotrl_trainer.machine.ray_node import NODE_LABEL
-from spotrl_trainer.rllib import replay
-from spotrl_trainer.rllib.configuration import configure
+from spotrl_trainer import ray_private
+from spotrl_trainer.engines import choice
+from spotrl_trainer.engines.rllib import replay
+from spotrl_trainer.engines.rllib.configuration import configure
+from spotrl_trainer.envs.spaces import encoding
+from spotrl_trainer.node.ray_node import NODE_LABEL
+from spotrl_trainer.session.checkpoints import files
+from spotrl_trainer.session.checkpoints.replay_log import ReplayLog
 from support import SUPPORT
 
 
@@ -101,9 +102,9 @@ class Trainer:
         self.spec, self.setup = spec, configure(spec, 0, version, not restore)
         self.history = history or files.History(self.setup.spaces)
         saved_by = state and ("arrays" if "arrays" in state else "rllib")
-        choice = engines.choose(self.setup, saved_by, changed)
-        self.sampler = sampler(choice.plan(self.setup))
-        self.engine = choice.build(self.setup, self.sampler)
+        chosen = choice.choose(self.setup, saved_by, changed)
+        self.sampler = sampler(chosen.plan(self.setup))
+        self.engine = chosen.build(self.setup, self.sampler)
         self.algorithm = getattr(self.engine, "algorithm", None)  # RLlib's.
         bucket = SimpleNamespace(
             upload=lambda path, key: shutil.copy(path, folder / Path(key).name),

@@ -64,7 +64,7 @@ def test_it_is_learnt_and_the_model_knows_it(
 def test_a_normaliser_in_the_spec_is_taken_over_and_the_model_takes_raw_observations(
     trainer, tmp_path
 ):
-    from spotrl_trainer.export.playback import load_onnx
+    from spotrl_trainer.evaluate.playback import load_onnx
 
     wrappers = ["gymnasium.wrappers:NormalizeObservation", "gymnasium.wrappers:OrderEnforcing"]
     card = learnt(trainer(quiz("Gauge", wrappers=wrappers), tmp_path)).export(tmp_path)
@@ -102,7 +102,7 @@ def test_a_wrapper_that_learns_nothing_is_left_alone(env, wrapper):
 
 @pytest.mark.parametrize(("most", "dtype"), [(1e308, "float64"), (2**63 - 1, "int64"), (1e30, "f")])
 def test_any_huge_bound_means_none(most, dtype):
-    from spotrl_trainer.rllib.configuration import configure
+    from spotrl_trainer.engines.rllib.configuration import configure
 
     (encoding,) = configure(quiz("Unlimited", most=most, dtype=dtype)).encodings.values()
     assert not (encoding.actions.space.bounded_above | encoding.actions.space.bounded_below).any()
@@ -133,7 +133,7 @@ def test_what_is_not_finite_is_named_with_its_place(trainer, tmp_path, engine, f
 def test_every_checkpoint_and_the_model_meet_the_same_episodes_and_training_does_not(
     trainer, tmp_path
 ):
-    from spotrl_trainer.export import playback
+    from spotrl_trainer.evaluate import playback
 
     scores = []
     for engine in ("rllib", "auto"):
@@ -175,7 +175,7 @@ def test_a_warm_start_acts_as_its_source_did_or_is_refused(trainer, tmp_path, en
 
 
 def test_dense_layers_follow_a_lone_image_and_convolutions_need_one():
-    from spotrl_trainer.rllib.configuration import configure
+    from spotrl_trainer.engines.rllib.configuration import configure
 
     assert configure(quiz("Planes")).config.model_config["head_fcnet_hiddens"] == [8]
     with pytest.raises(UserError, match="conv_filters: would be ignored, since there is no image"):

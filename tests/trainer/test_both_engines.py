@@ -8,8 +8,8 @@ from ray.rllib.core.learner.learner import Learner
 from support.in_process import copied
 from support.small_specs import spec_for
 
-from spotrl_contract.spec.model import ALGORITHMS
-from spotrl_contract.spec.sections import Evaluation
+from spotrl_contract.spec.schema.model import ALGORITHMS
+from spotrl_contract.spec.schema.sections import Evaluation
 from spotrl_trainer.errors import MisfitError
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("spaces")]

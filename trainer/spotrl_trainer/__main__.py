@@ -10,11 +10,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from spotrl_contract.protocol.node_files import Termination
-from spotrl_trainer.machine import host, tasks
-from spotrl_trainer.machine.failures import ending_for
-from spotrl_trainer.machine.outputs import Outputs
-from spotrl_trainer.supervisor.node import Node
-from spotrl_trainer.supervisor.processes import Processes
+from spotrl_trainer.node import host, tasks
+from spotrl_trainer.node.failures import ending_for
+from spotrl_trainer.node.outputs import Outputs
+from spotrl_trainer.node.processes import Processes
+from spotrl_trainer.node.supervisor import Node
 
 _TICK_S = 0.2
 

@@ -12,24 +12,25 @@ import ray
 from spotrl_contract.protocol.node_files import Progress, Termination
 from spotrl_contract.protocol.record import Record
 from spotrl_trainer import ray_private
-from spotrl_trainer.checkpoints import files
-from spotrl_trainer.checkpoints.replay_log import ReplayLog
-from spotrl_trainer.checkpoints.schedule import Schedule
-from spotrl_trainer.checkpoints.transfer import Downloaded
-from spotrl_trainer.checkpoints.uploads import Uploads
-from spotrl_trainer.envs import encoding, making, versions
-from spotrl_trainer.envs.outline import Outline
+from spotrl_trainer.envs import making
+from spotrl_trainer.envs.env_snapshot import Outline
+from spotrl_trainer.envs.spaces import encoding, versions
 from spotrl_trainer.errors import MachineError
-from spotrl_trainer.machine import gpu, host, tasks, watchdog
-from spotrl_trainer.machine.mailbox import Mailbox
-from spotrl_trainer.sampling.crashes import Crash, Crashes
-from spotrl_trainer.sampling.pool import Pool
-from spotrl_trainer.sampling.pool_sampler import PoolSampler
-from spotrl_trainer.sampling.sampler import patience_s
-from spotrl_trainer.training.bucket_tenure import BucketTenure
-from spotrl_trainer.training.loop import Loop
-from spotrl_trainer.training.profiling import Profile
-from spotrl_trainer.training.side_tasks import SideTasks
+from spotrl_trainer.node import gpu, host, tasks, watchdog
+from spotrl_trainer.node.mailbox import Mailbox
+from spotrl_trainer.rollout.crashes import Crash, Crashes
+from spotrl_trainer.rollout.pool import Pool
+from spotrl_trainer.rollout.pool_sampler import PoolSampler
+from spotrl_trainer.rollout.sampler import patience_s
+from spotrl_trainer.session.bucket_session import BucketTenure
+from spotrl_trainer.session.checkpoints import files
+from spotrl_trainer.session.checkpoints.replay_log import ReplayLog
+from spotrl_trainer.session.checkpoints.schedule import Schedule
+from spotrl_trainer.session.checkpoints.transfer import Downloaded
+from spotrl_trainer.session.checkpoints.uploads import Uploads
+from spotrl_trainer.session.profiling import Profile
+from spotrl_trainer.train.loop import Loop
+from spotrl_trainer.train.side_tasks import SideTasks
 
 
 def train(mailbox: Mailbox) -> Termination:
@@ -41,10 +42,10 @@ def _assemble(mailbox: Mailbox) -> tuple[Loop, Downloaded | None]:
     machine = host.Host.find()
     gpu.require_usable(machine.instance_type)
     _join_ray(machine, mailbox)
-    pool = Pool(preload="spotrl_trainer.engines")
+    pool = Pool(preload="spotrl_trainer.engines.choice")
     with pool.gathering():  # This import takes seconds, in which the runners do the same.
-        from spotrl_trainer import engines
-        from spotrl_trainer.rllib import configuration
+        from spotrl_trainer.engines import choice
+        from spotrl_trainer.engines.rllib import configuration
 
     record, bucket, uploads = mailbox.wait_for(Record), host.connect(), Uploads()
     tenure, spec = BucketTenure(record, bucket, uploads, mailbox), record.spec
@@ -69,7 +70,7 @@ def _assemble(mailbox: Mailbox) -> tuple[Loop, Downloaded | None]:
     setup = configuration.configure(spec, gpus, version, screening)
     configuration.vectorise(setup, record.envs_per_runner, machine.cpus, with_env)
     saved_by, changed = (restored.facts.engine, restored.changed) if restored else (None, set())
-    engine = engines.choose(setup, saved_by, changed)
+    engine = choice.choose(setup, saved_by, changed)
     plan = engine.plan(setup)
     pool.employ(plan, record.epoch)
     only_learns = spec.head_only_learns

@@ -22,7 +22,7 @@ Checkpoint = Annotated[str | None, typer.Option(metavar="ID", help="best, latest
 
 
 def overrides_of(assignments: list[str] | None) -> dict[str, object]:
-    from spotrl.specs import parse_overrides
+    from spotrl.submit.specs import parse_overrides
 
     return parse_overrides(assignments or [])
 
@@ -40,7 +40,7 @@ def single(found: "spotrl.Run | spotrl.Group") -> "spotrl.Run":
 
 def check_out(out: Path | None, takes_model: bool = True) -> None:
     """Before the work whose results are to go there."""
-    from spotrl import results
+    from spotrl.artifacts import results
 
     folder = (out or Path("out")).absolute()
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import typer
 
+from spotrl.api.group import Group
+from spotrl.api.run import Run
+from spotrl.api.search import Search
 from spotrl.cli import live, narration
 from spotrl.cli.arguments import runs_of
 from spotrl.cli.output import say
-from spotrl.group import Group
-from spotrl.run import Run
-from spotrl.search import Search
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol.record import Record
 

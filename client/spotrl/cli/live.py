@@ -11,11 +11,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from spotrl import costs, leaderboard
+from spotrl.api.run import Run
 from spotrl.cli import narration
 from spotrl.cli.narration import View
+from spotrl.history import costs, leaderboard
 from spotrl.report.charts import number, spread
-from spotrl.run import Run
 from spotrl.text import clock, length, plain
 from spotrl_contract.protocol.node_files import Progress, is_countable
 from spotrl_contract.protocol.record import Record

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from spotrl import costs, leaderboard
+from spotrl.api.run import Run
 from spotrl.cli import tables
-from spotrl.run import Run
+from spotrl.history import costs, leaderboard
 from spotrl.text import clock, length
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Job, Record
 from spotrl_contract.storage.metrics import Line

@@ -19,9 +19,9 @@ def doctor(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask before --live.")] = False,
 ) -> None:
     """Check credentials, stack, image, network and quotas, and give the remedy for each."""
-    from spotrl import doctor
-    from spotrl.doctor.findings import Finding
-    from spotrl.doctor.live import QUESTION, try_live
+    from spotrl.checks import doctor
+    from spotrl.checks.doctor.findings import Finding
+    from spotrl.checks.doctor.live import QUESTION, try_live
 
     def report(findings: Iterable[Finding]) -> None:
         faults = 0
@@ -54,7 +54,7 @@ def push(
 
 def up() -> None:
     """Serve the local cloud, and print the variables that point any S3 client at it."""
-    from spotrl.targets import Local
+    from spotrl.backends.targets import Local
 
     cloud = Local(None)
     try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from spotrl.summaries import Summary
+from spotrl.history.run_list import Summary
 from spotrl.text import length, plain
 from spotrl_contract.protocol.audit import Deed
 

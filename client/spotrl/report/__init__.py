@@ -9,9 +9,9 @@ from typing import Any
 
 import jinja2
 
-from spotrl import costs, leaderboard
+from spotrl.history import costs, leaderboard
+from spotrl.history.run_list import Summary
 from spotrl.report import charts, spending, timeline, trials
-from spotrl.summaries import Summary
 from spotrl.text import length, plain
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Event, Record

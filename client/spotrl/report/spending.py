@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 from datetime import datetime
 
-from spotrl import costs
+from spotrl.history import costs
 from spotrl.report import charts, timeline
 from spotrl.report.charts import Chart, Series
 from spotrl_contract.protocol.record import Event, Record

@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from spotrl import leaderboard
-from spotrl.leaderboard import Row
+from spotrl.history import leaderboard
+from spotrl.history.leaderboard import Row
 from spotrl.report import charts
 from spotrl.report.charts import Chart, Dot, Series
-from spotrl_contract.spec.search import Distribution
+from spotrl_contract.spec.schema.search import Distribution
 from spotrl_contract.storage.metrics import Line
 
 _MOST_NAMED_VALUES = 8

@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, FiniteFloat, PlainSerializer
 
 from spotrl_contract.protocol.file import File
-from spotrl_contract.spec.model import POLICY_RETURN
-from spotrl_contract.spec.sections import Checkpointing, Stop
-from spotrl_contract.spec.values import CHECKPOINT_ID
+from spotrl_contract.spec.schema.model import POLICY_RETURN
+from spotrl_contract.spec.schema.sections import Checkpointing, Stop
+from spotrl_contract.spec.schema.values import CHECKPOINT_ID
 
 MAX_BYTES = 256 * 1024
 MIN_EPISODES = 10  # A mean of fewer is too much a matter of luck to stop on or to rank by.

@@ -11,7 +11,7 @@ from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.protocol.search import Membership, Standing
 from spotrl_contract.protocol.usage import Usage
 from spotrl_contract.spec import differences
-from spotrl_contract.spec.model import Spec
+from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.version import UNSTATED
 
 PRIMARY = "primary"

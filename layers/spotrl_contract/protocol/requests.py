@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from spotrl_contract.spec.values import CheckpointChoice, Section
+from spotrl_contract.spec.schema.values import CheckpointChoice, Section
 
 
 class Request(Section):

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from spotrl_contract.spec.config import in_effect
-from spotrl_contract.spec.model import Spec
+from spotrl_contract.spec.checks.config import in_effect
+from spotrl_contract.spec.schema.model import Spec
 
 HIDDEN = "(hidden)"
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictFloat, StrictInt, TypeAdapter, ValidationError
 
-from spotrl_contract.spec.values import Count, Whole
+from spotrl_contract.spec.schema.values import Count, Whole
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from spotrl_contract.errors import RefusedError
-from spotrl_contract.spec import paths, scalars
-from spotrl_contract.spec.document import Document, KeyPath
-from spotrl_contract.spec.search import Distribution
+from spotrl_contract.spec.parse import scalars
+from spotrl_contract.spec.parse.document import Document, KeyPath
+from spotrl_contract.spec.schema import paths
+from spotrl_contract.spec.schema.search import Distribution
 
 _SHORT_FORMS = {"deadline": "within", "simulator": "command"}  # The key that a bare value is of.
 # The names under these have dots of their own.

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from spotrl_contract.errors import RefusedError
-from spotrl_contract.spec import document, paths
-from spotrl_contract.spec.document import Document, suggest
+from spotrl_contract.spec.parse import document
+from spotrl_contract.spec.parse.document import Document, suggest
+from spotrl_contract.spec.schema import paths
 
 _EXAMPLES = Path(__file__).with_name("examples")
 _LONGEST_CHAIN = 10

@@ -28,7 +28,7 @@ from spotrl_contract.spec.kinds import (
     Kind,
     one_of,
     scheduled,
-)  # fmt: skip
+)
 
 Table = dict[str, Kind]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Record
-from spotrl_contract.spec.model import Spec
+from spotrl_contract.spec.schema.model import Spec
 
 MOST_READS = 10  # template.yaml has a line for each. A session's tags share about 2 KB.
 _TAG_VALUE = re.compile(r"[\w .:/=+@-]{1,256}")

@@ -5,7 +5,7 @@ from typing import Any
 
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import EXPORT, Job, Record
-from spotrl_contract.spec.instance_types import has_local_disk
+from spotrl_contract.spec.schema.instance_types import has_local_disk
 from spotrl_contract.storage import metrics
 from spotrl_coordinator.decide import deadlines
 from spotrl_coordinator.settings import Settings

@@ -12,29 +12,29 @@ The record says which jobs are wanted. Creating and stopping them follows from t
 """
 
 from spotrl_contract.protocol.record import Record
-from spotrl_coordinator.decide import (
+from spotrl_coordinator.decide import notices
+from spotrl_coordinator.decide.draft import Draft
+from spotrl_coordinator.decide.facts import Observation
+from spotrl_coordinator.decide.run import (
     capacity,
     checkpoints,
     endings,
     export,
     jobs,
-    notices,
+    lifecycle,
     pace,
     primary,
     requests,
-    run,
-    search,
     secondaries,
     trials,
 )
-from spotrl_coordinator.decide.draft import Draft
-from spotrl_coordinator.decide.facts import Observation
+from spotrl_coordinator.decide.search import controller
 
 
 def decide(record: Record, seen: Observation) -> Record:
     draft = Draft(record, seen)
     if draft.record.search:
-        search.advance(draft, draft.record.search)
+        controller.advance(draft, draft.record.search)
     else:
         _advance(draft)
     notices.track(draft)
@@ -54,12 +54,12 @@ def _advance(draft: Draft) -> None:
     endings.apply(draft)
     requests.apply(draft)
     trials.obey(draft)
-    run.enforce_version(draft)
-    run.admit(draft)
-    run.enforce_limits(draft)
+    lifecycle.enforce_version(draft)
+    lifecycle.admit(draft)
+    lifecycle.enforce_limits(draft)
     pace.watch(draft)
     secondaries.watch(draft)
     capacity.staff(draft)
     primary.grant(draft)
     checkpoints.prune(draft)
-    run.settle(draft)
+    lifecycle.settle(draft)

@@ -4,8 +4,9 @@ from datetime import datetime
 
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Job, Record
-from spotrl_coordinator.decide import checkpoints, deadlines
+from spotrl_coordinator.decide import deadlines
 from spotrl_coordinator.decide.facts import Observation
+from spotrl_coordinator.decide.run import checkpoints
 
 
 def stops(record: Record, before: Record, now: datetime, retrying: bool) -> list[Job]:

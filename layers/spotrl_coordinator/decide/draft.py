@@ -12,7 +12,7 @@ from spotrl_contract.protocol.record import (
     Record,
     Wait,
 )
-from spotrl_contract.spec.instance_types import has_local_disk
+from spotrl_contract.spec.schema.instance_types import has_local_disk
 from spotrl_coordinator.decide import deadlines
 from spotrl_coordinator.decide.facts import Boot, Observation, newest_by_host
 

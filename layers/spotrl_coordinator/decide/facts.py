@@ -15,7 +15,7 @@ from spotrl_contract.protocol.node_files import (
 )
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.protocol.search import Wish
-from spotrl_contract.spec.model import Spec
+from spotrl_contract.spec.schema.model import Spec
 
 EndCause = Literal["exited", "stopped", "time_limit", "no_capacity", "machine_fault", "failed"]
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Event, Group, Record
 from spotrl_contract.protocol.search import Standing
-from spotrl_contract.spec.model import Spec
+from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.storage import record_store
 from spotrl_contract.storage.bucket import ABSENT, Bucket, ConflictError
 from spotrl_contract.version import VERSION

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Receipt
-from spotrl_contract.spec import document
+from spotrl_contract.spec.parse import document
 from spotrl_contract.storage.bucket import ABSENT, Bucket, ConflictError, Stored
 
 

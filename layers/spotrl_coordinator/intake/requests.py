@@ -7,8 +7,9 @@ from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.keys import RequestKind
 from spotrl_contract.protocol.record import Receipt, Record
 from spotrl_contract.protocol.requests import ExportRequest, StopRequest
-from spotrl_contract.spec import document, paths
-from spotrl_contract.spec.checks import check
+from spotrl_contract.spec.checks.validation import check
+from spotrl_contract.spec.parse import document
+from spotrl_contract.spec.schema import paths
 from spotrl_contract.storage import unused
 from spotrl_contract.storage.bucket import Stored
 from spotrl_coordinator import audit

@@ -8,12 +8,12 @@ from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.protocol.requests import ResumeRequest
 from spotrl_contract.spec import differences, presets
-from spotrl_contract.spec.checks import check, check_changed, check_spec, merge
-from spotrl_contract.spec.document import Document
-from spotrl_contract.spec.model import Spec
+from spotrl_contract.spec.checks.validation import check, check_changed, check_spec, merge
+from spotrl_contract.spec.parse.document import Document
+from spotrl_contract.spec.schema.model import Spec
 from spotrl_coordinator.cloud import Cloud
-from spotrl_coordinator.decide import changes
 from spotrl_coordinator.decide.facts import Request
+from spotrl_coordinator.decide.run import changes
 from spotrl_coordinator.intake import search_changes, vetting
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.protocol.search import Standing
-from spotrl_contract.spec import search_plan
-from spotrl_contract.spec.model import Spec
-from spotrl_contract.spec.search import MOST_TRIALS, Search
-from spotrl_coordinator.decide import changes
+from spotrl_contract.search import search_plan
+from spotrl_contract.spec.schema.model import Spec
+from spotrl_contract.spec.schema.search import MOST_TRIALS, Search
+from spotrl_coordinator.decide.run import changes
 
 _FREE = re.compile(
     r"search\.(budget|trials|parallel)|(export|limits|prices|tags)\..*"

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol.record import Answer, Group, Receipt, Record
-from spotrl_contract.spec import document, paths, presets
-from spotrl_contract.spec.checks import check_spec
-from spotrl_contract.spec.model import Spec, name_from_file
+from spotrl_contract.spec import presets
+from spotrl_contract.spec.checks.validation import check_spec
+from spotrl_contract.spec.parse import document
+from spotrl_contract.spec.schema import paths
+from spotrl_contract.spec.schema.model import Spec, name_from_file
 from spotrl_contract.storage.bucket import Stored
 from spotrl_coordinator import audit
 from spotrl_coordinator.cloud import Cloud, logger
-from spotrl_coordinator.decide import search
+from spotrl_coordinator.decide.search import controller
 from spotrl_coordinator.intake import creation, receipts, vetting
 from spotrl_coordinator.intake.creation import claim
 
@@ -77,7 +79,7 @@ def _start(cloud: Cloud, upload: Stored) -> Receipt:
 
 
 def _warnings(cloud: Cloud, spec: Spec) -> Iterator[str]:
-    most = search.most_parallel(cloud.settings.max_concurrent_runs)
+    most = controller.most_parallel(cloud.settings.max_concurrent_runs)
     if spec.search and spec.search.parallel > most:
         yield (
             f"search.parallel: at most {most} trials will train at once, which leaves other runs "

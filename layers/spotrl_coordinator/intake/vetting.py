@@ -7,9 +7,10 @@ from fnmatch import fnmatchcase
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Record
-from spotrl_contract.spec import differences, search_checks
-from spotrl_contract.spec.checks import varied
-from spotrl_contract.spec.model import Spec
+from spotrl_contract.spec import differences
+from spotrl_contract.spec.checks import search_checks
+from spotrl_contract.spec.checks.validation import varied
+from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.storage import record_store, unused
 from spotrl_contract.storage.bucket import (
     Bucket,

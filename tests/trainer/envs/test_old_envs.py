@@ -8,7 +8,7 @@ import pytest
 from support import SUPPORT
 
 from spotrl_trainer.envs import making
-from spotrl_trainer.envs.adapter import Adapter
+from spotrl_trainer.envs.compat.adapter import Adapter
 from spotrl_trainer.errors import UserError
 
 

@@ -9,8 +9,9 @@ from dm_env_rpc.v1 import dm_env_rpc_pb2 as messages
 from gymnasium import spaces
 from support import ROOT
 
-from spotrl_trainer.envs import making, rpc
-from spotrl_trainer.envs.simulator import Settings, Simulator
+from spotrl_trainer.envs import making
+from spotrl_trainer.envs.external import rpc
+from spotrl_trainer.envs.external.simulator import Settings, Simulator
 from spotrl_trainer.errors import UserError
 
 RACER = ROOT / "examples/racer"

@@ -12,13 +12,13 @@ from support.small_specs import spec_for
 from support.waiting import wait_for
 
 import spotrl
-from spotrl_contract.spec.sections import Simulator
+from spotrl_contract.spec.schema.sections import Simulator
 from spotrl_trainer.envs import making
-from spotrl_trainer.envs.simulator import Settings
+from spotrl_trainer.envs.external.simulator import Settings
 from spotrl_trainer.errors import SimulatorError, UserError
-from spotrl_trainer.machine.program import Program
-from spotrl_trainer.sampling import vectorising
-from spotrl_trainer.sampling.crashes import Crash, Crashes
+from spotrl_trainer.node.program import Program
+from spotrl_trainer.rollout import vectorising
+from spotrl_trainer.rollout.crashes import Crash, Crashes
 
 WITH_A_CHILD = "setsid sleep 600 & ./corridor {port}"
 
@@ -97,8 +97,8 @@ print(flush=True), sys.stdin.read()"""
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ["auto", "rllib"])
 def test_a_runner_steps_its_simulators_side_by_side(trainer, engine):
-    from spotrl_trainer import engines
-    from spotrl_trainer.rllib.configuration import configure
+    from spotrl_trainer.engines import choice
+    from spotrl_trainer.engines.rllib.configuration import configure
 
     spec = spec_for("PPO", {"num_envs_per_env_runner": 3}, "corridor:InStep", engine)
     making.stand_in_with(making.outline_of(env := make("./corridor {port}")))
@@ -106,12 +106,12 @@ def test_a_runner_steps_its_simulators_side_by_side(trainer, engine):
         setup = configure(
             spec.model_copy(update={"simulator": Simulator(command="./corridor {port}")})
         )
-        choice = engines.choose(setup, None)
-        learner = choice.build(setup, None)
+        chosen = choice.choose(setup, None)
+        learner = chosen.build(setup, None)
     finally:
         making.stand_in_with(None)
         env.close()
-    worker = choice.plan(setup).make_worker(1, 0)
+    worker = chosen.plan(setup).make_worker(1, 0)
     policy = learner._acting() if engine == "auto" else learner.policy() | learner._for_runners()
     piece = worker.sample(policy, 63)
     worker.close()

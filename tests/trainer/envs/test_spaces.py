@@ -7,9 +7,9 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spotrl_trainer.envs import conforming, encoding, leaves, masks
-from spotrl_trainer.envs.actions import Actions
-from spotrl_trainer.envs.observations import Observations
+from spotrl_trainer.envs.spaces import conforming, encoding, leaves, masks
+from spotrl_trainer.envs.spaces.actions import Actions
+from spotrl_trainer.envs.spaces.observations import Observations
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.export import graph
 

@@ -76,7 +76,7 @@ def test_a_missing_package_is_named_as_a_requirement(monkeypatch, name, wrappers
 
 
 def test_minigrid_without_its_wrapper_is_told_of_it():
-    from spotrl_trainer.rllib.configuration import configure
+    from spotrl_trainer.engines.rllib.configuration import configure
 
     spec = spotrl.validate({"extends": "minigrid", "env_wrappers": None})
     with pytest.raises(UserError, match=r"observation.mission .*`env_wrappers: \[minigrid\]`"):

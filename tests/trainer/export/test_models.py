@@ -56,7 +56,7 @@ def test_each_kind_of_policy_exports_and_plays(trainer, tmp_path, algorithm, con
 
 
 def test_probabilities_are_those_of_the_allowed_actions(trainer, tmp_path):
-    from spotrl_trainer.export.playback import load_onnx
+    from spotrl_trainer.evaluate.playback import load_onnx
 
     spec = spec_for("PPO", **MASKED)
     trainer(spec, tmp_path).train(1).export(tmp_path)
@@ -76,7 +76,7 @@ def test_probabilities_are_those_of_the_allowed_actions(trainer, tmp_path):
     [("sin", "finished", "operator Sin"), ("i0", "user_error", "i0")],
 )
 def test_the_trial_export_names_the_operator_at_fault(trainer, tmp_path, function, outcome, named):
-    from spotrl_trainer.export.trial import verdict
+    from spotrl_trainer.export.preflight import verdict
 
     spec = spec_for("PPO", OWN | {"model_config": {"function": function}}, observations="dict")
     found = verdict(spec, tmp_path)
@@ -95,7 +95,7 @@ def test_a_model_that_differs_from_the_policy_is_not_written(trainer, tmp_path, 
 
 
 def test_policies_whose_agents_join_late_or_never_are_exported_too(trainer, tmp_path):
-    from spotrl_trainer.export.trial import verdict
+    from spotrl_trainer.export.preflight import verdict
 
     spec = spec_for("PPO", env="rllib_toys:Latecomers")
     trial = verdict(spec, tmp_path / "trial")

@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("algorithms")]
 
 
 def play(folder, env, **record):
-    from spotrl_trainer.export import recording
+    from spotrl_trainer.evaluate import recording
 
     spec = {"algorithm": "PPO", "env": env, "stop": {"iterations": 1}, "record": record}
     return recording.write(spotrl.validate(spec), {}, folder)
@@ -31,7 +31,7 @@ def test_an_old_environment_gives_a_video_and_raw_trajectories(tmp_path):
 
 
 def test_an_environment_that_cannot_render_gives_a_note_and_a_bounded_sample(tmp_path, monkeypatch):
-    monkeypatch.setattr("spotrl_trainer.export.recording._MOST_STEPS", 3)
+    monkeypatch.setattr("spotrl_trainer.evaluate.recording._MOST_STEPS", 3)
     assert "there is no video" in play(tmp_path, "toys:Guess", trajectories=100)
     assert [path.name for path in tmp_path.glob("*.*")] == ["steps.jsonl.gz"]
     assert gzip.decompress((tmp_path / "steps.jsonl.gz").read_bytes()).count(b"\n") == 3

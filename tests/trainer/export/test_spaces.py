@@ -87,14 +87,14 @@ def test_every_action_sent_is_in_the_space(
     ],
 )
 def test_what_cannot_work_is_refused_before_training(spec, cause):
-    from spotrl_trainer.rllib.configuration import configure
+    from spotrl_trainer.engines.rllib.configuration import configure
 
     with pytest.raises(UserError, match=cause):
         configure(spec)
 
 
 def test_the_notes_say_how_an_image_is_read_and_a_setting_overrides_it():
-    from spotrl_trainer.rllib.configuration import configure
+    from spotrl_trainer.engines.rllib.configuration import configure
 
     assert configure(echo("PPO", "frames")).notes == [
         "observation (4, 20, 33) is read as an image of 20 by 33 with 4 channels, which come first "
@@ -105,7 +105,7 @@ def test_the_notes_say_how_an_image_is_read_and_a_setting_overrides_it():
 
 
 def test_a_mistake_that_training_and_the_model_share_is_still_found(trainer, tmp_path, monkeypatch):
-    from spotrl_trainer.envs.actions import Leaf
+    from spotrl_trainer.envs.spaces.actions import Leaf
 
     monkeypatch.setattr("toys.Echo.step", lambda self, action: (np.zeros(3), 0, True, False, {}))
     monkeypatch.setattr(Leaf, "bounds", (np.array([2]), np.array([4])))
@@ -130,8 +130,8 @@ def test_a_mask_beside_the_observation_is_used(trainer, tmp_path, algorithm, how
 
 
 def test_a_mask_that_cannot_be_used_is_named():
-    from spotrl_trainer.envs.versions import FIRST
-    from spotrl_trainer.rllib.configuration import configure
+    from spotrl_trainer.engines.rllib.configuration import configure
+    from spotrl_trainer.envs.spaces.versions import FIRST
 
     for algorithm, version in (("SAC", FIRST + 1), ("PPO", FIRST)):
         setup = configure(spec_for(algorithm, env="toys:Forbidding", how="info"), 0, version)

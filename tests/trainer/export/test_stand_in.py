@@ -6,9 +6,9 @@ import pytest
 from support.small_specs import spec_for
 
 from spotrl_contract.protocol.node_files import CheckpointFacts, Progress
-from spotrl_trainer.envs import making, outline
+from spotrl_trainer.engines.rllib import configuration
+from spotrl_trainer.envs import env_snapshot, making
 from spotrl_trainer.export.model import write_model
-from spotrl_trainer.rllib import configuration
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +24,7 @@ def test_masks_and_several_agents(env, options, tmp_path):
     played = setup.make_env(spec.env_config)
     seen = played.reset()[0]
     played.step(dict.fromkeys(seen, 0) if None not in real.spaces else seen["action_mask"].argmax())
-    making.stand_in_with(real.with_more(kept := outline.take_kept()))
+    making.stand_in_with(real.with_more(kept := env_snapshot.take_kept()))
     try:
         facts = CheckpointFacts(progress=Progress(episode_return=7), score=None)
         absent = spec.model_copy(update={"env": "nowhere:Env"})

@@ -3,9 +3,10 @@
 import inspect
 from typing import Any
 
-from spotrl_trainer.envs import adapter, conforming, masks
-from spotrl_trainer.envs.conforming import MismatchError
-from spotrl_trainer.envs.leaves import MASK, Space
+from spotrl_trainer.envs.compat import adapter
+from spotrl_trainer.envs.spaces import conforming, masks
+from spotrl_trainer.envs.spaces.conforming import MismatchError
+from spotrl_trainer.envs.spaces.leaves import MASK, Space
 from spotrl_trainer.errors import UserError
 
 ALL = "__all__"

@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.wrappers.vector import DictInfoToList
 
-from spotrl_trainer.envs.encoding import Encoding
 from spotrl_trainer.envs.making import Env
-from spotrl_trainer.envs.tape import Tape
+from spotrl_trainer.envs.spaces.encoding import Encoding
+from spotrl_trainer.envs.trajectory import Tape
 
 _INFO = "info"
 

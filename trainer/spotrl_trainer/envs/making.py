@@ -13,25 +13,20 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import spaces
 
-from spotrl_contract.spec.simulators import ADDRESS, RPC
-from spotrl_trainer.envs import (
-    agents,
-    masks,
-    normalizers,
-    old_libraries,
-    packages,
-    seeding,
-    versions,
-)
-from spotrl_trainer.envs import outline as outlining
-from spotrl_trainer.envs.adapter import Adapter
-from spotrl_trainer.envs.leaves import MASK, Space
-from spotrl_trainer.envs.masks import Masked
-from spotrl_trainer.envs.outline import Outline
-from spotrl_trainer.envs.simulator import Settings, Simulator
+from spotrl_contract.spec.checks.simulators import ADDRESS, RPC
+from spotrl_trainer.envs import agents, seeding
+from spotrl_trainer.envs import env_snapshot as outlining
+from spotrl_trainer.envs.compat import old_libraries, packages
+from spotrl_trainer.envs.compat.adapter import Adapter
+from spotrl_trainer.envs.env_snapshot import Outline
+from spotrl_trainer.envs.external.simulator import Settings, Simulator
+from spotrl_trainer.envs.normalize import normalizers
+from spotrl_trainer.envs.spaces import masks, versions
+from spotrl_trainer.envs.spaces.leaves import MASK, Space
+from spotrl_trainer.envs.spaces.masks import Masked
 from spotrl_trainer.envs.wrappers import Wrappers
 from spotrl_trainer.errors import UserError
-from spotrl_trainer.machine import env_vars, ml_root, watchdog
+from spotrl_trainer.node import env_vars, ml_root, watchdog
 
 Env = gym.Env[Any, Any]
 
@@ -151,7 +146,7 @@ def outline_of(env: Any) -> Outline:
 
 def create_as_written(name: str, config: dict[str, Any]) -> Any:
     if name == RPC:
-        return resolve("env", "spotrl_trainer.envs.rpc:RpcEnv")(**config)
+        return resolve("env", "spotrl_trainer.envs.external.rpc:RpcEnv")(**config)
     module, _, inner = name.rpartition(":")
     if module and inner.replace(".", "_").isidentifier():
         found = resolve("env", name)  # PettingZoo's are modules, each with a function `env`.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from spotrl_contract.spec.model import Spec
+from spotrl_contract.spec.schema.model import Spec
 
 Wrappers = Sequence[dict[str, dict[str, Any]]]  # Each is one name, with its arguments.
 

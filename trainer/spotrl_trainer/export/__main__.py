@@ -11,13 +11,13 @@ from spotrl_contract.protocol.node_files import ModelManifest, Termination
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.spec import differences
 from spotrl_contract.storage import folders
-from spotrl_trainer.checkpoints import files, transfer, uploads
 from spotrl_trainer.envs import making
-from spotrl_trainer.envs.outline import Outline
-from spotrl_trainer.export import recording
+from spotrl_trainer.envs.env_snapshot import Outline
+from spotrl_trainer.evaluate import recording
 from spotrl_trainer.export.model import write_model
-from spotrl_trainer.machine import host, tasks, watchdog
-from spotrl_trainer.machine.mailbox import Mailbox
+from spotrl_trainer.node import host, tasks, watchdog
+from spotrl_trainer.node.mailbox import Mailbox
+from spotrl_trainer.session.checkpoints import files, transfer, uploads
 
 _FILMING_S = 120
 

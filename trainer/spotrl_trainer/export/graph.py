@@ -7,10 +7,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from spotrl_trainer.envs import leaves
-from spotrl_trainer.envs.actions import Actions, Leaf, inner_bounds
-from spotrl_trainer.envs.leaves import Path
-from spotrl_trainer.envs.observations import Observations, Part, is_pixels
+from spotrl_trainer.envs.spaces import leaves
+from spotrl_trainer.envs.spaces.actions import Actions, Leaf, inner_bounds
+from spotrl_trainer.envs.spaces.leaves import Path
+from spotrl_trainer.envs.spaces.observations import Observations, Part, is_pixels
 
 _ROUNDING = 3e-5  # Of a deviation. The check of a model allows its actions 1e-4.
 

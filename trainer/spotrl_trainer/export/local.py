@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
-from spotrl_contract.spec.model import Spec
-from spotrl_contract.spec.sections import Export
-from spotrl_trainer.checkpoints import files
+from spotrl_contract.spec.schema.model import Spec
+from spotrl_contract.spec.schema.sections import Export
 from spotrl_trainer.export.model import write_model
+from spotrl_trainer.session.checkpoints import files
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])

@@ -17,21 +17,23 @@ import onnx
 import torch
 
 from spotrl_contract.protocol.node_files import CheckpointFacts, Evaluated, ModelManifest
-from spotrl_contract.spec import scalars
-from spotrl_contract.spec.model import Spec
+from spotrl_contract.spec.parse import scalars
+from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.storage import folders
 from spotrl_trainer import patching
-from spotrl_trainer.envs import allowance, encoding, seeding
-from spotrl_trainer.envs.encoding import Encoding
-from spotrl_trainer.envs.simulator import Settings
-from spotrl_trainer.envs.tape import Tape
+from spotrl_trainer.engines.rllib import configuration, env_runners
+from spotrl_trainer.engines.rllib.configuration import Setup
+from spotrl_trainer.envs import episode_limit, seeding
+from spotrl_trainer.envs.external.simulator import Settings
+from spotrl_trainer.envs.spaces import encoding
+from spotrl_trainer.envs.spaces.encoding import Encoding
+from spotrl_trainer.envs.trajectory import Tape
 from spotrl_trainer.errors import ExportError
-from spotrl_trainer.export import playback, saved_model, shortfall
+from spotrl_trainer.evaluate import playback
+from spotrl_trainer.export import saved_model, shortfall
 from spotrl_trainer.export.policy import Policy
 from spotrl_trainer.export.verification import Steps, verify
-from spotrl_trainer.machine.masking import masked
-from spotrl_trainer.rllib import configuration, env_runners
-from spotrl_trainer.rllib.configuration import Setup
+from spotrl_trainer.node.redaction import masked
 
 NO_SAVED_MODEL = "there will be ONNX but no SavedModel"
 
@@ -45,7 +47,7 @@ def write_model(
     weights: dict[str, Any],
     folder: Path,
     origin: dict[str, Any],
-    most_steps: int = allowance.MOST_STEPS,
+    most_steps: int = episode_limit.MOST_STEPS,
     trained: CheckpointFacts | None = None,
     evaluated: Evaluated | None = None,
 ) -> ModelManifest:
@@ -69,7 +71,7 @@ def write_model(
         "policies": list(_write_policies(setup, env_runner, tape, folder, most_steps, notes)),
     }
     played = playback.play(folder, card, spec.export.episodes, most_steps, checking=True)
-    notes += [allowance.note("the export")] * played.was_cut
+    notes += [episode_limit.note("the export")] * played.was_cut
     if not trained:
         _hold_to_its_checkpoint(folder, card, evaluated, tape.returns, played)
     notes += [f"it takes observations without {name}" for name in setup.taken_over if "Obs" in name]
@@ -166,7 +168,7 @@ def _play(config: Any, weights: dict[str, Any], episodes: int, most_steps: int) 
     env_runner, tape = env_runners.greedy(config, weights, envs=1), Tape(_MOST_COMPARED)
     env_runner.env.unwrapped.envs[0].set_wrapper_attr("tape", tape)
     env_runner.env.unwrapped.envs[0].set_wrapper_attr("seeds", itertools.count())
-    for _ in allowance.steps(_COMPARING_S, min(most_steps, _MOST_COMPARED) // 10):
+    for _ in episode_limit.steps(_COMPARING_S, min(most_steps, _MOST_COMPARED) // 10):
         env_runner.sample(num_timesteps=10)
         env_runner.get_metrics()  # Lets go of the episodes.
         if len(tape.returns) >= episodes:

@@ -10,14 +10,14 @@ from gymnasium import spaces
 from ray.rllib.core.columns import Columns
 
 from spotrl_trainer import ray_private
-from spotrl_trainer.envs import leaves
-from spotrl_trainer.envs.encoding import Encoding
-from spotrl_trainer.envs.leaves import STATE_IN, STATE_OUT
-from spotrl_trainer.envs.observation_filter import CLIP
+from spotrl_trainer.engines.rllib import filters
+from spotrl_trainer.engines.rllib.env_runners import SquashedMean, networks
+from spotrl_trainer.envs.normalize.observation_filter import CLIP
+from spotrl_trainer.envs.spaces import leaves
+from spotrl_trainer.envs.spaces.encoding import Encoding
+from spotrl_trainer.envs.spaces.leaves import STATE_IN, STATE_OUT
 from spotrl_trainer.errors import ExportError
 from spotrl_trainer.export import graph, recurrence
-from spotrl_trainer.rllib import filters
-from spotrl_trainer.rllib.env_runners import SquashedMean, networks
 
 # The filters, and connectors that only move data into a batch.
 _EXPORTABLE = {

@@ -11,8 +11,8 @@ import onnx
 import tensorflow as tf
 
 from spotrl_trainer.errors import ExportError
-from spotrl_trainer.export.playback import Model
-from spotrl_trainer.machine.masking import masked
+from spotrl_trainer.evaluate.playback import Model
+from spotrl_trainer.node.redaction import masked
 
 VERSION = {"tensorflow": tf.__version__}
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from spotrl_trainer.envs import leaves
-from spotrl_trainer.envs.encoding import Encoding
+from spotrl_trainer.envs.spaces import leaves
+from spotrl_trainer.envs.spaces.encoding import Encoding
 from spotrl_trainer.errors import ExportError
-from spotrl_trainer.export.playback import Model, Player
+from spotrl_trainer.evaluate.playback import Model, Player
 
 _BATCH_SIZES = (7, 256)
 _TOLERANCE = 1e-4  # Of an amount's size.

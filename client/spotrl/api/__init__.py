@@ -1,0 +1,1 @@
+"""The objects that a user's program holds."""

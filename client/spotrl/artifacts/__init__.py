@@ -1,0 +1,1 @@
+"""Fetches, plays and forwards what a run has made."""

@@ -1,0 +1,109 @@
+"""Plays a run's model or checkpoint with the run's own code, in a process of its own."""
+
+import importlib.util
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from spotrl.artifacts import models
+from spotrl.backends.targets import Target
+from spotrl.history import run_list
+from spotrl_contract.errors import RefusedError, SpotrlError
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.storage import folders
+from spotrl_contract.storage.bucket import Bucket
+from spotrl_trainer.node import env_vars, ml_root, source
+
+_ONE_HOST = {"current_host": "algo-1", "hosts": ["algo-1"], "network_interface_name": "lo"}
+
+
+def evaluate(target: Target, record: Record, choice: str | None, **options: Any) -> list[float]:
+    """Without a `choice`, its model if it has one, and else its best checkpoint."""
+    if record.spec.command:
+        remedy = (
+            f"fetch its files with `spotrl fetch {record.name}`, and play them with its own code"
+        )
+        raise RefusedError(
+            f"{record.name} ran a command, whose policy spotrl cannot load; {remedy}"
+        )
+    checkpoint, model = record.checkpoint(choice or "best"), run_list.current_model(record)
+    if not checkpoint and (choice or not model):
+        kept = ", ".join(each.id for each in record.checkpoints) or "none"
+        raise RefusedError(f"{record.name} has no checkpoint {choice or 'yet'}; it has: {kept}")
+    models.check(options["overrides"], options["video"])
+    options["video"] = options["video"] and Path(options["video"]).resolve()
+    if model and (not choice or (checkpoint and checkpoint.id == model.checkpoint)):
+        manifest, name = model.prefix + keys.MODEL_MANIFEST, "model"
+    else:
+        assert checkpoint
+        if not importlib.util.find_spec("ray"):
+            raise SpotrlError("playing a checkpoint needs the `trainer` extra; or export it first")
+        place = keys.RunKeys(record.name).checkpoint(checkpoint.id)
+        manifest, name = place + keys.CHECKPOINT_MANIFEST, "checkpoint"
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        target.read(partial(_bring, record, root))
+        target.read(lambda bucket: folders.fetch(bucket, manifest, root / name))
+        if name == "checkpoint":
+            (root / "spec.json").write_text(record.spec.model_dump_json())
+            _run("spotrl_trainer.export.local", record, root)
+        (root / "order").write_bytes(pickle.dumps(options))
+        _run(__name__, record, root)
+        answer, notes = pickle.loads((root / "answer").read_bytes())
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    if isinstance(answer, SpotrlError):
+        raise answer
+    return list(answer)
+
+
+def _bring(record: Record, root: Path, bucket: Bucket) -> None:
+    """As a machine has them under /opt/ml."""
+    source.install(bucket, record.spec.source, root / "code", root)
+    for name, address in record.spec.inputs.items():
+        holder = bucket
+        if (bucket_name := address.split("/")[2]) != bucket.name:  # Only a stack has others.
+            holder = Bucket(bucket.client, bucket_name)
+        folders.fetch_all(holder, holder.key_of(address), root / "input/data" / name)
+    for folder in ("input/config", "output/data", "output/intermediate"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+
+
+def _run(module: str, record: Record, root: Path) -> None:
+    """In another process, since this one may have imported today's version of the run's code."""
+    search_path = filter(None, [str(root / "code"), os.environ.get("PYTHONPATH")])
+    variables = {
+        **env_vars.defaults(),
+        **os.environ,
+        **env_vars.of_sagemaker(root, _ONE_HOST, record.name, os.cpu_count() or 1),
+        **ml_root.relocated(record.spec.environment, root),
+        **env_vars.isolation(root, "127.0.0.1"),
+        env_vars.USERS_HOME: os.environ.get("HOME", ""),
+        "SPOTRL_ML_ROOT": str(root),
+        "PYTHONPATH": os.pathsep.join(search_path),
+    }
+    command = [sys.executable, "-Pm", module, str(root)]
+    if subprocess.run(command, env=variables, cwd=root / "code", stdout=2).returncode:
+        raise SpotrlError(f"playing {record.name} failed, as shown above")
+
+
+def _play(root: Path) -> None:
+    answer: list[float] | SpotrlError
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            answer = models.evaluate(root / "model", **pickle.loads((root / "order").read_bytes()))
+        except SpotrlError as error:
+            answer = SpotrlError(str(error))
+    notes = [str(each.message) for each in caught if each.filename == __file__]
+    (root / "answer").write_bytes(pickle.dumps((answer, notes)))
+
+
+if __name__ == "__main__":
+    _play(Path(sys.argv[1]))

@@ -1,0 +1,1 @@
+"""The local cloud or a stack, as the client reaches it."""

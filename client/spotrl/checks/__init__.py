@@ -1,0 +1,1 @@
+"""Tries a spec or a stack before real work depends on it."""

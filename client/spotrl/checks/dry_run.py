@@ -1,0 +1,85 @@
+"""`spotrl check`: a short run, on a local cloud that is then thrown away."""
+
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from spotrl.api.client import connect
+from spotrl.api.run import Run
+from spotrl.checks import command_check
+from spotrl.submit import specs
+from spotrl_contract.errors import NoEffectWarning, RefusedError, SpotrlError
+from spotrl_contract.search.search_plan import proposals
+from spotrl_contract.spec.checks.validation import varied
+
+_SMALLEST = {
+    "stop": {"iterations": 1},
+    "secondary": [],
+    "primary.count": 1,
+    "primary.ray": None,
+    "primary.runners": None,
+    "seed": None,
+    "deadline": None,
+    "warm_start": None,
+    "evaluation": None,
+    "checkpoint": None,
+    "limits.retries": 0,
+    "limits.dollars": None,
+    "export.trial": False,
+    "export.episodes": 1,
+    "record.videos": False,
+}
+
+
+@dataclass(frozen=True)
+class Checked:
+    steps: int
+    steps_per_s: float  # Of one runner, which has one core.
+    learning_s: float
+    formats: list[str]
+    notes: list[str]
+
+    @property
+    def lines(self) -> Iterator[str]:
+        yield from self.notes
+        yield f"sampled {self.steps:,} steps, at {self.steps_per_s:,.0f} a second on one core"
+        yield f"learnt from them in {self.learning_s:.1f} s"
+        yield f"exported and verified: {', '.join(self.formats)}"
+
+
+def check(
+    spec: specs.SpecLike, overrides: Mapping[str, Any] | None = None
+) -> Checked | command_check.CheckedCommand:
+    """Raises SpotrlError, with the traceback, if the spec would fail on a machine."""
+    whole, idle = specs.resolve(spec, overrides)
+    specs.warn(idle)
+    if remote := [
+        each for each in [*whole.source, *whole.inputs.values()] if each.startswith("s3://")
+    ]:
+        raise RefusedError(
+            f"a check cannot read {remote[0]}; name a local folder for it with --set"
+        )
+    if whole.search:  # As one of its trials.
+        whole = varied(whole, whole.search.values(next(proposals(whole.search, seed=0))))[0]
+    changes = command_check.changes(whole) if whole.command else dict(_SMALLEST)
+    if whole.algorithm in ("DQN", "SAC", "DDPG", "TD3"):  # Or the iteration would learn nothing.
+        changes["config.num_steps_sampled_before_learning_starts"] = 100
+        changes["config.min_sample_timesteps_per_iteration"] = 150
+    with tempfile.TemporaryDirectory() as home, connect(home=home) as client:
+        with warnings.catch_warnings(action="ignore", category=NoEffectWarning):
+            run = client.submit(whole.model_dump(mode="json"), changes)
+        assert isinstance(run, Run)
+        if whole.command:
+            return command_check.check(run)
+        if (status := run.wait()).state != "succeeded":
+            raise SpotrlError(f"{status.reason}\n{status.traceback or ''}".strip())
+        (line,), model = run.metrics(), run.fetch(f"{home}/out") / "model"
+        return Checked(
+            steps=line["env_steps"],
+            steps_per_s=line["env_steps"] / line["runner_s"],
+            learning_s=line["training_s"] - line["sampling_s"],
+            formats=["ONNX", *["SavedModel"] * any(model.rglob("saved_model.pb"))],
+            notes=[event.text for event in run.events() if event.kind == "note"],
+        )

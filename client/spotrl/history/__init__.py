@@ -1,0 +1,1 @@
+"""Lists, costs and removal of past runs."""

@@ -1,0 +1,76 @@
+"""Deletes many runs at once, and the sources and inputs that no run uses."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from spotrl.backends import inbox
+from spotrl.backends.targets import Target
+from spotrl.history import run_list
+from spotrl.history.run_list import Moment, Summary
+from spotrl_contract.errors import RefusedError
+from spotrl_contract.protocol import keys
+from spotrl_contract.storage import record_store, unused
+from spotrl_contract.storage.bucket import Bucket, Entry
+
+_NEVER = datetime.max.replace(tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Freed:
+    """What a deletion frees, or would."""
+
+    runs: dict[str, int]  # The bytes of each run or group.
+    unused_bytes: int
+    recent_bytes: int  # Unused too, but kept for a day, since a submission may be about to name it.
+
+
+def old_or_in_state(
+    everything: list[Summary], older_than: Moment | None, state: str | Iterable[str]
+) -> list[Summary]:
+    """Only what has ended, and a group only if all of its runs are in such a state."""
+    ended = {"succeeded", "failed", "stopped"}
+    wanted = run_list.states(state) or ended
+    for word in sorted(wanted - ended):
+        raise RefusedError(f"--state {word}: only a run that has ended can be deleted")
+    before = _NEVER if older_than is None else run_list.moment("--older-than", older_than)
+    return [
+        each
+        for each in everything
+        if not each.active_since(before) and {s.state for s in each._runs} <= wanted
+    ]
+
+
+def measure(bucket: Bucket, doomed: list[Summary], staying: list[Summary] | None) -> Freed:
+    """With `staying`, also what none of those uses."""
+    sizes = {}
+    for each in doomed:
+        names = (name for status in each.statuses for name in (status.name, *status.trial_runs))
+        roots = [keys.RunKeys(name).root for name in names]
+        sizes[each.name] = _bytes(entry for root in roots for entry in bucket.entries(root))
+    if staying is None:
+        return Freed(sizes, 0, 0)
+    found = unused.find(bucket, (s for each in staying for s in each.statuses), datetime.now(UTC))
+    return Freed(sizes, _bytes(found.free), _bytes(found.recent))
+
+
+def require_deletable(doomed: list[Summary], bucket: Bucket) -> None:
+    """Before the first is deleted, so that a refusal leaves all as it was."""
+    problems = []
+    for whole in doomed:
+        for status in whole.statuses:
+            if status.group not in (None, whole.name):
+                group = status.group
+                problems.append(f"{whole.name} is part of {group}; delete {group} as a whole")
+            busy = [status.name] if status.is_busy else record_store.busy_trials(bucket, status)
+            problems += [f"{name} still has jobs; stop it first" for name in busy]
+    if problems:
+        raise RefusedError(*problems)
+
+
+def delete_unused(target: Target) -> None:
+    inbox.ask(target, keys.UNUSED, "delete")
+
+
+def _bytes(entries: Iterable[Entry]) -> int:
+    return sum(entry.size_bytes for entry in entries)

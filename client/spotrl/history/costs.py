@@ -1,0 +1,114 @@
+"""What runs have cost, and the most that they can."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from spotrl.history.summaries import Brief
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.search import search_plan
+from spotrl_contract.spec.checks import search_checks
+from spotrl_contract.spec.checks.validation import varied
+from spotrl_contract.spec.schema.model import Spec
+from spotrl_contract.spec.schema.sections import Machines
+from spotrl_coordinator.decide import deadlines
+
+_HOUR = timedelta(hours=1)
+
+
+@dataclass
+class Row:
+    instance_type: str
+    spot: bool
+    price: float | None
+    machine_s: float = 0
+    billable_s: float = 0  # SageMaker gives the spot discount as fewer seconds.
+
+    @property
+    def saving(self) -> float:
+        return max(1 - self.billable_s / self.machine_s, 0)
+
+    @property
+    def dollars(self) -> float | None:
+        return None if self.price is None else self.price * self.billable_s / 3600
+
+
+@dataclass(frozen=True)
+class Bill:
+    rows: list[Row]
+
+    @property
+    def dollars(self) -> float | None:
+        priced = [row.dollars for row in self.rows if row.dollars is not None]
+        return sum(priced) if priced else None
+
+    @property
+    def instance_hours(self) -> float:
+        return sum(row.machine_s for row in self.rows) / 3600
+
+    @property
+    def summary(self) -> str:
+        text = f"{self.instance_hours:.2f} instance-hours"
+        if self.dollars is None:
+            return text
+        unpriced = ", ".join({row.instance_type: 0 for row in self.rows if row.price is None})
+        return f"{text}, ${self.dollars:,.2f}" + (f" without {unpriced}" if unpriced else "")
+
+
+def bill(statuses: Sequence[Brief | Record], now: datetime) -> Bill:
+    rows: dict[tuple[str, bool], Row] = {}
+    for status in statuses:
+        ended = [(u.instance_type, u.spot, u.machine_s, u.billable_s) for u in status.usage]
+        live = [
+            (j.instance_type, j.spot, j.instance_s(now), j.instance_s(now))
+            for j in status.jobs.values()
+        ]
+        for name, spot, machine_s, billable_s in ended + live:
+            row = rows.setdefault((name, spot), Row(name, spot, status.spec.prices.get(name)))
+            row.machine_s += machine_s
+            row.billable_s += billable_s
+    return Bill([row for row in rows.values() if row.machine_s > 0])
+
+
+def most_instance_hours(status: Record) -> float:
+    return _most(status, _variants(status.spec), lambda _: 1, None)
+
+
+def most_dollars(status: Record) -> float | None:
+    specs, prices = _variants(status.spec), status.spec.prices
+    if any(each.instance_types - prices.keys() for each in specs):
+        return None
+
+    def dearest(group: Machines) -> float:
+        return max(prices[name] for name in group.instance_type)
+
+    return _most(status, specs, dearest, status.spec.limits.dollars)
+
+
+def _variants(spec: Spec) -> list[Spec]:
+    return list(search_checks.variants(spec, spec.search, varied)) if spec.search else [spec]
+
+
+def _most(
+    status: Record, specs: list[Spec], rate: Callable[[Machines], float], limit: float | None
+) -> float:
+    """Until it ends, if everything goes wrong and every export runs out of time."""
+    search, hours = status.spec.search, status.spec.limits.instance_hours
+    kinds = defaultdict(list)  # The worst of each group counts.
+    for key, group in (each for spec in specs for each in spec.groups.items()):
+        kinds[key].append(group)
+    export_rate = max(map(rate, kinds.pop("export")))
+    rates = {key: max(map(rate, groups)) for key, groups in kinds.items()}
+    hourly = sum(rates[key] * _most_machines(groups) for key, groups in kinds.items())
+    starts = sum(search_plan.planned(search)) + search_plan.fresh_trainings(search) if search else 1
+    bounds = [starts * hourly * status.max_run_hours, hours and hours * max(rates.values()), limit]
+    training = min(each for each in bounds if each is not None)
+    stopping = hourly * (search.parallel if search else 1) * (deadlines.STOP_AGAIN / _HOUR)
+    tries = max(each.limits.retries for each in specs) + 1
+    return training + stopping + tries * export_rate * (deadlines.LONGEST_EXPORT / _HOUR)
+
+
+def _most_machines(groups: list[Machines]) -> int:
+    """A slot that has fallen back can hold two machines while it hands over."""
+    return max(each.count for each in groups) * (1 + any(each.falls_back for each in groups))

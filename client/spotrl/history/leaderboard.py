@@ -1,0 +1,160 @@
+"""A search's trials as rows, best first: for Python, the terminal, the report and `trials.csv`."""
+
+import csv
+import io
+import json
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+from spotrl.text import length, plain
+from spotrl_contract.protocol.node_files import DIVERGED
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.protocol.search import Trial
+from spotrl_contract.search import ranking, search_plan
+from spotrl_contract.search.ranking import Entry
+from spotrl_contract.search.search_plan import WHOLE
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+@dataclass(frozen=True)
+class Row:
+    """Scores are in `checkpoint.best_by`. Steps and hours include the runs on fresh seeds."""
+
+    run: str
+    state: str
+    values: dict[str, Any]
+    seed: int
+    trained: float  # The share of a whole training.
+    score: float | None  # On its own seed, at the last rung that it has reached.
+    fresh_scores: list[float]
+    env_steps: int
+    instance_hours: float
+    failure: str | None
+
+    @property
+    def label(self) -> str:
+        return self.run.rpartition(".")[2]
+
+    @property
+    def cells(self) -> list[str]:
+        score = "" if self.score is None else ranking.with_spread([self.score])
+        fresh = ranking.with_spread(self.fresh_scores) if self.fresh_scores else ""
+        values = map(as_text, self.values.values())
+        return [self.label, self.state, f"{self.trained:.0%}", score, fresh, *values]
+
+
+def rows(search: Record) -> list[Row]:
+    assert search.search
+    entries = ranking.ranked(search.search)
+    return [_row(search, entry, is_first=entry is entries[0]) for entry in entries]
+
+
+def heading(search: Record) -> list[str]:
+    assert search.spec.search
+    measure = search.spec.checkpoint.best_by.removeprefix("-")
+    return ["trial", "state", "trained", measure, "on fresh seeds", *search.spec.search.space]
+
+
+def top(search: Record, most: int) -> list[list[str]]:
+    """The heading, the best few, and any other that is training."""
+    found = enumerate(rows(search))
+    shown = [row for place, row in found if place < most or row.state in ("training", "stopping")]
+    return [heading(search), *(row.cells for row in shown)]
+
+
+def spending(search: Record) -> str:
+    assert search.search
+    assert search.spec.search
+    standing, budget = search.search, search.spec.search.budget
+    begun = sum(bool(each.order) for each in standing.firsts)
+    spent = f"{standing.spent:.1f}" + (f" of {budget:g}" if budget else "")
+    return f"{begun} of {len(standing.firsts)} trials begun, {spent} whole trainings spent"
+
+
+def saving(search: Record) -> str | None:
+    """Against training every trial to the end, as long as a whole training here has taken."""
+    assert search.search
+    ended = [each for each in search.search.firsts if each.scores and not each.wish]
+    cut = [each for each in ended if each.reached < WHOLE and not (each.failure or each.is_due)]
+    whole = [each for each in search.search.trials if each.reached == WHOLE]
+    if not (cut and whole):
+        return None
+    unbroken = [each for each in whole if each.fresh] or whole  # The others began at each rung.
+    would_s = len(ended) * median(each.machine_s for each in unbroken)
+    took_s = sum(each.machine_s for each in ended)
+    effect = "saved" if would_s >= took_s else "cost"
+    remedy = "; for trainings this short, set search.early_stopping to false" * (would_s < took_s)
+    return (
+        f"stopping {len(cut)} of {len(ended)} trials early {effect} about "
+        f"{length(abs(would_s - took_s))} of machine time: they took {length(took_s)}, and would "
+        f"have taken {length(would_s)}{remedy}"
+    )
+
+
+def as_csv(search: Record) -> str:
+    assert search.spec.search
+    space, seeds = search.spec.search.space, range(1, search.spec.search.seeds + 1)
+    results = ["run", "state", "seed", "trained", "score"]
+    costs = ["env_steps", "instance_hours", "failure"]
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(map(_inert, [*results, *(f"fresh{n}" for n in seeds), *space, *costs]))
+    for row in rows(search):
+        fresh = [*row.fresh_scores, *[None] * (len(seeds) - len(row.fresh_scores))]
+        values = [v if type(v) in (int, float) else as_text(v) for v in row.values.values()]
+        before, after = ([getattr(row, name) for name in each] for each in (results, costs))
+        writer.writerow(map(_inert, [*before, *fresh, *values, *after]))
+    return text.getvalue()
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _inert(cell: object) -> object:
+    """Or a terminal would obey it, or a spreadsheet run it."""
+    if not isinstance(cell, str):
+        return cell
+    return f"'{text}" if (text := plain(cell)).startswith(_FORMULA_STARTS) else text
+
+
+def _row(search: Record, entry: Entry, is_first: bool) -> Row:
+    assert search.spec.search
+    assert isinstance(search.spec.seed, int)
+    trial, runs, best_by = entry.trial, entry.runs, search.spec.checkpoint.best_by
+    has_won = is_first and search.state == "succeeded"
+    return Row(
+        run=trial.run(search.name),
+        state="won" if has_won else _state(entry, is_waiting=_may_go_on(search, trial)),
+        values=search.spec.search.values(trial.draws),
+        seed=search_plan.seed_of(search.spec.seed, trial.number, 0),
+        trained=trial.trained,
+        score=None if trial.score is None else ranking.shown(trial.score, best_by),
+        fresh_scores=[ranking.shown(each, best_by) for each in entry.fresh_scores],
+        env_steps=sum(each.env_steps for each in runs),
+        instance_hours=round(sum(each.machine_s for each in runs) / 3600, 4),
+        failure=next((each.failure for each in runs if each.failure), None),
+    )
+
+
+def _may_go_on(search: Record, trial: Trial) -> bool:
+    """Its rivals have yet to reach the rung that it is at."""
+    assert search.search
+    assert search.spec.search
+    standing, rungs = search.search, search_plan.rungs(search.spec.search)
+    is_at_the_rung = trial.reached in rungs[standing.rung : standing.rung + 1]
+    return trial.number >= standing.first and is_at_the_rung and trial.reached < WHOLE
+
+
+def _state(entry: Entry, is_waiting: bool) -> str:
+    trial = entry.trial
+    if wish := next((each.wish for each in entry.runs if each.wish), None):
+        return {"train": "training", "export": "exporting"}.get(wish, "stopping")
+    if trial.failure:
+        return "diverged" if DIVERGED in trial.failure else "failed"
+    if entry.repeats:
+        return "finalist"
+    if trial.is_due or is_waiting:
+        return "waiting"
+    return "finished" if trial.reached == WHOLE else "stopped early"

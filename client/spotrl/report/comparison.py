@@ -1,0 +1,47 @@
+"""Runs and groups side by side."""
+
+from typing import Any
+
+from spotrl import report
+from spotrl.history.run_list import Summary
+from spotrl.report import Material
+from spotrl_contract.errors import RefusedError
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.search import ranking
+from spotrl_contract.search.trial_specs import spec_of
+from spotrl_contract.spec import differences
+from spotrl_contract.spec.schema.model import Spec
+
+
+class Comparison:
+    def __init__(
+        self, summaries: list[Summary], materials: dict[str, list[Material]], local: bool
+    ) -> None:
+        if not materials:
+            raise RefusedError("name the runs to compare")
+        self._materials, self._local = materials, local
+        self.summaries = summaries
+        # By dotted key on which they differ: each one's value, as text.
+        self.settings = differences.between(*map(_settings, self.summaries))
+
+    def __repr__(self) -> str:
+        return f"Comparison({', '.join(map(repr, self._materials))})"
+
+    def _repr_html_(self) -> str:
+        return report.framed(self.report())
+
+    def report(self) -> str:
+        """An HTML page, which needs no other file."""
+        return report.of_comparison(self._materials, self.summaries, self.settings, self._local)
+
+
+def _settings(summary: Summary) -> dict[str, Any]:
+    specs = list(map(_as_trained, summary.statuses))
+    seed = [each.seed for each in specs] if len(specs) > 1 else specs[0].seed
+    return differences.flat(specs[0].model_copy(update={"name": None, "seed": seed}))
+
+
+def _as_trained(record: Record) -> Spec:
+    """A search has its winner's settings."""
+    leader = record.search and ranking.leader(record.search)
+    return spec_of(leader.best_run, record.spec) if leader else record.spec

@@ -1,0 +1,1 @@
+"""From a spec and its folders to an upload."""

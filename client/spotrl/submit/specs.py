@@ -1,0 +1,108 @@
+"""The client's share of reading a spec: the file, overrides, and local folders."""
+
+import json
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from spotrl.submit import source_checks
+from spotrl_contract.errors import NoEffectWarning, RefusedError
+from spotrl_contract.spec import presets
+from spotrl_contract.spec.checks.validation import check_spec
+from spotrl_contract.spec.overrides import Typed, override
+from spotrl_contract.spec.parse import scalars
+from spotrl_contract.spec.parse.document import Document, KeyPath
+from spotrl_contract.spec.schema import paths
+from spotrl_contract.spec.schema.model import Spec, name_from_file
+
+SpecLike = str | Path | Mapping[str, Any]
+
+
+def init(path: str | Path = "job.yaml") -> Path:
+    """Writes a commented spec, unless the file exists."""
+    if Path(path).exists():
+        raise RefusedError(f"{path} exists; name another file")
+    Path(path).write_text(resources.files(__package__).joinpath("starter.yaml").read_text())
+    return Path(path)
+
+
+def validate(spec: SpecLike, overrides: Mapping[str, Any] | None = None) -> Spec:
+    """The resolved spec. Raises RefusedError, which names every fault. Warns of what is idle."""
+    checked, idle = resolve(spec, overrides)
+    warn(idle)
+    return checked
+
+
+def warn(texts: Iterable[str]) -> None:
+    for text in texts:
+        warnings.warn(text, NoEffectWarning, stacklevel=1)  # From one place, each is shown once.
+
+
+def resolve(spec: SpecLike, overrides: Mapping[str, Any] | None = None) -> tuple[Spec, list[str]]:
+    if isinstance(spec, Mapping):
+        read, path = (
+            paths.read_spec(json.dumps(_as_json(dict(spec), ()), default=str).encode()),
+            Path("run"),
+        )
+        read.lines.clear()
+    else:
+        read, path = presets.read_file(Path(spec)), Path(spec)
+    if isinstance(read.value, dict):
+        changes = dict(overrides or {})
+        if "extends" in changes:
+            override(read, "extends", changes.pop("extends"))
+        read = presets.extended(read, path.parent)
+        for key, value in changes.items():
+            override(read, key, value)
+        read.value = presets.anchored(read.value, path.parent)
+    checked, idle = check_spec(read)
+    require_files(checked, read)
+    idle += [read.problem(*each) for each in source_checks.idle(checked)]
+    return checked.model_copy(update={"name": checked.name or name_from_file(path.name)}), idle
+
+
+def _as_json(value: Any, path: KeyPath) -> Any:
+    if paths.wanted(path) == "anything":
+        return scalars.tagged(value)
+    if isinstance(value, dict):
+        return {key: _as_json(each, (*path, key)) for key, each in value.items()}
+    return (
+        [_as_json(v, (*path, n)) for n, v in enumerate(value)] if isinstance(value, list) else value
+    )
+
+
+def require_files(spec: Spec, read: Document) -> None:
+    if missing := list(source_checks.faults(spec)):
+        raise RefusedError(*(read.problem(*fault) for fault in missing))
+
+
+class _Dumper(yaml.SafeDumper):
+    """A spec's reader takes `1e5` for a number, and PyYAML would not quote it."""
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        is_a_word = re.fullmatch(r"[A-Za-z_/][\w./:-]*", data)
+        return self.represent_scalar("tag:yaml.org,2002:str", data, None if is_a_word else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def as_yaml(spec: Spec) -> str:
+    said = spec.model_dump(mode="json", exclude_defaults=True)
+    return yaml.dump(said, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """`stop.time=2h`, with the value read as it would be in a spec."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, _ = assignment.partition("=")
+        if not equals or not re.fullmatch(r"[^.\s]+(\.[^.\s]+)*", key.strip()):
+            raise RefusedError(f"--set {assignment}: must be KEY=VALUE, like stop.time=2h")
+        overrides[key.strip()] = Typed(assignment)
+    return overrides

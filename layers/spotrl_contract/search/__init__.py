@@ -1,0 +1,1 @@
+"""What a search tries, and how its trials are ranked."""

@@ -1,0 +1,217 @@
+"""Reviews a spec's `config`. Each name takes effect, is refused, or is a hint about resources."""
+
+import functools
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from spotrl_contract.spec import settings
+from spotrl_contract.spec.kinds import Kind
+from spotrl_contract.spec.parse.document import Fault, KeyPath, suggest
+from spotrl_contract.spec.settings import SETTINGS, Table
+
+_IGNORED = "would be ignored"
+_OF_DQN = ("double_q", "dueling", "epsilon")  # In `model_config`, the learner would not see them.
+_PER_POLICY = "algorithm_config_overrides_per_module"
+_MOST_SUGGESTIONS = 50  # Each takes a millisecond.
+# RLlib's defaults for the batch, the minibatch and the fragment.
+_SIZES = {"PPO": (4000, 128, "auto"), "APPO": (500, None, 50), "IMPALA": (500, None, 50)}
+
+
+@dataclass
+class Review:
+    settled: dict[str, Any] = field(default_factory=dict)  # With values as RLlib needs them.
+    idle: list[Fault] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+
+    def sift(
+        self, given: dict[Any, Any], path: KeyPath, table: Table, known: Iterable[str], of: str
+    ) -> dict[str, Any]:
+        """Notes what is wrong or idle. A null that a setting cannot take leaves it unset."""
+        settled, names = dict(given), {*known, *table}
+        for name, value in given.items():
+            if name in table:
+                self._settle(settled, (*path, name), table[name])
+            elif name not in names:
+                choices = table if len(self.faults) < _MOST_SUGGESTIONS else ()
+                hint = suggest(str(name), choices, "see RLlib's settings")
+                self.faults.append(((*path, name), f"{of} has no such setting; {hint}"))
+            elif not _is_already_so(name, value):
+                is_hint = re.fullmatch(settings.RESOURCE_HINTS, name)
+                what = "has no effect" if is_hint else _IGNORED
+                (self.idle if is_hint else self.faults).append(
+                    ((*path, name), f"{what}; {_instead(name, of)}")
+                )
+        return settled
+
+    def _settle(self, values: dict[Any, Any], path: KeyPath, kind: Kind) -> None:
+        value = values.pop(path[-1])
+        try:
+            values[path[-1]] = kind.settled(value)
+        except ValueError as error:
+            self.faults += [] if value is None else [(path, str(error))]
+
+
+def _is_already_so(name: str, value: Any) -> bool:
+    is_switch = isinstance(value, bool | list | dict)  # 0 is equal to False, and is no switch.
+    return value is None or (is_switch and value in settings.ALREADY_SO.get(name, (False, [], {})))
+
+
+def review(algorithm: str | None, config: dict[str, Any]) -> Review:
+    config = translated(algorithm, config)
+    found, names = Review(settled=config), rllib_settings()
+    config = {name: value for name, value in config.items() if not _is_seen(str(name), config)}
+    if algorithm not in SETTINGS:  # Its own settings are known only once its code is loaded.
+        unread = set(names["*"]).difference(*SETTINGS.values())
+        found.sift(
+            {k: v for k, v in config.items() if k in unread}, ("config",), {}, unread, "RLlib"
+        )
+        return found
+    known = names["*"] + names[algorithm]
+    seen = {name: value for name, value in found.settled.items() if name not in config}
+    settled = found.sift(config, ("config",), SETTINGS[algorithm], known, algorithm)
+    found.settled = settled = settled | seen
+    for name, table in _inner_tables(algorithm, settled).items():
+        if name in settled:
+            old = names["model_config"] if name == "model_config" else settings.OLD_BUFFER_NAMES
+            settled[name] = found.sift(settled[name], ("config", name), table, old, algorithm)
+    for policy, own in settled.get(_PER_POLICY, {}).items():
+        given = own if isinstance(own, dict) else {}
+        found.sift(given, ("config", _PER_POLICY, policy), SETTINGS[algorithm], known, algorithm)
+    overruled = _overruled(algorithm, settled)
+    found.faults += ((("config", *name.split(".")), f"{_IGNORED} {why}") for name, why in overruled)
+    if settled.get("num_env_runners") == 0:
+        why = "has no effect at 0, and every core gets a runner; the least is 1"
+        found.idle.append((("config", "num_env_runners"), why))
+    if not found.faults:
+        found.faults += ((("config", name), why) for name, why in _clashes(algorithm, settled))
+    return found
+
+
+def translated(algorithm: str | None, config: dict[str, Any]) -> dict[str, Any]:
+    """With the older names that have an equal today. One that clashes is left, to be refused."""
+    config = dict(config)
+    old, new = config.get("model"), config.get("model_config") or {}
+    if isinstance(old, dict) and isinstance(new, dict) and (old | new) == (new | old):
+        config["model_config"] = config.pop("model") | new
+    if algorithm == "DQN" and isinstance(network := config.get("model_config"), dict):
+        lifted = {k: network[k] for k in _OF_DQN if k in network and k not in config}
+        config |= lifted | {"model_config": {k: network[k] for k in network if k not in lifted}}
+    plain_returns = config.get("lambda_", config.get("lambda", 1)) == 1
+    if algorithm == "PPO" and config.get("use_gae") is False and plain_returns:
+        del config["use_gae"]
+        config["lambda_"] = 1
+    return config
+
+
+def ignored(algorithm: str | None, config: dict[str, Any]) -> list[Fault]:
+    return [fault for fault in review(algorithm, config).faults if fault[1].startswith(_IGNORED)]
+
+
+def in_effect(algorithm: str | None, config: dict[str, Any]) -> dict[str, Any]:
+    """Without what is not read, which a stored run may have. A user's algorithm may read any."""
+    if algorithm not in SETTINGS:
+        return config
+    names = rllib_settings()
+    idle = {*names["*"], *names[algorithm]} - SETTINGS[algorithm].keys()
+    kept = {k: value for k, value in config.items() if k not in idle or _is_seen(k, config)}
+    for name, table in _inner_tables(algorithm, kept).items():
+        with suppress(KeyError, AttributeError):
+            kept[name] = {key: value for key, value in kept[name].items() if key in table}
+    for name, _ in list(_overruled(algorithm, kept)):
+        *inner, last = name.split(".")
+        (kept[inner[0]] if inner else kept).pop(last)
+    return kept
+
+
+def _is_seen(name: str, config: dict[str, Any]) -> bool:
+    """Callbacks can see RLlib's own evaluation, so it then takes place."""
+    has_callbacks = any(value for key, value in config.items() if str(key).startswith("callbacks"))
+    return "evaluat" in name and has_callbacks and bool(config.get("evaluation_interval"))
+
+
+def _overruled(algorithm: str, config: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, other in (
+        ("train_batch_size", "train_batch_size_per_learner"),
+        ("lambda", "lambda_"),
+    ):
+        if config.keys() >= {name, other} and config[name] != config[other]:
+            yield name, f"beside `{other}`; keep one"
+    tables = _inner_tables(algorithm, config)
+    network, buffer = (
+        dict[str, Any](config.get(name) or {} if name in tables else {})
+        for name in ("model_config", "replay_buffer_config")
+    )
+    if not network.get("use_lstm"):
+        for name in filter(re.compile("lstm_.*|max_seq_len").fullmatch, map(str, network)):
+            if name in tables["model_config"]:
+                yield f"model_config.{name}", "without `use_lstm: true`"
+    for name in (name for name in _OF_DQN if name in network.keys() & config.keys()):
+        if algorithm == "DQN" and network[name] != config[name]:
+            yield f"model_config.{name}", f"beside `{name}`; keep one"
+    usual = "EpisodeReplayBuffer" if algorithm in ("DDPG", "TD3") else ""
+    if re.fullmatch("(MultiAgent)?EpisodeReplayBuffer", str(buffer.get("type", usual))):
+        for name in sorted(buffer.keys() & {"alpha", "beta"}):
+            yield f"replay_buffer_config.{name}", "without `type: PrioritizedEpisodeReplayBuffer`"
+
+
+@functools.cache
+def rllib_settings() -> dict[str, list[str]]:
+    """From `python -m spotrl_trainer.engines.rllib.names`. `*` has the shared ones."""
+    return dict(json.loads(Path(__file__).with_name("rllib_settings.json").read_bytes()))
+
+
+def _inner_tables(algorithm: str, config: dict[str, Any]) -> dict[str, Table]:
+    """The user's own network or buffer has settings of its own."""
+    tables = {}
+    if not config.keys() & {"rl_module", "algo_class"}:
+        tables["model_config"] = settings.MODEL_CONFIG[algorithm]
+    buffer = config.get("replay_buffer_config") or {}
+    if "replay_buffer_config" in SETTINGS[algorithm] and "." not in str(buffer.get("type")):
+        tables["replay_buffer_config"] = settings.BUFFER
+    return tables
+
+
+def _instead(name: str, of: str) -> str:
+    if of in ("DDPG", "TD3") and "fcnet_" in name:
+        return "use `actor_hiddens` and `critic_hiddens`"
+    hints = (hint for pattern, hint in settings.INSTEAD.items() if re.fullmatch(pattern, name))
+    return next(hints, f"{of} does not read it, so remove it")
+
+
+def _clashes(algorithm: str, config: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Values that are each in order, and that RLlib refuses together."""
+    batch, minibatch, fragment = _SIZES.get(algorithm, (0, None, "auto"))
+    batch_names = (
+        "train_batch_size_per_learner",
+        "_train_batch_size_per_learner",
+        "train_batch_size",
+    )
+    batch_name = next((name for name in batch_names if name in config), batch_names[0])
+    batch, minibatch = config.get(batch_name, batch), config.get("minibatch_size", minibatch)
+    fragment = config.get("rollout_fragment_length", fragment)
+    if algorithm in _SIZES and minibatch and minibatch > batch:
+        blamed = "minibatch_size" if "minibatch_size" in config else batch_name
+        yield blamed, f"minibatch_size ({minibatch}) must be at most {batch_name} ({batch})"
+    if algorithm == "DQN" and config.get("v_min", -10) >= config.get("v_max", 10):
+        yield "v_min", "must be less than v_max"
+    if fragment == "auto":
+        return
+    if algorithm in ("APPO", "IMPALA") and (minibatch or 0) % fragment:
+        yield "minibatch_size", f"must be a multiple of rollout_fragment_length ({fragment})"
+    at_once = fragment * config.get("num_envs_per_env_runner", 1)
+    if algorithm == "PPO" and -batch % at_once > 0.1 * batch:
+        remedy = "make them divide it, or remove this setting"
+        yield (
+            "rollout_fragment_length",
+            f"{at_once} steps at once overshoot a batch of {batch}; {remedy}",
+        )
+    n_step = config.get("n_step", 1)
+    if isinstance(n_step, list) and algorithm != "SAC":
+        yield "rollout_fragment_length", "RLlib takes it only where n_step is one number"
+    elif fragment < (longest := n_step[1] if isinstance(n_step, list) else n_step):
+        yield "rollout_fragment_length", f"must be at least n_step ({longest}), not {fragment}"

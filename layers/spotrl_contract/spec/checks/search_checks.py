@@ -1,0 +1,123 @@
+"""What can be wrong with a search, beyond its own keys."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from spotrl_contract.errors import RefusedError
+from spotrl_contract.search import search_plan
+from spotrl_contract.spec.overrides import resolved
+from spotrl_contract.spec.parse.document import Fault
+from spotrl_contract.spec.schema.model import Spec
+from spotrl_contract.spec.schema.search import MOST_TRIALS, Distribution, Search
+
+Values = dict[str, Any]
+Vary = Callable[[Spec, Values], tuple[Spec, list[str]]]  # Gives a trial's spec, and its warnings.
+
+_COMPANIONS = 8  # A value may need others beside it, as a minibatch needs a batch.
+_SAMPLE = 40
+_SHARED = (
+    "aliases", "checkpoint.best_by", "config.seed", "deadline", "export", "extends",
+    "hyperparameters.rl.training.config.seed", "hyperparameters.rl.training.stop", "inputs",
+    "limits.dollars", "limits.instance_hours", "name", "prices", "requirements", "search",
+    "secrets", "seed", "source", "stop", "tags", "warm_start",
+)  # fmt: skip
+
+
+def faults(spec: Spec, search: Search, vary: Vary) -> Iterator[Fault]:
+    if isinstance(spec.seed, list):
+        yield ("seed",), "a search takes one seed; search.seeds says how often finalists repeat"
+    if spec.deadline:
+        yield ("deadline",), "is for one run; bound a search with limits.instance_hours"
+    if not _is_countable(spec):
+        yield ("stop",), f"a search needs one of {', '.join(search_plan.COUNTABLE)} here"
+        return
+    yield from ((("search", key), why) for key, why in _of_extent(search))
+    known, companions = vary(spec, {})[1], _companions(search)
+    for key, distribution in search.space.items():
+        if why := _clash(spec, search, key):
+            yield ("search", "space", key), why
+            continue
+        for value in _extremes(distribution):
+            tries = (_problem(spec, each | {key: value}, vary, known) for each in companions)
+            if (alone := next(tries)) and all(tries):
+                yield ("search", "space", key), alone.removeprefix(f"{key}: ")
+                break
+
+
+def idle(spec: Spec, search: Search, vary: Vary) -> Iterator[Fault]:
+    """Values that are each sound may not go together."""
+    drawn = list(itertools.islice(search_plan.proposals(search, seed=0), _SAMPLE))
+    refused = []
+    for draws in drawn:
+        try:
+            vary(spec, search.values(draws))
+        except RefusedError as refusal:
+            refused.append(refusal.problems[0])
+    if refused:
+        share = f"about {len(refused) / len(drawn):.0%} of its trials"
+        yield ("search", "space"), f"{share} cannot run, and will be ranked last: {refused[0]}"
+
+
+def variants(spec: Spec, search: Search, vary: Vary) -> Iterator[Spec]:
+    """Trials' specs that between them have every listed value and every bound."""
+    companions = _companions(search)
+    for key, distribution in search.space.items():
+        for value in _extremes(distribution):
+            for each in companions:
+                with suppress(RefusedError):
+                    yield vary(spec, each | {key: value})[0]
+                    break
+
+
+def _clash(spec: Spec, search: Search, key: str) -> str | None:
+    def overlaps(other: str) -> bool:
+        short, long = sorted(f"{resolved(each, spec.aliases)}." for each in (key, other))
+        return long.startswith(short)
+
+    if shared := next(filter(overlaps, _SHARED), None):
+        return f"cannot be searched, since the search decides {shared} for all of its trials"
+    twin = next((each for each in search.space if each != key and overlaps(each)), None)
+    return twin and f"sets what {twin} sets; keep one"
+
+
+def _of_extent(search: Search) -> Iterator[tuple[str, str]]:
+    trials = search_plan.new_trials(search, most=MOST_TRIALS + 1)
+    least = max(search.grid_size, search_plan.finalists(search))
+    if search.finalists is None and not search_plan.finalists(search) and search.seeds > 2:
+        yield "seeds", f"a finalist on so many needs a budget of {search.seeds + 2}"
+    elif trials > MOST_TRIALS:
+        most = search_plan.cost(search, search_plan.counts(search, MOST_TRIALS))
+        yield "budget", f"makes more than {MOST_TRIALS:,} trials, which take {most:g}"
+    elif search.budget and trials < least:
+        needed = search_plan.cost(search, search_plan.counts(search, least))
+        yield "budget", f"must be at least {needed:g}, for {least} trials and their fresh seeds"
+    elif trials < least:
+        yield "trials", f"must be at least the grid's {least}"
+
+
+def _is_countable(spec: Spec) -> bool:
+    """Or a bad trial would never end."""
+    return any(getattr(spec.stop, rule, None) for rule in search_plan.COUNTABLE)
+
+
+def _companions(search: Search) -> list[Values]:
+    drawn = itertools.islice(search_plan.proposals(search, seed=0), _COMPANIONS)
+    return [{}, *map(search.values, drawn)]
+
+
+def _extremes(distribution: Distribution) -> list[Any]:
+    """And one between them, which shows whether a fraction will do."""
+    low, high = distribution.draw(0), distribution.draw(1)
+    fraction = [] if distribution.randint else [low + min(0.5, (high - low) / 2)]
+    return distribution.listed or [low, high, *fraction]
+
+
+def _problem(spec: Spec, values: Values, vary: Vary, known: list[str]) -> str | None:
+    """A setting with no effect is one too: every trial of it would be wasted."""
+    try:
+        warnings = vary(spec, values)[1]
+    except RefusedError as refusal:
+        return refusal.problems[0]
+    return next((text for text in warnings if text not in known), None)

@@ -1,0 +1,211 @@
+"""Turns a document into a spec, or names every faulty key and what would be right."""
+
+import copy
+import functools
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+import botocore.session
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from spotrl_contract.errors import RefusedError
+from spotrl_contract.spec.checks import commands, config, search_checks, simulators
+from spotrl_contract.spec.differences import as_trained
+from spotrl_contract.spec.overrides import override, resolved
+from spotrl_contract.spec.parse.document import Document, Fault, KeyPath, suggest
+from spotrl_contract.spec.schema import paths
+from spotrl_contract.spec.schema.model import Spec
+from spotrl_contract.spec.schema.values import CHECKPOINT_ID, unquoted_settings
+
+Model = TypeVar("Model", bound=BaseModel)
+
+NODES_OWN = {
+    "HOME", "ORT_DISABLE_TELEMETRY", "RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "RAY_TMPDIR",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED", "RAY_USAGE_STATS_REPORT_URL",
+    "SPOTRL_CHECKPOINT_DIR", "SPOTRL_CPUS", "SPOTRL_EPOCH", "SPOTRL_HEAD_ADDRESS", "SPOTRL_NODE",
+    "SPOTRL_METRICS_FILE", "SPOTRL_RUN_ID", "SPOTRL_SAVED", "SPOTRL_SEED",
+}  # fmt: skip
+_MOST_PROBLEMS = 50
+_WARM_START = (
+    r"((s3://[^/\s]+/)?runs/)?[A-Za-z0-9][A-Za-z0-9_.-]{0,63}/?"
+    rf"(@(best|latest|{CHECKPOINT_ID}))?"
+    rf"|(s3://[^/\s]+/)?runs/[^/]+/checkpoints/{CHECKPOINT_ID}/?"
+    r"|s3://[^/\s]+/(?!runs/)[^/]+/.+"
+)
+_PLACES = "an algorithm's would be config.{key}, and a command's hyperparameters.{key}; or "
+_EXAMPLES = {"algorithm": "PPO", "env": "CartPole-v1", "stop": "{env_steps: 100000}"}
+
+
+def check_spec(document: Document) -> tuple[Spec, list[str]]:
+    """A new submission, and a warning for each thing in it that will have no effect."""
+    raw = document.value if isinstance(document.value, dict) else {}
+    given = unquoted_settings(raw["config"]) if isinstance(raw.get("config"), dict) else {}
+    review = config.review(str(raw.get("algorithm")).strip().upper(), given)
+    spec = check_changed(
+        document,
+        [*review.faults, *_stray_comma(raw), *_no_warm_start(raw), *_two_seeds(raw, given)],
+    )
+    spec = spec.model_copy(update={"config": review.settled})
+    if spec.search:
+        _refuse(document, list(search_checks.faults(spec, spec.search, varied)))
+    idle = [*review.idle, *commands.idle(spec), *_overruled(spec), *_of_search(spec, document)]
+    return spec, [document.problem(*each)[:500] for each in idle[:_MOST_PROBLEMS]]
+
+
+def varied(spec: Spec, values: dict[str, Any]) -> tuple[Spec, list[str]]:
+    """A search's spec as a plain one, with these values set."""
+    plain = Document(as_trained(spec, exclude={"search"}, exclude_defaults=True))
+    if "seed" in values:
+        plain.value.get("config", {}).pop("seed", None)
+    for key, value in values.items():
+        override(plain, key, copy.deepcopy(value))
+    return check_spec(plain)
+
+
+def check_changed(document: Document, more: Iterable[Fault] = ()) -> Spec:
+    """A stored run's spec keeps its `config`, even one that would be refused today."""
+    raw = document.value if isinstance(document.value, dict) else {}
+    spec = check(Spec, document, [*_missing(raw), *_unknown_machines(raw), *more])
+    _refuse(document, [*commands.faults(spec), *simulators.faults(spec)])
+    return spec
+
+
+def check(model: type[Model], document: Document, more: Iterable[Fault] = ()) -> Model:
+    if not isinstance(document.value, dict):
+        raise RefusedError("the file must hold keys and values, like `algorithm: PPO`")
+    faults = list(more)
+    try:
+        checked = model.model_validate(document.value, extra="forbid")
+    except ValidationError as error:
+        faults = [_explain(model, detail) for detail in error.errors()[:_MOST_PROBLEMS]] + faults
+    _refuse(document, faults)
+    return checked
+
+
+def _refuse(document: Document, faults: list[Fault]) -> None:
+    if faults:
+        raise RefusedError(*(document.problem(*fault)[:500] for fault in faults[:_MOST_PROBLEMS]))
+
+
+def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Mappings merge key by key; anything else is replaced."""
+    merged = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge(base[key], value) if both else value
+    return merged
+
+
+def _explain(model: type[BaseModel], detail: ErrorDetails) -> Fault:
+    path = tuple(part for part in detail["loc"] if part != "[key]")
+    key = str(path[-1]) if path else ""
+    if path[:1] == ("environment",) and detail["type"] != "value_error":  # Refusals are logged.
+        return path, "must be names with text, like `environment: {LEVEL: hard}`"
+    if path[:1] == ("secrets",) and detail["type"] != "value_error":
+        return path, "must be up to 20 variables with names, like `secrets: {TOKEN: rl/token}`"
+    match detail["type"]:
+        case "extra_forbidden":
+            known = paths.keys_at(model, path[:-1])
+            places = _PLACES.format(key=key) if model is Spec and len(path) == 1 else ""
+            return path, f"unknown key; {suggest(key, known, places + 'use ' + ', '.join(known))}"
+        case "value_error":
+            return path, detail["msg"].removeprefix("Value error, ")
+        case "missing":
+            return path, "is required"
+        case "model_type":
+            known = paths.keys_at(model, path)
+            return path, f"must hold keys ({', '.join(known)}), not {detail['input']!r}"
+    expected = re.sub(
+        r"^\w+ should|, unable to .*|, got a .*| after validation.*", "", detail["msg"]
+    )
+    if not re.match(r"\w+ should", detail["msg"]):
+        return path, f"cannot be {detail['input']!r}: {detail['msg'].lower()}"
+    return path, f"must{expected}, not {detail['input']!r}"
+
+
+def _missing(raw: dict[str, Any]) -> Iterator[Fault]:
+    """A spec names either what to train, or a command or a launcher script that does."""
+    given = {key for key, value in raw.items() if value not in (None, {}, [])}
+    if raw.get("command") is not None:
+        return
+    if "entry_point" in given:
+        for key in sorted(given & {"algorithm", "env"}):
+            yield (key,), "the script in entry_point chooses this; remove one of the two"
+        if "source" not in given:
+            yield ("source",), "is required with entry_point, like `source: ./src`"
+        return
+    for key, example in _EXAMPLES.items():
+        if raw.get(key) is None:
+            yield (key,), f"is required, like `{key}: {example}`"
+    if "hyperparameters" in given:
+        yield (
+            ("hyperparameters",),
+            "are for a `command` or an entry_point; use config or env_config",
+        )
+
+
+def _stray_comma(raw: dict[str, Any]) -> Iterator[Fault]:
+    if str(raw.get("env")).endswith(","):
+        yield ("env",), "ends in a comma; remove it"
+
+
+def _no_warm_start(raw: dict[str, Any]) -> Iterator[Fault]:
+    source = str(raw.get("warm_start") or "").strip()
+    is_a_file = re.search(r"\.(ckpt|h5|onnx|pt|pth|safetensors|tar\.gz|zip)$", source)
+    if source and (is_a_file or not re.fullmatch(_WARM_START, source)):
+        forms = "RUN, RUN@latest, RUN@ID, or the s3:// address of a run or a checkpoint of spotrl"
+        yield ("warm_start",), f"must be {forms}, not {source!r}"
+
+
+def _overruled(spec: Spec) -> Iterator[Fault]:
+    for key in filter(str.isdecimal, spec.env_config):
+        yield ("env_config", key), "is a name, and so text; a key can be a number one level down"
+    for name in sorted(spec.environment.keys() & NODES_OWN):
+        yield ("environment", name), "has no effect, since each node sets it for itself"
+    for name in spec.prices:
+        if name not in _instance_types():
+            yield ("prices", name), f"has no effect, since {_no_such_type(name, name)}"
+
+
+def _two_seeds(raw: dict[str, Any], settings: dict[str, Any]) -> Iterator[Fault]:
+    if len({str(each["seed"]) for each in (raw, settings) if each.get("seed") is not None}) > 1:
+        yield ("config", "seed"), "would be ignored beside the spec's own `seed`; keep one"
+
+
+def _of_search(spec: Spec, document: Document) -> Iterator[Fault]:
+    if spec.search is None:
+        return
+    yield from search_checks.idle(spec, spec.search, varied)
+    for key in (resolved(each, spec.aliases) for each in spec.search.space):
+        if (path := tuple(key.split("."))) in document.lines and key not in _EXAMPLES:
+            yield path, "has no effect, since search.space gives its values"
+
+
+def _unknown_machines(raw: Any) -> Iterator[Fault]:
+    """Not in the model: a stored run must still open when this list has changed."""
+    for key in ("primary", "secondary", "export"):
+        for path, group in _each(raw.get(key), (key,)):
+            names = group.get("instance_type") if isinstance(group, dict) else None
+            for place, name in _each(names, (*path, "instance_type")):
+                full = "ml." + str(name).strip().lower().removeprefix("ml.")
+                if isinstance(name, str) and full not in _instance_types():
+                    yield place, _no_such_type(name, full)
+
+
+def _no_such_type(written: str, full: str) -> str:
+    hint = suggest(full, _instance_types(), "write it like ml.c5.xlarge")
+    return f"SageMaker has no instance type {written!r}; {hint}"
+
+
+def _each(value: Any, path: KeyPath) -> list[tuple[KeyPath, Any]]:
+    if isinstance(value, list):
+        return [((*path, n), item) for n, item in enumerate(value[:_MOST_PROBLEMS])]
+    return [(path, value)]
+
+
+@functools.cache
+def _instance_types() -> frozenset[str]:
+    model = botocore.session.get_session().get_service_model("sagemaker")
+    return frozenset(model.shape_for("TrainingInstanceType").metadata["enum"])

@@ -1,0 +1,144 @@
+"""The nodes that follow the head: when they are wanted, and what too few of them mean."""
+
+from dataclasses import dataclass
+
+from spotrl_contract.protocol.record import HEAD_HOST, PRIMARY, Job, Pause, Record, Wait
+from spotrl_contract.spec.schema.sections import Machines, Secondaries
+from spotrl_coordinator.decide import deadlines
+from spotrl_coordinator.decide.draft import Draft
+
+
+def _groups(record: Record) -> dict[str, Secondaries]:
+    return {f"secondary.{n}": group for n, group in enumerate(record.spec.secondary)}
+
+
+def _slots(key: str, group: Machines) -> list[str]:
+    """One job for each machine, since a job of several loses them all at once."""
+    return [f"{key}.{n}" for n in range(group.count)]
+
+
+@dataclass(frozen=True)
+class _Need:
+    """So many machines, from any of these groups, without which a run pauses."""
+
+    groups: dict[str, Secondaries]
+    least: int
+    why: str
+
+    @property
+    def slots(self) -> list[str]:
+        return [slot for key, group in self.groups.items() for slot in _slots(key, group)]
+
+    @property
+    def scouts(self) -> list[str]:
+        """A job that waits for a machine is free, so these are left to tell of capacity."""
+        return [f"{key}.0" for key in self.groups]
+
+
+def _needs(record: Record) -> dict[str, _Need]:
+    groups = _groups(record)
+    needs = {key: _Need({key: each}, each.min_count, "min_count") for key, each in groups.items()}
+    if record.spec.head_only_learns:
+        needs["secondary"] = _Need(groups, 1, "minimum for primary.runners: 0")
+    return needs
+
+
+def _finished(record: Record) -> set[str]:
+    """Their commands have nothing more to do, until the head changes."""
+    return {slot for slot, epoch in record.finished.items() if epoch == record.epoch}
+
+
+def wanted(draft: Draft) -> list[str]:
+    record, groups = draft.record, _groups(draft.record)
+    if pause := record.pause:
+        need = _needs(record)[pause.group]
+        rested = draft.now >= pause.at + min(each.capacity_wait for each in need.groups.values())
+        return need.scouts if rested else []
+    slots = [slot for key, group in groups.items() for slot in _slots(key, group)]
+    slots = [slot for slot in slots if slot not in _finished(record)]
+    headless_since = record.slots[PRIMARY].empty_since
+    if headless_since is None:
+        return slots
+    if draft.now - headless_since < deadlines.HEADLESS:
+        return [slot for slot in slots if slot in record.slots]
+    return []
+
+
+def watch(draft: Draft) -> None:
+    if not draft.training:
+        return
+    for job in draft.record.jobs.values():
+        if job.wanted:
+            _take_ready(draft, job)
+    if draft.record.pause is None:
+        _enforce_min_count(draft)
+    if draft.record.pause:
+        _await_capacity(draft, draft.record.pause)
+
+
+def _take_ready(draft: Draft, job: Job) -> None:
+    record = draft.record
+    boots = draft.live_boots(job)
+    if job.slot == PRIMARY:
+        boots.pop(HEAD_HOST, None)
+    joined = sum(bool(b.ready and b.ready.epoch == record.epoch) for b in boots.values())
+    if joined and joined == job.count - (job.slot == PRIMARY) and job.ready_epoch != record.epoch:
+        job.ready_epoch, job.ready_at = record.epoch, job.ready_at or draft.now
+        who = "its other hosts " if job.slot == PRIMARY else ""
+        draft.note("ready", f"{who}joined epoch {record.epoch}", job)
+    if job.slot != PRIMARY and job.ready_at and draft.now - job.ready_at > deadlines.PROVEN:
+        record.slots[job.slot].failures = 0
+
+
+def _enforce_min_count(draft: Draft) -> None:
+    record = draft.record
+    running = {job.slot for job in record.jobs.values() if job.wanted and job.phase == "running"}
+    for key, need in _needs(record).items():
+        slots = need.slots
+        lost = [s.given_up for name, s in record.slots.items() if name in slots and s.given_up]
+        if len(slots) - len(lost) < need.least:
+            draft.end(PRIMARY, "failed", f"{key} cannot reach its {need.why}: {lost[0]}")
+        elif (
+            record.live_head and len((running | _finished(record)).intersection(slots)) < need.least
+        ):
+            _wait_or_pause(draft, key, need)
+            return
+    if record.spec.head_only_learns and record.short_since and record.progressed_at:
+        # That wait was no stall. But machines that come and go without progress add up to one.
+        record.progressed_at = min(
+            record.progressed_at + (draft.now - record.short_since), draft.now
+        )
+    record.short_since = None
+    record.starved_since = None if record.live_head else record.starved_since
+
+
+def _wait_or_pause(draft: Draft, key: str, need: _Need) -> None:
+    record = draft.record
+    since = record.short_since = record.short_since or draft.now
+    until = since + max(each.capacity_wait * len(each.options) for each in need.groups.values())
+    what = f"{key} to have {need.least} machine{'s' * (need.least > 1)} ({need.why})"
+    if draft.now < until:
+        draft.waits.append(Wait(what=what, since=since, until=until))
+    else:
+        record.pause, record.short_since = Pause(group=key, at=draft.now), None
+        record.starved_since = record.starved_since or draft.now
+        draft.note("run", f"pausing, after waiting in vain for {what}")
+
+
+def _await_capacity(draft: Draft, pause: Pause) -> None:
+    record = draft.record
+    need = _needs(record)[pause.group]
+    scouts = filter(None, map(draft.job, need.scouts))
+    lost = [slot.given_up for name, slot in record.slots.items() if name in need.scouts]
+    until = (record.starved_since or pause.at) + record.spec.limits.wait
+    until = max(until, record.pace.due_at if record.pace else until)
+    if draft.now >= until:
+        reason = f"{pause.group} stayed below its {need.why} for all of limits.wait"
+        draft.end(PRIMARY, "stopped", f"{reason}; resume with other instance types")
+    elif any(scout.phase == "running" and scout.since > pause.at for scout in scouts):
+        record.pause = None
+        draft.note("run", f"{pause.group} has capacity again")
+    elif lost and all(lost):
+        draft.end(PRIMARY, "failed", f"{pause.group} cannot reach its {need.why}: {lost[0]}")
+    else:
+        draft.waits.append(Wait(what=f"capacity for {pause.group}", since=pause.at, until=until))

@@ -1,0 +1,219 @@
+"""A search: a record that has trials where a run has jobs.
+
+It says what each trial is to do in a numbered order, which `trials.obey` takes once. So, as with
+jobs, a step that dies halfway is finished by the next one.
+"""
+
+from functools import partial
+from statistics import fmean
+
+from spotrl_contract.protocol.node_files import DIVERGED, Progress
+from spotrl_contract.protocol.record import PRIMARY, Phase, Record, State
+from spotrl_contract.protocol.search import Standing, Trial, Wish
+from spotrl_contract.protocol.usage import Usage, summed
+from spotrl_contract.search import ranking
+from spotrl_contract.search.search_plan import WHOLE
+from spotrl_contract.spec.schema.search import Search
+from spotrl_coordinator.decide.draft import Draft, lasting
+from spotrl_coordinator.decide.run import lifecycle, requests, trials
+from spotrl_coordinator.decide.search.halving import Halving
+
+# So many failures of one kind, and no other result, end a search: the first number if they had
+# different values of every key, and else the second, since one bad value may be behind them all.
+_ALIKE_FAILURES = (4, 12)
+_LONGEST_FAILURE = 300
+_MOST_WAITS = 4
+
+
+def most_parallel(places: int) -> int:
+    """One of the stack's places is left to other runs."""
+    return max(places - 1, 1)
+
+
+def advance(draft: Draft, standing: Standing) -> None:
+    generation, had_failed = draft.record.generation, draft.record.state == "failed"
+    requests.apply(draft)
+    if draft.record.generation > generation:
+        _reopen(draft.record, standing, had_failed)
+    search = draft.record.spec.search  # A resume may just have changed it.
+    assert search
+    for trial in standing.going:
+        _take_report(draft, standing, trial)
+    _add_up(draft.record, standing)
+    if not any(each.wish == "export" for each in standing.going):
+        lifecycle.enforce_budget(draft)
+    lifecycle.enforce_version(draft)
+    _end_if_hopeless(draft, search, standing)
+    if draft.record.training_ending is None:
+        _give_orders(draft, search, standing)
+    for trial in standing.going if draft.record.training_ending else ():
+        if trial.wish != "stop":
+            _order(trial, "stop")
+    _settle(draft, standing)
+
+
+def _reopen(record: Record, standing: Standing, had_failed: bool) -> None:
+    record.model = standing.exported = record.progress.episode_return = None  # Another may win.
+    record.warnings = {}
+    if had_failed and not standing.has_scores:  # The cause may have been mended.
+        standing.rung = 0
+        for trial in standing.firsts[standing.first - 1 :]:
+            trial.failure = None
+
+
+def _take_report(draft: Draft, standing: Standing, trial: Trial) -> None:
+    report = draft.seen.trials.get(trial.run(draft.record.name))
+    if isinstance(report, str):
+        _fail(draft, trial, report)
+    if not isinstance(report, Record) or report.trial is None:
+        return
+    _count(draft, trial, report)
+    if report.trial.order < trial.order or not report.ended:
+        waits = (
+            w.model_copy(update={"what": f"{w.what}, in {trial.label}"}) for w in report.waiting
+        )
+        draft.waits += waits
+        draft.warnings |= {
+            f"{trial.label}.{k}": f"{trial.label}: {v}" for k, v in report.warnings.items()
+        }
+    elif trial.wish == "export":
+        _take_model(draft, standing, trial, report)
+    elif trial.is_due:
+        _take_ending(draft, trial, report)
+    else:
+        trial.wish = None
+
+
+def _take_ending(draft: Draft, trial: Trial, report: Record) -> None:
+    assert report.trial
+    assert report.training_ending
+    ending = report.training_ending
+    for key, text in lasting(report.warnings).items():  # Once, since the trials share a command.
+        if key not in draft.record.warnings:
+            draft.record.warnings[key] = f"{trial.label}: {text}"
+            draft.note("warning", draft.record.warnings[key])
+    if report.trial.goal == trial.goal and trials.has_arrived(report):
+        _take_score(draft, trial, report.trial.score)
+    elif ending.state == "failed" and not ending.starved:
+        _fail(draft, trial, ending.reason)
+    else:  # This says nothing about its values, so it must not lose its place over it.
+        if trial.wish == "train":
+            draft.end(PRIMARY, "stopped", f"{trial.label} has stopped: {ending.reason}")
+        trial.wish = None
+
+
+def _count(draft: Draft, trial: Trial, report: Record) -> None:
+    assert report.trial
+    held = [(job, job.instance_s(draft.now)) for job in report.jobs.values()]
+    live = [
+        Usage(instance_type=job.instance_type, spot=job.spot, machine_s=s, billable_s=s)
+        for job, s in held
+        if s
+    ]
+    trial.usage = summed([*report.usage, *live])
+    if report.interruptions > trial.interruptions:
+        draft.note("run", f"{trial.label} lost a machine, and goes on")
+    trial.env_steps, trial.interruptions = report.progress.env_steps, report.interruptions
+    share = min(report.progress.share_of(report.trial.whole), 1)
+    trial.trained = max(trial.trained, round(share, 4))
+
+
+def _take_score(draft: Draft, trial: Trial, score: float | None) -> None:
+    rung, best_by = f"{trial.goal / WHOLE:.0%}", draft.record.spec.checkpoint.best_by
+    if score is None:
+        why = f"too few episodes have ended by {rung} to score it; add `evaluation`"
+        unreported = f"the command had reported no {best_by.removeprefix('-')} by {rung}"
+        _fail(draft, trial, unreported if draft.record.spec.command else why)
+        return
+    trial.scores[trial.goal] = score
+    trial.wish = None
+    result = ranking.with_spread([ranking.shown(score, best_by)])
+    draft.note("run", f"{trial.label} has {result} at {rung}")
+
+
+def _fail(draft: Draft, trial: Trial, reason: str) -> None:
+    trial.failure = reason[:_LONGEST_FAILURE]
+    trial.wish = None
+    draft.note("run", f"{trial.label} is ranked last: {trial.failure}")
+
+
+def _take_model(draft: Draft, standing: Standing, trial: Trial, report: Record) -> None:
+    trial.wish = None
+    if ending := report.export_ending:
+        reason = f"{trial.label} won, but has no model: {ending.reason}; resume to try again"
+        draft.end(PRIMARY, ending.state, reason, ending.traceback)
+    else:
+        draft.record.model, standing.exported = report.model, report.name
+
+
+def _add_up(record: Record, standing: Standing) -> None:
+    record.usage = summed(usage for each in standing.trials for usage in each.usage)
+    record.interruptions = sum(each.interruptions for each in standing.trials)
+    record.progress.env_steps = sum(each.env_steps for each in standing.trials)
+
+
+def _end_if_hopeless(draft: Draft, search: Search, standing: Standing) -> None:
+    ended = [each for each in standing.trials if each.failure or each.scores]
+    reasons = {each.failure for each in ended}
+    if len(reasons) != 1 or not (reason := reasons.pop()) or DIVERGED in reason:
+        return
+    columns = zip(sorted(search.space), *(each.draws for each in ended), strict=True)
+    one_value = any(len(set(draws)) < min(search.space[key].size, 2) for key, *draws in columns)
+    if len(ended) >= _ALIKE_FAILURES[one_value]:
+        _give_up(draft, f"the first {len(ended)} trials all failed alike: {reason}")
+
+
+def _give_up(draft: Draft, reason: str) -> None:
+    reports = (each for each in draft.seen.trials.values() if isinstance(each, Record))
+    draft.end(PRIMARY, "failed", reason, next((r.traceback for r in reports if r.traceback), None))
+
+
+def _give_orders(draft: Draft, search: Search, standing: Standing) -> None:
+    seed = draft.record.spec.seed
+    assert isinstance(seed, int)
+    halving = Halving(search, standing, seed, partial(draft.note, "run"))
+    for trial in halving.next_trials(min(search.parallel, most_parallel(draft.seen.places))):
+        _order(trial, "train")
+    if not standing.going:
+        _conclude(draft, standing)
+
+
+def _conclude(draft: Draft, standing: Standing) -> None:
+    record, winner = draft.record, ranking.ranked(standing)[0]
+    best_by, best_run = record.spec.checkpoint.best_by, winner.best_run
+    if best_run.failure or best_run.score is None:
+        _give_up(draft, f"every trial has failed; {best_run.label}: {best_run.failure}")
+    elif standing.exported != best_run.run(record.name):
+        draft.note("run", f"exporting {best_run.label}")
+        _order(best_run, "export")
+    else:
+        mean = fmean(winner.fresh_scores or [best_run.score])
+        reported = mean if best_by == "episode_return" else None
+        record.progress = Progress(env_steps=record.progress.env_steps, episode_return=reported)
+        draft.end(PRIMARY, "succeeded", ranking.verdict(standing, best_by))
+
+
+def _order(trial: Trial, wish: Wish) -> None:
+    trial.order, trial.wish = trial.order + 1, wish
+
+
+def _settle(draft: Draft, standing: Standing) -> None:
+    record, ending = draft.record, draft.record.training_ending
+    if record.ended:
+        return
+    if (state := _state(record, standing)) != record.state:
+        record.state, record.state_since = state, draft.now
+    phases: dict[str, Phase] = {"training": "training"}
+    record.phase = "ended" if record.ended else phases.get(state, "finishing")
+    record.reason = ending.reason if ending else None
+    record.traceback = ending.traceback if ending else None
+    record.waiting = draft.waits[:_MOST_WAITS]
+    record.warnings = lasting(record.warnings) | draft.warnings
+    if record.ended:
+        draft.note("end", f"{record.state}: {record.reason}")
+
+
+def _state(record: Record, standing: Standing) -> State:
+    if record.training_ending:
+        return "stopping" if standing.going else record.training_ending.state
+    return "exporting" if any(each.wish == "export" for each in standing.going) else "training"

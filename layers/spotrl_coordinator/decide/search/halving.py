@@ -1,0 +1,122 @@
+"""Which trials of a search train next: successive halving, and then finalists on fresh seeds.
+
+A trial trains to its rung and ends there, so one that waits for its rivals bills nothing. Only when
+all have arrived do the best go on. What is decided thus depends on scores, and never on timing.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+
+from spotrl_contract.protocol.search import Standing, Trial
+from spotrl_contract.search import search_plan as plan
+from spotrl_contract.search.search_plan import ROUNDING, WHOLE
+from spotrl_contract.spec.schema.search import Search
+
+
+class Halving:
+    """It changes the `standing` that it is given."""
+
+    def __init__(
+        self, search: Search, standing: Standing, seed: int, tell: Callable[[str], None]
+    ) -> None:
+        self._search = search
+        self._standing = standing
+        self._seed = seed
+        self._tell = tell
+        self._rungs = plan.rungs(search)
+
+    def next_trials(self, parallel: int) -> list[Trial]:
+        """If there are none, and none is going, the search has its winner."""
+        while True:
+            chosen = self._affordable(parallel)
+            if chosen or self._standing.going:
+                return chosen
+            self._drop_unaffordable()
+            if not (self._promote() or self._begin_round() or self._repeat_finalists()):
+                return []
+
+    def _waiting(self) -> list[Trial]:
+        return _best([each for each in self._standing.trials if each.is_due and not each.wish])
+
+    def _affordable(self, parallel: int) -> list[Trial]:
+        going = self._standing.going
+        chosen: list[Trial] = []
+        for trial in self._waiting()[: max(parallel - len(going), 0)]:
+            if not self._can_pay([*going, *chosen, trial]):
+                break
+            chosen.append(trial)
+        return chosen
+
+    def _can_pay(self, going: list[Trial]) -> bool:
+        """A trial may overshoot its rung, and at worst finish.
+
+        Those that are going count at their worst, so a trial starts beside them only if it would
+        after them, and otherwise waits. `parallel` thus never changes which trials train.
+        """
+        search, standing = self._search, self._standing
+        left = (search.budget or math.inf) - standing.spent + ROUNDING
+        worst = sum(1 - each.spent for each in going)
+        if standing.rung < len(self._rungs):
+            to_finish = 1 - self._rungs[standing.rung] / WHOLE
+            worst += plan.fresh_trainings(search) + max(plan.finalists(search) - 1, 0) * to_finish
+        return worst <= left
+
+    def _drop_unaffordable(self) -> None:
+        if waiting := self._waiting():
+            self._tell(f"trials have overshot their rungs, so {len(waiting)} fewer go on")
+            for each in waiting:
+                each.goal = each.reached
+            self._standing.trials = [each for each in self._standing.trials if each.order]
+
+    def _promote(self) -> bool:
+        standing = self._standing
+        if standing.rung + 1 >= len(standing.counts):
+            return False
+        rivals = [each for each in standing.firsts if each.number >= standing.first]
+        arrived = [t for t in rivals if t.reached == self._rungs[standing.rung] and not t.failure]
+        standing.rung += 1
+        goal = self._rungs[standing.rung]
+        promoted = _best(arrived)[: standing.counts[standing.rung]]
+        for each in promoted:
+            each.goal = goal
+        if arrived:
+            self._tell(f"{len(promoted)} of {len(arrived)} trials go on to {goal / WHOLE:.0%}")
+        return True
+
+    def _begin_round(self) -> bool:
+        search, standing, tried = self._search, self._standing, len(self._standing.firsts)
+        if standing.planned_for == [search.budget, search.trials]:
+            return False
+        standing.planned_for = [search.budget, search.trials]
+        if not (count := plan.new_trials(search, tried, standing.spent)):
+            return False
+        standing.first, standing.counts, standing.rung = tried + 1, plan.counts(search, count), 0
+        drawn = itertools.islice(plan.proposals(search, self._seed), tried, tried + count)
+        standing.trials += [
+            Trial(number=number, draws=draws, goal=self._rungs[0])
+            for number, draws in enumerate(drawn, standing.first)
+        ]
+        self._tell(f"{count} trials train to {self._rungs[0] / WHOLE:.0%} of a whole training")
+        return True
+
+    def _repeat_finalists(self) -> bool:
+        search, standing = self._search, self._standing
+        if standing.rung == len(self._rungs):
+            return False
+        standing.rung = len(self._rungs)
+        scored = [each for each in standing.firsts if each.score is not None and not each.failure]
+        repeated = {each.number for each in standing.trials if each.fresh}
+        new = [t for t in _best(scored)[: plan.finalists(search)] if t.number not in repeated]
+        standing.trials += [
+            Trial(number=each.number, fresh=fresh, draws=each.draws, goal=WHOLE)
+            for each in new
+            for fresh in range(1, search.seeds + 1)
+        ]
+        if new:
+            self._tell(f"fresh seeds for {', '.join(each.label for each in new)}")
+        return True
+
+
+def _best(trials: list[Trial]) -> list[Trial]:
+    return sorted(trials, key=lambda each: each.merit, reverse=True)

@@ -1,0 +1,126 @@
+"""Advantages and replayed targets, at terminations, time limits and the edges of a piece."""
+
+import numpy as np
+import pytest
+
+from spotrl_trainer.engines.arrays.buffer import Buffer
+from spotrl_trainer.engines.arrays.ppo import advantages
+from spotrl_trainer.engines.arrays.steps import Steps
+
+pytestmark = pytest.mark.xdist_group("algorithms")  # It has imported RLlib.
+
+
+def piece(*envs, first=0, source=("worker", 1), width=1):
+    """Each letter is a step: "." goes on, "T" terminates and "L" meets a time limit.
+
+    An observation is a number, and so is the step's reward. An episode's last is half past.
+    """
+    kinds = np.array([list(each) for each in envs])
+    numbers = np.float32(first + np.arange(kinds.shape[1]) + 1000 * np.arange(len(envs))[:, None])
+    ended = kinds != "."
+    last = ended | (np.arange(kinds.shape[1]) == kinds.shape[1] - 1)
+    finals = (numbers + np.where(ended, 0.5, 1).astype(np.float32))[last]
+    return Steps(
+        observations=numbers[..., None].repeat(width, 2),
+        chosen={"actions": numbers},
+        rewards=numbers,
+        terminated=kinds == "T",
+        ended=ended,
+        finals=finals[:, None].repeat(width, 1),
+        source=source,
+    )
+
+
+def buffer(capacity=1000, n_step=1, **settings):
+    kind = "PrioritizedEpisodeReplayBuffer" if settings else "EpisodeReplayBuffer"
+    return Buffer({"type": kind, "capacity": capacity, **settings}, 0.5, n_step, seed=0)
+
+
+def transitions(filled):
+    """By observation: the return, the observation to go on from, and its discount."""
+    *_, (_, batch) = filled.draw(2000, 3)
+    now, later = np.split(batch["observations"][:, 0], 2)
+    assert (now == batch["actions"]).all()
+    found = set(zip(now, batch["rewards"], later, batch["discounts"], strict=True))
+    assert len(found) == len(set(now))
+    return {first: tuple(rest) for first, *rest in found}
+
+
+def test_advantages_look_past_a_time_limit_and_a_pieces_end_but_not_a_termination():
+    steps = piece(".T.L..", first=1)
+    values, finals = np.float32([[10, 20, 30, 40, 50, 60]]), np.float32([1000, 200, 400])
+    surprises = [1 + 10 - 10, 2 - 20, 3 + 20 - 30, 4 + 100 - 40, 5 + 30 - 50, 6 + 200 - 60]
+    expected = [s + (surprises[n + 1] / 4 if n % 2 == 0 else 0) for n, s in enumerate(surprises)]
+    assert advantages(steps, values, finals, gamma=0.5, lambda_=0.5).tolist() == [expected]
+
+
+def test_targets_look_past_a_time_limit_and_a_pieces_end_but_not_a_termination():
+    filled = buffer()
+    filled.add(piece(".TL.", first=1), 0)
+    assert transitions(filled) == {
+        1: (1, 2, 0.5), 2: (2, 2.5, 0), 3: (3, 3.5, 0.5), 4: (4, 5, 0.5),
+    }  # fmt: skip
+
+
+def test_an_n_step_return_ends_with_its_episode_and_goes_on_into_the_workers_next_piece():
+    filled = buffer(n_step=3)
+    filled.add(piece(".T..", first=1), 0)
+    filled.add(piece("L", first=50, source=("another", 2)), 4)
+    assert transitions(filled)[3] == (3 + 4 / 2, 5, 0.25)
+    filled.add(piece(".L", first=5, source=("worker", 2)), 5)
+    assert transitions(filled) == {
+        1: (1 + 2 / 2, 2.5, 0),
+        2: (2, 2.5, 0),
+        3: (3 + 4 / 2 + 5 / 4, 6, 0.125),
+        4: (4 + 5 / 2 + 6 / 4, 6.5, 0.125),
+        5: (5 + 6 / 2, 6.5, 0.25),
+        6: (6, 6.5, 0.5),
+        50: (50, 50.5, 0.5),
+    }
+
+
+def test_a_return_does_not_jump_over_a_piece_that_was_lost():
+    filled = buffer(n_step=3)
+    filled.add(piece("..", first=1), 0)
+    filled.add(piece("..", first=9, source=("worker", 3)), 2)
+    assert transitions(filled)[2] == (2, 3, 0.5)
+
+
+@pytest.mark.parametrize("settings", [{}, {"alpha": 0.6}], ids=["uniform", "prioritised"])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_full_buffer_never_joins_a_step_to_what_overwrote_its_next(seed, settings):
+    random, filled = np.random.default_rng(seed), buffer(64, n_step=2, **settings)
+    pieces, times = [0, 0, 0], [0, 10_000, 20_000]
+    for serial in range(100):
+        worker, length = random.choice(3, p=[0.8, 0.15, 0.05]), random.integers(1, 5)
+        kinds = ["".join(random.choice(list("......TL"), length)) for _ in range(2)]
+        pieces[worker] += 1
+        filled.add(piece(*kinds, first=times[worker], source=(worker, pieces[worker])), serial * 8)
+        times[worker] += length
+        for now, (total, later, _) in transitions(filled).items():
+            assert (total, np.ceil(later - now)) in ((now, 1), (now + (now + 1) / 2, 2))
+
+
+def test_a_full_buffer_holds_each_observation_once():
+    filled = buffer(10_000, alpha=0.6)
+    for n in range(400):
+        filled.add(piece("." * 31 + ".L"[n % 6 == 0], source=("worker", n), width=17), n * 32)
+    observation, action, reward, terminated, priority = 17 * 4, 4, 8, 1, 4
+    needed = filled.steps * (observation + action + reward + terminated + priority)
+    assert filled.size_bytes <= 1.2 * needed
+
+
+def test_steps_are_drawn_by_priority_weighted_against_it_and_keep_it_through_a_resume():
+    first, second = buffer(alpha=0.5, beta=1), buffer(alpha=0.5, beta=1)
+    second.add(piece("...", first=70, source=("another", 1)), 0)  # So that its rows differ.
+    for each in (first, second):
+        each.add(piece("..T", first=1), 3)
+    first.prioritise(np.arange(3), np.float32([1, -4, 25]))
+    ((_, batch),) = first.draw(8000, 1)
+    shares = [(batch["actions"] == n).mean() for n in (1, 2, 3)]
+    assert shares == pytest.approx([1 / 8, 2 / 8, 5 / 8], abs=0.02)
+    assert dict(zip(batch["actions"], batch["weights"], strict=True)) == pytest.approx(
+        {1: 1, 2: 1 / 2, 3: 1 / 5}
+    )
+    second.set_priorities(first.priorities())
+    assert second.priorities()["leaves"].tolist() == [1, 1, 1, 1, 2, 5]

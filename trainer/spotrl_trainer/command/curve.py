@@ -1,0 +1,201 @@
+"""Turns a command's reports into the progress and the lines of metrics that any run has."""
+
+import re
+import time
+from collections import deque
+from statistics import fmean
+
+from spotrl_contract.protocol.listing import Position
+from spotrl_contract.protocol.node_files import Progress
+from spotrl_contract.spec.schema.model import Spec
+from spotrl_contract.storage.metrics import Line
+from spotrl_trainer.command.reports import Report
+from spotrl_trainer.node.redaction import masked
+from spotrl_trainer.session.training_session import Tenure
+
+_OWN = "episode_return"
+_STABLE_BASELINES = "rollout/ep_rew_mean"
+_CLEANRL = "charts/episodic_return"  # Of one episode. The others are means.
+
+_RECENT_EPISODES = 100
+_MOST_NAMES = 100
+_LOSS = re.compile(r"(.*[/_. -])?loss(/.*)?", re.IGNORECASE)
+_NANS = 100, 3  # In a row, that end training: before any number, and after one.
+_NAMED_TAG_S = 300
+_PROMPTLY_S = 1
+_TRAIL = 4000  # Reports by which a save can be dated.
+_ALL_KEPT = 1000  # Lines. After these, one a second.
+
+
+class Curve:
+    def __init__(self, spec: Spec, tenure: Tenure, start: Position) -> None:
+        self._spec = spec
+        self._tenure = tenure
+        self._start = start.progress
+        self._started_at = time.monotonic()
+        self._progress = start.progress
+        self._returns = deque(start.returns, _RECENT_EPISODES)
+        self._numbers = dict(start.numbers)
+        named = spec.metrics.episode_return
+        self._sources = [named] if named else [_OWN, _STABLE_BASELINES, _CLEANRL]
+        self._file_has_steps = False
+        self._logged: Line = {}
+        self._reported_steps: int | None = None
+        self.first_steps: int | None = None  # Of this start.
+        self.has_reported = False
+        self._axis: set[str] = set()
+        self._finite: set[str] = set()  # At some time.
+        self._nans: dict[str, tuple[float, int]] = {}  # The last value, and how many in a row.
+        self._origin, self._first_at = start, 0.0
+        self._trail: deque[tuple[float, Position | None]] = deque([(0, start)], _TRAIL)
+        self._dated: dict[float, Position] = {}
+
+    @property
+    def progress(self) -> Progress:
+        training_s = self._start.training_s + time.monotonic() - self._started_at
+        return self._progress.model_copy(update={"training_s": round(training_s, 3)})
+
+    @property
+    def position(self) -> Position:
+        return Position(progress=self.progress, returns=list(self._returns), numbers=self._numbers)
+
+    @property
+    def rule_met(self) -> str | None:
+        """Other tags may count updates, so the named one is waited for."""
+        is_awaited = self._spec.metrics.episode_return and not (self._axis or self._file_has_steps)
+        is_unsure = is_awaited and time.monotonic() - self._started_at < _NAMED_TAG_S
+        progress = self.progress.model_copy(update={"env_steps": 0}) if is_unsure else self.progress
+        return progress.rule_met(self._spec.stop)
+
+    @property
+    def divergence(self) -> str | None:
+        """Of the return or a loss whose last value is not finite."""
+        return next((f"{masked(name)} is {value}" for name, (value, _) in self._nans.items()), None)
+
+    @property
+    def is_lost(self) -> bool:
+        """One NaN may be the mean of no episodes, or an overflow that mixed precision skips."""
+        return any(count >= _NANS[name in self._finite] for name, (_, count) in self._nans.items())
+
+    def position_of(self, began_at: float, ended_at: float, first_at: float) -> Position | None:
+        """Of a save, or None if training had diverged. Its part was first written at `first_at`.
+
+        That is the last report before it, unless the command saves first and then reports.
+        """
+        before = [each for each in self._trail if each[0] <= began_at][-1:]
+        after = [each for each in self._trail if ended_at < each[0] < ended_at + _PROMPTLY_S][:1]
+        saves_first = 0 < self._first_at - first_at < _PROMPTLY_S + ended_at - began_at
+        if after and saves_first and all(after[0][0] - ended_at < began_at - b[0] for b in before):
+            before = after
+        if not before:  # It is older than the trail, and so was dated before, if ever.
+            return self._dated.get(began_at, self._origin)
+        if (position := before[0][1]) is None:
+            return None
+        training_s = self.progress.training_s - (time.time() - max(began_at, before[0][0]))
+        progress = position.progress.model_copy(update={"training_s": round(max(training_s, 0), 3)})
+        dated = position.model_copy(update={"progress": progress})
+        self._dated = dict(list(self._dated.items())[-10:]) | {began_at: dated}
+        return dated
+
+    def add(self, report: Report) -> None:
+        before, steps = self._progress, self._steps_of(report)
+        self._take_nans(report.numbers)
+        changes = self._take_numbers({k: v for k, v in report.numbers.items() if abs(v) < 1e300})
+        if steps is not None:  # Only a start goes back. Within one, a lower count is of updates.
+            is_first = self.first_steps is None
+            changes["env_steps"] = steps if is_first else max(steps, before.env_steps)
+            self.first_steps = steps if is_first else self.first_steps
+        if steps != self._reported_steps if steps is not None else self.first_steps is None:
+            changes["iteration"] = before.iteration + 1
+        self._progress = before.model_copy(update=changes)
+        self._reported_steps = self._reported_steps if steps is None else steps
+        self.has_reported, self._first_at = True, self._first_at or report.time
+        has_diverged = self._nans.keys() & self._finite
+        self._trail.append((report.time, None if has_diverged else self.position))
+        if self._progress.iteration <= _ALL_KEPT or report.time >= self._logged.get("time", 0) + 1:
+            self.flush(report.time)
+
+    def flush(self, at: float | None = None) -> None:
+        """Logs how it stands, as a line of its own if the steps have moved."""
+        if not self.has_reported:
+            return
+        line = self.progress.model_dump(exclude={"averaged"}) | {"custom": dict(self._numbers)}
+        same = "iteration" if self.first_steps is None else "env_steps"
+        if self._logged.get(same) == line[same]:
+            self._tenure.amend({key: line[key] for key in ("episode_return", "episodes", "custom")})
+        else:
+            self._logged = line | {"time": at or time.time(), "steps_by_node": {}, "losses": {}}
+            self._tenure.log(self._logged)
+
+    def score(self, at: Position) -> float | None:
+        best_by = self._spec.checkpoint.best_by
+        name = best_by.removeprefix("-")
+        value = at.progress.settled_return if name == _OWN else at.numbers.get(name)
+        return value if value is None or name == best_by else -value
+
+    def misnamed(self) -> str | None:
+        progress = self._progress
+        if progress.iteration < 3 or progress.env_steps or progress.episode_return is not None:
+            return None
+        names = ", ".join(sorted(self._numbers)[:20])
+        return f"the command reports {names}, but neither env_steps nor episode_return by name"
+
+    def lacking(self) -> str | None:
+        """What the spec goes by, and the command has not reported."""
+        spec, progress, stop = self._spec, self._progress, self._spec.stop
+        best_by, tag = spec.checkpoint.best_by.removeprefix("-"), spec.metrics.episode_return
+        has_return = progress.episode_return is not None
+        needs = {
+            f"metrics.episode_return ({tag})": tag and not has_return,
+            f"checkpoint.best_by ({best_by})": best_by not in (_OWN, *self._numbers),
+            "stop.episode_return": stop and stop.episode_return is not None and not has_return,
+            "stop.env_steps": stop and stop.env_steps and not progress.env_steps,
+            "stop.episodes": stop and stop.episodes and not progress.episodes,
+            "stop.iterations": stop and stop.iterations and not progress.iteration,
+        }
+        if not (keys := [key for key, is_lacking in needs.items() if is_lacking]):
+            return None
+        seen = f"it has {', '.join(sorted(self._numbers)[:20])}" if self._numbers else ""
+        remedy = seen or "write TensorBoard's files, or lines to $SPOTRL_METRICS_FILE"
+        return f"the command has reported nothing for {' or '.join(keys)}; {remedy}"
+
+    def _steps_of(self, report: Report) -> int | None:
+        """TensorBoard's are those of the return's tag, and of tags that have come with it."""
+        if report.in_file:
+            self._file_has_steps |= report.env_steps is not None
+            return report.env_steps
+        if self._file_has_steps or not report.env_steps:  # Lightning logs a step 0 at each start.
+            return None
+        if any(name in report.numbers for name in self._sources):
+            self.first_steps = self.first_steps if self._axis else None
+            self._axis |= report.numbers.keys()
+        return report.env_steps if not self._axis or self._axis & report.numbers.keys() else None
+
+    def _take_nans(self, numbers: dict[str, float]) -> None:
+        best_by = self._spec.checkpoint.best_by.removeprefix("-")
+        for name, value in numbers.items():
+            if name not in (best_by, *self._sources) and not _LOSS.fullmatch(name):
+                continue
+            if abs(value) < 1e300:
+                self._finite.add(name)
+                self._nans.pop(name, None)
+            elif name in self._finite or name in self._sources:
+                self._nans[name] = value, self._nans.get(name, (0, 0))[1] + 1
+
+    def _take_numbers(self, numbers: dict[str, float]) -> dict[str, object]:
+        changes: dict[str, object] = {}
+        if source := next((name for name in self._sources if name in numbers), None):
+            del self._sources[self._sources.index(source) + 1 :]  # A lesser one no longer counts.
+            changes = {"episode_return": numbers[source], "averaged": source != _CLEANRL}
+        if source == _CLEANRL:
+            self._returns.append(numbers[source])
+            changes |= {"episode_return": fmean(self._returns)}
+            changes |= {"episodes": self._progress.episodes + 1}
+        elif 0 <= numbers.get("episodes", -1) < 10**18:
+            changes["episodes"] = int(numbers["episodes"])
+        for name, number in numbers.items():
+            has_room = name in self._numbers or len(self._numbers) < _MOST_NAMES
+            is_wanted = name == self._spec.checkpoint.best_by.removeprefix("-")
+            if name not in (_OWN, "episodes") and (has_room or is_wanted) and len(name) <= 200:
+                self._numbers[masked(name)] = number
+        return changes

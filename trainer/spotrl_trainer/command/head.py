@@ -1,0 +1,147 @@
+"""The head's task for a command: restores its files, runs it, and publishes what it leaves."""
+
+import time
+
+from spotrl_contract.protocol.listing import Listing
+from spotrl_contract.protocol.node_files import Heartbeat, Termination
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.storage.bucket import Bucket
+from spotrl_trainer.command import model, store
+from spotrl_trainer.command.attempt import SIGNALLED, Attempt
+from spotrl_trainer.command.follower import is_warned_within
+from spotrl_trainer.command.launch import CHECKPOINTS, Launch
+from spotrl_trainer.command.rank import Rank
+from spotrl_trainer.command.ranks import gather
+from spotrl_trainer.command.restoring import Restored, restore
+from spotrl_trainer.command.saves import Committed, Outlet
+from spotrl_trainer.errors import MachineError
+from spotrl_trainer.node import gpu, host, tasks
+from spotrl_trainer.node.mailbox import Mailbox
+from spotrl_trainer.session.bucket_session import BucketTenure
+from spotrl_trainer.session.checkpoints import transfer
+from spotrl_trainer.session.checkpoints.uploads import Uploads
+from spotrl_trainer.session.training_session import Tenure
+
+_LOSS_S = 15  # When a job loses its machines, one host's command may fail before it is told.
+
+
+def lead(mailbox: Mailbox) -> Termination:
+    record = mailbox.wait_for(Record)
+    loss_s = _LOSS_S * (record.spec.primary.count > 1)
+    try:
+        ending = _lead(record, mailbox)
+    except MachineError:
+        if not is_warned_within(mailbox, loss_s):
+            raise
+        return SIGNALLED
+    is_lost = ending.outcome == "user_error" and loss_s and is_warned_within(mailbox, loss_s)
+    return SIGNALLED if is_lost else ending
+
+
+def _lead(record: Record, mailbox: Mailbox) -> Termination:
+    launch, bucket, uploads = (
+        Launch(record, host.Host.find(), mailbox.folder),
+        host.connect(),
+        Uploads(),
+    )
+    gpu.require_usable(launch.host.instance_type)
+    tenure = BucketTenure(record, bucket, uploads, mailbox)
+    ranks = gather(
+        Rank(launch, bucket, mailbox), launch, bucket, lambda: mailbox.asked_to_wind_down
+    )
+    if ranks is None:
+        return SIGNALLED
+    had_files = any(launch.roots[CHECKPOINTS].glob("*"))
+    restored = restore(tenure, ranks)
+    while record.spec.needs_ray and not (mailbox.folder / "cluster").exists():
+        time.sleep(0.02)
+    tenure.ready(record.spec, _notes(record, restored, had_files), None)
+    if tenure.warned_s is not None:
+        return SIGNALLED
+    if ending := _finished_before(record, tenure, restored):
+        assert restored.checkpoint
+        found = restored.checkpoint
+        committed = [Committed(found.id, restored.listing, found.facts.score)]
+    else:
+        try:
+            attempt, ending = _run(launch, Outlet(tenure, uploads, ranks), restored)
+        finally:
+            tenure.finish()
+        committed = attempt.saves.committed
+    if ending.outcome != "finished" or record.trial:
+        return ending
+    chosen = _chosen(launch, bucket, committed)
+    if not model.publish(bucket, launch.host, chosen.id, chosen.listing, mailbox.folder):
+        raise MachineError(f"the files of checkpoint {chosen.id} are not as they were uploaded")
+    return ending.model_copy(update={"reason": _reason(record, ending.reason, chosen.listing)})
+
+
+def _run(launch: Launch, outlet: Outlet, restored: Restored) -> tuple[Attempt, Termination]:
+    """A save that the command cannot load gives way to the one before, once."""
+    ending = (attempt := Attempt(launch, outlet, restored.listing)).run()
+    is_suspect = ending.outcome == "user_error" and attempt.failed_at_once
+    if not (is_suspect and restored.checkpoint and len(outlet.ranks) == 1):
+        return attempt, ending
+    earlier = restore(outlet.tenure, outlet.ranks, unlike=restored.listing.saved)
+    if not (earlier.checkpoint and earlier.listing.saved.files):
+        return attempt, ending
+    notice = (
+        f"from checkpoint {restored.checkpoint.id} {ending.reason}; "
+        f"it was given {earlier.checkpoint.id} instead"
+    )
+    attempt = Attempt(launch, outlet, earlier.listing, notice)
+    attempt.saves.forget_stored()  # The coordinator knows nothing of this step back.
+    if (ending := attempt.run()).outcome == "user_error" and attempt.failed_at_once:
+        outlet.tenure.beat(Heartbeat(progress=restored.progress))  # The save was not at fault.
+    return attempt, ending
+
+
+def _chosen(launch: Launch, bucket: Bucket, committed: list[Committed]) -> Committed:
+    """As the record will have it. An earlier head may have committed the best."""
+    record, latest = launch.record, committed[-1]
+    if latest.listing.model.files or record.spec.export.checkpoint == "latest":
+        return latest
+    scored = [(each.score, each.id, each) for each in committed if each.score is not None]
+    score, _, best = max(scored, key=lambda each: each[:2], default=(None, "", latest))
+    earlier = record.checkpoint(record.best)
+    if earlier and earlier.score is not None and (score is None or earlier.score > score):
+        found = transfer.download(bucket, record, earlier.id, launch.scratch / "best")
+        return Committed(found.id, store.listing_of(found), earlier.score) if found else best
+    return best
+
+
+def _reason(record: Record, reason: str, listing: Listing) -> str:
+    """A figure that is shown with the model must be the model's."""
+    progress = listing.published_at.progress
+    if not reason.startswith("stop.") or not (listing.model.files or listing.saved.files):
+        return reason
+    if met := progress.rule_met(record.spec.stop):
+        return met
+    returns = (
+        "" if progress.episode_return is None else f", with return {progress.episode_return:g}"
+    )
+    rule = reason.partition(" (")[0]
+    return f"{rule}; the model is the save from step {progress.env_steps:,}{returns}"
+
+
+def _finished_before(record: Record, tenure: Tenure, restored: Restored) -> Termination | None:
+    """An earlier head may have met a rule, and been lost before it could say so."""
+    if (progress := restored.progress) is None:
+        return None
+    tenure.beat(Heartbeat(progress=progress))
+    met = progress.rule_met(record.spec.stop)
+    return Termination(outcome="finished", reason=met) if met else None
+
+
+def _notes(record: Record, restored: Restored, had_files: bool) -> list[str]:
+    is_empty = not restored.listing.saved.files
+    if is_empty and record.epoch > 1:
+        return ["the command had saved nothing, so it starts from zero"]
+    if is_empty and had_files:
+        path = record.spec.checkpoint.path
+        return [f"{path} was emptied of what came with the source, since it is checkpoint.path"]
+    return []
+
+
+if __name__ == "__main__":
+    tasks.run(lead, otherwise="system_error")

@@ -1,0 +1,182 @@
+"""Commits a command's whole saves as checkpoints, each with the figures at which it was made."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.listing import Listing, Position, SavedFolder
+from spotrl_contract.protocol.node_files import CheckpointFacts
+from spotrl_contract.spec.schema.sections import Checkpointing
+from spotrl_trainer.command.curve import Curve
+from spotrl_trainer.command.pacing import Pace
+from spotrl_trainer.command.rank import Rank
+from spotrl_trainer.command.ranks import Ranks
+from spotrl_trainer.command.shape import Verdict
+from spotrl_trainer.command.snapshot import Snapshot
+from spotrl_trainer.command.watch import Save, Watch
+from spotrl_trainer.session.checkpoints.uploads import Uploads
+from spotrl_trainer.session.training_session import Tenure
+
+_LEAST_GAP_S = 10  # Between two commits, unless `checkpoint.every` says.
+_POLL_S = 0.05
+
+
+@dataclass(frozen=True)
+class Committed:
+    id: str
+    listing: Listing
+    score: float | None
+
+
+@dataclass(frozen=True)
+class Outlet:
+    """Where saves go."""
+
+    tenure: Tenure
+    uploads: Uploads  # The tenure's.
+    ranks: Ranks
+
+
+class Saves:
+    def __init__(
+        self,
+        outlet: Outlet,
+        watch: Watch,
+        curve: Curve,
+        settings: Checkpointing,
+        restored: Listing,
+        facts: Callable[[Position, Position], CheckpointFacts],
+    ) -> None:
+        """`facts` is given the files' position, and the one that the checkpoint stands for."""
+        self.listing = restored.model_copy(update={"model": SavedFolder(), "model_at": None})
+        self.committed: list[Committed] = []  # The best, and the last.
+        self.count = 0  # Of the new saves that it has committed.
+        self.proved_at = 0.0  # When the newest was written.
+        self.longest_gap_s = 0.0
+        self.newest_at = restored.saved_at
+        # Only the last checkpoint's files count as stored. The coordinator may delete any other.
+        self._since = {file.sha256: file.since for file in self.listing.stored}
+        self._outlet, self._watch, self._curve, self._facts = outlet, watch, curve, facts
+        self._gap_s = settings.interval.total_seconds() if settings.interval else _LEAST_GAP_S
+        self._due_at = 0.0
+        self._held: tuple[Save, Position] | None = None  # The newest, until its commit is due.
+        self._copying = Pace()
+        self._is_tidy = True
+
+    @property
+    def stored(self) -> set[str]:
+        return set(self._since)
+
+    def forget_stored(self) -> None:
+        self._since = {}
+
+    def attend(self, urgent: bool = False) -> None:
+        """A slow upload delays the next checkpoint; it never queues them up."""
+        watch, is_free = self._watch, not self._outlet.tenure.is_uploading
+        is_due = is_free and (urgent or time.monotonic() >= self._due_at)
+        self.take(watch.proved())
+        if self._held and is_due:
+            self._commit_held()
+        elif self._copying.is_due or (is_due and not watch.candidate) or urgent:
+            had_news = watch.has_news
+            with self._copying.spending():
+                watch.look(self._since.keys(), urgent)
+            self._is_tidy &= watch.has_news or not had_news
+        if is_free and not self._is_tidy and not self._outlet.tenure.is_uploading:
+            wanted = filter(None, [watch.candidate, self._held and self._held[0]])
+            self._outlet.ranks.all(Rank.keep, {h for save in wanted for h in save.snapshot.stashed})
+            self._is_tidy = True
+
+    def take(self, save: Save | None) -> None:
+        if save is None or (position := self.position_of(save, self._watch)) is None:
+            return
+        if self._held and self._is_best(self._held[1], beside=position):
+            self._commit_held()
+        if self.proved_at:
+            self.longest_gap_s = max(self.longest_gap_s, save.last.at - self.proved_at)
+        self._held, self.newest_at, self.proved_at = (save, position), position, save.last.at
+
+    def position_of(self, save: Save, watch: Watch) -> Position | None:
+        """None if training had diverged."""
+        anchor = save.anchor
+        return self._curve.position_of(anchor.began_at, save.last.at, watch.shape.first_at(anchor))
+
+    def commit_rest(self) -> None:
+        if self._held:
+            self._commit_held()
+
+    def commit_standing(
+        self, reached: Position, model: tuple[Save, Position] | None = None
+    ) -> None:
+        """The last files again, for a search to read its score, or with the model."""
+        self.commit_rest()
+        at = model[1] if model else self.listing.saved_at
+
+        def change(checkpoint: str) -> None:
+            if model:
+                joined, own = self._send(model[0].snapshot, checkpoint)
+                for rank, its in own.items():
+                    joined.files |= {f"algo-{rank + 1}/{n}": file for n, file in its.files.items()}
+                self.listing = self.listing.model_copy(update={"model": joined, "model_at": at})
+
+        facts = self._facts(at, reached)
+        has_files = model or self.listing.saved.files
+        update = {"score": facts.score if has_files else None, "only_saves": not model}
+        self._commit(change, facts.model_copy(update=update))
+
+    def _is_best(self, position: Position, beside: Position) -> bool:
+        score = self._curve.score(position)
+        others = [self._curve.score(beside), *(each.score for each in self.committed)]
+        return score is not None and all(score > other for other in others if other is not None)
+
+    def _commit_held(self) -> None:
+        assert self._held
+        (save, position), self._held = self._held, None
+        if not save.snapshot.hashes <= save.snapshot.stashed | self._since.keys():
+            self._watch.try_again()  # It counted on a file that the last commit has dropped.
+            return
+
+        def change(checkpoint: str) -> None:
+            saved, own = self._send(save.snapshot, checkpoint)
+            announces = save.verdict is Verdict.ANNOUNCED
+            self.listing = Listing(
+                saved=saved, own=own, saved_at=position, rounds=save.rounds, announces=announces
+            )
+            self._since = {file.sha256: file.since for file in self.listing.stored}
+
+        self._commit(change, self._facts(position, position))
+        is_a_guess = save.verdict is Verdict.UNKNOWN and not self.count  # Its successor is urgent.
+        self._due_at = time.monotonic() + self._gap_s * (not is_a_guess)
+        self.count += 1
+
+    def _commit(self, change: Callable[[str], None], facts: CheckpointFacts) -> None:
+        def write(folder: Path) -> None:
+            change(folder.name)
+            (folder / keys.LISTING).write_text(self.listing.model_dump_json(), "utf-8")
+            scored = [each for each in self.committed if each.score is not None]
+            best = sorted(scored, key=lambda each: (each.score, each.id))[-1:]
+            self.committed = [*best, Committed(folder.name, self.listing, facts.score)]
+
+        self._outlet.tenure.commit(write, facts)
+        self._is_tidy = False
+
+    def _send(
+        self, snapshot: Snapshot, checkpoint: str
+    ) -> tuple[SavedFolder, dict[int, SavedFolder]]:
+        """Each host uploads its own. The manifest waits for all of them."""
+        ranks, new, orders = self._outlet.ranks, snapshot.hashes - self._since.keys(), []
+        self._since |= dict.fromkeys(new, checkpoint)
+        listed = snapshot.listed(self._since)
+        for copy in snapshot.copies:
+            orders.append((new & copy.stashed, checkpoint))
+            new -= copy.stashed
+        ranks.each(Rank.upload, orders)
+
+        def wait() -> None:
+            while not all(ranks.all(Rank.has_uploaded)):
+                time.sleep(_POLL_S)
+
+        self._outlet.uploads.add(wait)
+        return listed

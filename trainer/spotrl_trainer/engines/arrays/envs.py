@@ -1,0 +1,85 @@
+"""Several environments, stepped together. One whose episode ends begins the next in that step."""
+
+import copy
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from spotrl_trainer.engines.arrays.recipe import Recipe
+from spotrl_trainer.engines.arrays.steps import Array
+from spotrl_trainer.envs import making
+from spotrl_trainer.rollout.sampler import Result, info_numbers
+
+
+def _reset(env: Any, seed: int | None = None) -> Any:
+    return env.reset(seed=seed)[0]
+
+
+def _step(env: Any, action: Any) -> Any:
+    return env.step(action)
+
+
+class Envs:
+    def __init__(self, recipe: Recipe, count: int, runner: int) -> None:
+        def make(place: int) -> Any:
+            own = making.Config(copy.deepcopy(recipe.spec.env_config))
+            own.worker_index, own.vector_index = runner, place
+            return recipe.make_env(own)
+
+        # A thread that waits for its simulator lets the others go on.
+        is_apart = recipe.spec.simulator and count > 1
+        self._map: Callable[..., Iterator[Any]] = ThreadPoolExecutor(count).map if is_apart else map
+        self._envs = list(self._map(make, range(count)))
+        observations, actions = recipe.encoding.observations, recipe.encoding.actions
+        self._encode, self._dtype = observations.quick_encoder()
+        self._shape = count, *(observations.space.shape or ())
+        self._decode = actions.decode_rows
+        self._middle = self._half_range = None
+        space = actions.space
+        if recipe.config.normalize_actions and isinstance(space, spaces.Box) and space.is_bounded():
+            self._half_range = (space.high - space.low) / 2
+            self._middle = space.low + self._half_range
+        self._info_keys = recipe.spec.info_keys
+        self.returns = [0.0] * count  # Of the episodes under way.
+
+    def reset(self, seed: int | None) -> Array:
+        seen = np.empty(self._shape, self._dtype)
+        seeds = [None if seed is None else seed + place for place in range(len(self._envs))]
+        for place, observation in enumerate(self._map(_reset, self._envs, seeds)):
+            seen[place] = self._encode(observation) if self._encode else observation
+        self.returns = [0.0] * len(self._envs)
+        return seen
+
+    def step(
+        self, actions: Array
+    ) -> tuple[Array, list[float], list[bool], dict[int, tuple[Array, Result]]]:
+        """Observations, rewards and terminations; and, by place, each ended episode's last
+        observation and its result."""
+        seen, encode, returns = np.empty(self._shape, self._dtype), self._encode, self.returns
+        rewards, terminations, ends = [], [], {}
+        outcomes = self._map(_step, self._envs, self._for_envs(actions))
+        for place, (observation, reward, terminated, truncated, info) in enumerate(outcomes):
+            seen[place] = encode(observation) if encode else observation
+            rewards.append(float(reward))
+            terminations.append(terminated)
+            returns[place] += rewards[-1]
+            if terminated or truncated:
+                result = {"episode_return": returns[place], **info_numbers(info, self._info_keys)}
+                ends[place] = seen[place].copy(), result
+                returns[place] = 0.0
+        if ends:
+            ended = [self._envs[place] for place in ends]
+            for place, observation in zip(ends, self._map(_reset, ended), strict=True):
+                seen[place] = encode(observation) if encode else observation
+        return seen, rewards, terminations, ends
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _for_envs(self, actions: Array) -> Any:
+        scaled = actions if self._middle is None else self._middle + actions * self._half_range
+        return self._decode(scaled)

@@ -1,0 +1,154 @@
+"""Trains with one of RLlib's algorithms, which sees the whole cluster as one local env runner."""
+
+import threading
+from collections.abc import Callable, Iterable, Set
+from functools import partial
+from typing import Any
+
+import ray
+from ray.rllib.algorithms.impala import IMPALA
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.utils import force_list
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from spotrl_trainer.engines.rllib import callbacks, curriculum, drawing, replay, results, state
+from spotrl_trainer.engines.rllib.configuration import Setup
+from spotrl_trainer.engines.rllib.losses import finite_losses
+from spotrl_trainer.engines.rllib.worker import Episodes, EpisodeWorker
+from spotrl_trainer.envs.normalize import rewards
+from spotrl_trainer.envs.normalize.observation_filter import Moments
+from spotrl_trainer.envs.spaces import encoding
+from spotrl_trainer.errors import MisfitError
+from spotrl_trainer.rollout.sampler import (
+    OutOfTime,
+    Plan,
+    Policy,
+    Result,
+    Sampler,
+    Worker,
+    patience_s,
+)
+from spotrl_trainer.session.checkpoints.files import State
+from spotrl_trainer.train.engine import About, Measures, Observer
+
+_MOST_RUNNERS = 10_000
+
+
+def plan(setup: Setup) -> Plan:
+    make_worker = partial(EpisodeWorker, setup.config, setup.spec)
+    return plan_for(setup, make_worker, streaming=issubclass(setup.config.algo_class, IMPALA))
+
+
+def plan_for(setup: Setup, make_worker: Callable[..., Worker], streaming: bool) -> Plan:
+    """What RLlib's settings say about sampling, whichever engine's worker does it."""
+    config, spec = setup.config, setup.spec
+    # More runners than this would never all have a step to take.
+    useful = _MOST_RUNNERS if streaming else config.get_rollout_fragment_length()
+    return Plan(
+        make_worker=make_worker,
+        most_runners=min(spec.config.get("num_env_runners") or useful, max(useful, 2)),
+        env_timeout_s=patience_s(spec, config.num_envs_per_env_runner),
+        envs=config.num_envs_per_env_runner,
+        cpus_each=config.num_cpus_per_env_runner,
+        whole_episodes=config.batch_mode == "complete_episodes",
+        streaming=streaming,
+        seed=config.seed,
+    )
+
+
+class RLlibEngine:
+    def __init__(self, setup: Setup, sampler: Sampler) -> None:
+        config = setup.config.copy(copy_frozen=False)
+        own = [each for each in force_list(config.callbacks_class) if each is not RLlibCallback]
+        self.algorithm = config.callbacks([callbacks.First, *own]).build_algo()
+        self._first: callbacks.First = self.algorithm.callbacks[0]
+        self._sampler = sampler
+        self._buffer = self.algorithm.local_replay_buffer
+        self._observer: Observer | None = None
+        self._encoding = {encoding.KEY: setup.encoding_version}
+        self._returns = Moments()
+        self._results: list[Result] = []  # Of this iteration.
+        self._acts_by = setup.acting
+        self._missing_steps = 0  # That the buffer needs before the next update.
+        self._drawing = drawing.Drawing(self.algorithm, setup.policy_of, lambda: self._returns)
+        self.algorithm.env_runner.sample_through(self._fetch)
+        state.prepare(self.algorithm)
+        self.about = About(
+            name="rllib",
+            version=ray.__version__,
+            spaces=setup.spaces,
+            notes=setup.notes,
+            envs_per_runner=setup.config.num_envs_per_env_runner,
+            recent_episodes=setup.config.metrics_num_episodes_for_smoothing,
+            replay_capacity=0 if self._buffer is None else self._buffer.capacity,
+        )
+
+    def iterate(self, observer: Observer) -> Measures:
+        def after_update(*_: Any) -> None:
+            if threading.current_thread() is threading.main_thread():
+                observer.while_learning()
+
+        self._observer, self._results = observer, []
+        self._first.recent = lambda: observer.recent(self._results)
+        try:
+            with register_optimizer_step_post_hook(after_update):
+                result = self.algorithm.train()
+        except OutOfTime:
+            group = self.algorithm.env_runner_group
+            group.sync_weights(None, self.algorithm.learner_group, inference_only=True)
+            return {"losses": {}}
+        return {
+            "losses": finite_losses(result),
+            "learner": results.of_learners(result),
+            "custom": results.custom(result),
+        }
+
+    def evaluate(self, episodes: int, observer: Observer) -> list[Result]:
+        return self._sampler.evaluate(self.policy(), episodes, observer.while_sampling)
+
+    def policy(self) -> Policy:
+        return dict(self.algorithm.env_runner.get_state()) | self._encoding
+
+    def save(self) -> State:
+        return {
+            **state.capture(self.algorithm),
+            **self._encoding,
+            **self._for_runners(),
+            state.ACTING: self._acts_by,
+            "priorities": replay.priorities(self._buffer),
+            "callbacks": callbacks.save(self.algorithm),
+        }
+
+    def restore(self, saved: State, chunks: Iterable[Any | None], changed: Set[str]) -> None:
+        state.require_same_acting(saved, self._acts_by, MisfitError)
+        state.restore(self.algorithm, saved, changed)
+        self._returns = Moments(**saved.get(rewards.KEY, {}))
+        restored = replay.refill(self._buffer, map(self._drawing.raw_episodes, chunks))
+        replay.set_priorities(self._buffer, saved.get("priorities", {}))
+        if self._buffer is not None:
+            warm_up = getattr(self.algorithm.config, "num_steps_sampled_before_learning_starts", 0)
+            sampled = self.algorithm.env_runner.num_env_steps_sampled_lifetime
+            self._missing_steps = max(min(warm_up, sampled, self._buffer.capacity) - restored, 0)
+        if "callbacks" in saved:  # Format 1 has neither.
+            callbacks.restore(self.algorithm, saved["callbacks"])
+            self._first.curriculum.restore(saved[curriculum.KEY])
+
+    def warm_start(self, saved: State) -> None:
+        state.require_same_acting(saved, self._acts_by, state.unfit_warm_start)
+        self.about.notes.extend(state.warm_start(self.algorithm, saved))
+        self._returns = Moments(**saved.get(rewards.KEY, {}))
+
+    def _for_runners(self) -> dict[str, Any]:
+        return {rewards.KEY: vars(self._returns), curriculum.KEY: self._first.curriculum.calls}
+
+    def _fetch(self, policy: Policy, steps: int, **options: Any) -> list[Episodes]:
+        assert self._observer
+        policy = policy | self._for_runners()
+        steps, self._missing_steps = steps + self._missing_steps, 0
+        pieces = self._sampler.sample(policy, steps, self._observer.while_sampling, **options)
+        if self._buffer is not None:
+            chunks = [chunk for piece in pieces for chunk in piece.data.chunks]
+            self._observer.keep({"episodes": chunks}, sum(piece.steps for piece in pieces))
+        self._returns = sum((piece.data.returns for piece in pieces), self._returns)
+        self._results += [result for piece in pieces for result in piece.results]
+        return [piece.data for piece in pieces]

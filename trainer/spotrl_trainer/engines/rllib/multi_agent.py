@@ -1,0 +1,74 @@
+"""Environments of several agents, as RLlib's networks see them."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+from spotrl_trainer.envs.compat.stand_in import StandIn
+from spotrl_trainer.envs.spaces.encoding import Encoding
+from spotrl_trainer.envs.trajectory import Tape
+
+_DRAWN_STEPS = 10
+
+
+class EncodedAgents(StandIn, MultiAgentEnv):
+    """RLlib wants this to be what `unwrapped` gives, so it stands in for the user's environment."""
+
+    def __init__(self, env: Any, by_agent: dict[Any, Encoding]) -> None:
+        self._env = env
+        self._by_agent = by_agent
+        self.picture = env.render
+        self.possible_agents = list(by_agent)
+        self.agents = list(by_agent)
+        self.observation_spaces = {a: e.observations.unfiltered_space for a, e in by_agent.items()}
+        self.action_spaces = {agent: each.actions.space for agent, each in by_agent.items()}
+        self.tape: Tape | None = None
+        self.seeds: Iterator[int] = iter(())  # Of its next episodes, whoever resets it.
+        super().__init__()
+        self._core = env.core
+
+    def _encode(self, observations: dict[Any, Any]) -> dict[Any, Any]:
+        self.agents = list(self._core.agents or self._by_agent)
+        return {a: self._by_agent[a].observations.encode(each) for a, each in observations.items()}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        observations, infos = self._env.reset(seed=next(self.seeds, seed), options=options)
+        if self.tape:
+            self.tape.begin(observations)
+        return self._encode(observations), infos
+
+    def step(self, actions: dict[Any, Any]) -> Any:
+        actions = {a: self._by_agent[a].actions.decode(each) for a, each in actions.items()}
+        taken = copy.deepcopy(actions) if self.tape else {}
+        observations, rewards, terminateds, truncateds, infos = self._env.step(actions)
+        if self.tape:
+            ended = terminateds.get("__all__") or truncateds.get("__all__")
+            self.tape.step(taken, observations, float(sum(rewards.values())), ended)
+        return self._encode(observations), rewards, terminateds, truncateds, infos
+
+    def close(self) -> None:
+        self._env.close()
+
+
+class DrawnAgents(MultiAgentEnv):
+    """Stands in for an environment: every agent acts, on observations drawn from its space."""
+
+    def __init__(self, by_agent: dict[Any, Encoding]) -> None:
+        self._by_agent = by_agent
+        self.agents = self.possible_agents = list(by_agent)
+        self.core = self
+        super().__init__()
+
+    def _draw(self) -> dict[Any, Any]:
+        return {agent: each.observations.raw.sample() for agent, each in self._by_agent.items()}
+
+    def reset(self, **_: Any) -> Any:
+        self._steps = 0
+        return self._draw(), {}
+
+    def step(self, actions: dict[Any, Any]) -> Any:
+        self._steps += 1
+        ended = {"__all__": self._steps == _DRAWN_STEPS}
+        return self._draw(), dict.fromkeys(actions, 0.0), ended, {"__all__": False}, {}

@@ -1,0 +1,111 @@
+"""What each runner does for RLlib's engine: it samples episodes with RLlib's own env runner."""
+
+import copy
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from spotrl_contract.spec.schema.model import POLICY_RETURN, Spec
+from spotrl_contract.spec.schema.sections import Evaluation
+from spotrl_trainer.engines.rllib import curriculum, env_runners
+from spotrl_trainer.envs import episode_limit
+from spotrl_trainer.envs.normalize import rewards
+from spotrl_trainer.envs.normalize.observation_filter import Moments
+from spotrl_trainer.rollout.sampler import Piece, Policy, Result, info_numbers
+
+_CONNECTORS = "env_to_module_connector"
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """A piece's data."""
+
+    chunks: list[Any]
+    metrics: dict[str, Any]
+    connectors: dict[str, Any]
+    returns: Moments
+
+
+class EpisodeWorker:
+    def __init__(self, config: Any, spec: Spec, number: int, seed: int | None) -> None:
+        self._config = config  # A curriculum may change the runner's own.
+        config = config.copy(copy_frozen=False)
+        config.seed = seed  # RLlib's own offsets would overlap between runners.
+        self._env_runner = env_runners.exploring(config, number)
+        self._spec = spec
+        self._returns = _Returns(spec.info_keys)
+        self._rewards = rewards.Rewards(config, config.replays)
+        self._last_call = 0
+
+    def sample(self, policy: Policy, steps: int, **options: Any) -> Piece:
+        env_runner = self._env_runner
+        if env_runner.config.batch_mode == "truncate_episodes":
+            options["num_timesteps"] = steps
+        self._last_call = curriculum.repeat(policy[curriculum.KEY], env_runner, self._last_call)
+        env_runner.set_state(policy)
+        chunks = env_runner.sample(**options)
+        connectors = env_runner.get_state(components=_CONNECTORS)[_CONNECTORS]
+        results = self._returns.add(chunks)
+        chunks, moments = self._with_changed_rewards(chunks, Moments(**policy[rewards.KEY]))
+        return Piece(
+            data=Episodes(chunks, env_runner.get_metrics(), connectors, moments),
+            steps=sum(chunk.env_steps() for chunk in chunks),
+            results=results,
+        )
+
+    def evaluate(self, policy: Policy, episodes: int) -> Iterator[list[Result]]:
+        returns, limit_s = _Returns(self._spec.info_keys), self._spec.limits.episode.total_seconds()
+        seed = (self._spec.evaluation or Evaluation()).seed
+        chunks = env_runners.evaluate(self._config, policy, episodes, seed, limit_s)
+        yield from map(returns.add, chunks)
+        yield [{**each, episode_limit.CUT: 1} for each in returns.under_way.values()]
+
+    def close(self) -> None:
+        self._env_runner.stop()
+
+    def _with_changed_rewards(self, chunks: list[Any], known: Moments) -> tuple[list[Any], Moments]:
+        """In copies, since RLlib keeps the chunks, for its own metrics and for callbacks."""
+        chunks, episodes = list(map(copy.copy, chunks)), dict[Any, Any]()
+        for chunk in chunks:
+            if hasattr(chunk, "agent_episodes"):
+                chunk.agent_episodes = {a: copy.copy(e) for a, e in chunk.agent_episodes.items()}
+            episodes |= {(chunk.id_, agent): own for agent, own in by_agent(chunk).items()}
+        streams = {
+            key: (own.get_rewards(), np.arange(len(own)) == len(own) - own.is_done)
+            for key, own in episodes.items()
+        }
+        changed, moments = self._rewards.changed(streams, known)
+        for key, own in episodes.items():
+            own.rewards = held = copy.copy(own.rewards)
+            data = [*held.data[: held.lookback], *changed[key]]
+            held.data = np.array(data) if own.is_numpy else data
+        return chunks, moments
+
+
+class _Returns:
+    """Adds up episodes from their chunks."""
+
+    def __init__(self, info_keys: list[str]) -> None:
+        self.under_way: dict[str, Result] = defaultdict(lambda: defaultdict(float))
+        self._info_keys = info_keys
+
+    def add(self, chunks: list[Any]) -> list[Result]:
+        """The results of those that have ended."""
+        for chunk in chunks:
+            sums = self.under_way[chunk.id_]
+            sums["episode_return"] += float(chunk.get_return())
+            for agent, own in by_agent(chunk).items():
+                if agent is not None:
+                    sums[POLICY_RETURN + chunk.module_for(agent)] += float(own.get_return())
+        return [self._result(chunk) for chunk in chunks if chunk.is_done]
+
+    def _result(self, chunk: Any) -> Result:
+        infos = (own.get_infos(-1) for own in by_agent(chunk).values() if self._info_keys)
+        return {**self.under_way.pop(chunk.id_), **info_numbers(ChainMap(*infos), self._info_keys)}
+
+
+def by_agent(chunk: Any) -> dict[Any, Any]:
+    return getattr(chunk, "agent_episodes", {None: chunk})

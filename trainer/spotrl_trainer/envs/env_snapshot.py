@@ -1,0 +1,127 @@
+"""What a process that must not make the environment knows of it, and what stands in for it."""
+
+import copy
+import itertools
+import pickle
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium as gym
+
+from spotrl_trainer.envs import agents
+from spotrl_trainer.envs.spaces.leaves import MASK, Space
+
+_FILE = "environment.pkl"
+_KEPT_EVERY = 13  # Steps.
+_MOST_KEPT = 256
+_LEAST_KEPT = 8
+_KEPT_BYTES = 1024**2
+
+ByAgent = dict[Any, Any]  # A single agent is named None.
+Moment = tuple[ByAgent, ByAgent]  # Observations as the environment gave them, and any masks.
+
+_unsent: deque[Moment] = deque(maxlen=_MOST_KEPT)
+
+
+@dataclass(frozen=True)
+class Outline:
+    spaces: dict[Any, tuple[Space, Space]]
+    first: Moment  # Its masks decide whether the networks take any.
+    kept: list[Moment] = field(default_factory=list)  # From training, newest last.
+    taken_over: list[str] = field(default_factory=list)  # Wrappers that spotrl's filters replace.
+
+    def with_more(self, moments: list[Moment]) -> Self:
+        most = min(max(_KEPT_BYTES // len(pickle.dumps(self.first)), _LEAST_KEPT), _MOST_KEPT)
+        return replace(self, kept=[*self.kept, *moments][-most:])
+
+    def write(self, folder: Path) -> None:
+        (folder / _FILE).write_bytes(pickle.dumps(vars(self)))
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        path = folder / _FILE
+        return cls(**pickle.loads(path.read_bytes())) if path.exists() else None
+
+    def stand_in(self) -> Any:
+        """It shows what was kept in turn, whatever is done to it, and pays nothing."""
+        return _One(self) if None in self.spaces else _Several(self)
+
+
+def keep_from(env: Any, mask_of: Callable[[Any], ByAgent]) -> None:
+    """Has some of its steps put aside, for `take_kept`."""
+    step, count = env.step, itertools.count()
+
+    def keeping(action: Any) -> Any:
+        result = step(action)
+        if next(count) % _KEPT_EVERY == 0 and (seen := by_agent(env, result[0])):
+            _unsent.append(copy.deepcopy((seen, mask_of(result[4]))))
+        return result
+
+    env.step = keeping
+
+
+def take_kept() -> list[Moment]:
+    return [_unsent.popleft() for _ in range(len(_unsent))]
+
+
+def by_agent(env: Any, value: Any) -> ByAgent:
+    return dict(value) if isinstance(env, agents.Agents) else {None: value}
+
+
+class _Replay:
+    def __init__(self, outline: Outline) -> None:
+        self._outline = outline
+
+    def begin(self) -> tuple[ByAgent, ByAgent]:
+        # Until training has kept some, a trial export still needs steps to take.
+        self._coming = deque(self._outline.kept or [self._outline.first] * _LEAST_KEPT)
+        return _shown(self._outline.first)
+
+    def advance(self) -> tuple[ByAgent, ByAgent, bool]:
+        return *_shown(self._coming.popleft()), not self._coming
+
+
+def _shown(moment: Moment) -> tuple[ByAgent, ByAgent]:
+    seen, masks = copy.deepcopy(moment)
+    return seen, {a: {MASK: masks[a]} if masks.get(a) is not None else {} for a in seen}
+
+
+class _One(gym.Env[Any, Any]):
+    def __init__(self, outline: Outline) -> None:
+        self.observation_space, self.action_space = outline.spaces[None]
+        self._replay = _Replay(outline)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        seen, infos = self._replay.begin()
+        return seen[None], infos[None]
+
+    def step(self, action: Any) -> Any:
+        seen, infos, is_last = self._replay.advance()
+        return seen[None], 0.0, False, is_last, infos[None]
+
+
+class _Several:
+    def __init__(self, outline: Outline) -> None:
+        self.agents = self.possible_agents = list(outline.spaces)
+        self._spaces = outline.spaces
+        self._replay = _Replay(outline)
+
+    def get_observation_space(self, agent: Any) -> Space:
+        return self._spaces[agent][0]
+
+    def get_action_space(self, agent: Any) -> Space:
+        return self._spaces[agent][1]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        return self._replay.begin()
+
+    def step(self, actions: Iterable[Any]) -> Any:
+        seen, infos, is_last = self._replay.advance()
+        return seen, dict.fromkeys(seen, 0.0), {agents.ALL: False}, {agents.ALL: is_last}, infos
+
+    def render(self) -> None: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,70 @@
+"""`clip_rewards` and `normalize_rewards`: what is learnt from. Reported returns stay raw."""
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from spotrl_trainer.envs.normalize.observation_filter import CLIP, Moments
+
+KEY = "returns"  # In a policy and in a checkpoint: the moments of the discounted sums.
+
+# Sums outside these are scaled whatever the spec says: in float32, networks learn nothing of them.
+_LEAST, _MOST = 1e-5, 1e6
+Stream = TypeVar("Stream", bound=Hashable)
+
+
+def scale(moments: Moments, config: Any) -> float:
+    """What rewards are divided by. As in Stable-Baselines3, the deviation of a discounted sum."""
+    deviation = math.sqrt(moments.squares / max(moments.count, 1))
+    size = math.hypot(deviation, moments.mean)
+    is_usual = _LEAST <= size * getattr(config, "reward_scale", 1) <= _MOST
+    if not size or (is_usual and not config.normalize_rewards):
+        return 1
+    own = 1 if config.normalize_rewards else getattr(config, "reward_scale", 1)
+    return float(own * (deviation if deviation > 1e-6 * size else size))
+
+
+def scaled(rewards: Any, by: float, config: Any) -> Any:
+    found = np.asarray(rewards, np.float64) / by
+    return (found.clip(-CLIP, CLIP) if config.normalize_rewards else found).astype(np.float32)
+
+
+class Rewards:
+    """One worker's."""
+
+    def __init__(self, config: Any, replays: bool) -> None:
+        """If it `replays`, they are scaled as they are drawn, by the scale of that time."""
+        self._config = config
+        self._replays = replays
+        self._sums: dict[Any, float] = {}  # Of the episodes under way.
+
+    def changed(
+        self, streams: Mapping[Stream, tuple[Any, Any]], known: Moments
+    ) -> tuple[dict[Stream, Any], Moments]:
+        """From each stream's rewards and ends of episodes. The moments are those of these alone."""
+        clipped = {key: self._clipped(rewards) for key, (rewards, _) in streams.items()}
+        sums = np.array([s for k in streams for s in self._summed(k, clipped[k], streams[k][1])])
+        if not sums.size:
+            return clipped, Moments()
+        new = Moments(sums.size, sums.mean(), np.square(sums - sums.mean()).sum())
+        if self._replays:
+            return clipped, new
+        by = scale(known + new, self._config)
+        return {key: scaled(own, by, self._config) for key, own in clipped.items()}, new
+
+    def _clipped(self, rewards: Any) -> Any:
+        rewards, bound = np.asarray(rewards, np.float64), self._config.clip_rewards
+        if bound is True:
+            return np.sign(rewards)
+        return rewards.clip(-bound, bound) if bound else rewards
+
+    def _summed(self, key: Hashable, rewards: Any, ends: Any) -> list[float]:
+        total, sums, gamma = self._sums.pop(key, 0.0), [], self._config.gamma
+        for reward, ended in zip(rewards.tolist(), list(ends), strict=True):
+            sums.append(total := total * gamma + reward)
+            total *= not ended
+        if total:
+            self._sums[key] = total
+        return sums

@@ -1,0 +1,1 @@
+"""How the user's observations and actions are encoded for networks."""

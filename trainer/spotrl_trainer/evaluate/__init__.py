@@ -1,0 +1,1 @@
+"""Plays a model or a policy in the user's environment."""

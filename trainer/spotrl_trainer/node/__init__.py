@@ -1,0 +1,1 @@
+"""The supervisor and this host: processes, /opt/ml, the source and logs."""

@@ -1,0 +1,221 @@
+"""Keeps a runner on each core of whichever nodes are alive, and carries orders and answers."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import ray
+from ray.exceptions import ActorDiedError, OutOfMemoryError, RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from spotrl_trainer.errors import MachineError
+from spotrl_trainer.node.ray_node import LEARNS, NODE_LABEL, ROLE_LABEL
+from spotrl_trainer.node.watchdog import STARTING_S
+from spotrl_trainer.rollout.crashes import Crash
+from spotrl_trainer.rollout.runner import Runner
+from spotrl_trainer.rollout.sampler import Piece, Plan, Policy, Result
+
+log = logging.getLogger(__name__)
+
+_ROLL_CALL_S = 1.0
+_GATHERING_S = 0.3
+
+Answer = Piece | Crash | list[Result]
+
+
+@dataclass(eq=False)
+class Member:
+    """A runner, as the head knows it. Only the pool changes one."""
+
+    node_id: str
+    node: str
+    index: int  # On its node.
+    number: int  # In the cluster.
+    actor: Any = None
+    stage: Literal["starting", "preparing", "idle", "sampling", "evaluating"] = "starting"
+    task: Any = None
+    death: RayError | None = None
+    ordered: int = 0
+    due_at: float = 0.0
+    steps_per_s: float | None = None
+
+
+class Pool:
+    def __init__(self, preload: str) -> None:
+        self.members: list[Member] = []  # The first is on the head, unless that only learns.
+        self._preload = preload
+        self._head_id = ray.get_runtime_context().get_node_id()
+        self._plan: Plan | None = None
+        self._seeds = random.Random()
+        self._counted_at = 0.0
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """Starts a runner on each node as it joins, while the caller does something else."""
+        done = threading.Event()
+
+        def gather() -> None:
+            self._roll_call()
+            while not done.wait(_GATHERING_S):
+                self._roll_call()
+
+        with ThreadPoolExecutor(1) as thread:
+            gathered = thread.submit(gather)
+            try:
+                yield
+            finally:
+                done.set()
+            gathered.result()
+
+    def call(self, work: Callable[[], Any], timeout_s: float) -> Any:
+        """Before `employ`: what `work` returns on a runner, once there is one, or its Crash."""
+        while True:
+            while not self.members:
+                self._pass_time()
+            member = self.members[0]
+            with suppress(RayError):
+                return self._await(member.actor.call.remote(work, timeout_s + STARTING_S))
+            ray.kill(member.actor)
+            self._spawn(member)
+            with suppress(RayError):  # Its machine is lost, and the environment not to blame.
+                stack, member.task = self._await(member.task), ray.put("")
+                return Crash.of_death(stack, out_of_memory=False)
+            self.members = [each for each in self.members if each is not member]
+
+    def submit(self, work: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        """In a process of its own, on a node that samples. It fails if there is none."""
+        node_id = self.members[0].node_id if self.members else ray.NodeID.from_random().hex()
+        place = NodeAffinitySchedulingStrategy(node_id, soft=False)
+        remote: Any = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=place)
+        future: Future[Any] = remote(work).remote(*arguments).future()
+        return future
+
+    def _await(self, task: Any) -> Any:
+        while not ray.wait([task], timeout=0)[0]:
+            self._pass_time()
+        return ray.get(task)
+
+    def _pass_time(self) -> None:
+        time.sleep(_GATHERING_S)
+        self._roll_call()
+
+    def employ(self, plan: Plan, epoch: int) -> None:
+        """Runners that were working to another plan get new workers."""
+        self._plan = plan
+        self._seeds.seed(f"{plan.seed} {epoch}")
+        for member in self.members:
+            if member.stage != "starting":
+                self._prepare(member)
+        self._roll_call()
+
+    def share(self, policy: Policy) -> Any:
+        """Sends it once to each node, however many orders name it."""
+        return ray.put(policy)
+
+    def order_sample(self, member: Member, policy: Any, steps: int, **options: Any) -> None:
+        assert self._plan
+        expected_s = steps / member.steps_per_s if member.steps_per_s else 0.5
+        # A worker stops only after a step of all its environments, so it is asked for less.
+        least = steps if self._plan.streaming else steps - self._plan.envs + 1
+        timeout_s = self._plan.env_timeout_s + (
+            5 * expected_s if member.steps_per_s else STARTING_S
+        )
+        member.stage = "sampling"
+        member.ordered = steps
+        member.due_at = time.monotonic() + 1 + 2 * expected_s
+        member.task = member.actor.sample.remote(policy, least, timeout_s, **options)
+
+    def order_evaluation(self, member: Member, policy: Policy, episodes: int) -> None:
+        assert self._plan
+        member.stage = "evaluating"
+        member.task = member.actor.evaluate.remote(policy, episodes, self._plan.env_timeout_s)
+
+    def collect(self, wait_s: float) -> Iterator[tuple[Member, Answer]]:
+        """Waits so long for answers. A runner that has crashed or died is replaced."""
+        if time.monotonic() - self._counted_at > _ROLL_CALL_S:
+            self._roll_call()
+        busy = {member.task: member for member in self.members if member.task}
+        if not busy:
+            time.sleep(0 if self.members else wait_s)
+            return
+        ray.wait(list(busy), timeout=wait_s)
+        for task in ray.wait(list(busy), num_returns=len(busy), timeout=0)[0]:
+            member = busy[task]
+            try:
+                answer = self._receive(member, ray.get(task))
+            except RayError as error:
+                self._replace(member, error)
+                continue
+            if answer is not None:
+                yield member, answer
+
+    def _receive(self, member: Member, reply: Answer | str | None) -> Answer | None:
+        if isinstance(reply, str):
+            # Only now is it certain that its predecessor died, and not its machine.
+            death, member.death = member.death, None
+            died = reply or isinstance(death, ActorDiedError | OutOfMemoryError)
+            self._prepare(member)
+            return Crash.of_death(reply, isinstance(death, OutOfMemoryError)) if died else None
+        member.stage = "idle"
+        member.task = None
+        if isinstance(reply, Crash):
+            self._prepare(member)
+        elif isinstance(reply, Piece) and reply.steps:
+            speed, known = reply.steps / reply.seconds, member.steps_per_s
+            member.steps_per_s = (speed + known) / 2 if known else speed
+        return reply
+
+    def _roll_call(self) -> None:
+        self._counted_at = time.monotonic()
+        sampling = (node for node in ray.nodes() if node["Labels"].get(ROLE_LABEL) != LEARNS)
+        alive = {node["NodeID"]: node for node in sampling if node["Alive"]}
+        for member in [each for each in self.members if each.node_id not in alive]:
+            log.info("lost runner %d on %s", member.index, member.node)
+            self.members.remove(member)
+        cpus_each = max(self._plan.cpus_each, 0.01) if self._plan else 1
+        most = self._plan.most_runners if self._plan else 0
+        for node_id, node in sorted(alive.items(), key=lambda item: item[0] != self._head_id):
+            # A learner that works while the runners do has one of the head's cores to itself.
+            shares_head = node_id == self._head_id and self._plan and self._plan.streaming
+            cpus = node["Resources"].get("CPU", 0) - bool(shares_head)
+            present = sum(member.node_id == node_id for member in self.members)
+            for index in range(present, max(int(cpus / cpus_each), 1)):
+                if index == 0 or len(self.members) < most:
+                    taken = {member.number for member in self.members}
+                    number = min(set(range(1, len(taken) + 2)) - taken)
+                    self.members.append(Member(node_id, node["Labels"][NODE_LABEL], index, number))
+                    self._spawn(self.members[-1])
+
+    def _spawn(self, member: Member) -> None:
+        place = NodeAffinitySchedulingStrategy(member.node_id, soft=False)
+        actor_class: Any = ray.remote(Runner)
+        placed = actor_class.options(num_cpus=0, scheduling_strategy=place)
+        member.actor = placed.remote(member.index, self._preload)
+        member.stage = "starting"
+        member.task = member.actor.predecessors_stack.remote()
+
+    def _prepare(self, member: Member) -> None:
+        assert self._plan
+        seed = None if self._plan.seed is None else self._seeds.randrange(2**30)
+        make_worker = partial(self._plan.make_worker, member.number, seed)
+        member.stage = "preparing"
+        member.task = member.actor.prepare.remote(
+            make_worker, self._plan.env_timeout_s + STARTING_S
+        )
+
+    def _replace(self, member: Member, error: RayError) -> None:
+        if member.stage == "starting":
+            self.members.remove(member)  # The next roll call tries again, if its node lives.
+            if member.node_id == self._head_id:
+                raise MachineError(f"a runner could not start: {error}")
+            return
+        ray.kill(member.actor)
+        member.death = error
+        self._spawn(member)

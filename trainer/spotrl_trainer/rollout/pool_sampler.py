@@ -1,0 +1,115 @@
+"""Fills each batch from a pool's runners, in shares that follow their speed.
+
+The policy travels with every order, so no runner can be out of date.
+"""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from spotrl_trainer.envs.env_snapshot import Outline
+from spotrl_trainer.rollout import shares
+from spotrl_trainer.rollout.crashes import Crash, Crashes
+from spotrl_trainer.rollout.pool import Member, Pool
+from spotrl_trainer.rollout.sampler import OutOfTime, Piece, Plan, Policy, Result, Sampled
+
+
+class PoolSampler:
+    def __init__(
+        self, pool: Pool, plan: Plan, crashes: Crashes, outline: Outline | None = None
+    ) -> None:
+        self.crashes = crashes
+        self.outline = outline
+        self.until = math.inf
+        self._pool = pool
+        self._plan = plan
+        self._arrived: list[tuple[Member, Piece]] = []  # In no batch yet. They outlive a runner.
+        self._pending_steps = 0  # In the batch that is being filled.
+        self._sampled = Sampled()
+
+    @property
+    def steps(self) -> int:
+        return self._sampled.steps_by_node.total() + self._pending_steps
+
+    def sample(
+        self, policy: Policy, steps: int, attend: Callable[[], None], **options: Any
+    ) -> list[Piece]:
+        started, shared = time.monotonic(), self._pool.share(policy)
+        if started >= self.until:
+            raise OutOfTime
+        if self._plan.backlog and self._arrived:
+            self._collect(wait_s=0)  # Or those that have finished would idle until all is learnt.
+        while True:
+            attend()
+            batch, later = self._split(steps)
+            self._pending_steps = sum(piece.steps for _, piece in batch)
+            # More work would only queue up behind a piece that is waiting already.
+            waiting, most = Counter(member for member, _ in later), self._plan.backlog
+            idle = [m for m in self._pool.members if m.stage == "idle" and waiting[m] <= most]
+            is_late = time.monotonic() >= self.until
+            for member, share in self._orders([] if is_late else idle, steps).items():
+                self._pool.order_sample(member, shared, share, **options)
+            if self._pending_steps >= (1 if is_late else steps):
+                break
+            if is_late and not any(member.stage == "sampling" for member in self._pool.members):
+                raise OutOfTime
+            self._collect()
+        self._arrived = later
+        self._pending_steps = 0
+        self._sampled.sampling_s += time.monotonic() - started
+        for member, piece in batch:
+            self._sampled.steps_by_node[member.node] += piece.steps
+            self._sampled.results += piece.results
+            self._sampled.runner_s += piece.seconds
+            if self.outline and piece.kept:
+                self.outline = self.outline.with_more(piece.kept)
+        return [piece for _, piece in batch]
+
+    def evaluate(self, policy: Policy, episodes: int, attend: Callable[[], None]) -> list[Result]:
+        """On the first runner. If that is lost, the next begins again."""
+        while True:
+            attend()
+            for member in self._pool.members[:1]:
+                if member.stage == "idle":
+                    self._pool.order_evaluation(member, policy, episodes)
+            if (results := self._collect()) is not None:
+                return results
+
+    def end_iteration(self) -> Sampled:
+        self.crashes.end_iteration()
+        sampled, self._sampled, self._pending_steps = self._sampled, Sampled(), 0
+        return sampled
+
+    def _split(self, steps: int) -> tuple[list[tuple[Member, Piece]], list[tuple[Member, Piece]]]:
+        """The batch so far, and the pieces that wait for a later one."""
+        anchor = None if self._plan.streaming else next(iter(self._pool.members), None)
+        sizes = [(member, piece.steps) for member, piece in self._arrived]
+        chosen = shares.choose(sizes, steps, anchor, self._plan)
+        later = sorted(set(range(len(sizes))) - set(chosen))
+        return [self._arrived[n] for n in chosen], [self._arrived[n] for n in later]
+
+    def _orders(self, idle: list[Member], steps: int) -> dict[Member, int]:
+        if self._plan.streaming:
+            return dict.fromkeys(idle, steps)
+        # What a runner has not delivered in time is ordered again from the others.
+        now, members = time.monotonic(), self._pool.members
+        coming = sum(m.ordered for m in members if m.stage == "sampling" and now < m.due_at)
+        in_turn = sorted(idle, key=lambda m: (m.steps_per_s is not None, m.due_at))
+        speeds = [member.steps_per_s for member in in_turn]
+        missing = steps - self._pending_steps - coming
+        divided = shares.divide(missing, speeds, self._plan.envs, self.until - now)
+        return {member: share for member, share in zip(in_turn, divided, strict=True) if share}
+
+    def _collect(self, wait_s: float = 0.1) -> list[Result] | None:
+        """Returns an evaluation's results, if they have come."""
+        evaluated = None
+        for member, answer in self._pool.collect(wait_s):
+            if isinstance(answer, Crash):
+                self.crashes.add(answer, member.node, len(self._pool.members))
+            elif isinstance(answer, Piece):
+                self._arrived.append((member, answer))
+            else:
+                evaluated = answer
+        return evaluated

@@ -1,0 +1,133 @@
+"""Chooses how many environments a runner steps at once, when the spec does not say.
+
+A call of the policy costs about as much for many observations as for one, so with a cheap
+environment nearly all of a runner's time can be saved. With a costly one there is nothing to gain,
+unless it is a simulator that leaves the core idle.
+"""
+
+import copy
+import random
+import re
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import psutil
+from gymnasium.utils.env_checker import data_equivalence
+
+from spotrl_contract.spec.schema.model import Spec
+from spotrl_trainer.envs import making
+
+_MOST = 32
+_POLICY_CALL_S = 0.001
+_POLICY_SHARE = 0.1  # Of a runner's time in the environments; below it, more would gain little.
+# In a batch. Shorter pieces lean too much on the value function: see docs/performance.md.
+_LEAST_STEPS_EACH = 128
+_MOST_BYTES = 512 * 1024**2  # A quarter of what the leanest machines have for each core.
+_MEASURING_S = 0.1
+_MEASURING_SIMULATOR_S = 2  # Processor time is counted in hundredths of a second.
+_COMPARED_STEPS = 20
+
+
+@dataclass(frozen=True)
+class Cost:
+    step_s: float
+    size_bytes: int
+    busy_share: float = 1  # Of a step's time, in which it needs a core.
+
+
+def choose(cost: Cost, batch: int, runners: int) -> int:
+    envs = 1
+    while (
+        envs < _MOST
+        and (envs * cost.step_s * _POLICY_SHARE < _POLICY_CALL_S or 2 * envs * cost.busy_share <= 1)
+        and 2 * envs * cost.size_bytes <= _MOST_BYTES
+        and 2 * envs * runners * _LEAST_STEPS_EACH <= batch
+    ):
+        envs *= 2
+    return envs
+
+
+def expected_runners(spec: Spec, cores_here: int) -> int:
+    """Secondaries have not joined yet, so their cores are read from their type: 4 to an xlarge."""
+
+    def cores(group: Any) -> int:
+        size = re.search(r"(\d*)xlarge", group.instance_type[0])
+        return int(group.ray.num_cpus or (4 * int(size[1] or 1) if size else 2))
+
+    others = sum(group.count * cores(group) for group in spec.secondary)
+    return spec.primary.count * cores_here * (not spec.head_only_learns) + others
+
+
+def measure(
+    make_env: Callable[[dict[str, Any]], making.Env], config: dict[str, Any]
+) -> Cost | None:
+    """None unless two of them can live in one process without disturbing each other."""
+    try:
+        with ExitStack() as stack:
+            envs = []
+            for _ in range(2):  # The first also pays for imports and caches.
+                before_bytes = _memory_bytes()
+                envs.append(stack.enter_context(make_env(copy.deepcopy(config))))
+                envs[-1].reset()
+            size_bytes, started, steps = _memory_bytes() - before_bytes, time.monotonic(), 0
+            while (elapsed_s := time.monotonic() - started) < _MEASURING_S:
+                steps += 1
+                _step(envs[1])
+            steps_compared = min(steps, _COMPARED_STEPS)
+            alone, together = (_played(envs[0], each, steps_compared) for each in (None, envs[1]))
+            return (
+                Cost(elapsed_s / steps, size_bytes) if data_equivalence(alone, together) else None
+            )
+    except Exception:
+        return None
+
+
+def measure_simulator(
+    make_env: Callable[[dict[str, Any]], making.Env], config: dict[str, Any]
+) -> Cost:
+    with make_env(copy.deepcopy(config)) as env:
+        env.reset()
+        before_s, started, steps = _busy_s(), time.monotonic(), 0
+        while (elapsed_s := time.monotonic() - started) < _MEASURING_SIMULATOR_S:
+            steps += 1
+            _step(env)
+        size_bytes = _memory_bytes() - psutil.Process().memory_info().rss
+        return Cost(elapsed_s / steps, size_bytes, (_busy_s() - before_s) / elapsed_s)
+
+
+def _family() -> list[psutil.Process]:
+    """A simulator may live in a process of its own."""
+    return [psutil.Process(), *psutil.Process().children(recursive=True)]
+
+
+def _memory_bytes() -> int:
+    return sum(each.memory_info().rss for each in _family())
+
+
+def _busy_s() -> float:
+    return sum(sum(each.cpu_times()[:4]) for each in _family())
+
+
+def _step(env: making.Env) -> Any:
+    result = copy.deepcopy(env.step(env.action_space.sample())[:4])
+    if any(result[2:]):
+        env.reset()
+    return result
+
+
+def _played(env: making.Env, other: making.Env | None, steps: int) -> tuple[Any, ...]:
+    """Sharing the global random numbers does no harm, so they are set anew for each step."""
+    states, results = (np.random.get_state(), random.getstate()), []
+    for step in range(steps + 1):
+        if other:
+            _step(other)
+        for seed in (np.random.seed, random.seed, env.action_space.seed):
+            seed(step)
+        results.append(_step(env) if step else copy.deepcopy(env.reset(seed=0)[0]))
+    np.random.set_state(states[0])
+    random.setstate(states[1])
+    return tuple(results)

@@ -1,0 +1,1 @@
+"""A head's time in one epoch: restore, heartbeat, metrics and checkpoints."""

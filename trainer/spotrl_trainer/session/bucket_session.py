@@ -1,0 +1,110 @@
+"""A tenure over the run's folder in the bucket, which reports to the supervisor."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.node_files import CheckpointFacts, Heartbeat, Ready
+from spotrl_contract.protocol.record import Record
+from spotrl_contract.spec.schema.model import Spec
+from spotrl_contract.storage import metrics
+from spotrl_contract.storage.bucket import Bucket
+from spotrl_trainer.node.mailbox import Mailbox
+from spotrl_trainer.session.checkpoints import transfer
+from spotrl_trainer.session.checkpoints.uploads import Uploads, retrying
+from spotrl_trainer.session.metrics_log import MetricsLog
+
+log = logging.getLogger(__name__)
+
+
+class BucketTenure:
+    def __init__(self, record: Record, bucket: Bucket, uploads: Uploads, mailbox: Mailbox) -> None:
+        self._record = record
+        self._bucket = bucket
+        self._uploads = uploads
+        self._mailbox = mailbox
+        self._metrics = MetricsLog(bucket, uploads, record.name, record.epoch, mailbox.folder)
+        self._untried = iter(record.head.resume_from if record.head else [])
+        self._corrupt: list[str] = []
+        self._parent: str | None = None  # The last checkpoint that was restored or committed.
+        self._sequence = 0
+        self._warned_at: float | None = None
+
+    def restore(
+        self, is_whole: Callable[[transfer.Downloaded], bool] = bool
+    ) -> transfer.Downloaded | None:
+        record, folder = self._record, self._mailbox.folder / "restored"
+        for candidate in self._untried:
+            found = transfer.download(self._bucket, record, candidate, folder)
+            if found and is_whole(found):
+                self._parent = candidate
+                changed, keeps = record.changed_since(candidate), record.keeps_replay_of(candidate)
+                return replace(found, changed=changed, keeps_replay=keeps)
+            self._corrupt.append(candidate)
+        return None
+
+    def warm_start(self) -> Path | None:
+        address, folder = self._record.spec.warm_start, self._mailbox.folder / "warm_start"
+        if not address:
+            return None
+        key = self._bucket.key_of(address)
+        if not folder.exists():
+            retrying(partial(self._bucket.download, key, folder / keys.TRAINING_STATE))
+        return folder
+
+    def ready(self, spec: Spec, notes: list[str], envs_per_runner: int | None) -> None:
+        for note in notes:
+            log.info(note)
+        self._mailbox.post(
+            Ready(
+                epoch=self._record.epoch,
+                corrupt=self._corrupt,
+                notes=notes[-20:],
+                stop=spec.stop,
+                checkpoint=spec.checkpoint,
+                envs_per_runner=envs_per_runner,
+            )
+        )
+
+    def beat(self, heartbeat: Heartbeat) -> None:
+        self._mailbox.post(heartbeat)
+        self._metrics.flush_if_due()
+
+    def log(self, line: metrics.Line) -> None:
+        self._metrics.add({"epoch": self._record.epoch, **line})
+        log.info(metrics.log_line(line))
+
+    def amend(self, values: metrics.Line) -> None:
+        self._metrics.amend(values)
+
+    @property
+    def warned_s(self) -> float | None:
+        if self._warned_at is None and self._mailbox.asked_to_wind_down:
+            self._warned_at = time.monotonic()
+        return None if self._warned_at is None else time.monotonic() - self._warned_at
+
+    @property
+    def is_uploading(self) -> bool:
+        return self._newest_folder.exists()
+
+    def commit(self, write: Callable[[Path], None], facts: CheckpointFacts) -> None:
+        self._sequence += 1
+        folder = self._newest_folder
+        folder.mkdir()
+        self._metrics.settle()
+        write(folder)
+        facts = facts.model_copy(update={"parent": self._parent, "run_id": self._record.id})
+        self._uploads.add(partial(transfer.upload, self._bucket, self._record.name, folder, facts))
+        self._parent = folder.name
+
+    def finish(self) -> None:
+        self._metrics.flush()
+        self._uploads.finish()
+
+    @property
+    def _newest_folder(self) -> Path:
+        return self._mailbox.folder / keys.checkpoint_id(self._record.epoch, self._sequence)

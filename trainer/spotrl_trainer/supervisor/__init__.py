@@ -1,1 +1,0 @@
-"""The node: it joins its run, reports to the coordinator, and starts and ends tasks."""

@@ -1,0 +1,1 @@
+"""The training loop, and the protocol by which it drives an engine."""

@@ -1,0 +1,109 @@
+"""What goes on beside training: a trial export, videos and trajectories, and the profile."""
+
+import pickle
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from pathlib import Path
+
+from spotrl_contract.protocol.node_files import Progress, Termination
+from spotrl_contract.protocol.record import Record
+from spotrl_trainer.envs.env_snapshot import Outline
+from spotrl_trainer.errors import UserError
+from spotrl_trainer.node import tasks
+from spotrl_trainer.node.mailbox import Mailbox
+from spotrl_trainer.rollout.sampler import Policy
+from spotrl_trainer.session.checkpoints import files
+from spotrl_trainer.session.profiling import Profile
+
+_LAST_RECORDING_S = 90
+
+Ending = Future[Termination | None]
+Submit = Callable[..., Ending]  # Takes a function and its arguments, and calls it somewhere.
+
+
+def _run(module: str, record: Record, policy: bytes, outline: Outline | None) -> Termination | None:
+    """In a process of its own, which yields the processor to training."""
+    with tempfile.TemporaryDirectory() as folder:
+        (mailbox := Mailbox(Path(folder))).post(record)
+        files.write_policy(mailbox.folder, pickle.loads(policy))
+        if outline:
+            outline.write(mailbox.folder)
+        subprocess.run(["nice", *tasks.command(module, mailbox)], check=False)
+        return mailbox.read(Termination)
+
+
+def _here(work: Callable[..., Termination | None], *arguments: object) -> Ending:
+    future = Ending()
+    threading.Thread(target=lambda: future.set_result(work(*arguments)), daemon=True).start()
+    return future
+
+
+def _result(task: Ending) -> Termination | None:
+    """None if it crashed, or its machine was lost."""
+    return None if task.exception() else task.result()
+
+
+class SideTasks:
+    def __init__(
+        self, record: Record, profile: Profile, on_secondary: Submit | None = None
+    ) -> None:
+        """Recordings are made `on_secondary` if the head cannot make the environment."""
+        self.export_warning: str | None = None
+        self._record = record
+        self._profile = profile
+        self._on_secondary = on_secondary
+        self._trial: Ending | None = None
+        self._recording: Ending | None = None
+        self._filming = record.spec.record.videos
+        self._recorded_s = record.progress.training_s
+
+    def begin(self, outline: Outline | None) -> None:
+        """At the start of a run, and not of each epoch."""
+        if self._record.spec.export.trial:
+            self._trial = _here(_run, "export.preflight", self._record, pickle.dumps({}), outline)
+
+    def attend(self) -> None:
+        """Raises UserError if no model at all can be made."""
+        if not (self._trial and self._trial.done()):
+            return
+        ending, self._trial = _result(self._trial), None
+        if ending and ending.outcome == "user_error":
+            remedy = "to train all the same, set export.trial to false"
+            raise UserError(f"the trial export failed: {ending.reason}; {remedy}")
+        if ending and ending.outcome == "finished":
+            self.export_warning = ending.reason or None
+
+    def after_iteration(self, progress: Progress, policy: Callable[[], Policy]) -> None:
+        self._profile.after_iteration()
+        if self._recording and self._recording.done():
+            ending, self._recording = _result(self._recording), None
+            if ending and ending.outcome == "finished" and ending.reason:  # Why there is no video.
+                self._filming = False
+        # The gap grows with the run, so that a week gives some seventy videos and not thousands.
+        gap_s = max(self._record.spec.record.every.total_seconds(), self._recorded_s / 10)
+        if self._recording is None and progress.training_s >= self._recorded_s + gap_s:
+            self._start_recording(progress, policy)
+
+    def after_training(self, progress: Progress, policy: Callable[[], Policy]) -> None:
+        """An export that cannot make the environment cannot film it either."""
+        if self._on_secondary and progress.training_s > self._recorded_s:
+            self._start_recording(progress, policy)
+        if self._on_secondary and self._recording:
+            wait([self._recording], _LAST_RECORDING_S)
+
+    def finish(self) -> None:
+        self._profile.finish()
+
+    def _start_recording(self, progress: Progress, policy: Callable[[], Policy]) -> None:
+        if self._filming or self._record.spec.record.trajectories:
+            record, submit = (
+                self._record.model_copy(update={"progress": progress}),
+                self._on_secondary,
+            )
+            self._recorded_s = progress.training_s
+            self._recording = (submit or _here)(
+                _run, "evaluate.recording", record, pickle.dumps(policy()), None
+            )

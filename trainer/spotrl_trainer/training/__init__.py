@@ -1,1 +1,0 @@
-"""A head's time in an epoch, and the loop that drives an engine through it."""
