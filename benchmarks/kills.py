@@ -32,7 +32,7 @@ from spotrl_trainer.command.ranks import Ranks
 from spotrl_trainer.command.saves import Outlet
 from spotrl_trainer.node.host import Host
 from spotrl_trainer.node.mailbox import Mailbox
-from spotrl_trainer.session.bucket_session import BucketTenure
+from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints.uploads import Uploads
 
 _AT_ONCE = 40  # They mostly sleep.
@@ -112,11 +112,11 @@ def trial(seed: int) -> tuple[Manner, list[Outcome]]:
     manner = _manner(draw) | {"warned": draw.random() < 0.5, "seed": seed}
     launch, bucket, uploads = _launch(root, manner), _Folder(root / "bucket"), Uploads()
     mailbox, folder, ledger = Mailbox(launch.scratch), launch.roots[CHECKPOINTS], root / "ledger"
-    tenure, rank = (
-        BucketTenure(launch.record, bucket, uploads, mailbox),
+    session, rank = (
+        BucketSession(launch.record, bucket, uploads, mailbox),
         Rank(launch, bucket, mailbox),
     )
-    attempt = Attempt(launch, Outlet(tenure, uploads, Ranks(rank)), Listing())
+    attempt = Attempt(launch, Outlet(session, uploads, Ranks(rank)), Listing())
     started_at = time.time()
     (head := threading.Thread(target=attempt.run, daemon=True)).start()
     copy_at, killed_at = started_at + draw.uniform(0, _TIMER_S), float("inf")
@@ -130,11 +130,11 @@ def trial(seed: int) -> tuple[Manner, list[Outcome]]:
     if manner["warned"]:
         mailbox.ask_to_wind_down()
         head.join()
-        tenure.finish()
+        session.finish()
         _copy(folder, root / "timer")  # It gets the same wait for the script's exit.
     else:
         bucket.is_cut_off = True
-        tenure.beat = lambda _: threading.Event().wait()  # type: ignore[assignment, method-assign]
+        session.heartbeat = lambda _: threading.Event().wait()  # type: ignore[assignment, method-assign]
         rank._program.close()
     _restore(bucket, root / "spotrl")
     finished_at = {0: started_at} | dict(map(json.loads, ledger.read_text().splitlines()))

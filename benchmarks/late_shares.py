@@ -8,7 +8,7 @@ from typing import Any
 import spotrl
 from spotrl_trainer.engines import choice
 from spotrl_trainer.engines.rllib.configuration import configure
-from spotrl_trainer.rollout.sampler import Piece, Plan, Policy, Result
+from spotrl_trainer.rollout.sampler import Plan, Policy, Result, RolloutFragment
 
 _SEEDS, _ITERATIONS, _EPISODES = 20, 12, 16
 
@@ -21,12 +21,12 @@ class _Lagging:
         self._lag = lag
         self._policies: list[Policy] = []
 
-    def sample(self, policy: Policy, steps: int, attend: Callable[[], None]) -> list[Piece]:
+    def sample(self, policy: Policy, steps: int, poll: Callable[[], None]) -> list[RolloutFragment]:
         self._policies = [*self._policies, policy][-1 - self._lag :]
         pairs = zip(self._workers, (policy, self._policies[0]), strict=True)
         return [worker.sample(weights, steps // 2) for worker, weights in pairs]
 
-    def evaluate(self, policy: Policy, episodes: int, attend: Callable[[], None]) -> list[Result]:
+    def evaluate(self, policy: Policy, episodes: int, poll: Callable[[], None]) -> list[Result]:
         return [result for some in self._workers[0].evaluate(policy, episodes) for result in some]
 
 

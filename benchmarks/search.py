@@ -21,7 +21,7 @@ from scipy.stats import rankdata
 
 from benchmarks import search_peers
 from benchmarks.search_peers import BUDGET, Seen
-from spotrl_contract.protocol.search import Standing, smoothed
+from spotrl_contract.protocol.search import SearchState, smoothed
 from spotrl_contract.search import ranking
 from spotrl_contract.search.search_plan import WHOLE
 from spotrl_contract.spec.schema.search import Search
@@ -66,8 +66,8 @@ def _ranks(column: tuple[str, ...]) -> NDArray[np.float64]:
 def spotrl(seen: Seen) -> int:
     """The product's own decisions, in a space whose one key is the configuration."""
     space = {"env_config.row": {"choice": list(range(len(seen.curves)))}}
-    search, standing = Search.model_validate({"space": space, "budget": BUDGET}), Standing()
-    halving = Halving(search, standing, int(seen.random.integers(2**31)), lambda text: None)
+    search, search_state = Search.model_validate({"space": space, "budget": BUDGET}), SearchState()
+    halving = Halving(search, search_state, int(seen.random.integers(2**31)), lambda text: None)
     while trials := halving.next_trials(search.parallel):
         for trial in trials:
             curve = seen.curve(int(trial.draws[0]), trial.fresh)
@@ -75,8 +75,8 @@ def spotrl(seen: Seen) -> int:
             assert score is not None
             trial.scores[trial.goal] = score
             trial.order, trial.trained = trial.order + 1, trial.goal / WHOLE
-    assert standing.spent <= BUDGET + 1e-6
-    return int(ranking.ranked(standing)[0].trial.draws[0])
+    assert search_state.spent <= BUDGET + 1e-6
+    return int(ranking.ranked(search_state)[0].trial.draws[0])
 
 
 def regret(table: Table, method: Callable[[Seen], int], repeat: int) -> float:

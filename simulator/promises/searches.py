@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from simulator.promises.check import RETRY_S, SOON_S, Check, Lapse, order_taken, require
 from spotrl_contract.protocol.record import Event, Record
-from spotrl_contract.protocol.search import Standing, Trial
+from spotrl_contract.protocol.search import SearchState, Trial
 
 if TYPE_CHECKING:
     from simulator.world import World
@@ -33,8 +33,8 @@ class Searches(Check):
         search = self.world.promises.records.get(run.group or "")
         return search if search and run.trial and search.id == run.trial.search else None
 
-    def _check_decisions(self, before: Standing, standing: Standing) -> None:
-        now = {trial.label: trial for trial in standing.trials}
+    def _check_decisions(self, before: SearchState, search_state: SearchState) -> None:
+        now = {trial.label: trial for trial in search_state.trials}
         for was in (each for each in before.trials if each.order):
             require(trial := now.get(was.label), f"15: {was.label} is forgotten")
             assert trial
@@ -43,11 +43,13 @@ class Searches(Check):
             kept = was.failure in (None, trial.failure) or not before.has_scores
             require(kept, f"15: {was.label}'s failure changed")
             if trial.goal > was.goal:
-                self._check_promotion(trial, was.goal, before.first, standing)
+                self._check_promotion(trial, was.goal, before.first, search_state)
 
-    def _check_promotion(self, trial: Trial, rung: int, first: int, standing: Standing) -> None:
+    def _check_promotion(
+        self, trial: Trial, rung: int, first: int, search_state: SearchState
+    ) -> None:
         require(trial.number >= first, f"15: {trial.label} was stopped early, and goes on")
-        for rival in (each for each in standing.firsts if each.number >= first):
+        for rival in (each for each in search_state.firsts if each.number >= first):
             if rival.goal == rung and not rival.failure:
                 require(rung in rival.scores, f"15: {rival.label} was not waited for")
                 passed_over = rival.scores[rung] > trial.scores[rung]
@@ -93,16 +95,16 @@ class Searches(Check):
         if record.search and not record.ended:
             yield from self._of_search(record, record.search)
 
-    def _of_search(self, search: Record, standing: Standing) -> Iterator[Lapse]:
+    def _of_search(self, search: Record, search_state: SearchState) -> Iterator[Lapse]:
         records, hours = self.world.promises.records, search.spec.limits.instance_hours
-        if not standing.going:
+        if not search_state.going:
             yield f"15: nothing trains after revision {search.revision}", SOON_S
-        for trial in standing.going:
+        for trial in search_state.going:
             run = records.get(trial.run(search.name))
             if run is None or run.ended:
                 yield f"15: {trial.label} idles after order {trial.order}", SOON_S
         used_s = sum(self.world.instance_s(records[n]) for n in search.trial_runs if n in records)
-        is_training = any(each.wish == "train" for each in standing.going)
+        is_training = any(each.wish == "train" for each in search_state.going)
         if hours and is_training and used_s > hours * 3600 + 300:
             yield "3: it trains on past limits.instance_hours", RETRY_S
 

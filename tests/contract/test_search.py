@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol.node_files import Progress
-from spotrl_contract.protocol.search import Membership, Standing, Trial
+from spotrl_contract.protocol.search import Membership, SearchState, Trial
 from spotrl_contract.search import ranking, search_plan
 from spotrl_contract.search.trial_specs import spec_of
 from spotrl_contract.spec.checks.validation import check_spec, varied
@@ -188,7 +188,7 @@ def verdict(*finalists):
         for number, scores in enumerate(finalists, 1)
         for fresh, each in enumerate(scores)
     ]
-    return ranking.verdict(Standing(trials=trials), "episode_return")
+    return ranking.verdict(SearchState(trials=trials), "episode_return")
 
 
 def test_the_winner_is_reported_by_fresh_seeds_alone_and_with_its_rivals():

@@ -63,16 +63,16 @@ class DirectSampler:
 
     def __init__(self, plan):
         self.worker = plan.make_worker(1, plan.seed)
-        self.pieces = []
+        self.fragments = []
 
-    def sample(self, policy, steps, attend, **options):
+    def sample(self, policy, steps, poll, **options):
         try:
-            self.pieces.append(copied(self.worker.sample(copied(policy), steps, **options)))
+            self.fragments.append(copied(self.worker.sample(copied(policy), steps, **options)))
         except Exception as error:  # A runner unwraps RLlib's empty exception likewise.
             raise error if str(error) else error.__cause__ from None
-        return copied(self.pieces[-1:])
+        return copied(self.fragments[-1:])
 
-    def evaluate(self, policy, episodes, attend):
+    def evaluate(self, policy, episodes, poll):
         return [result for some in self.worker.evaluate(policy, episodes) for result in some]
 
 

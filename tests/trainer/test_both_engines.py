@@ -32,19 +32,19 @@ STREAMING = ("APPO", "IMPALA")
 
 
 class Repeating:
-    """Gives the pieces that another engine has been given."""
+    """Gives the fragments that another engine has been given."""
 
-    def __init__(self, pieces):
-        self.pieces, self.policies = iter(pieces), []
+    def __init__(self, fragments):
+        self.fragments, self.policies = iter(fragments), []
 
     def sample(self, policy, *_, **__):
         self.policies.append(copied(policy))
-        return [copied(next(self.pieces))]
+        return [copied(next(self.fragments))]
 
 
-def go_on(trained, pieces):
-    """An iteration on these pieces and a fixed seed. Returns the policies that it sent out."""
-    given = Repeating(pieces)
+def go_on(trained, fragments):
+    """An iteration on these fragments and a fixed seed. Returns the policies that it sent out."""
+    given = Repeating(fragments)
     trained.sampler.sample = given.sample
     torch.manual_seed(0)
     np.random.seed(0)
@@ -56,7 +56,7 @@ def go_on(trained, pieces):
     return given.policies
 
 
-def update_directly(trained, pieces):
+def update_directly(trained, fragments):
     """A learner's own thread takes its batches in no fixed order, so it is passed by."""
     algorithm = trained.algorithm
     counts = {
@@ -64,8 +64,8 @@ def update_directly(trained, pieces):
         "num_env_steps_trained_lifetime": ("learners", "__all_modules__"),
     }
     steps = {name: algorithm.metrics.peek((*at, name), default=0) for name, at in counts.items()}
-    for piece in pieces[:3]:
-        chunks = copied(piece.data.chunks)
+    for fragment in fragments[:3]:
+        chunks = copied(fragment.data.chunks)
         Learner.update(algorithm.learner_group._learner, episodes=chunks, timesteps=steps)
     return []
 
@@ -84,10 +84,10 @@ def test_a_resume_changes_nothing_in_the_next_updates(trainer, tmp_path, algorit
     first = trainer(spec, tmp_path).train(2)
     saved = first.save(tmp_path / "checkpoint")
     before, other = first.state(), trainer(spec, tmp_path, restore=saved)
-    pieces = other.train(1).sampler.pieces
+    fragments = other.train(1).sampler.fragments
     second = trainer(spec, tmp_path, restore=saved)
     proceed = update_directly if algorithm in STREAMING else go_on
-    found = [(proceed(each, pieces), each.state()) for each in (first, second)]
+    found = [(proceed(each, fragments), each.state()) for each in (first, second)]
     assert_close(
         *(
             (sent, state["weights"], state.get("adapted"), state.get("numbers"))
@@ -167,7 +167,9 @@ def test_rewards_are_changed_for_learning_and_not_for_reporting(
     trained = trainer(spec_for("DQN", config, "toys:Echo", engine), tmp_path).train(4)
     assert bool(trained.algorithm) == (engine == "rllib")
     assert trained.drawn(6)[1] == pytest.approx([reward] * 6, rel=0.03)
-    assert {r["episode_return"] for piece in trained.sampler.pieces for r in piece.results} == {18}
+    assert {
+        r["episode_return"] for fragment in trained.sampler.fragments for r in fragment.results
+    } == {18}
 
 
 @pytest.mark.parametrize("engine", ["auto", "rllib"])

@@ -13,7 +13,7 @@ from spotrl_contract.protocol.node_files import Progress, Termination
 from spotrl_contract.protocol.record import Record
 from spotrl_trainer import ray_private
 from spotrl_trainer.envs import making
-from spotrl_trainer.envs.env_snapshot import Outline
+from spotrl_trainer.envs.env_snapshot import EnvSnapshot
 from spotrl_trainer.envs.spaces import encoding, versions
 from spotrl_trainer.errors import MachineError
 from spotrl_trainer.node import gpu, host, tasks, watchdog
@@ -22,7 +22,7 @@ from spotrl_trainer.rollout.crashes import Crash, Crashes
 from spotrl_trainer.rollout.pool import Pool
 from spotrl_trainer.rollout.pool_sampler import PoolSampler
 from spotrl_trainer.rollout.sampler import patience_s
-from spotrl_trainer.session.bucket_session import BucketTenure
+from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints import files
 from spotrl_trainer.session.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.session.checkpoints.schedule import Schedule
@@ -48,36 +48,36 @@ def _assemble(mailbox: Mailbox) -> tuple[Loop, Downloaded | None]:
         from spotrl_trainer.engines.rllib import configuration
 
     record, bucket, uploads = mailbox.wait_for(Record), host.connect(), Uploads()
-    tenure, spec = BucketTenure(record, bucket, uploads, mailbox), record.spec
-    restored = tenure.restore()
+    session, spec = BucketSession(record, bucket, uploads, mailbox), record.spec
+    restored = session.restore()
     saved = restored.facts.progress if restored else Progress()
     is_proven = saved.iteration > 0
     crashes = Crashes(max(saved.env_crashes, record.progress.env_crashes), is_proven)
     timeout_s = spec.limits.env_timeout.total_seconds()
     watchdog.start(mailbox, timeout_s, "system_error" if is_proven else "user_error")
-    origin = restored.folder if restored else tenure.warm_start()
+    origin = restored.folder if restored else session.warm_start()
     version = encoding.version_of(files.read_training(origin)[0] if origin else None)
     # What a run has begun with is not refused later.
     screening = not restored or bool(restored.changed and version == versions.NEWEST)
     with_env: Callable[..., Any] = operator.call
-    outline = None
+    snapshot = None
     if spec.simulator or spec.head_only_learns:
         with_env = partial(_on_a_runner, pool, crashes, patience_s(spec, envs=1))
-        outlining = partial(configuration.outline_for, spec, version, screening)
-        outline = _kept_outline(restored) or with_env(outlining)
-        making.stand_in_with(outline)
+        env_snapshot = partial(configuration.snapshot_for, spec, version, screening)
+        snapshot = _kept_snapshot(restored) or with_env(env_snapshot)
+        making.stand_in_with(snapshot)
     gpus = int(ray.cluster_resources().get("GPU", 0))
     setup = configuration.configure(spec, gpus, version, screening)
     configuration.vectorise(setup, record.envs_per_runner, machine.cpus, with_env)
     saved_by, changed = (restored.facts.engine, restored.changed) if restored else (None, set())
     engine = choice.choose(setup, saved_by, changed)
     plan = engine.plan(setup)
-    pool.employ(plan, record.epoch)
+    pool.start_workers(plan, record.epoch)
     only_learns = spec.head_only_learns
-    sampler = PoolSampler(pool, plan, crashes, outline if only_learns else None)
+    sampler = PoolSampler(pool, plan, crashes, snapshot if only_learns else None)
     loop = Loop(
         setup.spec,
-        tenure,
+        session,
         engine.build(setup, sampler),
         sampler,
         ReplayLog(bucket, uploads, record.name, record.epoch, mailbox.folder),
@@ -87,9 +87,9 @@ def _assemble(mailbox: Mailbox) -> tuple[Loop, Downloaded | None]:
     return loop, restored
 
 
-def _kept_outline(restored: Downloaded | None) -> Outline | None:
+def _kept_snapshot(restored: Downloaded | None) -> EnvSnapshot | None:
     """Any change may have changed the spaces, which must then be found not to fit."""
-    return Outline.read(restored.folder) if restored and not restored.changed else None
+    return EnvSnapshot.read(restored.folder) if restored and not restored.changed else None
 
 
 def _on_a_runner(pool: Pool, crashes: Crashes, timeout_s: float, work: Callable[[], Any]) -> Any:

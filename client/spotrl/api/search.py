@@ -80,9 +80,9 @@ class Search(Run):
         return folder
 
     def _leader(self) -> Entry | None:
-        standing = self.status().search
-        assert standing
-        return ranking.leader(standing)
+        search_state = self.status().search
+        assert search_state
+        return ranking.leader(search_state)
 
     def _compared(self) -> list[Material]:
         leader = self._leader()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from spotrl.history.summaries import Brief
+from spotrl.history.summaries import RunSummary
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.search import search_plan
 from spotrl_contract.spec.checks import search_checks
@@ -56,7 +56,7 @@ class Bill:
         return f"{text}, ${self.dollars:,.2f}" + (f" without {unpriced}" if unpriced else "")
 
 
-def bill(statuses: Sequence[Brief | Record], now: datetime) -> Bill:
+def bill(statuses: Sequence[RunSummary | Record], now: datetime) -> Bill:
     rows: dict[tuple[str, bool], Row] = {}
     for status in statuses:
         ended = [(u.instance_type, u.spot, u.machine_s, u.billable_s) for u in status.usage]

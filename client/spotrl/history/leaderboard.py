@@ -67,10 +67,10 @@ def top(search: Record, most: int) -> list[list[str]]:
 def spending(search: Record) -> str:
     assert search.search
     assert search.spec.search
-    standing, budget = search.search, search.spec.search.budget
-    begun = sum(bool(each.order) for each in standing.firsts)
-    spent = f"{standing.spent:.1f}" + (f" of {budget:g}" if budget else "")
-    return f"{begun} of {len(standing.firsts)} trials begun, {spent} whole trainings spent"
+    search_state, budget = search.search, search.spec.search.budget
+    begun = sum(bool(each.order) for each in search_state.firsts)
+    spent = f"{search_state.spent:.1f}" + (f" of {budget:g}" if budget else "")
+    return f"{begun} of {len(search_state.firsts)} trials begun, {spent} whole trainings spent"
 
 
 def saving(search: Record) -> str | None:
@@ -142,9 +142,9 @@ def _may_go_on(search: Record, trial: Trial) -> bool:
     """Its rivals have yet to reach the rung that it is at."""
     assert search.search
     assert search.spec.search
-    standing, rungs = search.search, search_plan.rungs(search.spec.search)
-    is_at_the_rung = trial.reached in rungs[standing.rung : standing.rung + 1]
-    return trial.number >= standing.first and is_at_the_rung and trial.reached < WHOLE
+    search_state, rungs = search.search, search_plan.rungs(search.spec.search)
+    is_at_the_rung = trial.reached in rungs[search_state.rung : search_state.rung + 1]
+    return trial.number >= search_state.first and is_at_the_rung and trial.reached < WHOLE
 
 
 def _state(entry: Entry, is_waiting: bool) -> str:

@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Any, Self, get_args
 
 from spotrl.history import costs, summaries
-from spotrl.history.summaries import Brief
+from spotrl.history.summaries import RunSummary
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Model, Record, State
@@ -37,10 +37,10 @@ class Summary:
     episode_return: float | None  # The exported model's or, without one, that of training.
     instance_hours: float
     dollars: float | None
-    _runs: Sequence[Brief | Record] = field(repr=False)
+    _runs: Sequence[RunSummary | Record] = field(repr=False)
 
     @classmethod
-    def of(cls, name: str, statuses: Sequence[Brief | Record]) -> Self:
+    def of(cls, name: str, statuses: Sequence[RunSummary | Record]) -> Self:
         first, bill = statuses[0], costs.bill(statuses, datetime.now(UTC))
         returns = [found for found in map(_return, statuses) if found is not None]
         counts = ", ".join(f"{n} {s}" for s, n in Counter(each.state for each in statuses).items())
@@ -71,14 +71,14 @@ def _script(command: str | list[str] | None) -> str | None:
     return next((word[-40:] for word in [*scripts, *words]), None)
 
 
-def current_model(record: Brief | Record) -> Model | None:
+def current_model(record: RunSummary | Record) -> Model | None:
     """One that later training has overtaken no longer stands for the run."""
     model = record.model
     is_current = model and model.checkpoint in (record.best, record.latest)
     return model if is_current or record.state == "succeeded" else None
 
 
-def _return(record: Brief | Record) -> float | None:
+def _return(record: RunSummary | Record) -> float | None:
     has_fresh_seeds = record.spec.search and record.progress.episode_return is not None
     model = None if has_fresh_seeds else current_model(record)
     scored = model.episode_return if model else None
@@ -96,7 +96,7 @@ _ORDERS: dict[str, Callable[[Summary], Any]] = {
 
 
 def read_all(bucket: Bucket, readers: int) -> list[Summary]:
-    def read(name: str) -> Brief | Record | None:
+    def read(name: str) -> RunSummary | Record | None:
         try:
             return summaries.read(bucket, name)
         except record_store.GroupError:

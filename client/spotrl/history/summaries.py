@@ -23,7 +23,7 @@ class _Spec(BaseModel):
     tags: dict[str, str]
 
 
-class Brief(File):
+class RunSummary(File):
     name: str
     group: str | None
     state: str
@@ -45,19 +45,19 @@ class Brief(File):
         return self.state in ("succeeded", "failed", "stopped")
 
 
-def read(bucket: Bucket, name: str) -> Brief | Record | None:
+def read(bucket: Bucket, name: str) -> RunSummary | Record | None:
     """Raises as `record_store.load` does."""
     if (stored := bucket.get(keys.RunKeys(name).status, record_store.MAX_BYTES)) is None:
         return None
     try:
-        brief = Brief.model_validate_json(stored.body)
+        summary = RunSummary.model_validate_json(stored.body)
     except ValidationError:
         return record_store.parse(stored)
-    brief.stored = stored
-    return brief
+    summary.stored = stored
+    return summary
 
 
-def whole(status: Brief | Record) -> Record:
+def whole(status: RunSummary | Record) -> Record:
     if isinstance(status, Record):
         return status
     assert status.stored

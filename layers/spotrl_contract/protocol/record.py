@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.file import File
 from spotrl_contract.protocol.node_files import Progress
-from spotrl_contract.protocol.search import Membership, Standing
+from spotrl_contract.protocol.search import Membership, SearchState
 from spotrl_contract.protocol.usage import Usage
 from spotrl_contract.spec import differences
 from spotrl_contract.spec.schema.model import Spec
@@ -248,7 +248,7 @@ class Record(File):
     # Up to this id, scores were earned in another task, and do not compete for `best`.
     scored_after: str = Field(default="", exclude_if=lambda v: not v)
     undo: Undo | None = Field(default=None, exclude_if=lambda v: not v)
-    search: Standing | None = Field(default=None, exclude_if=lambda v: not v)
+    search: SearchState | None = Field(default=None, exclude_if=lambda v: not v)
     trial: Membership | None = Field(default=None, exclude_if=lambda v: not v)
     answers: dict[str, Answer] = {}
     events: list[Event] = []

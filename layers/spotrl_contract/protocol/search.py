@@ -11,7 +11,7 @@ from spotrl_contract.protocol.usage import Usage
 from spotrl_contract.search.search_plan import ROUNDING, WHOLE
 from spotrl_contract.spec.schema.sections import Stop
 
-Wish = Literal["train", "stop", "export"]
+Command = Literal["train", "stop", "export"]
 
 _SMOOTHED_OVER = 3  # Tenths.
 
@@ -27,7 +27,7 @@ class Trial(BaseModel):
     failure: str | None = Field(default=None, exclude_if=lambda v: not v)
     # The search's last order to the run, and what it is while the run has not carried it out.
     order: int = 0
-    wish: Wish | None = Field(default=None, exclude_if=lambda v: not v)
+    wish: Command | None = Field(default=None, exclude_if=lambda v: not v)
     trained: float = 0  # The share of a whole training.
     env_steps: int = 0
     interruptions: int = Field(default=0, exclude_if=lambda v: not v)
@@ -67,7 +67,7 @@ class Trial(BaseModel):
         return not self.failure, self.reached, score, -self.number, -self.fresh
 
 
-class Standing(BaseModel):
+class SearchState(BaseModel):
     """Trials come in rounds: one at the submission, and one for each raise of the budget."""
 
     trials: list[Trial] = []

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean, stdev, variance
 
-from spotrl_contract.protocol.search import Standing, Trial
+from spotrl_contract.protocol.search import SearchState, Trial
 
 # Student's t for 95%, on both sides, by degrees of freedom. Beyond these a formula is close enough.
 _T = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57}
@@ -39,18 +39,20 @@ class Entry:
         return True, -failed, fmean([self.trial.score, *self.fresh_scores]), self.trial.merit
 
 
-def ranked(standing: Standing) -> list[Entry]:
+def ranked(search_state: SearchState) -> list[Entry]:
     """Best first."""
     repeats = defaultdict[int, list[Trial]](list)
-    for each in standing.trials:
+    for each in search_state.trials:
         repeats[each.number] += [each] if each.fresh else []
-    entries = (Entry(each, repeats[each.number]) for each in standing.firsts)
+    entries = (Entry(each, repeats[each.number]) for each in search_state.firsts)
     return sorted(entries, key=lambda entry: entry.merit, reverse=True)
 
 
-def leader(standing: Standing) -> Entry | None:
+def leader(search_state: SearchState) -> Entry | None:
     """The winner or, until there is one, the best so far."""
-    return next((each for each in ranked(standing)[:1] if each.best_run.score is not None), None)
+    return next(
+        (each for each in ranked(search_state)[:1] if each.best_run.score is not None), None
+    )
 
 
 def rivals(entries: list[Entry]) -> list[Entry]:
@@ -78,8 +80,8 @@ def with_spread(scores: list[float]) -> str:
     return f"{mean} ± {stdev(scores):.3g}" if len(scores) > 1 else mean
 
 
-def verdict(standing: Standing, best_by: str) -> str:
-    entries, measure = ranked(standing), best_by.removeprefix("-")
+def verdict(search_state: SearchState, best_by: str) -> str:
+    entries, measure = ranked(search_state), best_by.removeprefix("-")
     winner, scores = entries[0].trial, [shown(each, best_by) for each in entries[0].fresh_scores]
     if scores:
         seeds = f"{len(scores)} fresh seed{'s' * (len(scores) > 1)}"
@@ -91,6 +93,6 @@ def verdict(standing: Standing, best_by: str) -> str:
         text += f"; it failed on {failed} of {len(entries[0].repeats)} fresh seeds"
     if close := ", ".join(each.trial.label for each in rivals(entries)):
         text += f"; it cannot be told apart from {close}"
-    if failed := sum(bool(each.failure) for each in standing.firsts):
+    if failed := sum(bool(each.failure) for each in search_state.firsts):
         text += f"; {failed} of {len(entries)} trials failed"
     return f"{winner.label} won, with {text}"

@@ -14,7 +14,7 @@ from spotrl_contract.protocol.node_files import (
     Termination,
 )
 from spotrl_contract.protocol.record import Record
-from spotrl_contract.protocol.search import Wish
+from spotrl_contract.protocol.search import Command
 from spotrl_contract.spec.schema.model import Spec
 
 EndCause = Literal["exited", "stopped", "time_limit", "no_capacity", "machine_fault", "failed"]
@@ -90,7 +90,7 @@ class Order:
 
     search: str  # The search's id.
     number: int
-    wish: Wish
+    wish: Command
     goal: int
     spec: Spec
     images: dict[str, str]

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Event, Group, Record
-from spotrl_contract.protocol.search import Standing
+from spotrl_contract.protocol.search import SearchState
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.storage import record_store
 from spotrl_contract.storage.bucket import ABSENT, Bucket, ConflictError
@@ -31,7 +31,7 @@ def record(
         images=images,
         version=VERSION,
         max_run_hours=cloud.settings.max_run_hours,
-        search=Standing() if spec.search else None,
+        search=SearchState() if spec.search else None,
         events=[Event(number=1, at=now, kind="run", text=f"accepted as {name}")],
     )
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from spotrl_contract.protocol.record import Record
-from spotrl_contract.protocol.search import Standing
+from spotrl_contract.protocol.search import SearchState
 from spotrl_contract.search import search_plan
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.spec.schema.search import MOST_TRIALS, Search
@@ -25,9 +25,9 @@ def may_be_mended(record: Record) -> bool:
 
 
 def misfits(record: Record, spec: Spec, images: dict[str, str]) -> Iterator[str]:
-    standing, before, search = record.search, record.spec.search, spec.search
-    if standing is None or before is None or search is None:
-        if standing or search:
+    search_state, before, search = record.search, record.spec.search, spec.search
+    if search_state is None or before is None or search is None:
+        if search_state or search:
             yield "search: a run and a search cannot become each other; submit the spec anew"
         return
     for key in changes.values(record, spec, images):
@@ -35,27 +35,30 @@ def misfits(record: Record, spec: Spec, images: dict[str, str]) -> Iterator[str]
             yield f"{key}: cannot change, since trials are ranked together; start a new search"
     if any((getattr(search, k) or 0) < (getattr(before, k) or 0) for k in ("budget", "trials")):
         yield "search: its budget or trials can only be raised"
-    elif _is_done(record, standing) and not _adds_trials(search, standing):
-        yield f"{record.name} has tried {len(standing.firsts)}{_remedy(search, standing)}"
+    elif _is_done(record, search_state) and not _adds_trials(search, search_state):
+        yield f"{record.name} has tried {len(search_state.firsts)}{_remedy(search, search_state)}"
 
 
-def _is_done(record: Record, standing: Standing) -> bool:
-    all_failed = standing.has_scores and all(each.failure for each in standing.trials)
+def _is_done(record: Record, search_state: SearchState) -> bool:
+    all_failed = search_state.has_scores and all(each.failure for each in search_state.trials)
     return record.state == "succeeded" or all_failed
 
 
-def _adds_trials(search: Search, standing: Standing) -> bool:
-    is_raised = standing.planned_for != [search.budget, search.trials]
-    return is_raised and search_plan.new_trials(search, len(standing.firsts), standing.spent) > 0
+def _adds_trials(search: Search, search_state: SearchState) -> bool:
+    is_raised = search_state.planned_for != [search.budget, search.trials]
+    return (
+        is_raised
+        and search_plan.new_trials(search, len(search_state.firsts), search_state.spent) > 0
+    )
 
 
-def _remedy(search: Search, standing: Standing) -> str:
-    if len(standing.firsts) >= min(search.size, MOST_TRIALS):
+def _remedy(search: Search, search_state: SearchState) -> str:
+    if len(search_state.firsts) >= min(search.size, MOST_TRIALS):
         return ", which is all that it can"
     if not search.budget:
         return "; raise search.trials"
     larger = (
         search.model_copy(update={"budget": n}) for n in itertools.count(math.ceil(search.budget))
     )
-    least = next(each.budget for each in larger if _adds_trials(each, standing))
+    least = next(each.budget for each in larger if _adds_trials(each, search_state))
     return f"; raise search.budget to {least}"

@@ -369,4 +369,4 @@ def test_a_secret_comes_from_this_shell_and_is_in_no_file(scripts, monkeypatch):
     with pytest.raises(spotrl.RefusedError, match="export WANDB_API_KEY first"):
         run.resume()
     with pytest.raises(spotrl.SpotrlError, match=f"a job could read runs/{run.name}/status.json"):
-        live._trespass(scripts.client, run.name)  # Nothing isolates the local cloud's jobs.
+        live._probe_isolation(scripts.client, run.name)  # Nothing isolates the local cloud's jobs.

@@ -101,7 +101,7 @@ def test_a_runner_steps_its_simulators_side_by_side(trainer, engine):
     from spotrl_trainer.engines.rllib.configuration import configure
 
     spec = spec_for("PPO", {"num_envs_per_env_runner": 3}, "corridor:InStep", engine)
-    making.stand_in_with(making.outline_of(env := make("./corridor {port}")))
+    making.stand_in_with(making.snapshot_of(env := make("./corridor {port}")))
     try:
         setup = configure(
             spec.model_copy(update={"simulator": Simulator(command="./corridor {port}")})
@@ -113,9 +113,9 @@ def test_a_runner_steps_its_simulators_side_by_side(trainer, engine):
         env.close()
     worker = chosen.plan(setup).make_worker(1, 0)
     policy = learner._acting() if engine == "auto" else learner.policy() | learner._for_runners()
-    piece = worker.sample(policy, 63)
+    fragment = worker.sample(policy, 63)
     worker.close()
-    assert (piece.steps, len(piece.results)) == (63, 6)
+    assert (fragment.steps, len(fragment.results)) == (63, 6)
 
 
 @pytest.mark.parametrize(("busy_share", "envs"), [(0.05, 16), (0.4, 2), (1, 1)])

@@ -43,7 +43,9 @@ def test_each_example_trains_exports_and_plays(trainer, tmp_path, example, shape
         assert policy["largest_error"].keys() == {"onnx", "saved_model"}
     assert spotrl.evaluate(tmp_path, 1) == [card["episode_return"]]
     if len(card["policies"]) == 2:  # Both games are zero-sum, and in neither is every game drawn.
-        results = [each for piece in trained.train(3).sampler.pieces for each in piece.results]
+        results = [
+            each for fragment in trained.train(3).sampler.fragments for each in fragment.results
+        ]
         assert {each["episode_return"] for each in results} == {0}
         assert any(each["policy_return.player_1"] for each in results)
 

@@ -119,8 +119,8 @@ def test_a_mistake_that_training_and_the_model_share_is_still_found(trainer, tmp
 )
 def test_a_mask_beside_the_observation_is_used(trainer, tmp_path, algorithm, how, engine):
     trained = trainer(spec_for(algorithm, env="toys:Forbidding", engine=engine, how=how), tmp_path)
-    pieces = trained.train(2).sampler.pieces
-    assert {each["episode_return"] for piece in pieces for each in piece.results} == {12}
+    fragments = trained.train(2).sampler.fragments
+    assert {each["episode_return"] for fragment in fragments for each in fragment.results} == {12}
     if how == "method":
         assert list(trained.export(tmp_path)["policies"][0]["inputs"]) == [
             "observation",
@@ -149,8 +149,8 @@ def test_nothing_in_info_ends_a_run(trainer, tmp_path, engine):
     spec = echo("PPO", config={"num_envs_per_env_runner": 2}, engine=engine, infos=infos, length=7)
     spec.env_config["infos"][0][3] = {"a": 1}
     spec = spec.model_copy(update={"record": spec.record.model_copy(update={"info": ["x", "odd"]})})
-    (piece,) = trainer(spec, tmp_path).train(1).sampler.pieces
-    assert piece.results[0] == {"episode_return": 21, "odd": 1}
+    (fragment,) = trainer(spec, tmp_path).train(1).sampler.fragments
+    assert fragment.results[0] == {"episode_return": 21, "odd": 1}
 
 
 @pytest.mark.parametrize("engine", ["auto", "rllib"])

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 def test_masks_and_several_agents(env, options, tmp_path):
     spec = spec_for("PPO", env=env, **options)
     spec = spec.model_copy(update={"primary": spec.primary.model_copy(update={"runners": 0})})
-    real, setup = configuration.outline_for(spec), configuration.configure(spec)
+    real, setup = configuration.snapshot_for(spec), configuration.configure(spec)
     played = setup.make_env(spec.env_config)
     seen = played.reset()[0]
     played.step(dict.fromkeys(seen, 0) if None not in real.spaces else seen["action_mask"].argmax())

@@ -46,15 +46,15 @@ def variables(monkeypatch):
     ],
 )
 def test_a_secret_is_masked_whole_cut_short_or_escaped(text, shown):
-    assert redaction.masked(text) == shown
+    assert redaction.redact(text) == shown
 
 
 def test_only_the_free_text_of_a_report_is_masked():
-    beat = Heartbeat(last_env_crash=KEY, warnings={"a": KEY})
+    heartbeat = Heartbeat(last_env_crash=KEY, warnings={"a": KEY})
     ending = Termination(
-        outcome="finished", reason=KEY, corrupt=["000001-00000001"], heartbeat=beat
+        outcome="finished", reason=KEY, corrupt=["000001-00000001"], heartbeat=heartbeat
     )
-    masked = redaction.masked_report(ending)
+    masked = redaction.redact_report(ending)
     assert (KEY in masked.model_dump_json(), masked.corrupt) == (False, ending.corrupt)
 
 

@@ -10,7 +10,7 @@ from spotrl_trainer.errors import UserError
 from spotrl_trainer.rollout import pool, shares
 from spotrl_trainer.rollout.crashes import Crash, Crashes
 from spotrl_trainer.rollout.pool_sampler import PoolSampler
-from spotrl_trainer.rollout.sampler import OutOfTime, Piece, Plan
+from spotrl_trainer.rollout.sampler import OutOfTime, Plan, RolloutFragment
 
 
 @pytest.mark.parametrize(
@@ -49,13 +49,13 @@ class ScriptedPool:
     def collect(self, wait_s):
         head = self.members[0]
         assert self.answers or head.stage == "sampling"
-        answers, self.answers = self.answers or [(head, piece(head.ordered))], []
+        answers, self.answers = self.answers or [(head, fragment(head.ordered))], []
         head.stage = "idle"
         return answers
 
 
-def piece(steps):
-    return Piece(data=None, steps=steps, results=[{"episode_return": steps}], seconds=1)
+def fragment(steps):
+    return RolloutFragment(data=None, steps=steps, results=[{"episode_return": steps}], seconds=1)
 
 
 def sampler_of(scripted, streaming=False, crashes=None, backlog=0):
@@ -73,11 +73,11 @@ def sampler_of(scripted, streaming=False, crashes=None, backlog=0):
         ([(0, 50), (1, 70), (1, 10)], False, [[50, 50], [20, 70, 10]]),
         ([(1, 100), (0, 100)], True, [[100], [100]]),
     ],
-    ids=["done twice", "partly done twice", "a runner's pieces stay in order", "streaming"],
+    ids=["done twice", "partly done twice", "a runner's fragments stay in order", "streaming"],
 )
 @pytest.mark.parametrize("secondary", ["frozen", "lost"])
 def test_late_pieces_neither_grow_a_batch_nor_stall_it(arrivals, streaming, expected, secondary):
-    scripted = ScriptedPool([(runner, piece(steps)) for runner, steps in arrivals])
+    scripted = ScriptedPool([(runner, fragment(steps)) for runner, steps in arrivals])
     scripted.members[1].stage = "sampling"
     if secondary == "lost":
         scripted.members.pop()
@@ -89,9 +89,9 @@ def test_late_pieces_neither_grow_a_batch_nor_stall_it(arrivals, streaming, expe
     assert sampler.steps == 0
 
 
-@pytest.mark.parametrize(("backlog", "pieces", "goes_on"), [(0, 1, 0), (1, 1, 1), (1, 2, 0)])
-def test_a_runner_goes_on_while_few_of_its_pieces_wait_for_the_learner(backlog, pieces, goes_on):
-    scripted = ScriptedPool([(0, piece(1))] + [(1, piece(1))] * pieces)
+@pytest.mark.parametrize(("backlog", "fragments", "goes_on"), [(0, 1, 0), (1, 1, 1), (1, 2, 0)])
+def test_a_runner_goes_on_while_few_of_its_pieces_wait_for_the_learner(backlog, fragments, goes_on):
+    scripted = ScriptedPool([(0, fragment(1))] + [(1, fragment(1))] * fragments)
     second = scripted.members[1]
     second.stage, collect = "sampling", scripted.collect
     scripted.collect = lambda wait_s: setattr(second, "stage", "idle") or collect(wait_s)
@@ -135,7 +135,7 @@ def test_no_share_outlasts_the_time_that_is_left():
 
 
 def test_when_time_is_up_a_batch_is_what_has_arrived_and_there_is_no_other():
-    sampler = sampler_of(ScriptedPool([(0, piece(7))]))
+    sampler = sampler_of(ScriptedPool([(0, fragment(7))]))
 
     def time_passes():
         sampler.until = 0 if sampler._arrived else sampler.until

@@ -1,4 +1,4 @@
-"""The loop and its tenure over an S3 in memory, with an engine that only counts. No Ray starts."""
+"""The loop and its session over an S3 in memory, with an engine that only counts. No Ray starts."""
 
 import itertools
 import subprocess
@@ -23,7 +23,7 @@ from spotrl_trainer.errors import MisfitError, UserError
 from spotrl_trainer.node.mailbox import Mailbox
 from spotrl_trainer.rollout.crashes import Crashes
 from spotrl_trainer.rollout.sampler import OutOfTime, Sampled
-from spotrl_trainer.session.bucket_session import BucketTenure
+from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.session.checkpoints.schedule import Schedule
 from spotrl_trainer.session.checkpoints.uploads import Uploads
@@ -37,7 +37,7 @@ from spotrl_trainer.train.side_tasks import SideTasks
 class Counting:
     """An engine and its sampler. Its one weight is its number of updates, and so is its return."""
 
-    steps, outline = 0, None
+    steps, snapshot = 0, None
 
     def __init__(self, spaces, before):
         self.about = About("counting", "1", spaces, ["a note"], 1, 10, replay_capacity=30)
@@ -102,12 +102,12 @@ class Heads:
                 self.mailbox.ask_to_wind_down()
 
         self.engine = engine = Counting(spaces, before)
-        tenure = BucketTenure(record, self.bucket, uploads, self.mailbox)
+        session = BucketSession(record, self.bucket, uploads, self.mailbox)
         replay = ReplayLog(self.bucket, uploads, "run", self.epoch, folder)
         side_tasks = SideTasks(record, Profile(record, self.bucket, uploads))
         schedule = Schedule(spec.checkpoint)
-        return Loop(spec, tenure, engine, engine, replay, side_tasks, schedule).run(
-            tenure.restore()
+        return Loop(spec, session, engine, engine, replay, side_tasks, schedule).run(
+            session.restore()
         )
 
     @property

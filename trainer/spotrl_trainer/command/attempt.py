@@ -49,14 +49,14 @@ class Attempt:
         record, settings = launch.record, launch.record.spec.checkpoint
         self._spec = record.spec
         self._whole = record.trial.whole if record.trial else None
-        self._tenure, self._ranks = outlet.tenure, outlet.ranks
+        self._session, self._ranks = outlet.session, outlet.ranks
         self._watches = {
             root: Watch(root, self._ranks, self._listen, settings.quiet, known)
             for root, known in ((CHECKPOINTS, restored), (MODEL, Listing()))
         }
         self._watch = self._watches[CHECKPOINTS]
         self._reports = Reports(launch.metrics_file, launch.event_folders)
-        self._curve = Curve(record.spec, self._tenure, restored.saved_at)
+        self._curve = Curve(record.spec, self._session, restored.saved_at)
         self.saves = Saves(outlet, self._watch, self._curve, settings, restored, self._facts)
         self._notices = Notices(
             settings, self._watches, self.saves, self._curve, self._reports, notice
@@ -69,7 +69,7 @@ class Attempt:
         self._started_at = time.monotonic()
         self._warned_at = self._signalled_at = self._left_at = 0.0
         self._ended_at = 0.0  # By the wall clock, as are changes.
-        self._beat_at = self._board_at = 0.0
+        self._heartbeat_at = self._board_at = 0.0
 
     @property
     def failed_at_once(self) -> bool:
@@ -93,7 +93,7 @@ class Attempt:
         self._curve.flush()
         self.saves.commit_rest()
         ending = self._ending(model)
-        self._beat(now=True, has_finished=ending.outcome == "finished")
+        self._send_heartbeat(now=True, has_finished=ending.outcome == "finished")
         return ending
 
     @property
@@ -108,9 +108,9 @@ class Attempt:
         while self._is_running and not (until() or self._warned_at or self._curve.is_lost):
             if time.monotonic() > ends_at:
                 return
-            self._attend()
+            self._advance()
 
-    def _attend(self, urgent: bool = False) -> None:
+    def _advance(self, urgent: bool = False) -> None:
         time.sleep(0 if self._watch.is_racing else _NAP_S)
         self._ranks.own.wait(_POLL_S)
         self._listen()
@@ -119,8 +119,8 @@ class Attempt:
             self._take_reports(self._reports.board())
             self._take_stock()  # Time goes on without reports.
         if self._has_obeyed if self._signalled_at else self._is_running:
-            self.saves.attend(urgent)
-        self._beat()
+            self.saves.poll(urgent)
+        self._send_heartbeat()
 
     def _listen(self) -> None:
         self._states, changes = self._ranks.poll()
@@ -137,8 +137,8 @@ class Attempt:
             self._failed = self._failed or next((s for s in self._states if s.status), None)
         if self._states[0].status is not None:
             self._ended_at = self._ended_at or time.time()
-        if self._tenure.warned_s is not None or any(state.is_warned for state in self._states):
-            self._warned_at = self._warned_at or time.monotonic() - (self._tenure.warned_s or 0)
+        if self._session.warned_s is not None or any(state.is_warned for state in self._states):
+            self._warned_at = self._warned_at or time.monotonic() - (self._session.warned_s or 0)
 
     def _take_reports(self, reports: Iterator[Report]) -> None:
         for report in reports:
@@ -203,7 +203,7 @@ class Attempt:
         if self._failed or self._curve.divergence:
             return
         while self._is_running and time.monotonic() - asked_at < _SETTLING_S:
-            self._attend(urgent=True)
+            self._advance(urgent=True)
             if all(watch.is_settled for watch in watches) and not self._watch.has_news:
                 break
         if self._failed or all(state.status is not None for state in self._states):
@@ -217,7 +217,7 @@ class Attempt:
             self._signalled_at = self._left_at = time.monotonic()
         self._listen()
         while self._has_members and time.monotonic() - asked_at < LEAVING_S:
-            self._attend()
+            self._advance()
             self._left_at = time.monotonic()
 
     @property
@@ -275,12 +275,12 @@ class Attempt:
             saves.commit_standing(self._curve.position, (model, at) if model and at else None)
         return Termination(outcome="finished", reason=self._met or "the command has finished")
 
-    def _beat(self, now: bool = False, has_finished: bool = False) -> None:
-        if now or time.monotonic() - self._beat_at > _BEAT_S:
+    def _send_heartbeat(self, now: bool = False, has_finished: bool = False) -> None:
+        if now or time.monotonic() - self._heartbeat_at > _BEAT_S:
             progress = self._counted(self._curve.position).progress
-            self._beat_at, warnings = time.monotonic(), dict(self._notices.all(has_finished))
+            self._heartbeat_at, warnings = time.monotonic(), dict(self._notices.all(has_finished))
             unmeasured = not progress.iteration
-            self._tenure.beat(
+            self._session.heartbeat(
                 Heartbeat(progress=progress, warnings=warnings, unmeasured=unmeasured)
             )
 

@@ -10,8 +10,8 @@ from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.storage.metrics import Line
 from spotrl_trainer.command.reports import Report
-from spotrl_trainer.node.redaction import masked
-from spotrl_trainer.session.training_session import Tenure
+from spotrl_trainer.node.redaction import redact
+from spotrl_trainer.session.training_session import TrainingSession
 
 _OWN = "episode_return"
 _STABLE_BASELINES = "rollout/ep_rew_mean"
@@ -28,9 +28,9 @@ _ALL_KEPT = 1000  # Lines. After these, one a second.
 
 
 class Curve:
-    def __init__(self, spec: Spec, tenure: Tenure, start: Position) -> None:
+    def __init__(self, spec: Spec, session: TrainingSession, start: Position) -> None:
         self._spec = spec
-        self._tenure = tenure
+        self._session = session
         self._start = start.progress
         self._started_at = time.monotonic()
         self._progress = start.progress
@@ -70,7 +70,7 @@ class Curve:
     @property
     def divergence(self) -> str | None:
         """Of the return or a loss whose last value is not finite."""
-        return next((f"{masked(name)} is {value}" for name, (value, _) in self._nans.items()), None)
+        return next((f"{redact(name)} is {value}" for name, (value, _) in self._nans.items()), None)
 
     @property
     def is_lost(self) -> bool:
@@ -122,10 +122,12 @@ class Curve:
         line = self.progress.model_dump(exclude={"averaged"}) | {"custom": dict(self._numbers)}
         same = "iteration" if self.first_steps is None else "env_steps"
         if self._logged.get(same) == line[same]:
-            self._tenure.amend({key: line[key] for key in ("episode_return", "episodes", "custom")})
+            self._session.amend(
+                {key: line[key] for key in ("episode_return", "episodes", "custom")}
+            )
         else:
             self._logged = line | {"time": at or time.time(), "steps_by_node": {}, "losses": {}}
-            self._tenure.log(self._logged)
+            self._session.log(self._logged)
 
     def score(self, at: Position) -> float | None:
         best_by = self._spec.checkpoint.best_by
@@ -197,5 +199,5 @@ class Curve:
             has_room = name in self._numbers or len(self._numbers) < _MOST_NAMES
             is_wanted = name == self._spec.checkpoint.best_by.removeprefix("-")
             if name not in (_OWN, "episodes") and (has_room or is_wanted) and len(name) <= 200:
-                self._numbers[masked(name)] = number
+                self._numbers[redact(name)] = number
         return changes

@@ -17,10 +17,10 @@ from spotrl_trainer.command.saves import Committed, Outlet
 from spotrl_trainer.errors import MachineError
 from spotrl_trainer.node import gpu, host, tasks
 from spotrl_trainer.node.mailbox import Mailbox
-from spotrl_trainer.session.bucket_session import BucketTenure
+from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints import transfer
 from spotrl_trainer.session.checkpoints.uploads import Uploads
-from spotrl_trainer.session.training_session import Tenure
+from spotrl_trainer.session.training_session import TrainingSession
 
 _LOSS_S = 15  # When a job loses its machines, one host's command may fail before it is told.
 
@@ -45,28 +45,28 @@ def _lead(record: Record, mailbox: Mailbox) -> Termination:
         Uploads(),
     )
     gpu.require_usable(launch.host.instance_type)
-    tenure = BucketTenure(record, bucket, uploads, mailbox)
+    session = BucketSession(record, bucket, uploads, mailbox)
     ranks = gather(
         Rank(launch, bucket, mailbox), launch, bucket, lambda: mailbox.asked_to_wind_down
     )
     if ranks is None:
         return SIGNALLED
     had_files = any(launch.roots[CHECKPOINTS].glob("*"))
-    restored = restore(tenure, ranks)
+    restored = restore(session, ranks)
     while record.spec.needs_ray and not (mailbox.folder / "cluster").exists():
         time.sleep(0.02)
-    tenure.ready(record.spec, _notes(record, restored, had_files), None)
-    if tenure.warned_s is not None:
+    session.ready(record.spec, _notes(record, restored, had_files), None)
+    if session.warned_s is not None:
         return SIGNALLED
-    if ending := _finished_before(record, tenure, restored):
+    if ending := _finished_before(record, session, restored):
         assert restored.checkpoint
         found = restored.checkpoint
         committed = [Committed(found.id, restored.listing, found.facts.score)]
     else:
         try:
-            attempt, ending = _run(launch, Outlet(tenure, uploads, ranks), restored)
+            attempt, ending = _run(launch, Outlet(session, uploads, ranks), restored)
         finally:
-            tenure.finish()
+            session.finish()
         committed = attempt.saves.committed
     if ending.outcome != "finished" or record.trial:
         return ending
@@ -82,7 +82,7 @@ def _run(launch: Launch, outlet: Outlet, restored: Restored) -> tuple[Attempt, T
     is_suspect = ending.outcome == "user_error" and attempt.failed_at_once
     if not (is_suspect and restored.checkpoint and len(outlet.ranks) == 1):
         return attempt, ending
-    earlier = restore(outlet.tenure, outlet.ranks, unlike=restored.listing.saved)
+    earlier = restore(outlet.session, outlet.ranks, unlike=restored.listing.saved)
     if not (earlier.checkpoint and earlier.listing.saved.files):
         return attempt, ending
     notice = (
@@ -92,7 +92,9 @@ def _run(launch: Launch, outlet: Outlet, restored: Restored) -> tuple[Attempt, T
     attempt = Attempt(launch, outlet, earlier.listing, notice)
     attempt.saves.forget_stored()  # The coordinator knows nothing of this step back.
     if (ending := attempt.run()).outcome == "user_error" and attempt.failed_at_once:
-        outlet.tenure.beat(Heartbeat(progress=restored.progress))  # The save was not at fault.
+        outlet.session.heartbeat(
+            Heartbeat(progress=restored.progress)
+        )  # The save was not at fault.
     return attempt, ending
 
 
@@ -124,11 +126,13 @@ def _reason(record: Record, reason: str, listing: Listing) -> str:
     return f"{rule}; the model is the save from step {progress.env_steps:,}{returns}"
 
 
-def _finished_before(record: Record, tenure: Tenure, restored: Restored) -> Termination | None:
+def _finished_before(
+    record: Record, session: TrainingSession, restored: Restored
+) -> Termination | None:
     """An earlier head may have met a rule, and been lost before it could say so."""
     if (progress := restored.progress) is None:
         return None
-    tenure.beat(Heartbeat(progress=progress))
+    session.heartbeat(Heartbeat(progress=progress))
     met = progress.rule_met(record.spec.stop)
     return Termination(outcome="finished", reason=met) if met else None
 

@@ -11,7 +11,7 @@ from spotrl_contract.storage import folders
 from spotrl_contract.storage.bucket import Bucket
 from spotrl_trainer.command import store
 from spotrl_trainer.node.host import Host
-from spotrl_trainer.node.redaction import masked_report
+from spotrl_trainer.node.redaction import redact_report
 from spotrl_trainer.session.checkpoints.uploads import retrying
 
 _UNCHECKED = "spotrl has not checked this model: it is the command's own files"
@@ -46,5 +46,5 @@ def publish(bucket: Bucket, host: Host, checkpoint: str, listing: Listing, scrat
         checked=False,
     )
     key = keys.RunKeys(host.run).model(host.job) + keys.MODEL_MANIFEST
-    retrying(partial(folders.publish, bucket, folder, masked_report(manifest), key))
+    retrying(partial(folders.publish, bucket, folder, redact_report(manifest), key))
     return True

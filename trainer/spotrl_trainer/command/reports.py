@@ -15,7 +15,7 @@ from tensorboardX.proto.types_pb2 import DT_FLOAT
 from tensorboardX.record_writer import masked_crc32c
 
 from spotrl_trainer.command.pacing import Pace
-from spotrl_trainer.node.redaction import masked
+from spotrl_trainer.node.redaction import redact
 
 _LONGEST_BYTES = 64 * 1024  # Of a line or an event. A longer event is a picture or a graph.
 _HEADER = struct.Struct("<QI")  # Of an event: its length, and that length's checksum.
@@ -80,7 +80,7 @@ class Reports:
                 if not is_too_long and (report := _parsed(text, at)):
                     yield report
                 elif text.strip():
-                    self._count(repr(masked(text[:1000].decode(errors="replace"))[:100].strip()))
+                    self._count(repr(redact(text[:1000].decode(errors="replace"))[:100].strip()))
 
     def _event_files(self) -> Iterator[Path]:
         for parent, children, names in itertools.chain(*map(os.walk, self._folders)):

@@ -9,7 +9,7 @@ from spotrl_trainer.command.rank import Rank
 from spotrl_trainer.command.ranks import Ranks
 from spotrl_trainer.command.store import listing_of
 from spotrl_trainer.session.checkpoints.transfer import Downloaded
-from spotrl_trainer.session.training_session import Tenure
+from spotrl_trainer.session.training_session import TrainingSession
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,14 @@ class Restored:
         return progress.without_returns() if progress and self.is_of_another_task else progress
 
 
-def restore(tenure: Tenure, ranks: Ranks, unlike: SavedFolder | None = None) -> Restored:
+def restore(session: TrainingSession, ranks: Ranks, unlike: SavedFolder | None = None) -> Restored:
     """The newest whole one, or the newest whose files are `unlike` these."""
 
     def is_in_place(listing: Listing) -> bool:
         orders = [(listing.of_rank(rank),) for rank in range(len(ranks))]
         return listing.saved != unlike and all(ranks.each(Rank.restore, orders))
 
-    if (found := tenure.restore(lambda found: is_in_place(listing_of(found)))) is None:
+    if (found := session.restore(lambda found: is_in_place(listing_of(found)))) is None:
         ranks.all(Rank.restore, SavedFolder())
     restored = Restored(found, listing_of(found) if found else Listing())
     if restored.is_of_another_task:  # Its code may save other files, too.

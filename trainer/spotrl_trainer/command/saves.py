@@ -17,7 +17,7 @@ from spotrl_trainer.command.shape import Verdict
 from spotrl_trainer.command.snapshot import Snapshot
 from spotrl_trainer.command.watch import Save, Watch
 from spotrl_trainer.session.checkpoints.uploads import Uploads
-from spotrl_trainer.session.training_session import Tenure
+from spotrl_trainer.session.training_session import TrainingSession
 
 _LEAST_GAP_S = 10  # Between two commits, unless `checkpoint.every` says.
 _POLL_S = 0.05
@@ -34,8 +34,8 @@ class Committed:
 class Outlet:
     """Where saves go."""
 
-    tenure: Tenure
-    uploads: Uploads  # The tenure's.
+    session: TrainingSession
+    uploads: Uploads  # The session's.
     ranks: Ranks
 
 
@@ -72,9 +72,9 @@ class Saves:
     def forget_stored(self) -> None:
         self._since = {}
 
-    def attend(self, urgent: bool = False) -> None:
+    def poll(self, urgent: bool = False) -> None:
         """A slow upload delays the next checkpoint; it never queues them up."""
-        watch, is_free = self._watch, not self._outlet.tenure.is_uploading
+        watch, is_free = self._watch, not self._outlet.session.is_uploading
         is_due = is_free and (urgent or time.monotonic() >= self._due_at)
         self.take(watch.proved())
         if self._held and is_due:
@@ -84,7 +84,7 @@ class Saves:
             with self._copying.spending():
                 watch.look(self._since.keys(), urgent)
             self._is_tidy &= watch.has_news or not had_news
-        if is_free and not self._is_tidy and not self._outlet.tenure.is_uploading:
+        if is_free and not self._is_tidy and not self._outlet.session.is_uploading:
             wanted = filter(None, [watch.candidate, self._held and self._held[0]])
             self._outlet.ranks.all(Rank.keep, {h for save in wanted for h in save.snapshot.stashed})
             self._is_tidy = True
@@ -159,7 +159,7 @@ class Saves:
             best = sorted(scored, key=lambda each: (each.score, each.id))[-1:]
             self.committed = [*best, Committed(folder.name, self.listing, facts.score)]
 
-        self._outlet.tenure.commit(write, facts)
+        self._outlet.session.commit(write, facts)
         self._is_tidy = False
 
     def _send(

@@ -58,7 +58,7 @@ class Stash:
     def has(self, sha256: str) -> bool:
         return (self._place / sha256).exists()
 
-    def add(self, path: Path, version: Version, attend: Callable[[], object], grows: bool) -> bool:
+    def add(self, path: Path, version: Version, poll: Callable[[], object], grows: bool) -> bool:
         """False if it changes meanwhile. Of one that `grows`, that much is enough."""
         digest, partial_copy, left = hashlib.sha256(), self._place / "partial", version.size_bytes
         source = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -70,7 +70,7 @@ class Stash:
                     return False
                 digest.update(chunk)
                 left -= copy.write(chunk)
-                attend()
+                poll()
         sha256 = self.hashes[version] = digest.hexdigest()
         self.archives |= {sha256: zipfile.is_zipfile(partial_copy)} if is_zip else {}
         partial_copy.replace(self._place / sha256)

@@ -28,10 +28,10 @@ class Agents:
         """Each agent's observations and actions."""
         return {
             agent: (
-                masks.widened(seen, self._masked[agent]) if agent in self._masked else seen,
+                masks.widened(obs, self._masked[agent]) if agent in self._masked else obs,
                 done,
             )
-            for agent, (seen, done) in self._spaces.items()
+            for agent, (obs, done) in self._spaces.items()
         }
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
@@ -76,16 +76,16 @@ class Agents:
         known = {*observations, "__common__"}
         infos = {k: v for k, v in (infos or {}).items() if k in known and isinstance(v, dict)}
         try:
-            seen = {
+            obs = {
                 agent: conforming.observation(self._spaces[agent][0], own, True, (agent,))
                 for agent, own in observations.items()
             }
         except MismatchError as mismatch:
             raise mismatch.blaming(self.core, method) from None
-        for agent in seen.keys() & self._masked.keys():
+        for agent in obs.keys() & self._masked.keys():
             mask = infos.get(agent, {}).get(MASK)
-            seen[agent] = masks.added(seen[agent], mask, self._masked[agent])
-        return seen, infos
+            obs[agent] = masks.added(obs[agent], mask, self._masked[agent])
+        return obs, infos
 
 
 class _Parallel(Agents):
@@ -107,10 +107,10 @@ class _Parallel(Agents):
     def _step(self, actions: ByAgent) -> Any:
         return self._with_ending(*self._env.step(actions))
 
-    def _with_ending(self, seen: Any, rewards: Any, ends: Any, limits: Any, infos: Any) -> Any:
+    def _with_ending(self, obs: Any, rewards: Any, ends: Any, limits: Any, infos: Any) -> Any:
         over = not self._env.agents or all(ends.get(a) or limits.get(a) for a in self._env.agents)
         ended = over and all(ends.values())
-        return seen, dict(rewards), {**ends, ALL: ended}, {**limits, ALL: over and not ended}, infos
+        return obs, dict(rewards), {**ends, ALL: ended}, {**limits, ALL: over and not ended}, infos
 
 
 class _InTurn(_Parallel):
@@ -118,8 +118,8 @@ class _InTurn(_Parallel):
 
     def _reset(self, **options: Any) -> Any:
         self._env.reset(**options)
-        seen, *_, infos = self._until_a_turn()
-        return seen, infos
+        obs, *_, infos = self._until_a_turn()
+        return obs, infos
 
     def _step(self, actions: ByAgent) -> Any:
         self._env.step(actions[self._env.agent_selection])

@@ -9,7 +9,7 @@ from gymnasium.wrappers.vector import DictInfoToList
 
 from spotrl_trainer.envs.making import Env
 from spotrl_trainer.envs.spaces.encoding import Encoding
-from spotrl_trainer.envs.trajectory import Tape
+from spotrl_trainer.envs.trajectory import Trajectory
 
 _INFO = "info"
 
@@ -24,21 +24,21 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
         self._encode = encoding.observations.encode
         self._decode = encoding.actions.decode
         self.picture = env.render
-        self.tape: Tape | None = None
+        self.trajectory: Trajectory | None = None
         self.seeds: Iterator[int] = iter(())  # Of its next episodes, whoever resets it.
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         observation, info = self.env.reset(seed=next(self.seeds, seed), options=options)
-        if self.tape:
-            self.tape.begin({None: observation})
+        if self.trajectory:
+            self.trajectory.begin({None: observation})
         return self._encode(observation), {_INFO: (dict(info),)}
 
     def step(self, action: Any) -> Any:
         action = self._decode(action)
-        taken = copy.deepcopy(action) if self.tape else None
+        taken = copy.deepcopy(action) if self.trajectory else None
         observation, reward, terminated, truncated, info = self.env.step(action)
-        if self.tape:
-            self.tape.step(
+        if self.trajectory:
+            self.trajectory.step(
                 {None: taken}, {None: observation}, float(reward), terminated or truncated
             )
         return self._encode(observation), reward, terminated, truncated, {_INFO: (dict(info),)}

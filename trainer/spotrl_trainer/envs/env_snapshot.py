@@ -27,7 +27,7 @@ _unsent: deque[Moment] = deque(maxlen=_MOST_KEPT)
 
 
 @dataclass(frozen=True)
-class Outline:
+class EnvSnapshot:
     spaces: dict[Any, tuple[Space, Space]]
     first: Moment  # Its masks decide whether the networks take any.
     kept: list[Moment] = field(default_factory=list)  # From training, newest last.
@@ -56,8 +56,8 @@ def keep_from(env: Any, mask_of: Callable[[Any], ByAgent]) -> None:
 
     def keeping(action: Any) -> Any:
         result = step(action)
-        if next(count) % _KEPT_EVERY == 0 and (seen := by_agent(env, result[0])):
-            _unsent.append(copy.deepcopy((seen, mask_of(result[4]))))
+        if next(count) % _KEPT_EVERY == 0 and (obs := by_agent(env, result[0])):
+            _unsent.append(copy.deepcopy((obs, mask_of(result[4]))))
         return result
 
     env.step = keeping
@@ -72,42 +72,42 @@ def by_agent(env: Any, value: Any) -> ByAgent:
 
 
 class _Replay:
-    def __init__(self, outline: Outline) -> None:
-        self._outline = outline
+    def __init__(self, snapshot: EnvSnapshot) -> None:
+        self._snapshot = snapshot
 
     def begin(self) -> tuple[ByAgent, ByAgent]:
         # Until training has kept some, a trial export still needs steps to take.
-        self._coming = deque(self._outline.kept or [self._outline.first] * _LEAST_KEPT)
-        return _shown(self._outline.first)
+        self._coming = deque(self._snapshot.kept or [self._snapshot.first] * _LEAST_KEPT)
+        return _shown(self._snapshot.first)
 
     def advance(self) -> tuple[ByAgent, ByAgent, bool]:
         return *_shown(self._coming.popleft()), not self._coming
 
 
 def _shown(moment: Moment) -> tuple[ByAgent, ByAgent]:
-    seen, masks = copy.deepcopy(moment)
-    return seen, {a: {MASK: masks[a]} if masks.get(a) is not None else {} for a in seen}
+    obs, masks = copy.deepcopy(moment)
+    return obs, {a: {MASK: masks[a]} if masks.get(a) is not None else {} for a in obs}
 
 
 class _One(gym.Env[Any, Any]):
-    def __init__(self, outline: Outline) -> None:
-        self.observation_space, self.action_space = outline.spaces[None]
-        self._replay = _Replay(outline)
+    def __init__(self, snapshot: EnvSnapshot) -> None:
+        self.observation_space, self.action_space = snapshot.spaces[None]
+        self._replay = _Replay(snapshot)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        seen, infos = self._replay.begin()
-        return seen[None], infos[None]
+        obs, infos = self._replay.begin()
+        return obs[None], infos[None]
 
     def step(self, action: Any) -> Any:
-        seen, infos, is_last = self._replay.advance()
-        return seen[None], 0.0, False, is_last, infos[None]
+        obs, infos, is_last = self._replay.advance()
+        return obs[None], 0.0, False, is_last, infos[None]
 
 
 class _Several:
-    def __init__(self, outline: Outline) -> None:
-        self.agents = self.possible_agents = list(outline.spaces)
-        self._spaces = outline.spaces
-        self._replay = _Replay(outline)
+    def __init__(self, snapshot: EnvSnapshot) -> None:
+        self.agents = self.possible_agents = list(snapshot.spaces)
+        self._spaces = snapshot.spaces
+        self._replay = _Replay(snapshot)
 
     def get_observation_space(self, agent: Any) -> Space:
         return self._spaces[agent][0]
@@ -119,8 +119,8 @@ class _Several:
         return self._replay.begin()
 
     def step(self, actions: Iterable[Any]) -> Any:
-        seen, infos, is_last = self._replay.advance()
-        return seen, dict.fromkeys(seen, 0.0), {agents.ALL: False}, {agents.ALL: is_last}, infos
+        obs, infos, is_last = self._replay.advance()
+        return obs, dict.fromkeys(obs, 0.0), {agents.ALL: False}, {agents.ALL: is_last}, infos
 
     def render(self) -> None: ...
 

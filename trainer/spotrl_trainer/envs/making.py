@@ -14,11 +14,10 @@ import gymnasium as gym
 from gymnasium import spaces
 
 from spotrl_contract.spec.checks.simulators import ADDRESS, RPC
-from spotrl_trainer.envs import agents, seeding
-from spotrl_trainer.envs import env_snapshot as outlining
+from spotrl_trainer.envs import agents, env_snapshot, seeding
 from spotrl_trainer.envs.compat import old_libraries, packages
 from spotrl_trainer.envs.compat.adapter import Adapter
-from spotrl_trainer.envs.env_snapshot import Outline
+from spotrl_trainer.envs.env_snapshot import EnvSnapshot
 from spotrl_trainer.envs.external.simulator import Settings, Simulator
 from spotrl_trainer.envs.normalize import normalizers
 from spotrl_trainer.envs.spaces import masks, versions
@@ -32,7 +31,7 @@ Env = gym.Env[Any, Any]
 
 _LEAST_PROBE_STEPS, _MOST_PROBE_STEPS, _PROBE_S = 50, 2000, 2
 _wants_scalar: dict[str, bool] = {}
-_outline: Outline | None = None
+_snapshot: EnvSnapshot | None = None
 
 
 class Config(dict[str, Any]):
@@ -52,10 +51,10 @@ def resolve(key: str, name: str) -> Any:
         raise UserError(f"{key}: cannot load {name} ({error})") from error
 
 
-def stand_in_with(outline: Outline | None) -> None:
+def stand_in_with(snapshot: EnvSnapshot | None) -> None:
     """From now on this process makes only stand-ins, even where RLlib does the making."""
-    global _outline
-    _outline = outline
+    global _snapshot
+    _snapshot = snapshot
 
 
 def make(
@@ -76,7 +75,7 @@ def make(
     env_vars.restore_home()
     placed = Config(ml_root.relocated(config))
     vars(placed).update(getattr(config, "__dict__", {}))
-    taken_over = _outline.taken_over if _outline else []
+    taken_over = _snapshot.taken_over if _snapshot else []
 
     def create() -> Any:
         with packages.needed_by("env"):
@@ -101,8 +100,8 @@ def make(
             env = seeded()
         return _adapted(env, masked, keeping, _wants_scalar.get(kind, False))
 
-    if _outline:
-        env = _adapted(_outline.stand_in(), masked)
+    if _snapshot:
+        env = _adapted(_snapshot.stand_in(), masked)
     elif simulator:
         env = seeding.isolated(Simulator(simulator).serve(connect), in_threads=True)
     else:
@@ -123,7 +122,7 @@ def _adapted(
     several = agents.kind_of(env)
     adapted: Any = several(env, masked or {}) if several else Adapter(env, scalar_action, True)
     if keeping:
-        outlining.keep_from(adapted, partial(_masks, adapted, masked or {}))
+        env_snapshot.keep_from(adapted, partial(_masks, adapted, masked or {}))
     return Masked(adapted, masked[None]) if masked and not several else adapted
 
 
@@ -133,15 +132,15 @@ def _masks(env: Any, masked: dict[Any, int], info: Any) -> dict[Any, Any]:
     return {None: masks.of(env, info)} if masked else {}
 
 
-def outline_of(env: Any) -> Outline:
+def snapshot_of(env: Any) -> EnvSnapshot:
     """Of one that was made without `masked`."""
-    seen, info = env.reset()
-    first = copy.deepcopy(outlining.by_agent(env, seen))
+    obs, info = env.reset()
+    first = copy.deepcopy(env_snapshot.by_agent(env, obs))
     if isinstance(env, agents.Agents):
-        return Outline(env.spaces, (first, _masks(env, dict.fromkeys(first, 0), info)))
+        return EnvSnapshot(env.spaces, (first, _masks(env, dict.fromkeys(first, 0), info)))
     is_discrete = not isinstance(env.action_space, spaces.Box)
     moment = first, {None: masks.first_of(env) if is_discrete else None}
-    return Outline(agent_spaces(env), moment, taken_over=env.taken_over)
+    return EnvSnapshot(agent_spaces(env), moment, taken_over=env.taken_over)
 
 
 def create_as_written(name: str, config: dict[str, Any]) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 
 @dataclass
-class Tape:
+class Trajectory:
     """What a served model would be given, and what the trained policy did about it."""
 
     most_steps: int

@@ -20,7 +20,7 @@ from spotrl_trainer.envs.external.simulator import Settings
 from spotrl_trainer.envs.spaces import encoding, leaves, versions
 from spotrl_trainer.envs.spaces.leaves import MASK, STATE_IN, STATE_OUT, Space
 from spotrl_trainer.errors import ExportError
-from spotrl_trainer.evaluate.video import Film
+from spotrl_trainer.evaluate.video import VideoRecorder
 
 CARD = "card.json"
 
@@ -39,11 +39,11 @@ def load_onnx(path: Path) -> Model:
 class Player:
     """One agent through one episode. `inputs` is the card's: each one's shape and type."""
 
-    def __init__(self, model: Model, inputs: dict[str, Any], seen: Space, actions: Space) -> None:
+    def __init__(self, model: Model, inputs: dict[str, Any], obs: Space, actions: Space) -> None:
         self.actions = actions
         self._model = model
         self._inputs = inputs
-        self._input_names = leaves.input_names(seen, actions)
+        self._input_names = leaves.input_names(obs, actions)
         self._output_names = leaves.output_names(actions)
         self._boxes = {p for p, each in leaves.of(actions).items() if isinstance(each, spaces.Box)}
         states = inputs.keys() - self._input_names.values()
@@ -97,7 +97,7 @@ def play(
             }
             steps = episode_limit.steps(card.get("episode_limit_s", 300), most_steps)
             if video and not played.returns:
-                steps = _filmed(steps, Film(env.render, video), played.notes)
+                steps = _filmed(steps, VideoRecorder(env.render, video), played.notes)
             sums, played.was_cut = _episode(env, players, seed + episode, steps, checking)
             played.returns.append(sum(sums.values()))
             for policy in card["policies"]:
@@ -124,11 +124,11 @@ def _turns(
             yield from ((env, episode) for episode in range(copy, episodes, copies))
 
 
-def _filmed(steps: Iterable[int], film: Film, notes: list[str]) -> Iterator[int]:
-    with closing(film):
+def _filmed(steps: Iterable[int], recorder: VideoRecorder, notes: list[str]) -> Iterator[int]:
+    with closing(recorder):
         for step in steps:
-            film.shoot()
-            notes[:] = filter(None, [film.note])
+            recorder.shoot()
+            notes[:] = filter(None, [recorder.note])
             yield step
 
 
@@ -136,25 +136,25 @@ def _episode(
     env: Any, players: dict[Any, Player], seed: int, steps: Iterable[int], checking: bool
 ) -> tuple[dict[Any, float], bool]:
     """Each agent's return, and whether the episode was cut."""
-    sums, seen = defaultdict[Any, float](float), env.reset(seed=seed)[0]
-    seen = {None: seen} if None in players else seen
+    sums, obs = defaultdict[Any, float](float), env.reset(seed=seed)[0]
+    obs = {None: obs} if None in players else obs
     for _ in steps:
-        actions = {agent: players[agent].act(each) for agent, each in seen.items()}
+        actions = {agent: players[agent].act(each) for agent, each in obs.items()}
         for agent, action in actions.items() if checking else ():
             if not (space := players[agent].actions).contains(action):
                 raise ExportError(f"the ONNX model's action {action!r} is outside {space}")
-        seen, rewards, done = _step(env, actions)
+        obs, rewards, done = _step(env, actions)
         for agent, reward in rewards.items():
             sums[agent] += float(reward)
         if agents.ALL in done:
             return sums, False
-        seen = {agent: each for agent, each in seen.items() if agent not in done}
+        obs = {agent: each for agent, each in obs.items() if agent not in done}
     return sums, True
 
 
 def _step(env: Any, actions: dict[Any, Any]) -> tuple[dict[Any, Any], dict[Any, Any], set[Any]]:
     if None in actions:
-        seen, reward, terminated, truncated, _ = env.step(actions[None])
-        return {None: seen}, {None: reward}, {agents.ALL} if terminated or truncated else set()
-    seen, rewards, *ends, _ = env.step(actions)
-    return seen, rewards, {agent for flags in ends for agent in flags if flags[agent]}
+        obs, reward, terminated, truncated, _ = env.step(actions[None])
+        return {None: obs}, {None: reward}, {agents.ALL} if terminated or truncated else set()
+    obs, rewards, *ends, _ = env.step(actions)
+    return obs, rewards, {agent for flags in ends for agent in flags if flags[agent]}

@@ -14,11 +14,11 @@ from spotrl_contract.protocol.record import Record
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_trainer.engines.rllib import configuration, env_runners
 from spotrl_trainer.envs.spaces import encoding
-from spotrl_trainer.envs.trajectory import Tape
-from spotrl_trainer.evaluate.video import Film
+from spotrl_trainer.envs.trajectory import Trajectory
+from spotrl_trainer.evaluate.video import VideoRecorder
 from spotrl_trainer.node import host, tasks
 from spotrl_trainer.node.mailbox import Mailbox
-from spotrl_trainer.node.redaction import masked
+from spotrl_trainer.node.redaction import redact
 from spotrl_trainer.session.checkpoints import files
 from spotrl_trainer.session.checkpoints.uploads import retrying
 
@@ -27,17 +27,17 @@ _MOST_STEPS = 10_000
 _MOST_BYTES = 20 * 1024**2  # Of trajectories, before they are compressed.
 
 
-class _Reel(Tape):
+class _Recording(Trajectory):
     def __init__(self, spec: Spec, picture: Callable[[], Any], video: Path) -> None:
         super().__init__(most_steps=0)
         self._record = spec.record
         self._size_bytes = 0
-        self.film = Film(picture, video)
+        self.recorder = VideoRecorder(picture, video)
         self.lines: list[str] = []
 
     @property
     def filming(self) -> bool:
-        wanted = self._record.videos and not self.film.note
+        wanted = self._record.videos and not self.recorder.note
         return wanted and not self.returns and self.count < _MOST_FRAMES
 
     @property
@@ -47,13 +47,13 @@ class _Reel(Tape):
 
     def step(self, actions: dict[Any, Any], observations: Any, reward: float, ended: bool) -> None:
         if self.writing:
-            seen = {agent: self._seen[agent] for agent in actions}
-            step = {"observation": seen.get(None, seen), "action": actions.get(None, actions)}
+            obs = {agent: self._seen[agent] for agent in actions}
+            step = {"observation": obs.get(None, obs), "action": actions.get(None, actions)}
             line = {"episode": len(self.returns), **step, "reward": reward, "ended": bool(ended)}
             self.lines.append(json.dumps(line, default=lambda array: array.tolist()) + "\n")
             self._size_bytes += len(self.lines[-1])
         if self.filming:
-            self.film.shoot()
+            self.recorder.shoot()
         super().step(actions, observations, reward, ended)
 
 
@@ -62,15 +62,15 @@ def write(spec: Spec, weights: dict[str, Any], folder: Path) -> str:
     setup = configuration.configure(spec, 0, encoding.version_of(weights), screening=False)
     env_runner = env_runners.greedy(setup.config, weights, envs=1)
     env = env_runner.env.unwrapped.envs[0]
-    reel = _Reel(spec, env.get_wrapper_attr("picture"), folder / "video.mp4")
-    env.set_wrapper_attr("tape", reel)
-    while reel.filming or reel.writing:
+    recording = _Recording(spec, env.get_wrapper_attr("picture"), folder / "video.mp4")
+    env.set_wrapper_attr("trajectory", recording)
+    while recording.filming or recording.writing:
         env_runner.sample(num_timesteps=10)
         env_runner.get_metrics()  # Lets go of the episodes.
-    reel.film.close()
-    if reel.lines:
-        (folder / "steps.jsonl.gz").write_bytes(gzip.compress("".join(reel.lines).encode()))
-    return masked(reel.film.note)
+    recording.recorder.close()
+    if recording.lines:
+        (folder / "steps.jsonl.gz").write_bytes(gzip.compress("".join(recording.lines).encode()))
+    return redact(recording.recorder.note)
 
 
 def capture(record: Record, weights: dict[str, Any], name: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 _FRAMES_PER_S = 30
 
 
-class Film:
+class VideoRecorder:
     def __init__(self, picture: Callable[[], Any], path: Path) -> None:
         self._picture = picture
         self._path = path

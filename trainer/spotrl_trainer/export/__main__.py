@@ -12,7 +12,7 @@ from spotrl_contract.protocol.record import Record
 from spotrl_contract.spec import differences
 from spotrl_contract.storage import folders
 from spotrl_trainer.envs import making
-from spotrl_trainer.envs.env_snapshot import Outline
+from spotrl_trainer.envs.env_snapshot import EnvSnapshot
 from spotrl_trainer.evaluate import recording
 from spotrl_trainer.export.model import write_model
 from spotrl_trainer.node import host, tasks, watchdog
@@ -31,8 +31,8 @@ def export(mailbox: Mailbox) -> Termination:
         return Termination(outcome="system_error", reason="corrupt checkpoint", corrupt=[wanted])
     origin = {"run": record.name, "checkpoint": wanted}
     weights = files.read_policy(checkpoint)
-    if record.spec.head_only_learns and (outline := Outline.read(checkpoint)):
-        making.stand_in_with(outline)
+    if record.spec.head_only_learns and (snapshot := EnvSnapshot.read(checkpoint)):
+        making.stand_in_with(snapshot)
         spec = record.spec.model_copy(
             update={"export": record.spec.export.model_copy(update={"episodes": 1})}
         )
@@ -53,10 +53,10 @@ def _played_and_filmed(
 ) -> ModelManifest:
     # Rendering can crash or hang, which must not cost the model.
     filming = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
-    film = filming.submit(recording.capture, record, weights, "final")
+    recorder = filming.submit(recording.capture, record, weights, "final")
     manifest = write()
     try:
-        note = film.result(_FILMING_S)
+        note = recorder.result(_FILMING_S)
     except Exception as error:
         note = f"there is no video: playing for it failed ({type(error).__name__})"
     manifest.notes = [*manifest.notes, note][:20] if note else manifest.notes

@@ -27,7 +27,7 @@ def input_for(space: Any, is_fine: bool = False) -> dict[str, Any]:
 
 
 def too_fine_for_float32(
-    observations: Observations, seen: list[Any], mean: Any, deviation: Any
+    observations: Observations, obs: list[Any], mean: Any, deviation: Any
 ) -> set[Path]:
     """The parts that come as float64, and vary so little that rounding would change an action."""
     if observations.as_is or observations.dtype != np.float64:
@@ -38,7 +38,7 @@ def too_fine_for_float32(
     return {
         path
         for path, own in by_part
-        if own.any() and any(leaves.at(each, path).dtype == np.float64 for each in seen)
+        if own.any() and any(leaves.at(each, path).dtype == np.float64 for each in obs)
     }
 
 

@@ -27,13 +27,13 @@ from spotrl_trainer.envs import episode_limit, seeding
 from spotrl_trainer.envs.external.simulator import Settings
 from spotrl_trainer.envs.spaces import encoding
 from spotrl_trainer.envs.spaces.encoding import Encoding
-from spotrl_trainer.envs.trajectory import Tape
+from spotrl_trainer.envs.trajectory import Trajectory
 from spotrl_trainer.errors import ExportError
 from spotrl_trainer.evaluate import playback
 from spotrl_trainer.export import saved_model, shortfall
 from spotrl_trainer.export.policy import Policy
 from spotrl_trainer.export.verification import Steps, verify
-from spotrl_trainer.node.redaction import masked
+from spotrl_trainer.node.redaction import redact
 
 NO_SAVED_MODEL = "there will be ONNX but no SavedModel"
 
@@ -59,7 +59,7 @@ def write_model(
     spec, notes = setup.spec, list[str]()
     described = ("algorithm", "env", "env_config", "config", "seed")
     with seeding.repeatable(0):
-        env_runner, tape = _play(setup.config, weights, spec.export.episodes, most_steps)
+        env_runner, trajectory = _play(setup.config, weights, spec.export.episodes, most_steps)
     card: dict[str, Any] = {
         "format": 1,
         encoding.KEY: setup.encoding_version,
@@ -68,12 +68,12 @@ def write_model(
         **origin,
         **({"simulator": vars(each)} if (each := Settings.of(spec)) else {}),
         "episode_limit_s": spec.limits.episode.total_seconds(),
-        "policies": list(_write_policies(setup, env_runner, tape, folder, most_steps, notes)),
+        "policies": list(_write_policies(setup, env_runner, trajectory, folder, most_steps, notes)),
     }
     played = playback.play(folder, card, spec.export.episodes, most_steps, checking=True)
     notes += [episode_limit.note("the export")] * played.was_cut
     if not trained:
-        _hold_to_its_checkpoint(folder, card, evaluated, tape.returns, played)
+        _hold_to_its_checkpoint(folder, card, evaluated, trajectory.returns, played)
     notes += [f"it takes observations without {name}" for name in setup.taken_over if "Obs" in name]
     for entry in card["policies"]:
         entry["episode_return"] = None if trained else fmean(played.by_policy[entry["folder"]])
@@ -131,13 +131,18 @@ def _known_return(spec: Spec, facts: CheckpointFacts) -> tuple[float | None, int
 
 
 def _write_policies(
-    setup: Setup, env_runner: Any, tape: Tape, folder: Path, most_steps: int, notes: list[str]
+    setup: Setup,
+    env_runner: Any,
+    trajectory: Trajectory,
+    folder: Path,
+    most_steps: int,
+    notes: list[str],
 ) -> Iterator[dict[str, Any]]:
     """Yields each one's entry in the card."""
     settings = setup.spec.export
     for name, encoded in sorted(setup.encodings.items()):
         agents = [agent for agent, policy in setup.policy_of.items() if policy == name]
-        steps = [step for agent in agents for step in tape.steps[agent]]
+        steps = [step for agent in agents for step in trajectory.steps[agent]]
         if not steps:  # Its agents join later than the play went, or only now and then.
             drawn = configuration.with_drawn_observations(setup)
             _, tried = _play(drawn, env_runner.get_state(), settings.episodes, most_steps)
@@ -149,7 +154,7 @@ def _write_policies(
             notes.append(f"export.probabilities has no effect on the actions {encoded.actions.raw}")
         place = "." if agents == [None] else re.sub(r"\W", "_", name, flags=re.ASCII)
         errors, lacking = _write_formats(policy, encoded, steps, folder / place)
-        notes += [masked(f"{NO_SAVED_MODEL}: {lacking}")] if lacking else []
+        notes += [redact(f"{NO_SAVED_MODEL}: {lacking}")] if lacking else []
         yield {
             "folder": place,
             "agents": agents,
@@ -163,18 +168,20 @@ def _write_policies(
         }
 
 
-def _play(config: Any, weights: dict[str, Any], episodes: int, most_steps: int) -> tuple[Any, Tape]:
+def _play(
+    config: Any, weights: dict[str, Any], episodes: int, most_steps: int
+) -> tuple[Any, Trajectory]:
     """RLlib's own play, which the files must repeat."""
-    env_runner, tape = env_runners.greedy(config, weights, envs=1), Tape(_MOST_COMPARED)
-    env_runner.env.unwrapped.envs[0].set_wrapper_attr("tape", tape)
+    env_runner, trajectory = env_runners.greedy(config, weights, envs=1), Trajectory(_MOST_COMPARED)
+    env_runner.env.unwrapped.envs[0].set_wrapper_attr("trajectory", trajectory)
     env_runner.env.unwrapped.envs[0].set_wrapper_attr("seeds", itertools.count())
     for _ in episode_limit.steps(_COMPARING_S, min(most_steps, _MOST_COMPARED) // 10):
         env_runner.sample(num_timesteps=10)
         env_runner.get_metrics()  # Lets go of the episodes.
-        if len(tape.returns) >= episodes:
+        if len(trajectory.returns) >= episodes:
             break
     env_runner.stop()
-    return env_runner, tape
+    return env_runner, trajectory
 
 
 def _write_formats(

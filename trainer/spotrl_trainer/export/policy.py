@@ -33,7 +33,7 @@ class Policy(torch.nn.Module):
     ) -> None:
         """`played` has some raw observations."""
         super().__init__()
-        network, seen, actions = networks(env_runner)[name], encoding.observations, encoding.actions
+        network, obs, actions = networks(env_runner)[name], encoding.observations, encoding.actions
         self._encoding = encoding
         self._normalized = env_runner.config.normalize_actions
         self._squashed = network.action_dist_cls is SquashedMean
@@ -41,7 +41,7 @@ class Policy(torch.nn.Module):
         _refuse_own_connectors(env_runner)
         own = filters.by_policy(env_runner).get(name)
         self._scaling = own.scaling() if own else None
-        fine = graph.too_fine_for_float32(seen, played, *self._scaling) if self._scaling else set()
+        fine = graph.too_fine_for_float32(obs, played, *self._scaling) if self._scaling else set()
         self._probabilities = probabilities and isinstance(actions.space, spaces.Discrete)
         self.network = copy.deepcopy(network)
         recurrence.unroll(self.network)
@@ -49,10 +49,10 @@ class Policy(torch.nn.Module):
             "".join(f"_{part}" for part in path): list(value.shape)
             for path, value in tree.flatten_with_path(self._initial_state)
         }
-        names = leaves.input_names(seen.raw, actions.raw)
+        names = leaves.input_names(obs.raw, actions.raw)
         self.inputs = {
             names[path]: graph.input_for(part.space, path in fine)
-            for path, part in seen.parts.items()
+            for path, part in obs.parts.items()
         }
         self.inputs |= {STATE_IN + n: {"shape": s, "dtype": "float32"} for n, s in states.items()}
         self.outputs = list(map(leaves.output_names(actions.raw).__getitem__, actions.leaves))

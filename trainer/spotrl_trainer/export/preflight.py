@@ -6,7 +6,7 @@ from spotrl_contract.protocol.node_files import Termination
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_trainer.envs import making
-from spotrl_trainer.envs.env_snapshot import Outline
+from spotrl_trainer.envs.env_snapshot import EnvSnapshot
 from spotrl_trainer.errors import ExportError
 from spotrl_trainer.export.model import NO_SAVED_MODEL, write_model
 from spotrl_trainer.node import tasks
@@ -23,7 +23,7 @@ def verdict(spec: Spec, folder: Path) -> Termination:
 
 
 def _beside_training(mailbox: Mailbox) -> Termination:
-    making.stand_in_with(Outline.read(mailbox.folder))
+    making.stand_in_with(EnvSnapshot.read(mailbox.folder))
     return verdict(mailbox.wait_for(Record).spec, mailbox.folder / "model")
 
 

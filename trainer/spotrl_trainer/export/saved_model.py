@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from spotrl_trainer.errors import ExportError
 from spotrl_trainer.evaluate.playback import Model
-from spotrl_trainer.node.redaction import masked
+from spotrl_trainer.node.redaction import redact
 
 VERSION = {"tensorflow": tf.__version__}
 
@@ -159,7 +159,7 @@ def write(model: onnx.ModelProto, folder: Path) -> None:
     try:
         tf.saved_model.save(module, str(folder), signatures=module.serve)
     except ValueError as error:  # To TensorFlow, `a.b` and `A_b` are the same name.
-        raise ExportError(f"TensorFlow refuses it: {masked(str(error))[:200]}") from error
+        raise ExportError(f"TensorFlow refuses it: {redact(str(error))[:200]}") from error
 
 
 def _signature(value: onnx.ValueInfoProto) -> Any:

@@ -13,7 +13,7 @@ _BATCH_SIZES = (7, 256)
 _TOLERANCE = 1e-4  # Of an amount's size.
 _TIES = 0.002  # The share of whole numbers that rounding may tip the other way.
 
-Steps = list[tuple[bool, Any, Any]]  # As a tape has them.
+Steps = list[tuple[bool, Any, Any]]  # As a trajectory has them.
 
 
 def verify(

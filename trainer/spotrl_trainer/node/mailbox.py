@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from spotrl_contract.protocol.file import File
-from spotrl_trainer.node.redaction import masked_report
+from spotrl_trainer.node.redaction import redact_report
 
 Message = TypeVar("Message", bound=File)
 
@@ -17,7 +17,7 @@ class Mailbox:
 
     def post(self, message: File) -> None:
         partial = self.folder / f"{type(message).__name__}.partial"
-        partial.write_text(masked_report(message).model_dump_json())
+        partial.write_text(redact_report(message).model_dump_json())
         partial.replace(partial.with_suffix(".json"))
 
     def read(self, kind: type[Message]) -> Message | None:

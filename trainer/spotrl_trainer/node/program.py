@@ -18,7 +18,7 @@ from typing import IO
 import psutil
 
 from spotrl_trainer.node import ml_root
-from spotrl_trainer.node.redaction import masked
+from spotrl_trainer.node.redaction import redact
 
 _NOT_STARTED = 127  # As in a shell.
 _TAIL_CHARACTERS = 6000
@@ -108,7 +108,7 @@ class Program:
     @property
     def last_lines(self) -> str:
         """Whole once it is closed. Of a progress bar, only the last state."""
-        tail = masked(self._tail.decode(errors="replace"))[-_TAIL_CHARACTERS:]
+        tail = redact(self._tail.decode(errors="replace"))[-_TAIL_CHARACTERS:]
         text = re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", tail)
         lines = [line.rstrip().rpartition("\r")[2] for line in text.split("\n")]
         return "\n".join([line for line in lines if line][-_LAST_LINES:])

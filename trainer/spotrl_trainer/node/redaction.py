@@ -52,20 +52,20 @@ def _hidden(text: str) -> bytearray:
     """1 for each character of a secret."""
     values = tuple(os.environ.get(name, "") for name in os.environ.get(NAMES, "").split())
     hidden = bytearray(len(text))
-    for length, pieces in _pieces(values).items():
+    for length, fragments in _pieces(values).items():
         for at in range(len(text) - length + 1):
-            if text[at : at + length] in pieces:
+            if text[at : at + length] in fragments:
                 hidden[at : at + length] = b"\1" * length
     return hidden
 
 
-def masked(text: str) -> str:
+def redact(text: str) -> str:
     """Call it before text is cut: what is left of a secret may be too short to recognise."""
     shown = re.finditer(b"^\0*|(?<=\1)(?!\1)\0*", _hidden(text))
     return "***".join(text[slice(*part.span())] for part in shown)
 
 
-def masked_report(report: Model) -> Model:
+def redact_report(report: Model) -> Model:
     if NAMES not in os.environ or type(report) not in (Heartbeat, Ready, Termination):
         return report
     return report.model_validate(_walk(report.model_dump(), is_free=False))
@@ -76,7 +76,7 @@ def _walk(value: Any, is_free: bool) -> Any:
         return {key: _walk(each, is_free or key in _FREE_TEXT) for key, each in value.items()}
     if isinstance(value, list):
         return [_walk(each, is_free) for each in value]
-    return masked(value) if is_free and isinstance(value, str) else value
+    return redact(value) if is_free and isinstance(value, str) else value
 
 
 def mask_output() -> None:
@@ -105,10 +105,10 @@ def _relay(source: int, log: int) -> None:
         while line := lines.readline(_LONGEST_LINE):
             ready, held = _split(held + line, is_whole=line.endswith(("\n", "\r")))
             out.write(ready)
-        out.write(masked(held))
+        out.write(redact(held))
 
 
 def _split(text: str, is_whole: bool) -> tuple[str, str]:
     """What can be shown, masked; and an end that must wait, since a secret may go on from it."""
     place = len(text) if is_whole else _hidden(text).rfind(0, 0, max(len(text) - _PIECE, 0)) + 1
-    return masked(text[:place]), text[place:]
+    return redact(text[:place]), text[place:]

@@ -14,7 +14,7 @@ from spotrl_contract.protocol.record import EXPORT, HEAD_HOST, PRIMARY, Head, Re
 from spotrl_contract.storage import record_store
 from spotrl_contract.storage.bucket import Bucket, MissingError, UnavailableError
 from spotrl_trainer.node.host import Host
-from spotrl_trainer.node.redaction import masked_report
+from spotrl_trainer.node.redaction import redact_report
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +54,8 @@ class Work(Protocol):
     def halt(self) -> None: ...
 
 
-def _news(beat: Heartbeat) -> object:
-    return beat.export_warning, beat.last_env_crash, beat.warnings
+def _news(heartbeat: Heartbeat) -> object:
+    return heartbeat.export_warning, heartbeat.last_env_crash, heartbeat.warnings
 
 
 class Node:
@@ -75,7 +75,7 @@ class Node:
         self._epoch: int | None = None
         self._join_again_at = self._started_at
         self._written: dict[str, bytes] = {}
-        self._beat_at = self._started_at
+        self._heartbeat_at = self._started_at
         self._news = _news(Heartbeat())
         self._report = Report()
         self._leaving: tuple[Termination, datetime] | None = None
@@ -83,7 +83,7 @@ class Node:
     def tick(self, signalled: bool) -> Termination | None:
         """Returns why the boot has ended, once it has."""
         try:
-            if ending := self._attend(signalled):
+            if ending := self._advance(signalled):
                 return self.leave(ending)
         except (UnavailableError, record_store.DamagedError) as error:
             log.warning("%s", error)
@@ -91,7 +91,7 @@ class Node:
 
     def leave(self, ending: Termination) -> Termination:
         self._work.halt()
-        ending = masked_report(ending).model_copy(
+        ending = redact_report(ending).model_copy(
             update={"epoch": self._epoch, "heartbeat": self._report.heartbeat}
         )
         for _ in range(3):
@@ -102,7 +102,7 @@ class Node:
                 log.warning("%s", error)
         return ending
 
-    def _attend(self, signalled: bool) -> Termination | None:
+    def _advance(self, signalled: bool) -> Termination | None:
         now, self._report = self._now(), self._work.report()
         if signalled:
             self._dismiss("signalled", "SageMaker is stopping or reclaiming the machine")
@@ -238,16 +238,16 @@ class Node:
     def _tell(self, now: datetime) -> None:
         if self._report.ready:
             self._write(keys.READY, self._report.ready)
-        beat, age = self._report.heartbeat, now - self._beat_at
-        news = _news(beat) != self._news and age >= NEWS
+        heartbeat, age = self._report.heartbeat, now - self._heartbeat_at
+        news = _news(heartbeat) != self._news and age >= NEWS
         if news or age >= HEARTBEAT:
             self._written.pop(keys.HEARTBEAT, None)
-            self._write(keys.HEARTBEAT, beat)
-            self._beat_at = now
-            self._news = _news(beat)
+            self._write(keys.HEARTBEAT, heartbeat)
+            self._heartbeat_at = now
+            self._news = _news(heartbeat)
 
     def _write(self, name: str, content: File | bytes) -> None:
-        body = content if isinstance(content, bytes) else masked_report(content).to_bytes()
+        body = content if isinstance(content, bytes) else redact_report(content).to_bytes()
         if self._written.get(name) != body:
             folder = self._keys.boot(self._host.job, self._host.name, self.boot)
             self._bucket.put(folder + name, body)

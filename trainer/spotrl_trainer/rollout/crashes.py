@@ -7,7 +7,7 @@ from typing import Self
 
 from spotrl_trainer.errors import SimulatorError, UserError
 from spotrl_trainer.node.failures import blame
-from spotrl_trainer.node.redaction import masked
+from spotrl_trainer.node.redaction import redact
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Crash:
             cause = "it ran out of memory; choose a larger instance type"
         else:
             cause = "its process exited or was killed, perhaps out of memory"
-        return cls(f"{masked(stack)[:6000]}\n{cause}")
+        return cls(f"{redact(stack)[:6000]}\n{cause}")
 
     @property
     def summary(self) -> str:

@@ -20,14 +20,14 @@ from spotrl_trainer.node.ray_node import LEARNS, NODE_LABEL, ROLE_LABEL
 from spotrl_trainer.node.watchdog import STARTING_S
 from spotrl_trainer.rollout.crashes import Crash
 from spotrl_trainer.rollout.runner import Runner
-from spotrl_trainer.rollout.sampler import Piece, Plan, Policy, Result
+from spotrl_trainer.rollout.sampler import Plan, Policy, Result, RolloutFragment
 
 log = logging.getLogger(__name__)
 
 _ROLL_CALL_S = 1.0
 _GATHERING_S = 0.3
 
-Answer = Piece | Crash | list[Result]
+Answer = RolloutFragment | Crash | list[Result]
 
 
 @dataclass(eq=False)
@@ -75,7 +75,7 @@ class Pool:
             gathered.result()
 
     def call(self, work: Callable[[], Any], timeout_s: float) -> Any:
-        """Before `employ`: what `work` returns on a runner, once there is one, or its Crash."""
+        """Before `start_workers`: what `work` returns on a runner, once there is one, or its Crash."""
         while True:
             while not self.members:
                 self._pass_time()
@@ -106,7 +106,7 @@ class Pool:
         time.sleep(_GATHERING_S)
         self._roll_call()
 
-    def employ(self, plan: Plan, epoch: int) -> None:
+    def start_workers(self, plan: Plan, epoch: int) -> None:
         """Runners that were working to another plan get new workers."""
         self._plan = plan
         self._seeds.seed(f"{plan.seed} {epoch}")
@@ -167,7 +167,7 @@ class Pool:
         member.task = None
         if isinstance(reply, Crash):
             self._prepare(member)
-        elif isinstance(reply, Piece) and reply.steps:
+        elif isinstance(reply, RolloutFragment) and reply.steps:
             speed, known = reply.steps / reply.seconds, member.steps_per_s
             member.steps_per_s = (speed + known) / 2 if known else speed
         return reply

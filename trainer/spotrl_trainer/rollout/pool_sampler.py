@@ -9,23 +9,25 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from spotrl_trainer.envs.env_snapshot import Outline
+from spotrl_trainer.envs.env_snapshot import EnvSnapshot
 from spotrl_trainer.rollout import shares
 from spotrl_trainer.rollout.crashes import Crash, Crashes
 from spotrl_trainer.rollout.pool import Member, Pool
-from spotrl_trainer.rollout.sampler import OutOfTime, Piece, Plan, Policy, Result, Sampled
+from spotrl_trainer.rollout.sampler import OutOfTime, Plan, Policy, Result, RolloutFragment, Sampled
 
 
 class PoolSampler:
     def __init__(
-        self, pool: Pool, plan: Plan, crashes: Crashes, outline: Outline | None = None
+        self, pool: Pool, plan: Plan, crashes: Crashes, snapshot: EnvSnapshot | None = None
     ) -> None:
         self.crashes = crashes
-        self.outline = outline
+        self.snapshot = snapshot
         self.until = math.inf
         self._pool = pool
         self._plan = plan
-        self._arrived: list[tuple[Member, Piece]] = []  # In no batch yet. They outlive a runner.
+        self._arrived: list[
+            tuple[Member, RolloutFragment]
+        ] = []  # In no batch yet. They outlive a runner.
         self._pending_steps = 0  # In the batch that is being filled.
         self._sampled = Sampled()
 
@@ -34,18 +36,18 @@ class PoolSampler:
         return self._sampled.steps_by_node.total() + self._pending_steps
 
     def sample(
-        self, policy: Policy, steps: int, attend: Callable[[], None], **options: Any
-    ) -> list[Piece]:
+        self, policy: Policy, steps: int, poll: Callable[[], None], **options: Any
+    ) -> list[RolloutFragment]:
         started, shared = time.monotonic(), self._pool.share(policy)
         if started >= self.until:
             raise OutOfTime
         if self._plan.backlog and self._arrived:
             self._collect(wait_s=0)  # Or those that have finished would idle until all is learnt.
         while True:
-            attend()
+            poll()
             batch, later = self._split(steps)
-            self._pending_steps = sum(piece.steps for _, piece in batch)
-            # More work would only queue up behind a piece that is waiting already.
+            self._pending_steps = sum(fragment.steps for _, fragment in batch)
+            # More work would only queue up behind a fragment that is waiting already.
             waiting, most = Counter(member for member, _ in later), self._plan.backlog
             idle = [m for m in self._pool.members if m.stage == "idle" and waiting[m] <= most]
             is_late = time.monotonic() >= self.until
@@ -59,18 +61,18 @@ class PoolSampler:
         self._arrived = later
         self._pending_steps = 0
         self._sampled.sampling_s += time.monotonic() - started
-        for member, piece in batch:
-            self._sampled.steps_by_node[member.node] += piece.steps
-            self._sampled.results += piece.results
-            self._sampled.runner_s += piece.seconds
-            if self.outline and piece.kept:
-                self.outline = self.outline.with_more(piece.kept)
-        return [piece for _, piece in batch]
+        for member, fragment in batch:
+            self._sampled.steps_by_node[member.node] += fragment.steps
+            self._sampled.results += fragment.results
+            self._sampled.runner_s += fragment.seconds
+            if self.snapshot and fragment.kept:
+                self.snapshot = self.snapshot.with_more(fragment.kept)
+        return [fragment for _, fragment in batch]
 
-    def evaluate(self, policy: Policy, episodes: int, attend: Callable[[], None]) -> list[Result]:
+    def evaluate(self, policy: Policy, episodes: int, poll: Callable[[], None]) -> list[Result]:
         """On the first runner. If that is lost, the next begins again."""
         while True:
-            attend()
+            poll()
             for member in self._pool.members[:1]:
                 if member.stage == "idle":
                     self._pool.order_evaluation(member, policy, episodes)
@@ -82,10 +84,12 @@ class PoolSampler:
         sampled, self._sampled, self._pending_steps = self._sampled, Sampled(), 0
         return sampled
 
-    def _split(self, steps: int) -> tuple[list[tuple[Member, Piece]], list[tuple[Member, Piece]]]:
-        """The batch so far, and the pieces that wait for a later one."""
+    def _split(
+        self, steps: int
+    ) -> tuple[list[tuple[Member, RolloutFragment]], list[tuple[Member, RolloutFragment]]]:
+        """The batch so far, and the fragments that wait for a later one."""
         anchor = None if self._plan.streaming else next(iter(self._pool.members), None)
-        sizes = [(member, piece.steps) for member, piece in self._arrived]
+        sizes = [(member, fragment.steps) for member, fragment in self._arrived]
         chosen = shares.choose(sizes, steps, anchor, self._plan)
         later = sorted(set(range(len(sizes))) - set(chosen))
         return [self._arrived[n] for n in chosen], [self._arrived[n] for n in later]
@@ -108,7 +112,7 @@ class PoolSampler:
         for member, answer in self._pool.collect(wait_s):
             if isinstance(answer, Crash):
                 self.crashes.add(answer, member.node, len(self._pool.members))
-            elif isinstance(answer, Piece):
+            elif isinstance(answer, RolloutFragment):
                 self._arrived.append((member, answer))
             else:
                 evaluated = answer

@@ -14,7 +14,7 @@ from spotrl_trainer.envs.compat import old_libraries
 from spotrl_trainer.envs.external import simulator
 from spotrl_trainer.node import output_throttle
 from spotrl_trainer.rollout.crashes import Crash
-from spotrl_trainer.rollout.sampler import Piece, Policy, Result, Worker
+from spotrl_trainer.rollout.sampler import Policy, Result, RolloutFragment, Worker
 
 Outcome = TypeVar("Outcome")
 
@@ -48,15 +48,17 @@ class Runner:
 
         return self._guarded(replace_worker, timeout_s)
 
-    def sample(self, policy: Policy, steps: int, timeout_s: float, **options: Any) -> Piece | Crash:
-        def timed_piece() -> Piece:
+    def sample(
+        self, policy: Policy, steps: int, timeout_s: float, **options: Any
+    ) -> RolloutFragment | Crash:
+        def timed_fragment() -> RolloutFragment:
             started = time.perf_counter()
-            piece = self._worker.sample(policy, steps, **options)
+            fragment = self._worker.sample(policy, steps, **options)
             return replace(
-                piece, seconds=time.perf_counter() - started, kept=env_snapshot.take_kept()
+                fragment, seconds=time.perf_counter() - started, kept=env_snapshot.take_kept()
             )
 
-        return self._guarded(timed_piece, timeout_s)
+        return self._guarded(timed_fragment, timeout_s)
 
     def evaluate(self, policy: Policy, episodes: int, timeout_s: float) -> list[Result] | Crash:
         def results() -> list[Result]:

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from spotrl_contract.spec.schema.model import Spec
-from spotrl_trainer.envs.env_snapshot import Moment, Outline
+from spotrl_trainer.envs.env_snapshot import EnvSnapshot, Moment
 from spotrl_trainer.rollout.crashes import Crashes
 
 _WATCH_MARGIN = timedelta(seconds=10)
@@ -26,7 +26,7 @@ class OutOfTime(BaseException):
 
 
 @dataclass(frozen=True)
-class Piece:
+class RolloutFragment:
     """One runner's part of a batch."""
 
     data: Any  # Only the engine whose worker made it knows its form.
@@ -39,8 +39,8 @@ class Piece:
 class Worker(Protocol):
     """What an engine has each runner do."""
 
-    def sample(self, policy: Policy, steps: int, **options: Any) -> Piece:
-        """At least this many, going on with the episodes of the last piece."""
+    def sample(self, policy: Policy, steps: int, **options: Any) -> RolloutFragment:
+        """At least this many, going on with the episodes of the last fragment."""
 
     def evaluate(self, policy: Policy, episodes: int) -> Iterator[list[Result]]:
         """Without exploration. It yields often, and so shows that it does not hang."""
@@ -59,7 +59,7 @@ class Plan:
     cpus_each: float = 1
     whole_episodes: bool = False
     streaming: bool = False  # Runners never wait for the learner, and each sends whole batches.
-    backlog: int = 0  # A runner goes on while no more than so many of its pieces are waiting.
+    backlog: int = 0  # A runner goes on while no more than so many of its fragments are waiting.
     seed: int | None = None
 
 
@@ -74,10 +74,10 @@ class Sampled:
 
 
 class Sampler(Protocol):
-    """`attend` is called throughout a wait, and may raise to abandon it."""
+    """`poll` is called throughout a wait, and may raise to abandon it."""
 
     crashes: Crashes
-    outline: Outline | None  # Of the environment, if the head only learns.
+    snapshot: EnvSnapshot | None  # Of the environment, if the head only learns.
     until: float  # By the monotonic clock.
 
     @property
@@ -85,16 +85,14 @@ class Sampler(Protocol):
         """Those that have arrived in this iteration."""
 
     def sample(
-        self, policy: Policy, steps: int, attend: Callable[[], None], **options: Any
-    ) -> list[Piece]:
+        self, policy: Policy, steps: int, poll: Callable[[], None], **options: Any
+    ) -> list[RolloutFragment]:
         """At least `steps`, and less than one step of each of a worker's environments more.
 
         At `until` it gives what it has. Asked after that, it raises OutOfTime.
         """
 
-    def evaluate(
-        self, policy: Policy, episodes: int, attend: Callable[[], None]
-    ) -> list[Result]: ...
+    def evaluate(self, policy: Policy, episodes: int, poll: Callable[[], None]) -> list[Result]: ...
 
     def end_iteration(self) -> Sampled: ...
 

@@ -24,7 +24,7 @@ from spotrl_trainer.envs import making
 _MOST = 32
 _POLICY_CALL_S = 0.001
 _POLICY_SHARE = 0.1  # Of a runner's time in the environments; below it, more would gain little.
-# In a batch. Shorter pieces lean too much on the value function: see docs/performance.md.
+# In a batch. Shorter fragments lean too much on the value function: see docs/performance.md.
 _LEAST_STEPS_EACH = 128
 _MOST_BYTES = 512 * 1024**2  # A quarter of what the leanest machines have for each core.
 _MEASURING_S = 0.1

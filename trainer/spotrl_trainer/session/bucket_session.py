@@ -1,4 +1,4 @@
-"""A tenure over the run's folder in the bucket, which reports to the supervisor."""
+"""A session over the run's folder in the bucket, which reports to the supervisor."""
 
 import logging
 import time
@@ -21,7 +21,7 @@ from spotrl_trainer.session.metrics_log import MetricsLog
 log = logging.getLogger(__name__)
 
 
-class BucketTenure:
+class BucketSession:
     def __init__(self, record: Record, bucket: Bucket, uploads: Uploads, mailbox: Mailbox) -> None:
         self._record = record
         self._bucket = bucket
@@ -70,7 +70,7 @@ class BucketTenure:
             )
         )
 
-    def beat(self, heartbeat: Heartbeat) -> None:
+    def heartbeat(self, heartbeat: Heartbeat) -> None:
         self._mailbox.post(heartbeat)
         self._metrics.flush_if_due()
 

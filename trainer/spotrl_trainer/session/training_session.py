@@ -1,6 +1,6 @@
 """The seam between whatever trains and the run: a head's time in one epoch.
 
-Whatever holds a tenure restores, says that it is ready, then beats, logs and commits until it is
+Whatever holds a session restores, says that it is ready, then beats, logs and commits until it is
 done or warned, and finishes. It needs to know nothing of the bucket or the record.
 """
 
@@ -14,7 +14,7 @@ from spotrl_contract.storage.metrics import Line
 from spotrl_trainer.session.checkpoints.transfer import Downloaded
 
 
-class Tenure(Protocol):
+class TrainingSession(Protocol):
     def restore(self, is_whole: Callable[[Downloaded], bool] = ...) -> Downloaded | None:
         """The newest whole checkpoint, if there is one. Called again, the one before that."""
 
@@ -24,7 +24,7 @@ class Tenure(Protocol):
     def ready(self, spec: Spec, notes: list[str], envs_per_runner: int | None) -> None:
         """`spec` is the one in effect, to which a launcher script may have added."""
 
-    def beat(self, heartbeat: Heartbeat) -> None: ...
+    def heartbeat(self, heartbeat: Heartbeat) -> None: ...
 
     def log(self, line: Line) -> None: ...
 

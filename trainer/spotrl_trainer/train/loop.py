@@ -1,4 +1,4 @@
-"""Drives an engine through a tenure: iterate, score, checkpoint, and stop."""
+"""Drives an engine through a session: iterate, score, checkpoint, and stop."""
 
 import logging
 import math
@@ -28,13 +28,13 @@ from spotrl_trainer.session.checkpoints import files
 from spotrl_trainer.session.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.session.checkpoints.schedule import Schedule
 from spotrl_trainer.session.checkpoints.transfer import Downloaded
-from spotrl_trainer.session.training_session import Tenure
+from spotrl_trainer.session.training_session import TrainingSession
 from spotrl_trainer.train.engine import Engine
 from spotrl_trainer.train.side_tasks import SideTasks
 
 log = logging.getLogger(__name__)
 
-_BEAT_EVERY_S = 1
+_HEARTBEAT_EVERY_S = 1
 _PAUSE_AFTER_A_CUT = 10  # Times that evaluation's length. The next may well be as long.
 _UPDATE_GRACE_S = 10  # How long an update may go on after a warning, before it is cut short.
 _OVERTIME_S, _OVERTIME_SHARE = 3, 0.06  # Of `stop.time`, the greater: to learn from the last steps.
@@ -50,7 +50,7 @@ class Loop:
     def __init__(
         self,
         spec: Spec,
-        tenure: Tenure,
+        session: TrainingSession,
         engine: Engine,
         sampler: Sampler,
         replay: ReplayLog,
@@ -58,14 +58,14 @@ class Loop:
         schedule: Schedule,
     ) -> None:
         self._spec = spec
-        self._tenure = tenure
+        self._session = session
         self._engine = engine
         self._sampler = sampler
         self._replay = replay
         self._side_tasks = side_tasks
         self._history = files.History(engine.about.spaces)
         self._schedule = schedule
-        self._beat_at = 0.0
+        self._heartbeat_at = 0.0
         self._evaluate_at = 0.0
         self._evaluated: Evaluated | None = None  # Since the last checkpoint.
         self._cut_at = math.inf
@@ -73,8 +73,8 @@ class Loop:
 
     def run(self, restored: Downloaded | None) -> Termination:
         notes = self._resume(restored) if restored else self._begin()
-        self._beat()
-        self._tenure.ready(self._spec, notes, self._engine.about.envs_per_runner)
+        self._send_heartbeat()
+        self._session.ready(self._spec, notes, self._engine.about.envs_per_runner)
         try:
             if not restored and self._spec.evaluation and self._schedule.scores_the_start:
                 self._checkpoint(self._score(final=False), final=False)
@@ -94,23 +94,23 @@ class Loop:
                 self._checkpoint(score, final=True)
             ending = Termination(outcome="signalled", reason="asked to wind down")
         finally:
-            self._beat()
+            self._send_heartbeat()
             self._side_tasks.finish()
-            self._tenure.finish()
+            self._session.finish()
         return ending
 
     def while_sampling(self) -> None:
-        if self._tenure.warned_s is not None:
+        if self._session.warned_s is not None:
             raise _WindDown
         if time.monotonic() > self._cut_at:
             raise OutOfTime
-        if time.monotonic() - self._beat_at > _BEAT_EVERY_S:
-            self._side_tasks.attend()
-            self._beat()
+        if time.monotonic() - self._heartbeat_at > _HEARTBEAT_EVERY_S:
+            self._side_tasks.poll()
+            self._send_heartbeat()
 
     def while_learning(self) -> None:
         self._has_updated = True
-        if (self._tenure.warned_s or 0) > _UPDATE_GRACE_S:
+        if (self._session.warned_s or 0) > _UPDATE_GRACE_S:
             raise _WindDown
         if time.monotonic() > self._cut_at:
             raise OutOfTime
@@ -122,14 +122,14 @@ class Loop:
         return [*self._history.recent_results, *results][-self._engine.about.recent_episodes :]
 
     def _begin(self) -> list[str]:
-        if folder := self._tenure.warm_start():
+        if folder := self._session.warm_start():
             state, theirs = files.read_training(folder)
             if theirs.spaces != (ours := self._history.spaces):
                 raise UserError(
                     f"warm_start: that run has {theirs.spaces}, but this one has {ours}"
                 )
             self._engine.warm_start(state)
-        self._side_tasks.begin(self._sampler.outline)
+        self._side_tasks.begin(self._sampler.snapshot)
         return self._engine.about.notes
 
     def _resume(self, restored: Downloaded) -> list[str]:
@@ -156,7 +156,7 @@ class Loop:
         due = False
         while not (met := self._history.progress.rule_met(self._spec.stop)):
             # A slow upload delays the next checkpoint; it never queues them up.
-            if due and not self._tenure.is_uploading:
+            if due and not self._session.is_uploading:
                 self._checkpoint(self._score(final=False), final=False)
             iteration_s = self._iterate()
             self._side_tasks.after_iteration(self._history.progress, self._engine.policy)
@@ -196,7 +196,7 @@ class Loop:
             "runner_s": round(sampled.runner_s, 4),
         }
         groups = measures | {"policy_return": by_policy, "info": recent}
-        self._tenure.log(line | {name: values for name, values in groups.items() if values})
+        self._session.log(line | {name: values for name, values in groups.items() if values})
         return iteration_s
 
     def _recent_means(self, least: int) -> Result:
@@ -220,8 +220,8 @@ class Loop:
         def write(folder: Path) -> None:
             files.write_policy(folder, self._engine.policy())
             files.write_training(folder, state, history)
-            if outline := self._sampler.outline:
-                outline.write(folder)
+            if snapshot := self._sampler.snapshot:
+                snapshot.write(folder)
 
         facts = CheckpointFacts(
             progress=history.progress,
@@ -233,7 +233,7 @@ class Loop:
             evaluation=self._evaluated,
         )
         self._evaluated = None
-        self._tenure.commit(write, facts)
+        self._session.commit(write, facts)
         self._schedule.saved(history.progress, time.monotonic() - started)
 
     def _score(self, final: bool) -> float | None:
@@ -271,21 +271,21 @@ class Loop:
                 deviation=pstdev(result["episode_return"] for result in results),
             )
         self._evaluate_at = time.monotonic() + pause_s
-        self._tenure.amend({"evaluation": values})
+        self._session.amend({"evaluation": values})
         return values
 
-    def _beat(self) -> None:
+    def _send_heartbeat(self) -> None:
         """Steps are counted as they arrive, so that a long iteration is not taken for a stall."""
         progress, crashes = self._history.progress, self._sampler.crashes
         so_far = {
             "env_steps": progress.env_steps + self._sampler.steps,
             "env_crashes": crashes.count,
         }
-        self._tenure.beat(
+        self._session.heartbeat(
             Heartbeat(
                 progress=progress.model_copy(update=so_far),
                 last_env_crash=crashes.last,
                 export_warning=self._side_tasks.export_warning,
             )
         )
-        self._beat_at = time.monotonic()
+        self._heartbeat_at = time.monotonic()

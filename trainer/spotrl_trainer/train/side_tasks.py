@@ -10,7 +10,7 @@ from pathlib import Path
 
 from spotrl_contract.protocol.node_files import Progress, Termination
 from spotrl_contract.protocol.record import Record
-from spotrl_trainer.envs.env_snapshot import Outline
+from spotrl_trainer.envs.env_snapshot import EnvSnapshot
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.node import tasks
 from spotrl_trainer.node.mailbox import Mailbox
@@ -24,13 +24,15 @@ Ending = Future[Termination | None]
 Submit = Callable[..., Ending]  # Takes a function and its arguments, and calls it somewhere.
 
 
-def _run(module: str, record: Record, policy: bytes, outline: Outline | None) -> Termination | None:
+def _run(
+    module: str, record: Record, policy: bytes, snapshot: EnvSnapshot | None
+) -> Termination | None:
     """In a process of its own, which yields the processor to training."""
     with tempfile.TemporaryDirectory() as folder:
         (mailbox := Mailbox(Path(folder))).post(record)
         files.write_policy(mailbox.folder, pickle.loads(policy))
-        if outline:
-            outline.write(mailbox.folder)
+        if snapshot:
+            snapshot.write(mailbox.folder)
         subprocess.run(["nice", *tasks.command(module, mailbox)], check=False)
         return mailbox.read(Termination)
 
@@ -60,12 +62,12 @@ class SideTasks:
         self._filming = record.spec.record.videos
         self._recorded_s = record.progress.training_s
 
-    def begin(self, outline: Outline | None) -> None:
+    def begin(self, snapshot: EnvSnapshot | None) -> None:
         """At the start of a run, and not of each epoch."""
         if self._record.spec.export.trial:
-            self._trial = _here(_run, "export.preflight", self._record, pickle.dumps({}), outline)
+            self._trial = _here(_run, "export.preflight", self._record, pickle.dumps({}), snapshot)
 
-    def attend(self) -> None:
+    def poll(self) -> None:
         """Raises UserError if no model at all can be made."""
         if not (self._trial and self._trial.done()):
             return

@@ -39,7 +39,9 @@ def try_live(stack_name: str | None, say: Callable[[str], None]) -> Iterator[Fin
         yield check("a job's log arrives", partial(_find_log, run))
         yield finding
         if stack_name and Stack(stack_name).parameters.get("IsolateRuns") == "true":
-            yield check("a job is kept out of other runs", partial(_trespass, client, run.name))
+            yield check(
+                "a job is kept out of other runs", partial(_probe_isolation, client, run.name)
+            )
 
 
 @contextmanager
@@ -76,7 +78,7 @@ def _find_log(run: Run) -> None:
     raise SpotrlError("none came; if a machine started, its VPC may need an endpoint for `logs`")
 
 
-def _trespass(client: Client, other_run: str) -> None:
+def _probe_isolation(client: Client, other_run: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         shutil.copy(isolation_probe.__file__, folder)
         spec = {

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from spotrl_contract.protocol.node_files import DIVERGED, Progress
 from spotrl_contract.protocol.record import PRIMARY, Phase, Record, State
-from spotrl_contract.protocol.search import Standing, Trial, Wish
+from spotrl_contract.protocol.search import Command, SearchState, Trial
 from spotrl_contract.protocol.usage import Usage, summed
 from spotrl_contract.search import ranking
 from spotrl_contract.search.search_plan import WHOLE
@@ -30,38 +30,38 @@ def most_parallel(places: int) -> int:
     return max(places - 1, 1)
 
 
-def advance(draft: Draft, standing: Standing) -> None:
+def advance(draft: Draft, search_state: SearchState) -> None:
     generation, had_failed = draft.record.generation, draft.record.state == "failed"
     requests.apply(draft)
     if draft.record.generation > generation:
-        _reopen(draft.record, standing, had_failed)
+        _reopen(draft.record, search_state, had_failed)
     search = draft.record.spec.search  # A resume may just have changed it.
     assert search
-    for trial in standing.going:
-        _take_report(draft, standing, trial)
-    _add_up(draft.record, standing)
-    if not any(each.wish == "export" for each in standing.going):
+    for trial in search_state.going:
+        _take_report(draft, search_state, trial)
+    _add_up(draft.record, search_state)
+    if not any(each.wish == "export" for each in search_state.going):
         lifecycle.enforce_budget(draft)
     lifecycle.enforce_version(draft)
-    _end_if_hopeless(draft, search, standing)
+    _end_if_hopeless(draft, search, search_state)
     if draft.record.training_ending is None:
-        _give_orders(draft, search, standing)
-    for trial in standing.going if draft.record.training_ending else ():
+        _give_orders(draft, search, search_state)
+    for trial in search_state.going if draft.record.training_ending else ():
         if trial.wish != "stop":
             _order(trial, "stop")
-    _settle(draft, standing)
+    _settle(draft, search_state)
 
 
-def _reopen(record: Record, standing: Standing, had_failed: bool) -> None:
-    record.model = standing.exported = record.progress.episode_return = None  # Another may win.
+def _reopen(record: Record, search_state: SearchState, had_failed: bool) -> None:
+    record.model = search_state.exported = record.progress.episode_return = None  # Another may win.
     record.warnings = {}
-    if had_failed and not standing.has_scores:  # The cause may have been mended.
-        standing.rung = 0
-        for trial in standing.firsts[standing.first - 1 :]:
+    if had_failed and not search_state.has_scores:  # The cause may have been mended.
+        search_state.rung = 0
+        for trial in search_state.firsts[search_state.first - 1 :]:
             trial.failure = None
 
 
-def _take_report(draft: Draft, standing: Standing, trial: Trial) -> None:
+def _take_report(draft: Draft, search_state: SearchState, trial: Trial) -> None:
     report = draft.seen.trials.get(trial.run(draft.record.name))
     if isinstance(report, str):
         _fail(draft, trial, report)
@@ -77,7 +77,7 @@ def _take_report(draft: Draft, standing: Standing, trial: Trial) -> None:
             f"{trial.label}.{k}": f"{trial.label}: {v}" for k, v in report.warnings.items()
         }
     elif trial.wish == "export":
-        _take_model(draft, standing, trial, report)
+        _take_model(draft, search_state, trial, report)
     elif trial.is_due:
         _take_ending(draft, trial, report)
     else:
@@ -137,23 +137,23 @@ def _fail(draft: Draft, trial: Trial, reason: str) -> None:
     draft.note("run", f"{trial.label} is ranked last: {trial.failure}")
 
 
-def _take_model(draft: Draft, standing: Standing, trial: Trial, report: Record) -> None:
+def _take_model(draft: Draft, search_state: SearchState, trial: Trial, report: Record) -> None:
     trial.wish = None
     if ending := report.export_ending:
         reason = f"{trial.label} won, but has no model: {ending.reason}; resume to try again"
         draft.end(PRIMARY, ending.state, reason, ending.traceback)
     else:
-        draft.record.model, standing.exported = report.model, report.name
+        draft.record.model, search_state.exported = report.model, report.name
 
 
-def _add_up(record: Record, standing: Standing) -> None:
-    record.usage = summed(usage for each in standing.trials for usage in each.usage)
-    record.interruptions = sum(each.interruptions for each in standing.trials)
-    record.progress.env_steps = sum(each.env_steps for each in standing.trials)
+def _add_up(record: Record, search_state: SearchState) -> None:
+    record.usage = summed(usage for each in search_state.trials for usage in each.usage)
+    record.interruptions = sum(each.interruptions for each in search_state.trials)
+    record.progress.env_steps = sum(each.env_steps for each in search_state.trials)
 
 
-def _end_if_hopeless(draft: Draft, search: Search, standing: Standing) -> None:
-    ended = [each for each in standing.trials if each.failure or each.scores]
+def _end_if_hopeless(draft: Draft, search: Search, search_state: SearchState) -> None:
+    ended = [each for each in search_state.trials if each.failure or each.scores]
     reasons = {each.failure for each in ended}
     if len(reasons) != 1 or not (reason := reasons.pop()) or DIVERGED in reason:
         return
@@ -168,40 +168,40 @@ def _give_up(draft: Draft, reason: str) -> None:
     draft.end(PRIMARY, "failed", reason, next((r.traceback for r in reports if r.traceback), None))
 
 
-def _give_orders(draft: Draft, search: Search, standing: Standing) -> None:
+def _give_orders(draft: Draft, search: Search, search_state: SearchState) -> None:
     seed = draft.record.spec.seed
     assert isinstance(seed, int)
-    halving = Halving(search, standing, seed, partial(draft.note, "run"))
+    halving = Halving(search, search_state, seed, partial(draft.note, "run"))
     for trial in halving.next_trials(min(search.parallel, most_parallel(draft.seen.places))):
         _order(trial, "train")
-    if not standing.going:
-        _conclude(draft, standing)
+    if not search_state.going:
+        _conclude(draft, search_state)
 
 
-def _conclude(draft: Draft, standing: Standing) -> None:
-    record, winner = draft.record, ranking.ranked(standing)[0]
+def _conclude(draft: Draft, search_state: SearchState) -> None:
+    record, winner = draft.record, ranking.ranked(search_state)[0]
     best_by, best_run = record.spec.checkpoint.best_by, winner.best_run
     if best_run.failure or best_run.score is None:
         _give_up(draft, f"every trial has failed; {best_run.label}: {best_run.failure}")
-    elif standing.exported != best_run.run(record.name):
+    elif search_state.exported != best_run.run(record.name):
         draft.note("run", f"exporting {best_run.label}")
         _order(best_run, "export")
     else:
         mean = fmean(winner.fresh_scores or [best_run.score])
         reported = mean if best_by == "episode_return" else None
         record.progress = Progress(env_steps=record.progress.env_steps, episode_return=reported)
-        draft.end(PRIMARY, "succeeded", ranking.verdict(standing, best_by))
+        draft.end(PRIMARY, "succeeded", ranking.verdict(search_state, best_by))
 
 
-def _order(trial: Trial, wish: Wish) -> None:
+def _order(trial: Trial, wish: Command) -> None:
     trial.order, trial.wish = trial.order + 1, wish
 
 
-def _settle(draft: Draft, standing: Standing) -> None:
+def _settle(draft: Draft, search_state: SearchState) -> None:
     record, ending = draft.record, draft.record.training_ending
     if record.ended:
         return
-    if (state := _state(record, standing)) != record.state:
+    if (state := _state(record, search_state)) != record.state:
         record.state, record.state_since = state, draft.now
     phases: dict[str, Phase] = {"training": "training"}
     record.phase = "ended" if record.ended else phases.get(state, "finishing")
@@ -213,7 +213,7 @@ def _settle(draft: Draft, standing: Standing) -> None:
         draft.note("end", f"{record.state}: {record.reason}")
 
 
-def _state(record: Record, standing: Standing) -> State:
+def _state(record: Record, search_state: SearchState) -> State:
     if record.training_ending:
-        return "stopping" if standing.going else record.training_ending.state
-    return "exporting" if any(each.wish == "export" for each in standing.going) else "training"
+        return "stopping" if search_state.going else record.training_ending.state
+    return "exporting" if any(each.wish == "export" for each in search_state.going) else "training"

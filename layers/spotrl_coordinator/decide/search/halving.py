@@ -8,20 +8,20 @@ import itertools
 import math
 from collections.abc import Callable
 
-from spotrl_contract.protocol.search import Standing, Trial
+from spotrl_contract.protocol.search import SearchState, Trial
 from spotrl_contract.search import search_plan as plan
 from spotrl_contract.search.search_plan import ROUNDING, WHOLE
 from spotrl_contract.spec.schema.search import Search
 
 
 class Halving:
-    """It changes the `standing` that it is given."""
+    """It changes the `search_state` that it is given."""
 
     def __init__(
-        self, search: Search, standing: Standing, seed: int, tell: Callable[[str], None]
+        self, search: Search, search_state: SearchState, seed: int, tell: Callable[[str], None]
     ) -> None:
         self._search = search
-        self._standing = standing
+        self._standing = search_state
         self._seed = seed
         self._tell = tell
         self._rungs = plan.rungs(search)
@@ -54,11 +54,11 @@ class Halving:
         Those that are going count at their worst, so a trial starts beside them only if it would
         after them, and otherwise waits. `parallel` thus never changes which trials train.
         """
-        search, standing = self._search, self._standing
-        left = (search.budget or math.inf) - standing.spent + ROUNDING
+        search, search_state = self._search, self._standing
+        left = (search.budget or math.inf) - search_state.spent + ROUNDING
         worst = sum(1 - each.spent for each in going)
-        if standing.rung < len(self._rungs):
-            to_finish = 1 - self._rungs[standing.rung] / WHOLE
+        if search_state.rung < len(self._rungs):
+            to_finish = 1 - self._rungs[search_state.rung] / WHOLE
             worst += plan.fresh_trainings(search) + max(plan.finalists(search) - 1, 0) * to_finish
         return worst <= left
 
@@ -70,14 +70,16 @@ class Halving:
             self._standing.trials = [each for each in self._standing.trials if each.order]
 
     def _promote(self) -> bool:
-        standing = self._standing
-        if standing.rung + 1 >= len(standing.counts):
+        search_state = self._standing
+        if search_state.rung + 1 >= len(search_state.counts):
             return False
-        rivals = [each for each in standing.firsts if each.number >= standing.first]
-        arrived = [t for t in rivals if t.reached == self._rungs[standing.rung] and not t.failure]
-        standing.rung += 1
-        goal = self._rungs[standing.rung]
-        promoted = _best(arrived)[: standing.counts[standing.rung]]
+        rivals = [each for each in search_state.firsts if each.number >= search_state.first]
+        arrived = [
+            t for t in rivals if t.reached == self._rungs[search_state.rung] and not t.failure
+        ]
+        search_state.rung += 1
+        goal = self._rungs[search_state.rung]
+        promoted = _best(arrived)[: search_state.counts[search_state.rung]]
         for each in promoted:
             each.goal = goal
         if arrived:
@@ -85,30 +87,36 @@ class Halving:
         return True
 
     def _begin_round(self) -> bool:
-        search, standing, tried = self._search, self._standing, len(self._standing.firsts)
-        if standing.planned_for == [search.budget, search.trials]:
+        search, search_state, tried = self._search, self._standing, len(self._standing.firsts)
+        if search_state.planned_for == [search.budget, search.trials]:
             return False
-        standing.planned_for = [search.budget, search.trials]
-        if not (count := plan.new_trials(search, tried, standing.spent)):
+        search_state.planned_for = [search.budget, search.trials]
+        if not (count := plan.new_trials(search, tried, search_state.spent)):
             return False
-        standing.first, standing.counts, standing.rung = tried + 1, plan.counts(search, count), 0
+        search_state.first, search_state.counts, search_state.rung = (
+            tried + 1,
+            plan.counts(search, count),
+            0,
+        )
         drawn = itertools.islice(plan.proposals(search, self._seed), tried, tried + count)
-        standing.trials += [
+        search_state.trials += [
             Trial(number=number, draws=draws, goal=self._rungs[0])
-            for number, draws in enumerate(drawn, standing.first)
+            for number, draws in enumerate(drawn, search_state.first)
         ]
         self._tell(f"{count} trials train to {self._rungs[0] / WHOLE:.0%} of a whole training")
         return True
 
     def _repeat_finalists(self) -> bool:
-        search, standing = self._search, self._standing
-        if standing.rung == len(self._rungs):
+        search, search_state = self._search, self._standing
+        if search_state.rung == len(self._rungs):
             return False
-        standing.rung = len(self._rungs)
-        scored = [each for each in standing.firsts if each.score is not None and not each.failure]
-        repeated = {each.number for each in standing.trials if each.fresh}
+        search_state.rung = len(self._rungs)
+        scored = [
+            each for each in search_state.firsts if each.score is not None and not each.failure
+        ]
+        repeated = {each.number for each in search_state.trials if each.fresh}
         new = [t for t in _best(scored)[: plan.finalists(search)] if t.number not in repeated]
-        standing.trials += [
+        search_state.trials += [
             Trial(number=each.number, fresh=fresh, draws=each.draws, goal=WHOLE)
             for each in new
             for fresh in range(1, search.seeds + 1)

@@ -1,4 +1,4 @@
-"""Advantages and replayed targets, at terminations, time limits and the edges of a piece."""
+"""Advantages and replayed targets, at terminations, time limits and the edges of a fragment."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from spotrl_trainer.engines.arrays.steps import Steps
 pytestmark = pytest.mark.xdist_group("algorithms")  # It has imported RLlib.
 
 
-def piece(*envs, first=0, source=("worker", 1), width=1):
+def fragment(*envs, first=0, source=("worker", 1), width=1):
     """Each letter is a step: "." goes on, "T" terminates and "L" meets a time limit.
 
     An observation is a number, and so is the step's reward. An episode's last is half past.
@@ -47,7 +47,7 @@ def transitions(filled):
 
 
 def test_advantages_look_past_a_time_limit_and_a_pieces_end_but_not_a_termination():
-    steps = piece(".T.L..", first=1)
+    steps = fragment(".T.L..", first=1)
     values, finals = np.float32([[10, 20, 30, 40, 50, 60]]), np.float32([1000, 200, 400])
     surprises = [1 + 10 - 10, 2 - 20, 3 + 20 - 30, 4 + 100 - 40, 5 + 30 - 50, 6 + 200 - 60]
     expected = [s + (surprises[n + 1] / 4 if n % 2 == 0 else 0) for n, s in enumerate(surprises)]
@@ -56,7 +56,7 @@ def test_advantages_look_past_a_time_limit_and_a_pieces_end_but_not_a_terminatio
 
 def test_targets_look_past_a_time_limit_and_a_pieces_end_but_not_a_termination():
     filled = buffer()
-    filled.add(piece(".TL.", first=1), 0)
+    filled.add(fragment(".TL.", first=1), 0)
     assert transitions(filled) == {
         1: (1, 2, 0.5), 2: (2, 2.5, 0), 3: (3, 3.5, 0.5), 4: (4, 5, 0.5),
     }  # fmt: skip
@@ -64,10 +64,10 @@ def test_targets_look_past_a_time_limit_and_a_pieces_end_but_not_a_termination()
 
 def test_an_n_step_return_ends_with_its_episode_and_goes_on_into_the_workers_next_piece():
     filled = buffer(n_step=3)
-    filled.add(piece(".T..", first=1), 0)
-    filled.add(piece("L", first=50, source=("another", 2)), 4)
+    filled.add(fragment(".T..", first=1), 0)
+    filled.add(fragment("L", first=50, source=("another", 2)), 4)
     assert transitions(filled)[3] == (3 + 4 / 2, 5, 0.25)
-    filled.add(piece(".L", first=5, source=("worker", 2)), 5)
+    filled.add(fragment(".L", first=5, source=("worker", 2)), 5)
     assert transitions(filled) == {
         1: (1 + 2 / 2, 2.5, 0),
         2: (2, 2.5, 0),
@@ -81,8 +81,8 @@ def test_an_n_step_return_ends_with_its_episode_and_goes_on_into_the_workers_nex
 
 def test_a_return_does_not_jump_over_a_piece_that_was_lost():
     filled = buffer(n_step=3)
-    filled.add(piece("..", first=1), 0)
-    filled.add(piece("..", first=9, source=("worker", 3)), 2)
+    filled.add(fragment("..", first=1), 0)
+    filled.add(fragment("..", first=9, source=("worker", 3)), 2)
     assert transitions(filled)[2] == (2, 3, 0.5)
 
 
@@ -90,12 +90,14 @@ def test_a_return_does_not_jump_over_a_piece_that_was_lost():
 @pytest.mark.parametrize("seed", range(5))
 def test_a_full_buffer_never_joins_a_step_to_what_overwrote_its_next(seed, settings):
     random, filled = np.random.default_rng(seed), buffer(64, n_step=2, **settings)
-    pieces, times = [0, 0, 0], [0, 10_000, 20_000]
+    fragments, times = [0, 0, 0], [0, 10_000, 20_000]
     for serial in range(100):
         worker, length = random.choice(3, p=[0.8, 0.15, 0.05]), random.integers(1, 5)
         kinds = ["".join(random.choice(list("......TL"), length)) for _ in range(2)]
-        pieces[worker] += 1
-        filled.add(piece(*kinds, first=times[worker], source=(worker, pieces[worker])), serial * 8)
+        fragments[worker] += 1
+        filled.add(
+            fragment(*kinds, first=times[worker], source=(worker, fragments[worker])), serial * 8
+        )
         times[worker] += length
         for now, (total, later, _) in transitions(filled).items():
             assert (total, np.ceil(later - now)) in ((now, 1), (now + (now + 1) / 2, 2))
@@ -104,7 +106,7 @@ def test_a_full_buffer_never_joins_a_step_to_what_overwrote_its_next(seed, setti
 def test_a_full_buffer_holds_each_observation_once():
     filled = buffer(10_000, alpha=0.6)
     for n in range(400):
-        filled.add(piece("." * 31 + ".L"[n % 6 == 0], source=("worker", n), width=17), n * 32)
+        filled.add(fragment("." * 31 + ".L"[n % 6 == 0], source=("worker", n), width=17), n * 32)
     observation, action, reward, terminated, priority = 17 * 4, 4, 8, 1, 4
     needed = filled.steps * (observation + action + reward + terminated + priority)
     assert filled.size_bytes <= 1.2 * needed
@@ -112,9 +114,9 @@ def test_a_full_buffer_holds_each_observation_once():
 
 def test_steps_are_drawn_by_priority_weighted_against_it_and_keep_it_through_a_resume():
     first, second = buffer(alpha=0.5, beta=1), buffer(alpha=0.5, beta=1)
-    second.add(piece("...", first=70, source=("another", 1)), 0)  # So that its rows differ.
+    second.add(fragment("...", first=70, source=("another", 1)), 0)  # So that its rows differ.
     for each in (first, second):
-        each.add(piece("..T", first=1), 3)
+        each.add(fragment("..T", first=1), 3)
     first.prioritise(np.arange(3), np.float32([1, -4, 25]))
     ((_, batch),) = first.draw(8000, 1)
     shares = [(batch["actions"] == n).mean() for n in (1, 2, 3)]

@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("spaces")]
 
 
 def last_result(trained):
-    return trained.train(1).sampler.pieces[-1].results[-1]
+    return trained.train(1).sampler.fragments[-1].results[-1]
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def test_every_algorithm_learns_from_the_samples_of_a_secondary(trainer, tmp_pat
     samplers = []
 
     def on_the_pool(plan):
-        pool.employ(plan, epoch=1)
+        pool.start_workers(plan, epoch=1)
         samplers.append(PoolSampler(pool, plan, Crashes()))
         return samplers[-1]
 

@@ -1,7 +1,7 @@
 """The replay buffer: a ring of arrays, in which each observation is stored once.
 
 A row holds an observation and, once it is known, the step that was taken from it and the row that
-came next. So an episode goes on from one piece to the next, whatever other runners send between.
+came next. So an episode goes on from one fragment to the next, whatever other runners send between.
 """
 
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ class Buffer:
         self._written = 0  # Rows, ever.
         self._columns: dict[str, Array] = {}
         self._next = np.full(self.capacity, _NO_STEP, np.int32)
-        # By worker: its last piece's number, and the rows at which its environments now stand.
+        # By worker: its last fragment's number, and the rows at which its environments now stand.
         self._open: dict[str, tuple[int, Array]] = {}
 
     @property
@@ -76,12 +76,12 @@ class Buffer:
         worker, number = steps.source
         envs, times = steps.rewards.shape
         last, room = steps.last, self.capacity - 2 * steps.rewards.size
-        previous, standing = self._open.get(worker, (None, np.full(envs, _NO_STEP)))
-        goes_on = (standing >= max(self._written - room, 0)) & (previous == number - 1)
+        previous, search_state = self._open.get(worker, (None, np.full(envs, _NO_STEP)))
+        goes_on = (search_state >= max(self._written - room, 0)) & (previous == number - 1)
         needs = np.stack([np.ones_like(last), last], 2)  # [envs, times, step or final]
         needs[goes_on, 0, 0] = False
         claimed = self._written + needs.cumsum().reshape(envs, times, 2) - 1
-        claimed[goes_on, 0, 0] = standing[goes_on]
+        claimed[goes_on, 0, 0] = search_state[goes_on]
         self._written += int(needs.sum())
         self._open[worker] = number, np.where(steps.ended[:, -1], _NO_STEP, claimed[:, -1, 1])
         return claimed[:, :, 0], claimed[:, :, 1][last]

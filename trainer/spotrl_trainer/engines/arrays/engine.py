@@ -21,7 +21,7 @@ from spotrl_trainer.engines.arrays.worker import ArrayWorker
 from spotrl_trainer.engines.rllib import engine, losses, state
 from spotrl_trainer.engines.rllib.configuration import Setup
 from spotrl_trainer.envs.normalize import rewards
-from spotrl_trainer.envs.normalize.observation_filter import Filter, Moments, standardized
+from spotrl_trainer.envs.normalize.observation_filter import Filter, RunningMeanStd, standardized
 from spotrl_trainer.envs.spaces import encoding
 from spotrl_trainer.errors import MisfitError, UserError
 from spotrl_trainer.node import host
@@ -63,8 +63,8 @@ class ArrayEngine:
         self._recipe = _recipe(setup)
         self._sampler = sampler
         self._device = "cuda" if config.num_gpus_per_learner else "cpu"
-        self._filter = Moments()
-        self._returns = Moments()
+        self._filter = RunningMeanStd()
+        self._returns = RunningMeanStd()
         self._encoding = {encoding.KEY: setup.encoding_version}
         self._acts_by = setup.acting
         self._observer: Observer | None = None
@@ -103,13 +103,13 @@ class ArrayEngine:
 
     def fetch(self, steps: int, **options: Any) -> list[Any]:
         assert self._observer
-        pieces = self._sampler.sample(
+        fragments = self._sampler.sample(
             self._acting(), steps, self._observer.while_sampling, **options
         )
-        self.steps += sum(piece.steps for piece in pieces)
-        self._filter = sum((piece.data[1] for piece in pieces), self._filter)
-        self._returns = sum((piece.data[2] for piece in pieces), self._returns)
-        return [piece.data[0] for piece in pieces]
+        self.steps += sum(fragment.steps for fragment in fragments)
+        self._filter = sum((fragment.data[1] for fragment in fragments), self._filter)
+        self._returns = sum((fragment.data[2] for fragment in fragments), self._returns)
+        return [fragment.data[0] for fragment in fragments]
 
     def scaled(self, batch: dict[str, Array]) -> dict[str, Array]:
         config, observations = self._recipe.config, batch["observations"]
@@ -176,9 +176,9 @@ class ArrayEngine:
         state.require_same_networks(weights, {DEFAULT_MODULE_ID: self.method.weights()}, refusal)
         state.require_same_acting(saved, self._acts_by, refusal)
         self.method.set_weights(weights[DEFAULT_MODULE_ID])
-        self._returns = Moments(**saved.get(rewards.KEY, {}))
+        self._returns = RunningMeanStd(**saved.get(rewards.KEY, {}))
         if self._recipe.filtered:
-            self._filter = Moments(**state.filters_of(saved)["Normalize"]["known"])
+            self._filter = RunningMeanStd(**state.filters_of(saved)["Normalize"]["known"])
 
     def _acting(self) -> Policy:
         weights = self.method.acting.values.cpu().numpy().copy()

@@ -159,7 +159,7 @@ def _choices(space: Any) -> list[int]:
 
 
 def advantages(steps: Steps, values: Array, finals: Array, gamma: float, lambda_: float) -> Array:
-    """GAE. A time limit or the piece's end takes the value of what came next, unlike an end."""
+    """GAE. A time limit or the fragment's end takes the value of what came next, unlike an end."""
     last, following = steps.last, np.roll(values, -1, 1)
     following[last] = finals
     found: Array = steps.rewards + np.float32(gamma) * following * ~steps.terminated - values

@@ -14,7 +14,7 @@ class Steps:
     """Each array but `finals` is [environments, times, ...]. No observation is there twice.
 
     A step's next observation is that of the following time, unless the step is `last`: its episode
-    has ended, or the piece has. Those steps' next observations are in `finals`, in the same order.
+    has ended, or the fragment has. Those steps' next observations are in `finals`, in the same order.
     """
 
     observations: Array
@@ -23,7 +23,7 @@ class Steps:
     terminated: Array  # Nothing follows, as opposed to a time limit.
     ended: Array
     finals: Array
-    source: tuple[str, int]  # The worker, and the piece's place among its pieces.
+    source: tuple[str, int]  # The worker, and the fragment's place among its fragments.
 
     @property
     def last(self) -> Array:

@@ -17,14 +17,14 @@ from spotrl_trainer.engines.arrays.recipe import Recipe
 from spotrl_trainer.engines.arrays.steps import Array, Steps, as_inputs
 from spotrl_trainer.envs import episode_limit, seeding
 from spotrl_trainer.envs.normalize import rewards
-from spotrl_trainer.envs.normalize.observation_filter import Filter, Moments
-from spotrl_trainer.rollout.sampler import Piece, Policy, Result
+from spotrl_trainer.envs.normalize.observation_filter import Filter, RunningMeanStd
+from spotrl_trainer.rollout.sampler import Policy, Result, RolloutFragment
 
-_LONGEST_EXTRA_S = 0.25  # With slow environments, the learner should not wait for a full piece.
+_LONGEST_EXTRA_S = 0.25  # With slow environments, the learner should not wait for a full fragment.
 
 
 class ArrayWorker:
-    """A piece's data is the method's digest, and the moments of its observations and returns."""
+    """A fragment's data is the method's digest, and the moments of its observations and returns."""
 
     def __init__(self, recipe: Recipe, number: int, seed: int | None) -> None:
         if seed is not None:
@@ -41,7 +41,7 @@ class ArrayWorker:
         self._pieces = 0
 
     @torch.no_grad()
-    def sample(self, policy: Policy, steps: int, up_to: int = 0, **_: Any) -> Piece:
+    def sample(self, policy: Policy, steps: int, up_to: int = 0, **_: Any) -> RolloutFragment:
         """It goes on `up_to` that many steps, for as long as that is quick."""
         scale, enough_at = self._take(policy), time.monotonic() + _LONGEST_EXTRA_S
 
@@ -64,9 +64,9 @@ class ArrayWorker:
             seen, taken = stored(raw), taken + self._count
         self._seen = seen
         stacked, returns = self._changed(
-            self._stacked(rows, finals), Moments(**policy[rewards.KEY])
+            self._stacked(rows, finals), RunningMeanStd(**policy[rewards.KEY])
         )
-        return Piece((self._method.digest(stacked), scale.new, returns), taken, results)
+        return RolloutFragment((self._method.digest(stacked), scale.new, returns), taken, results)
 
     def evaluate(self, policy: Policy, episodes: int) -> Iterator[list[Result]]:
         """Only each environment's first episode of a round counts, or short ones would win."""
@@ -93,9 +93,11 @@ class ArrayWorker:
 
     def _take(self, policy: Policy) -> Filter:
         self._method.acting.values.numpy()[:] = policy["weights"]
-        return Filter(Moments(**policy["filter"]), self._recipe.encoding.observations.mask_size)
+        return Filter(
+            RunningMeanStd(**policy["filter"]), self._recipe.encoding.observations.mask_size
+        )
 
-    def _changed(self, steps: Steps, known: Moments) -> tuple[Steps, Moments]:
+    def _changed(self, steps: Steps, known: RunningMeanStd) -> tuple[Steps, RunningMeanStd]:
         streams = dict(enumerate(zip(steps.rewards, steps.ended.tolist(), strict=True)))
         changed, new = self._rewards.changed(streams, known)
         return replace(steps, rewards=np.stack(list(changed.values()))), new

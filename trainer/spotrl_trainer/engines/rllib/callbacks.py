@@ -37,11 +37,11 @@ class First(RLlibCallback):
         if not (recent := self.recent()):
             return
         returns, found = [each["episode_return"] for each in recent], means(recent)
-        seen = result.setdefault("env_runners", {})
-        seen["episode_return_mean"] = found["episode_return"]
-        seen["episode_return_min"], seen["episode_return_max"] = min(returns), max(returns)
+        obs = result.setdefault("env_runners", {})
+        obs["episode_return_mean"] = found["episode_return"]
+        obs["episode_return_min"], obs["episode_return_max"] = min(returns), max(returns)
         for name in (name for name in found if name.startswith(POLICY_RETURN)):
-            by_policy = seen.setdefault("module_episode_returns_mean", {})
+            by_policy = obs.setdefault("module_episode_returns_mean", {})
             by_policy[name.removeprefix(POLICY_RETURN)] = found[name]
 
 

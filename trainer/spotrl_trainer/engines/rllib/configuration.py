@@ -29,7 +29,7 @@ from spotrl_trainer.engines.rllib.multi_agent import DrawnAgents, EncodedAgents
 from spotrl_trainer.engines.rllib.sampler_bridge import ManyAgentBridge, OneAgentBridge
 from spotrl_trainer.envs import making, wrappers
 from spotrl_trainer.envs.encoded import EncodedEnv
-from spotrl_trainer.envs.env_snapshot import Outline
+from spotrl_trainer.envs.env_snapshot import EnvSnapshot
 from spotrl_trainer.envs.external.simulator import Settings
 from spotrl_trainer.envs.normalize import normalizers
 from spotrl_trainer.envs.spaces import versions
@@ -135,14 +135,14 @@ def configure(
     )
 
 
-def outline_for(
+def snapshot_for(
     spec: Spec, encoding_version: int = versions.NEWEST, screening: bool = True
-) -> Outline:
+) -> EnvSnapshot:
     """Makes the environment, for a head that must not."""
     spec = _in_effect(spec, [], screening)
     make_env = _maker(spec, encoding_version)
     with closing(make_env(copy.deepcopy(spec.env_config), screening=screening)) as env:
-        return making.outline_of(env)
+        return making.snapshot_of(env)
 
 
 def _maker(spec: Spec, version: int) -> Callable[..., Any]:

@@ -51,8 +51,8 @@ class DDPGConfig(DQNConfig):
 
     def build_learner_connector(self, *spaces_and_device: Any, **options: Any) -> Any:
         pipeline = super().build_learner_connector(*spaces_and_device, **options)
-        following = AddNextObservationsFromEpisodesToTrainBatch()
-        pipeline.insert_after(AddObservationsFromEpisodesToBatch, following)
+        next_obs = AddNextObservationsFromEpisodesToTrainBatch()
+        pipeline.insert_after(AddObservationsFromEpisodesToBatch, next_obs)
         return pipeline
 
     @property
@@ -95,10 +95,10 @@ def _values(critics: nn.ModuleList, observations: Any, actions: Any) -> torch.Te
 class DDPGModule(TorchRLModule, InferenceOnlyAPI):
     def setup(self) -> None:
         space, settings = self.action_space, self.model_config
-        seen, done = spaces.flatdim(self.observation_space), spaces.flatdim(space)
-        self.actor = _network(seen, *settings["actor_hiddens"], done)
+        obs, done = spaces.flatdim(self.observation_space), spaces.flatdim(space)
+        self.actor = _network(obs, *settings["actor_hiddens"], done)
         self.critics = nn.ModuleList(
-            _network(seen + done, *settings["critic_hiddens"], 1)
+            _network(obs + done, *settings["critic_hiddens"], 1)
             for _ in range(1 + settings["twin_q"])
         )
         self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)
@@ -180,10 +180,10 @@ class DDPGLearner(TorchLearner):
 
     @torch.no_grad()
     def _targets(self, module: Any, config: Any, batch: Batch) -> Any:
-        following = batch[Columns.NEXT_OBS].flatten(1)
-        actions, bound = torch.tanh(module.target_actor(following)), config.target_noise_clip
+        next_obs = batch[Columns.NEXT_OBS].flatten(1)
+        actions, bound = torch.tanh(module.target_actor(next_obs)), config.target_noise_clip
         actions += (config.target_noise * torch.randn_like(actions)).clamp(-bound, bound)
-        values = _values(module.target_critics, following, actions.clamp(-1, 1)).min(0).values
+        values = _values(module.target_critics, next_obs, actions.clamp(-1, 1)).min(0).values
         discounts = config.gamma ** batch["n_step"] * ~batch[Columns.TERMINATEDS].bool()
         targets = (config.reward_scale * batch[Columns.REWARDS] + discounts * values).float()
         return targets.clamp(*config.clip_critic_targets) if config.clip_critic_targets else targets

@@ -14,12 +14,12 @@ from spotrl_trainer import ray_private
 from spotrl_trainer.engines.rllib import filters
 from spotrl_trainer.engines.rllib.worker import by_agent
 from spotrl_trainer.envs.normalize import rewards
-from spotrl_trainer.envs.normalize.observation_filter import Moments, standardized
+from spotrl_trainer.envs.normalize.observation_filter import RunningMeanStd, standardized
 
 
 class Drawing:
     def __init__(
-        self, algorithm: Any, policy_of: dict[Any, str], returns: Callable[[], Moments]
+        self, algorithm: Any, policy_of: dict[Any, str], returns: Callable[[], RunningMeanStd]
     ) -> None:
         self._config = algorithm.config
         self._buffer = algorithm.local_replay_buffer
@@ -39,7 +39,7 @@ class Drawing:
         scale = rewards.scale(self._returns(), self._config)
         for episode in (own for whole in chunk for own in by_agent(whole).values()):
             if self._config.normalize_rewards:
-                _change(episode.rewards, lambda paid: paid * scale)
+                _change(episode.rewards, lambda reward: reward * scale)
             if own := self._filter_of(episode):
                 mean, deviation = own.scaling()
                 _change(episode.observations, lambda o, m=mean, d=deviation: np.float32(o * d + m))
@@ -56,7 +56,7 @@ class Drawing:
         scale = rewards.scale(self._returns(), self._config)
         scalings = {own: own.scaling() for own in self._filters.values()}
         for step in drawn:
-            _change(step.rewards, lambda paid: rewards.scaled(paid, scale, self._config))
+            _change(step.rewards, lambda reward: rewards.scaled(reward, scale, self._config))
             if own := self._filter_of(step):
                 _change(step.observations, lambda o, by=scalings[own]: standardized(o, *by))
         return drawn
@@ -76,10 +76,10 @@ class Drawing:
 def _extend(step: Any, stored: Any, length: int, gamma: float) -> None:
     """Makes one step a return of `length`, or of as many as its episode has left."""
     end = min(step.t_started + length, len(stored))
-    paid = stored.get_rewards(slice(step.t_started, end))
-    step.rewards.data = [np.dot(paid, gamma ** np.arange(len(paid)))]
+    reward = stored.get_rewards(slice(step.t_started, end))
+    step.rewards.data = [np.dot(reward, gamma ** np.arange(len(reward)))]
     step.observations.data = [step.get_observations(0), stored.get_observations(end)]
-    _change(step.extra_model_outputs["n_step"], lambda was: np.full_like(was, len(paid)))
+    _change(step.extra_model_outputs["n_step"], lambda was: np.full_like(was, len(reward)))
     step.is_terminated = end == len(stored) and stored.is_terminated
     step.is_truncated = end == len(stored) and stored.is_truncated
 

@@ -16,7 +16,7 @@ from spotrl_trainer.engines.rllib.configuration import Setup
 from spotrl_trainer.engines.rllib.losses import finite_losses
 from spotrl_trainer.engines.rllib.worker import Episodes, EpisodeWorker
 from spotrl_trainer.envs.normalize import rewards
-from spotrl_trainer.envs.normalize.observation_filter import Moments
+from spotrl_trainer.envs.normalize.observation_filter import RunningMeanStd
 from spotrl_trainer.envs.spaces import encoding
 from spotrl_trainer.errors import MisfitError
 from spotrl_trainer.rollout.sampler import (
@@ -66,7 +66,7 @@ class RLlibEngine:
         self._buffer = self.algorithm.local_replay_buffer
         self._observer: Observer | None = None
         self._encoding = {encoding.KEY: setup.encoding_version}
-        self._returns = Moments()
+        self._returns = RunningMeanStd()
         self._results: list[Result] = []  # Of this iteration.
         self._acts_by = setup.acting
         self._missing_steps = 0  # That the buffer needs before the next update.
@@ -122,7 +122,7 @@ class RLlibEngine:
     def restore(self, saved: State, chunks: Iterable[Any | None], changed: Set[str]) -> None:
         state.require_same_acting(saved, self._acts_by, MisfitError)
         state.restore(self.algorithm, saved, changed)
-        self._returns = Moments(**saved.get(rewards.KEY, {}))
+        self._returns = RunningMeanStd(**saved.get(rewards.KEY, {}))
         restored = replay.refill(self._buffer, map(self._drawing.raw_episodes, chunks))
         replay.set_priorities(self._buffer, saved.get("priorities", {}))
         if self._buffer is not None:
@@ -136,7 +136,7 @@ class RLlibEngine:
     def warm_start(self, saved: State) -> None:
         state.require_same_acting(saved, self._acts_by, state.unfit_warm_start)
         self.about.notes.extend(state.warm_start(self.algorithm, saved))
-        self._returns = Moments(**saved.get(rewards.KEY, {}))
+        self._returns = RunningMeanStd(**saved.get(rewards.KEY, {}))
 
     def _for_runners(self) -> dict[str, Any]:
         return {rewards.KEY: vars(self._returns), curriculum.KEY: self._first.curriculum.calls}
@@ -145,10 +145,10 @@ class RLlibEngine:
         assert self._observer
         policy = policy | self._for_runners()
         steps, self._missing_steps = steps + self._missing_steps, 0
-        pieces = self._sampler.sample(policy, steps, self._observer.while_sampling, **options)
+        fragments = self._sampler.sample(policy, steps, self._observer.while_sampling, **options)
         if self._buffer is not None:
-            chunks = [chunk for piece in pieces for chunk in piece.data.chunks]
-            self._observer.keep({"episodes": chunks}, sum(piece.steps for piece in pieces))
-        self._returns = sum((piece.data.returns for piece in pieces), self._returns)
-        self._results += [result for piece in pieces for result in piece.results]
-        return [piece.data for piece in pieces]
+            chunks = [chunk for fragment in fragments for chunk in fragment.data.chunks]
+            self._observer.keep({"episodes": chunks}, sum(fragment.steps for fragment in fragments))
+        self._returns = sum((fragment.data.returns for fragment in fragments), self._returns)
+        self._results += [result for fragment in fragments for result in fragment.results]
+        return [fragment.data for fragment in fragments]

@@ -16,7 +16,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.utils import force_list
 
 from spotrl_trainer import ray_private
-from spotrl_trainer.envs.normalize.observation_filter import CLIP, Filter, Moments
+from spotrl_trainer.envs.normalize.observation_filter import CLIP, Filter, RunningMeanStd
 from spotrl_trainer.envs.spaces.encoding import Encoding
 from spotrl_trainer.errors import UserError
 
@@ -53,10 +53,10 @@ class Normalize(ConnectorV2):
         return {"known": vars(self._filter.known), "new": vars(self._filter.new)}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self._filter = Filter(Moments(**state["known"]), self._untouched)
+        self._filter = Filter(RunningMeanStd(**state["known"]), self._untouched)
 
     def merge_states(self, states: list[dict[str, Any]]) -> dict[str, Any]:
-        total = sum((Moments(**state["new"]) for state in states), self._filter.known)
+        total = sum((RunningMeanStd(**state["new"]) for state in states), self._filter.known)
         return {"known": vars(total)}
 
 

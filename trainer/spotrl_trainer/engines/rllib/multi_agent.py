@@ -8,7 +8,7 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from spotrl_trainer.envs.compat.stand_in import StandIn
 from spotrl_trainer.envs.spaces.encoding import Encoding
-from spotrl_trainer.envs.trajectory import Tape
+from spotrl_trainer.envs.trajectory import Trajectory
 
 _DRAWN_STEPS = 10
 
@@ -24,7 +24,7 @@ class EncodedAgents(StandIn, MultiAgentEnv):
         self.agents = list(by_agent)
         self.observation_spaces = {a: e.observations.unfiltered_space for a, e in by_agent.items()}
         self.action_spaces = {agent: each.actions.space for agent, each in by_agent.items()}
-        self.tape: Tape | None = None
+        self.trajectory: Trajectory | None = None
         self.seeds: Iterator[int] = iter(())  # Of its next episodes, whoever resets it.
         super().__init__()
         self._core = env.core
@@ -35,17 +35,17 @@ class EncodedAgents(StandIn, MultiAgentEnv):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         observations, infos = self._env.reset(seed=next(self.seeds, seed), options=options)
-        if self.tape:
-            self.tape.begin(observations)
+        if self.trajectory:
+            self.trajectory.begin(observations)
         return self._encode(observations), infos
 
     def step(self, actions: dict[Any, Any]) -> Any:
         actions = {a: self._by_agent[a].actions.decode(each) for a, each in actions.items()}
-        taken = copy.deepcopy(actions) if self.tape else {}
+        taken = copy.deepcopy(actions) if self.trajectory else {}
         observations, rewards, terminateds, truncateds, infos = self._env.step(actions)
-        if self.tape:
+        if self.trajectory:
             ended = terminateds.get("__all__") or truncateds.get("__all__")
-            self.tape.step(taken, observations, float(sum(rewards.values())), ended)
+            self.trajectory.step(taken, observations, float(sum(rewards.values())), ended)
         return self._encode(observations), rewards, terminateds, truncateds, infos
 
     def close(self) -> None:

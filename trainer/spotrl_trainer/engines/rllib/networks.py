@@ -50,13 +50,13 @@ class _Joining(nn.Module):
         self.dense = config.dense.build("torch").net
 
     def forward(self, vectors: torch.Tensor) -> Any:
-        start, seen = 0, []
+        start, obs = 0, []
         for shape, network in zip(self._shapes, self.images, strict=True):
             end = start + math.prod(shape)
-            seen.append(network(vectors[:, start:end].reshape(-1, *shape)))
+            obs.append(network(vectors[:, start:end].reshape(-1, *shape)))
             start = end
         rest = [vectors[:, start:]] if start < vectors.shape[1] else []
-        return self.dense(torch.cat([*seen, *rest], 1))
+        return self.dense(torch.cat([*obs, *rest], 1))
 
 
 class _MixedEncoder(TorchModel, Encoder):

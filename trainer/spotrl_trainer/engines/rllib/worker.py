@@ -13,20 +13,20 @@ from spotrl_contract.spec.schema.sections import Evaluation
 from spotrl_trainer.engines.rllib import curriculum, env_runners
 from spotrl_trainer.envs import episode_limit
 from spotrl_trainer.envs.normalize import rewards
-from spotrl_trainer.envs.normalize.observation_filter import Moments
-from spotrl_trainer.rollout.sampler import Piece, Policy, Result, info_numbers
+from spotrl_trainer.envs.normalize.observation_filter import RunningMeanStd
+from spotrl_trainer.rollout.sampler import Policy, Result, RolloutFragment, info_numbers
 
 _CONNECTORS = "env_to_module_connector"
 
 
 @dataclass(frozen=True)
 class Episodes:
-    """A piece's data."""
+    """A fragment's data."""
 
     chunks: list[Any]
     metrics: dict[str, Any]
     connectors: dict[str, Any]
-    returns: Moments
+    returns: RunningMeanStd
 
 
 class EpisodeWorker:
@@ -40,7 +40,7 @@ class EpisodeWorker:
         self._rewards = rewards.Rewards(config, config.replays)
         self._last_call = 0
 
-    def sample(self, policy: Policy, steps: int, **options: Any) -> Piece:
+    def sample(self, policy: Policy, steps: int, **options: Any) -> RolloutFragment:
         env_runner = self._env_runner
         if env_runner.config.batch_mode == "truncate_episodes":
             options["num_timesteps"] = steps
@@ -49,8 +49,8 @@ class EpisodeWorker:
         chunks = env_runner.sample(**options)
         connectors = env_runner.get_state(components=_CONNECTORS)[_CONNECTORS]
         results = self._returns.add(chunks)
-        chunks, moments = self._with_changed_rewards(chunks, Moments(**policy[rewards.KEY]))
-        return Piece(
+        chunks, moments = self._with_changed_rewards(chunks, RunningMeanStd(**policy[rewards.KEY]))
+        return RolloutFragment(
             data=Episodes(chunks, env_runner.get_metrics(), connectors, moments),
             steps=sum(chunk.env_steps() for chunk in chunks),
             results=results,
@@ -66,7 +66,9 @@ class EpisodeWorker:
     def close(self) -> None:
         self._env_runner.stop()
 
-    def _with_changed_rewards(self, chunks: list[Any], known: Moments) -> tuple[list[Any], Moments]:
+    def _with_changed_rewards(
+        self, chunks: list[Any], known: RunningMeanStd
+    ) -> tuple[list[Any], RunningMeanStd]:
         """In copies, since RLlib keeps the chunks, for its own metrics and for callbacks."""
         chunks, episodes = list(map(copy.copy, chunks)), dict[Any, Any]()
         for chunk in chunks:

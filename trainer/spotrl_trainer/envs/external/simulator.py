@@ -19,7 +19,7 @@ from spotrl_trainer.errors import SimulatorError
 from spotrl_trainer.node import node_log
 from spotrl_trainer.node.output_throttle import Throttled
 from spotrl_trainer.node.program import Program
-from spotrl_trainer.node.redaction import masked
+from spotrl_trainer.node.redaction import redact
 
 _LOOPBACK = "127.0.0.1"
 _POLL_S = 0.05
@@ -155,7 +155,7 @@ class Simulator:
         self._unfinished_line = rest[: 5 * _LONGEST_LINE]
         with _printing:
             for line in lines:
-                text = masked(line[: 5 * _LONGEST_LINE].decode(errors="replace"))[
+                text = redact(line[: 5 * _LONGEST_LINE].decode(errors="replace"))[
                     :_LONGEST_LINE
                 ].rstrip()
                 _log().write(f"simulator {self._port}: {text}\n")

@@ -9,7 +9,7 @@ CLIP = 10.0
 
 
 @dataclass(frozen=True)
-class Moments:
+class RunningMeanStd:
     count: int = 0
     mean: Any = 0.0
     squares: Any = 0.0  # The sum of squared differences from the mean.
@@ -18,7 +18,7 @@ class Moments:
         count = self.count + other.count
         shift, weight = other.mean - self.mean, other.count / max(count, 1)
         squares = self.squares + other.squares + shift**2 * self.count * weight
-        return Moments(count, self.mean + shift * weight, squares)
+        return RunningMeanStd(count, self.mean + shift * weight, squares)
 
     @property
     def deviation(self) -> Any:
@@ -32,17 +32,17 @@ def standardized(raw: Any, mean: Any, deviation: Any) -> Any:
 class Filter:
     """A runner's new observations are kept apart from the totals, so each is merged just once."""
 
-    def __init__(self, known: Moments = Moments(), untouched: int = 0) -> None:
+    def __init__(self, known: RunningMeanStd = RunningMeanStd(), untouched: int = 0) -> None:
         """The last `untouched` values of a vector, an action mask, pass through."""
         self.known = known
-        self.new = Moments()
+        self.new = RunningMeanStd()
         self._untouched = untouched
 
     def __call__(self, observations: Any, learn: bool) -> Any:
         raw = np.asarray(observations, np.float64)
         if learn:
             mean = raw.sum(0) / len(raw)
-            self.new += Moments(len(raw), mean, np.square(raw - mean).sum(0))
+            self.new += RunningMeanStd(len(raw), mean, np.square(raw - mean).sum(0))
         return standardized(raw, *self.scaling(raw.shape[1:]))
 
     def scaling(self, shape: tuple[int, ...]) -> tuple[Any, Any]:

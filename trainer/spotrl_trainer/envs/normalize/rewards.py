@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from spotrl_trainer.envs.normalize.observation_filter import CLIP, Moments
+from spotrl_trainer.envs.normalize.observation_filter import CLIP, RunningMeanStd
 
 KEY = "returns"  # In a policy and in a checkpoint: the moments of the discounted sums.
 
@@ -15,7 +15,7 @@ _LEAST, _MOST = 1e-5, 1e6
 Stream = TypeVar("Stream", bound=Hashable)
 
 
-def scale(moments: Moments, config: Any) -> float:
+def scale(moments: RunningMeanStd, config: Any) -> float:
     """What rewards are divided by. As in Stable-Baselines3, the deviation of a discounted sum."""
     deviation = math.sqrt(moments.squares / max(moments.count, 1))
     size = math.hypot(deviation, moments.mean)
@@ -41,14 +41,14 @@ class Rewards:
         self._sums: dict[Any, float] = {}  # Of the episodes under way.
 
     def changed(
-        self, streams: Mapping[Stream, tuple[Any, Any]], known: Moments
-    ) -> tuple[dict[Stream, Any], Moments]:
+        self, streams: Mapping[Stream, tuple[Any, Any]], known: RunningMeanStd
+    ) -> tuple[dict[Stream, Any], RunningMeanStd]:
         """From each stream's rewards and ends of episodes. The moments are those of these alone."""
         clipped = {key: self._clipped(rewards) for key, (rewards, _) in streams.items()}
         sums = np.array([s for k in streams for s in self._summed(k, clipped[k], streams[k][1])])
         if not sums.size:
-            return clipped, Moments()
-        new = Moments(sums.size, sums.mean(), np.square(sums - sums.mean()).sum())
+            return clipped, RunningMeanStd()
+        new = RunningMeanStd(sums.size, sums.mean(), np.square(sums - sums.mean()).sum())
         if self._replays:
             return clipped, new
         by = scale(known + new, self._config)

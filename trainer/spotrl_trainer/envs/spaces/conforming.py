@@ -10,14 +10,14 @@ from gymnasium import spaces
 
 from spotrl_trainer.envs.spaces.leaves import Path, dotted
 from spotrl_trainer.errors import UserError
-from spotrl_trainer.node.redaction import masked
+from spotrl_trainer.node.redaction import redact
 
 _ARRAYS = spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary
 
 
 class _Short(reprlib.Repr):
     def repr_str(self, x: str, level: int) -> str:
-        return super().repr_str(masked(x), level)  # Once it is cut, a secret is not recognised.
+        return super().repr_str(redact(x), level)  # Once it is cut, a secret is not recognised.
 
 
 class MismatchError(Exception):
