@@ -74,7 +74,7 @@ def memory() -> None:
 def _task_bytes() -> int:
     everyone = psutil.process_iter(["cmdline", "memory_info"])
     tasks = (p.info for p in everyone if "spotrl_trainer.command.head" in (p.info["cmdline"] or ()))
-    return max((each["memory_info"].rss for each in tasks if each["memory_info"]), default=0)
+    return max((task["memory_info"].rss for task in tasks if task["memory_info"]), default=0)
 
 
 if __name__ == "__main__":

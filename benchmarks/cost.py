@@ -109,11 +109,10 @@ def measure(paths: list[Path], every: int) -> dict[str, Any]:
         aligned = len({windows[0].tick_s for windows in traces.values()}) == 1
         pooled = round(ours(pools, True), 4) if len(traces) > 1 and aligned else None
     return {
-        **{key: round(fmean(each[key] for each in rows.values()), 4) for key in row},
+        **{key: round(fmean(row[key] for row in rows.values()), 4) for key in row},
         "missed_deadlines": missed,
         "times_optimum": {
-            key: round(fmean(each[key] / each["optimum"] for each in rows.values()), 4)
-            for key in row
+            key: round(fmean(row[key] / row["optimum"] for row in rows.values()), 4) for key in row
         },
         "all_traces_as_pools": pooled,
         "windows": sum(map(len, traces.values())),

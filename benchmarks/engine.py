@@ -61,7 +61,7 @@ def _parameters(spec: dict[str, Any]) -> int:
     sys.path.append(_HERE)
     setup = configure(spotrl.validate(spec))
     method = METHODS[setup.spec.algorithm](setup.config, 0, "cpu", None)
-    return sum(each.flat.values.numel() for each in method.optimizers.values())
+    return sum(optimizer.flat.values.numel() for optimizer in method.optimizers.values())
 
 
 def _peer(library: str, task: str, threads: int) -> dict[str, Any]:
@@ -84,7 +84,9 @@ def race(name: str) -> Results:
     """In turn, since a shared machine's speed drifts. The first round finds each peer's threads."""
     cores, libraries = os.cpu_count() or 1, TASKS[name].libraries
     counts = set(TASKS[name].threads or (1, cores))
-    threads = {each: {cores} if each == "sbx" else counts for each in libraries}  # JAX chooses.
+    threads = {
+        library: {cores} if library == "sbx" else counts for library in libraries
+    }  # JAX chooses.
     runs = defaultdict(list)
     for _ in range(_ROUNDS):
         runs["spotrl"].append(_ours(name))

@@ -21,7 +21,7 @@ def _parameters(policy: Any) -> int:
         return sum(each.numel() for name, each in policy.named_parameters() if "target" not in name)
     leaves = importlib.import_module("jax").tree.leaves
     states = [getattr(policy, f"{name}_state", None) for name in ("actor", "vf", "qf")]
-    return sum(each.size for state in states if state for each in leaves(state.params))
+    return sum(leaf.size for state in states if state for leaf in leaves(state.params))
 
 
 def main(library: str, name: str, threads: str) -> None:

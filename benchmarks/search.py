@@ -46,7 +46,7 @@ def read(path: Path) -> Table:
     steps = sorted({n for by_seed in points.values() for each in by_seed.values() for n in each})
     tenths = [steps[max(len(steps) * tenth // WHOLE - 1, 0)] for tenth in range(1, WHOLE + 1)]
     curves = np.array(
-        [[[each[s].get(n, np.nan) for n in tenths] for s in seeds] for each in points.values()]
+        [[[point[s].get(n, np.nan) for n in tenths] for s in seeds] for point in points.values()]
     )
     known = np.isfinite(curves)
     places = np.array([_ranks(column) for column in zip(*settings.values(), strict=True)]).T

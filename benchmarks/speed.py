@@ -148,7 +148,7 @@ def memory() -> Results:
         for name, iterations in (("after_100_iterations", 100), ("after_1000_iterations", 1000)):
             while len(we.lines()) < iterations:
                 time.sleep(1)
-            own_bytes = sum(each.memory_full_info().uss for each in we.processes("primary"))
+            own_bytes = sum(process.memory_full_info().uss for process in we.processes("primary"))
             yield "head_mb", name, own_bytes / 2**20
 
 

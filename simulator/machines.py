@@ -100,7 +100,9 @@ class Machines:
 
     def _has_runners(self, head: Head) -> bool:
         working = (
-            each for each in self.everyone() if not each.frozen and each.work.script.can_join
+            process
+            for process in self.everyone()
+            if not process.frozen and process.work.script.can_join
         )
         return any(each.following == head.boot for each in working)
 

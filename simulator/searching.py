@@ -46,7 +46,7 @@ class SearchStorm(Storm):
 
     def _stop_and_resume(self) -> None:
         world, random = self._world, self._random
-        if searches := [each for each in world.promises.records.values() if each.search]:
+        if searches := [record for record in world.promises.records.values() if record.search]:
             name, search = (record := random.choice(searches)).name, record.spec.search
             assert search
             more = {"budget": search.budget + 3} if search.budget else {"trials": 6}
@@ -59,8 +59,8 @@ class SearchStorm(Storm):
 
     def _check_outcome(self, record: Record) -> None:
         if record.search and not self._strikes.steered.intersection(record.trial_runs):
-            diverged = any(DIVERGED in (each.failure or "") for each in record.search.trials)
+            diverged = any(DIVERGED in (trial.failure or "") for trial in record.search.trials)
             if not (diverged and record.state == "failed"):
                 super()._check_outcome(record)
-            scored = any(each.scores and not each.failure for each in record.search.trials)
+            scored = any(trial.scores and not trial.failure for trial in record.search.trials)
             require(not (scored and "every trial has" in (record.reason or "")), "15: gave up")

@@ -96,7 +96,7 @@ class Storm:
         """Whatever AWS does not document is taken both ways."""
         random = self._random
         either_way: dict[str, Any] = {
-            each.name: random.random() < 0.5 for each in fields(Conditions) if each.type is bool
+            field.name: random.random() < 0.5 for field in fields(Conditions) if field.type is bool
         }
         limits = {"CreateTrainingJob": 1.0, "StopTrainingJob": 1.0, "DescribeTrainingJob": 5.0}
         return Conditions(

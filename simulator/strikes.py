@@ -43,7 +43,7 @@ class Strikes:
 
     def _victim(self) -> Machine | None:
         of_jobs = self._world.machines.of_job.values()
-        machines = [machine for each in of_jobs for machine in each if not machine.ending]
+        machines = [machine for job in of_jobs for machine in job if not machine.ending]
         return self._random.choice(machines) if machines else None
 
     def _run(self) -> Record | None:
@@ -132,7 +132,11 @@ class Strikes:
 
         def exporting() -> list[Machine]:
             machines = (each[0] for each in self._world.machines.of_job.values())
-            return [each for each in machines if each.host.slot == "export" and not each.ending]
+            return [
+                machine
+                for machine in machines
+                if machine.host.slot == "export" and not machine.ending
+            ]
 
         if self._random.random() < 0.3:
             self._when(exporting, lambda: self._stop(exporting()[0]))
@@ -148,7 +152,7 @@ class Strikes:
         random = self._random
         asked: dict[str, Any] = {"id": str(random.random())}
         if kind != "stop" and random.random() < 0.6:
-            ids = [each.id for each in record.checkpoints]
+            ids = [checkpoint.id for checkpoint in record.checkpoints]
             asked["checkpoint"] = random.choice(["best", "000099-00000099", *ids, *ids])
         if kind == "resume" and random.random() < 0.7:
             asked["stop"] = {"iterations": record.progress.iteration + random.randrange(1, 15)}
@@ -195,7 +199,7 @@ class Strikes:
 
         def finished() -> list[Machine]:
             heads = (machines[0] for machines in world.machines.of_job.values())
-            return [each for each in heads if each.is_training and each.is_finishing]
+            return [head for head in heads if head.is_training and head.is_finishing]
 
         def restart() -> None:
             head = finished()[0]

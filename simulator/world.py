@@ -136,7 +136,9 @@ class World:
         cloud = Cloud.connect(self.template.environment, lambda *_, **__: client)
         connected = partial(replace, cloud, now=self.clock.now, sleep=self.clock.sleep)
         self._patches.enter_context(mock.patch.object(spotrl_functions, "cloud", connected))
-        self._handlers = {each.name: pkgutil.resolve_name(each.handler) for each in self._functions}
+        self._handlers = {
+            function.name: pkgutil.resolve_name(function.handler) for function in self._functions
+        }
 
     @property
     def invocation(self) -> tuple[Function, float]:

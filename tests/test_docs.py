@@ -28,7 +28,7 @@ def test_every_command_and_flag_is_in_the_reference():
         re.match(r"[a-z ]+", row)[0].strip(): set(re.findall(r"--[\w-]+", row)) for row in rows
     }
     assert documented == {
-        name: {flag for each in command.params for flag in each.opts if flag[0] == "-"}
+        name: {flag for param in command.params for flag in param.opts if flag[0] == "-"}
         - {"--stack"}
         for name, command in commands(typer.main.get_command(app))
     }

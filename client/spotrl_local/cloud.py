@@ -88,8 +88,9 @@ class LocalCloud:
         bucket = spotrl_functions.cloud().bucket
         for run in list(bucket.folders(keys.ACTIVE)):
             record = self._record(run)
-            for job in record.jobs if record else ():
-                self._adopt(job)
+            if record:
+                for job in record.jobs:
+                    self._adopt(job)
             if record and not record.ended and not self._home.is_locked(record.upload_key):
                 bucket.put(keys.RunKeys(run).request("stop"), _ORPHANED)
                 for job in record.jobs.keys() & self._sagemaker.live.keys():
@@ -168,7 +169,7 @@ class LocalCloud:
                 self._interruptions.remove(asked)
                 continue
             trials = record.search.going if record.search else []
-            runs = [record, *(self._record(each.run(record.name)) for each in trials)]
+            runs = [record, *(self._record(trial.run(record.name)) for trial in trials)]
             if any(run and self._interrupt(run, asked["role"], asked["after"]) for run in runs):
                 self._interruptions.remove(asked)
 

@@ -92,9 +92,10 @@ class Disk(Bucket):
         """In S3's order, the keys one level down, each with whether it is a folder's."""
         parent, found = prefix[: prefix.rfind("/") + 1], []
         with suppress(FileNotFoundError, NotADirectoryError):
-            for each in os.scandir(self._path(parent + "_").parent) if self._fits(parent) else ():
-                name = unquote(each.name.removeprefix("%~")) + "/" * each.is_dir()
-                found.append((parent + name, each.is_dir()))
+            if self._fits(parent):
+                for entry in os.scandir(self._path(parent + "_").parent):
+                    name = unquote(entry.name.removeprefix("%~")) + "/" * entry.is_dir()
+                    found.append((parent + name, entry.is_dir()))
         return sorted(each for each in found if each[0].startswith(prefix))
 
     def can_hold(self, key: str) -> bool:

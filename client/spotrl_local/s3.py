@@ -86,8 +86,9 @@ class S3:
             for stored in filter(None, map(self._disk.get, filter(None, names))):
                 self._store.load(stored.key, stored.body, stored.modified_at)
             response = Response.from_app(self._store.app, environ, buffered=True)
-            for changed in _changed_keys(request, key, body) if response.status_code < 300 else ():
-                self._sync(changed)
+            if response.status_code < 300:
+                for changed in _changed_keys(request, key, body):
+                    self._sync(changed)
         finally:
             self._store.empty()
         return response

@@ -74,7 +74,9 @@ def _listed(disk: Disk, prefix: str, delimiter: str) -> Iterator[tuple[str, bool
         return (key, False) if end < 0 else (key[: end + len(delimiter)], True)
 
     if delimiter == "/":  # Without walking the folders to their ends.
-        return (each for each in disk.children(prefix) if not each[1] or any(disk.keys(each[0])))
+        return (
+            child for child in disk.children(prefix) if not child[1] or any(disk.keys(child[0]))
+        )
     return (each for each, _ in itertools.groupby(map(cut, disk.keys(prefix))))
 
 

@@ -63,7 +63,7 @@ class Multipart:
     def joined(self, place: Path, request: Request) -> Path | None:
         """None if a part is missing."""
         numbers = ElementTree.fromstring(request.get_data()).iterfind(".//{*}PartNumber")
-        parts = [place / str(int(each.text or 0)) for each in numbers]
+        parts = [place / str(int(number.text or 0)) for number in numbers]
         if not all(map(Path.exists, parts)):
             return None
         whole = self._disk.stage(chunk for part in parts for chunk in _chunks(part))

@@ -19,25 +19,29 @@ from spotrl_coordinator.intake import creation
 def reports(bucket: Bucket, search: Record) -> dict[str, Record | str]:
     """A trial that is yet to be made has none."""
     found: dict[str, Record | str] = {}
-    for trial in search.search.going if search.search else ():
-        name = trial.run(search.name)
-        try:
-            if (holder := record_store.find(bucket, name)) is None:
-                spec_of(trial, search.spec)  # Its values may not go together.
-        except (record_store.DamagedError, RefusedError) as error:
-            found[name] = str(error)
-            continue
-        if holder:
-            found[name] = _own(holder, search) or f"the name {name} is taken"
+    if search.search:
+        for trial in search.search.going:
+            name = trial.run(search.name)
+            try:
+                if (holder := record_store.find(bucket, name)) is None:
+                    spec_of(trial, search.spec)  # Its values may not go together.
+            except (record_store.DamagedError, RefusedError) as error:
+                found[name] = str(error)
+                continue
+            if holder:
+                found[name] = _own(holder, search) or f"the name {name} is taken"
     return found
 
 
 def unheard(search: Record, seen: dict[str, Record | str]) -> Iterator[Trial]:
     """Those that have not taken their last order."""
-    for trial in search.search.going if search.search else ():
-        report = seen.get(trial.run(search.name))
-        if not isinstance(report, Record) or (report.trial and report.trial.order < trial.order):
-            yield trial
+    if search.search:
+        for trial in search.search.going:
+            report = seen.get(trial.run(search.name))
+            if not isinstance(report, Record) or (
+                report.trial and report.trial.order < trial.order
+            ):
+                yield trial
 
 
 def prepare(cloud: Cloud, search: Record, trial: Trial) -> Order | None:

@@ -46,12 +46,12 @@ class _Sweep:
             self._each({e.key: partial(on_upload, cloud, e.key) for e in inbox}, _INBOXES_END)
         admitted, markers = queue.admit(cloud.bucket, cloud.settings.max_concurrent_runs)
         due = [
-            each
-            for each in markers
-            if each.key in admitted
-            or queue.is_of_search(each)
-            or start - each.modified_at > deadlines.QUEUE
-            or _may_have_a_late_job(each, start)
+            marker
+            for marker in markers
+            if marker.key in admitted
+            or queue.is_of_search(marker)
+            or start - marker.modified_at > deadlines.QUEUE
+            or _may_have_a_late_job(marker, start)
         ]
         random.Random(start.timestamp()).shuffle(due)  # So that a cut-off never starves a run.
         self._each({marker.key: partial(self._visit, marker) for marker in due}, _VISITS_END)

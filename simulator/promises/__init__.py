@@ -52,7 +52,9 @@ class Promises:
         earlier, self._lapsed_at_s = self._lapsed_at_s, {}
         self._looked_at_s = now_s
         for run, record in self.records.items():
-            for what, allowed_s in (each for c in self._about(record) for each in c.lapses(record)):
+            for what, allowed_s in (
+                lapse for c in self._about(record) for lapse in c.lapses(record)
+            ):
                 since_s = self._lapsed_at_s[run, what] = earlier.get((run, what), now_s)
                 require(now_s - since_s <= allowed_s, f"{what} ({run}, over {allowed_s:.0f} s)")
 

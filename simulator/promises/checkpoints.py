@@ -73,7 +73,7 @@ class Checkpoints(Check):
         if record.version != before.version:  # An upgrade's image is no other task.
             before = before.model_copy(update={"images": record.images})
         if _task(record) != _task(before):
-            listed = {each.id for each in before.checkpoints}
+            listed = {checkpoint.id for checkpoint in before.checkpoints}
             self._of_another_task[record.id] = outdated | (
                 set() if _task(record) == task else listed
             )
@@ -87,12 +87,12 @@ class Checkpoints(Check):
     def _branch(self, before: Record, record: Record) -> list[Checkpoint]:
         """The listed checkpoints that `latest` descends from, oldest first."""
         ancestry = self._ancestry[record.id, before.latest]
-        for each in record.checkpoints:
-            if (record.id, each.id) not in self._ancestry:
-                ancestry = self._ancestry[record.id, each.id] = ancestry | {each.id}
+        for checkpoint in record.checkpoints:
+            if (record.id, checkpoint.id) not in self._ancestry:
+                ancestry = self._ancestry[record.id, checkpoint.id] = ancestry | {checkpoint.id}
         if record.generation > before.generation:
             ancestry = self._ancestry[record.id, record.latest]
-        return [each for each in record.checkpoints if each.id in ancestry]
+        return [checkpoint for checkpoint in record.checkpoints if checkpoint.id in ancestry]
 
     def _check_pruning(self, before: Record, record: Record, corrupt: set[str]) -> None:
         keep, ancestry = record.spec.checkpoint.keep, self._ancestry[record.id, record.latest]
@@ -106,7 +106,10 @@ class Checkpoints(Check):
         needed |= {each.id for each in everything[-keep:] + branch[-keep:]}
         if record.live_head and not record.live_head.ready:
             needed |= set(record.live_head.resume_from) - corrupt
-        listed, began_at = {each.id for each in record.checkpoints}, record.created_at.timestamp()
+        listed, began_at = (
+            {checkpoint.id for checkpoint in record.checkpoints},
+            record.created_at.timestamp(),
+        )
         hours = {each.at.timestamp() // 3600: each.id for each in reversed(everything)}
         milestones = {first for hour, first in hours.items() if hour != began_at // 3600}
         needed |= set(sorted(milestones)[-24:])
@@ -192,7 +195,9 @@ class Saving(Check):
             for folder in {key.split("/")[3] for key in self.world.s3.keys(run_keys.checkpoints)}:
                 if folder < (record.latest or "") and not record.checkpoint(folder):
                     yield f"8: {folder} is pruned, and has not been deleted", SOON_S
-            needed = min((each.replay_from or "" for each in record.checkpoints[-3:]), default="")
+            needed = min(
+                (checkpoint.replay_from or "" for checkpoint in record.checkpoints[-3:]), default=""
+            )
             plain = self.world.spotless and record.generation == 1 and record.epoch == 1
             for key in self.world.s3.keys(run_keys.replay)[:1] if plain else []:
                 if key < run_keys.replay + needed:

@@ -29,7 +29,7 @@ class Endings(Check):
         jobs = self.world.machines.ever_of_job.items()
         boots = (boot for name, each in jobs if record.id in name for boot in each)
         return [
-            each for each in boots if record.admitted_at and each.started_at > record.admitted_at
+            boot for boot in boots if record.admitted_at and boot.started_at > record.admitted_at
         ]
 
     def record_changed(self, before: Record, record: Record, events: list[Event]) -> None:
@@ -94,7 +94,7 @@ class Endings(Check):
         if not (earlier and slot) or any(e.kind in ("failure", "checkpoint") for e in events):
             return
         iterations = [r.checkpoint("latest") for r in (before, record)]
-        was, now = (each.progress.iteration if each else 0 for each in iterations)
+        was, now = (iteration.progress.iteration if iteration else 0 for iteration in iterations)
         expected = 0 if now > was else earlier.failures
         require(slot.failures == expected, "10: retries are counted from the last progress")
 
@@ -123,7 +123,7 @@ class Endings(Check):
             ("stopped", "limits.wait"): admitted_s >= spec.limits.wait.total_seconds(),
             ("failed", "limits.wait"): self._has_waited(before, slot),
             ("failed", "limits.retries"): failures > spec.limits.retries,
-            ("failed", "a bug"): any(each.said == "user_error" for each in boots),
+            ("failed", "a bug"): any(boot.said == "user_error" for boot in boots),
             ("failed", "quota"): bool(self.world.sagemaker.conditions.quotas),
             ("failed", "corrupt"): bool(self.world.corrupted),
             ("failed", "no whole checkpoint"): record.latest is None,

@@ -36,18 +36,20 @@ class Jobs(Check):
         elif record.state != "training":
             require(record.waiting, f"5: a run is {record.state}, and waits for nothing")
         records = self.world.promises.records.values()
-        holding = sum(bool(each.admitted_at) and not each.ended for each in records)
+        holding = sum(bool(record.admitted_at) and not record.ended for record in records)
         require(holding <= self.world.most_runs, "12: more runs hold machines than are allowed")
 
     def _check_deposed(self, before: Record, record: Record) -> None:
         assert before.head
         job = record.jobs.get(before.head.job)
         machines = self.world.machines.of_job.get(before.head.job, [])
-        head = next((each for each in machines if each.node.boot == before.head.boot), None)
+        head = next(
+            (machine for machine in machines if machine.node.boot == before.head.boot), None
+        )
         if head and job and job.wanted:
             require(not head.healthy, "1: a healthy head was deposed")
         elif head and job and job.released_at and not (head.ending or job.interrupted_at):
-            silent = before.jobs[job.name].wanted and any(each.at_fault for each in machines)
+            silent = before.jobs[job.name].wanted and any(machine.at_fault for machine in machines)
             waited = self.since_s(job.released_at) > 180
             require(silent or waited, "6: a stopped head had too little time to save")
 

@@ -35,7 +35,7 @@ class Searches(Check):
 
     def _check_decisions(self, before: SearchState, search_state: SearchState) -> None:
         now = {trial.label: trial for trial in search_state.trials}
-        for was in (each for each in before.trials if each.order):
+        for was in (trial for trial in before.trials if trial.order):
             require(trial := now.get(was.label), f"15: {was.label} is forgotten")
             assert trial
             require(trial.draws == was.draws, f"15: {was.label} has other values")
@@ -60,10 +60,11 @@ class Searches(Check):
         require(len(search.events) < 160, "5: the record grows without bound")
         most = max(self.world.most_runs - 1, 1)
         require(len(search.search.going) <= most, "15: a search leaves other runs no place")
-        for trial in search.search.trials if search.ended else ():
-            run = self.world.promises.records.get(trial.run(search.name))
-            trains = run and self._search_of(run) and not (run.ended or "export" in run.answers)
-            require(not trains, f"15: the search has ended, and {trial.label} has not")
+        if search.ended:
+            for trial in search.search.trials:
+                run = self.world.promises.records.get(trial.run(search.name))
+                trains = run and self._search_of(run) and not (run.ended or "export" in run.answers)
+                require(not trains, f"15: the search has ended, and {trial.label} has not")
         require(search.model or search.state != "succeeded", "7: no model")
 
     def _check_trial(self, before: Record, run: Record, search: Record) -> None:
@@ -77,18 +78,18 @@ class Searches(Check):
         trained[run.name] = max(trained.get(run.name, 0), share)
         budget = search.spec.search.budget or 1e9
         require(sum(trained.values()) <= budget + 1e-6, "15: the budget is exceeded")
-        trial = next(each for each in search.search.trials if each.run(search.name) == run.name)
+        trial = next(trial for trial in search.search.trials if trial.run(search.name) == run.name)
         if run.generation > before.generation and order_taken(before, run) and not run.export:
             require(run.trial.goal > trial.reached, f"15: {run.name} trains to a rung again")
         if run.export and not before.export and "export" not in run.answers:
-            due = any(each.is_due for each in search.search.trials)
+            due = any(trial.is_due for trial in search.search.trials)
             require(not due, f"15: {run.name} is exported, though the search goes on")
 
     def lapses(self, record: Record) -> Iterator[Lapse]:
         if record.trial and record.jobs and "export" not in record.answers:
             search = self._search_of(record)
             going = search.search.going if search and search.search else []
-            wishes = [each.wish for each in going if each.run(record.group or "") == record.name]
+            wishes = [trial.wish for trial in going if trial.run(record.group or "") == record.name]
             is_over = wishes in ([], ["stop"]) or (search and search.training_ending)
             if is_over and any(job.wanted for job in record.jobs.values()):
                 yield f"15: {record.name} is left billing", self.prompt_s
@@ -104,7 +105,7 @@ class Searches(Check):
             if run is None or run.ended:
                 yield f"15: {trial.label} idles after order {trial.order}", SOON_S
         used_s = sum(self.world.instance_s(records[n]) for n in search.trial_runs if n in records)
-        is_training = any(each.wish == "train" for each in search_state.going)
+        is_training = any(trial.wish == "train" for trial in search_state.going)
         if hours and is_training and used_s > hours * 3600 + 300:
             yield "3: it trains on past limits.instance_hours", RETRY_S
 
@@ -114,4 +115,7 @@ class Searches(Check):
             exported_again = "export" in winner.answers
             require(exported_again or winner.model == record.model, "7: not the winner's model")
             said = f"{record.name}: succeeded: {record.reason}"
-            require(any(said in each for each in self.world.notifications), "13: nobody was told")
+            require(
+                any(said in notification for notification in self.world.notifications),
+                "13: nobody was told",
+            )

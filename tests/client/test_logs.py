@@ -27,7 +27,10 @@ def test_cloudwatch_is_read_through_every_page_and_restart_and_no_line_twice(wor
         for sent, messages, token in pages:
             query = {"logGroupName": mock.ANY, "logStreamName": stream, "startFromHead": True}
             query["endTime"] = mock.ANY
-            page = {"events": [{"message": each} for each in messages], "nextForwardToken": token}
+            page = {
+                "events": [{"message": message} for message in messages],
+                "nextForwardToken": token,
+            }
             stub.add_response("get_log_events", page, query | ({"nextToken": sent} if sent else {}))
 
     with Stubber(client) as stub:

@@ -40,7 +40,7 @@ def client(filled, home):
 
 
 def names(client, **choice):
-    return [each.name for each in client.summaries(**choice)]
+    return [summary.name for summary in client.summaries(**choice)]
 
 
 def test_runs_are_chosen_and_sorted_without_starting_the_cloud(client, home):
@@ -71,7 +71,7 @@ def test_a_bad_choice_is_refused(client, choice, cause):
 def test_a_comparison_has_curves_results_and_the_settings_that_differ(client, tmp_path):
     code, output = finish(command("compare", "long", "short", "seeds", "--out", tmp_path, "--json"))
     found = json.loads(output)
-    assert (code, [each["env_steps"] for each in found["runs"]]) == (0, [12_000, 4000, 6000])
+    assert (code, [run["env_steps"] for run in found["runs"]]) == (0, [12_000, 4000, 6000])
     assert found["settings"]["algorithm"] == ["PPO", "DQN", "PPO"]
     assert found["settings"]["seed"] == ["unset", "unset", "[1, 2]"]
     assert found["settings"]["environment.KEY"] == ["(hidden)", "unset", "unset"]
@@ -129,7 +129,9 @@ def test_mlflow_gets_only_what_is_new(client, home, tmp_path, monkeypatch):
     assert [(each.step, each.value) for each in history] == [
         (1000 * n, 1 / n) for n in range(1, 13)
     ]
-    assert "model/model.onnx" in [each.path for each in store.list_artifacts(third.run_id, "model")]
+    assert "model/model.onnx" in [
+        artifact.path for artifact in store.list_artifacts(third.run_id, "model")
+    ]
 
 
 def test_deleting_says_what_it_frees_and_leaves_sources_unless_asked(client, home):

@@ -46,7 +46,7 @@ def test_a_search_is_listed_and_compared_as_one_by_its_fresh_seeds(client):
     assert search.metrics() == search.winner().metrics()
     comparison = client.compare("hunt", "plain")
     for rows in (client.summaries(), comparison.summaries):
-        assert [each.name for each in rows] == ["hunt", "plain"]
+        assert [row.name for row in rows] == ["hunt", "plain"]
         assert rows[0].episode_return == sum(winner.fresh_scores) / 2
     assert comparison.settings["config.lr"][0] == str(winner.values["config.lr"])
 
@@ -72,7 +72,7 @@ def test_the_results_hold_a_plain_spec_of_the_winner_and_every_trial(client, tmp
     assert (out / "model/model.onnx").exists()
     rows = list(csv.DictReader((out / "trials.csv").read_text().splitlines()))
     assert [(row["run"], float(row["config.lr"])) for row in rows] == [
-        (each.run, each.values["config.lr"]) for each in trials
+        (trial.run, trial.values["config.lr"]) for trial in trials
     ]
     assert {row["env_config.a"][:2] for row in rows} == {"'=", "1e"}
     assert not {"\x1b", "\x07"} & set((out / "trials.csv").read_text())
@@ -83,9 +83,9 @@ def test_the_report_shows_every_trial_and_parameter(client, tmp_path):
     search = client.run("hunt")
     seen, trials = inspect(search.report(), tmp_path), search.trials()
     assert (seen["tags"]["svg"], seen["loaded"], "script" in seen["tags"]) == (3, 0, False)
-    assert all(each.label in seen["text"]["trials"] for each in trials)
+    assert all(trial.label in seen["text"]["trials"] for trial in trials)
     assert "<script>" in seen["text"]["trials"]
-    scored = [each for each in trials if each.score is not None]
+    scored = [trial for trial in trials if trial.score is not None]
     assert seen["text"]["returns"].count(", at ") >= len(scored)
     assert seen["text"]["parameters"].count(", at ") == 2 * len(scored)
     assert "of machine time" in seen["text"]["spent"]
@@ -113,4 +113,4 @@ def test_deleting_a_search_takes_its_trials(client, home):
     with pytest.raises(spotrl.RefusedError, match="delete hunt as a whole"):
         client.delete("hunt.trial1")
     assert client.delete("hunt").runs["hunt"] > 100_000
-    assert [each.name for each in client.runs()] == ["plain"]
+    assert [run.name for run in client.runs()] == ["plain"]

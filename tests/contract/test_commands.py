@@ -46,7 +46,7 @@ def test_a_commands_keys_need_one():
     spec = {"extends": "cartpole", "checkpoint": {"path": "logs"}, "secondary": {"command": "x"}}
     with pytest.raises(spotrl.RefusedError) as refusal:
         spotrl.validate(spec)
-    assert [each.partition(":")[0] for each in refusal.value.problems] == [
+    assert [problem.partition(":")[0] for problem in refusal.value.problems] == [
         "checkpoint.path",
         "secondary.0.command",
     ]

@@ -113,7 +113,7 @@ def test_a_space_is_changed_by_its_keys():
 def test_fresh_seeds_meet_other_episodes():
     spec = checked(more="name: a\nseed: 1\nevaluation: {}")[0]
     runs = [Trial(number=n, fresh=fresh, draws=[0], goal=10) for n in (1, 2) for fresh in (0, 1)]
-    seeds = [spec_of(each, spec).evaluation.seed for each in runs]
+    seeds = [spec_of(run, spec).evaluation.seed for run in runs]
     assert seeds[:2] == seeds[2:]
     assert abs(seeds[0] - seeds[1]) > 1000
 
@@ -184,9 +184,9 @@ def test_a_trial_that_meets_its_return_early_has_that_return():
 
 def verdict(*finalists):
     trials = [
-        Trial(number=number, fresh=fresh, draws=[], goal=10, scores={10: each})
+        Trial(number=number, fresh=fresh, draws=[], goal=10, scores={10: score})
         for number, scores in enumerate(finalists, 1)
-        for fresh, each in enumerate(scores)
+        for fresh, score in enumerate(scores)
     ]
     return ranking.verdict(SearchState(trials=trials), "episode_return")
 

@@ -13,7 +13,9 @@ def forked(world):
     """Scores 1 to 6, and then, from iteration 4, only worse ones. Returns the first ids."""
     world.submit(stop={"iterations": 6}, checkpoint={"keep": 3})
     world.finish()
-    ids = {each.progress.iteration: each.id for each in world.record().checkpoints}
+    ids = {
+        checkpoint.progress.iteration: checkpoint.id for checkpoint in world.record().checkpoints
+    }
     world.machines.script.score = lambda iteration: -iteration
     world.request("resume", checkpoint=ids[4], stop={"iterations": 5})
     world.finish()

@@ -38,7 +38,9 @@ def test_a_file_goes_once_no_kept_checkpoint_lists_it_and_never_before_its_commi
     for file in (listed, unlisted, newer):
         world.s3.write(RUN.files + file.name, b"")
     assert pruning._unlisted_files(world.bucket, record) == []  # No listing could be read.
-    for each in record.checkpoints:
-        saved = SavedFolder(files={"a": listed} if each.id == first else {})
-        world.s3.write(RUN.checkpoint(each.id) + keys.LISTING, Listing(saved=saved).to_bytes())
+    for checkpoint in record.checkpoints:
+        saved = SavedFolder(files={"a": listed} if checkpoint.id == first else {})
+        world.s3.write(
+            RUN.checkpoint(checkpoint.id) + keys.LISTING, Listing(saved=saved).to_bytes()
+        )
     assert pruning._unlisted_files(world.bucket, record) == [RUN.files + unlisted.name]

@@ -33,7 +33,7 @@ def test_the_export_has_room_for_the_inputs_that_the_primary_had(world):
     world.s3.write("inputs/data/a.csv", b"1")
     world.submit(inputs={"data": "s3://spotrl/inputs/data"}, primary={"volume_gb": 500})
     world.finish()
-    sizes = [each["ResourceConfig"]["VolumeSizeInGB"] for each in world.sagemaker.jobs.values()]
+    sizes = [job["ResourceConfig"]["VolumeSizeInGB"] for job in world.sagemaker.jobs.values()]
     assert sizes == [500, 500]
 
 

@@ -31,7 +31,7 @@ def test_a_job_created_after_its_run_ended_is_stopped(world):
     assert world.until(lambda record: record.ended).jobs
     assert not world.sagemaker.jobs
     world.finish()
-    assert [each["TrainingJobStatus"] for each in world.sagemaker.jobs.values()] == ["Stopped"]
+    assert [job["TrainingJobStatus"] for job in world.sagemaker.jobs.values()] == ["Stopped"]
 
 
 def test_a_node_that_the_record_does_not_want_exits_by_itself(world):

@@ -39,8 +39,8 @@ def test_a_head_that_was_cut_off_finds_itself_replaced_and_changes_nothing(world
     world.run_for(180)
     assert old.ending.reason == "this head has been replaced"
     assert all(
-        each.progress.iteration <= world.head().work.progress.iteration
-        for each in world.record().checkpoints
+        checkpoint.progress.iteration <= world.head().work.progress.iteration
+        for checkpoint in world.record().checkpoints
     )
     assert (world.record().epoch, world.record().state) == (2, "training")
 
@@ -202,7 +202,8 @@ def test_pruning_keeps_the_latest_the_best_and_milestones(world):
     world.run_for(50 * 3600)
     record = world.record()
     hours = [
-        round((world.clock.now() - each.at).total_seconds() / 3600) for each in record.checkpoints
+        round((world.clock.now() - checkpoint.at).total_seconds() / 3600)
+        for checkpoint in record.checkpoints
     ]
     assert record.checkpoint("best").progress.iteration == 3
     assert set(range(1, 23)) <= set(hours)

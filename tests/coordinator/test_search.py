@@ -35,7 +35,7 @@ def ask(world, kind, run="run", **asked):
 
 
 def decisions(record):
-    return [(each.label, each.draws, each.scores) for each in record.search.trials]
+    return [(trial.label, trial.draws, trial.scores) for trial in record.search.trials]
 
 
 def test_the_best_go_on_and_only_the_winner_is_exported_and_announced(world):
@@ -48,15 +48,15 @@ def test_the_best_go_on_and_only_the_winner_is_exported_and_announced(world):
         (10, False): 3,
         (10, True): 4,
     }
-    assert winner.trial.draws == max(each.draws for each in trials)
+    assert winner.trial.draws == max(trial.draws for trial in trials)
     assert record.model == world.record(winner.best_run.run("run")).model
     assert [slot for slot, *_ in launched(world)].count("export") == 1
     assert world.notifications == [f"run: succeeded: {record.reason}"]
     assert record.progress.episode_return == sum(winner.fresh_scores) / 2
     runs = [world.record(name) for name in record.trial_runs]
-    assert sum(each.progress.iteration for each in runs) == record.progress.env_steps / 1000 <= 120
-    assert len({each.spec.seed for each in runs}) == len(runs)
-    assert [each.name for each in runs if each.spec.record.videos] == [record.search.exported]
+    assert sum(run.progress.iteration for run in runs) == record.progress.env_steps / 1000 <= 120
+    assert len({run.spec.seed for run in runs}) == len(runs)
+    assert [run.name for run in runs if run.spec.record.videos] == [record.search.exported]
 
 
 def test_lost_events_crashes_and_rollbacks_change_no_decision(world):
@@ -98,7 +98,7 @@ def test_trials_that_all_fail_alike_end_the_search_early(world):
     world.machines.script.ending = None
     assert "cannot change" in ask(world, "resume", stop={"iterations": 20})[0]
     assert not ask(world, "resume", env="Mended-v0")
-    assert not any(each.failure for each in finish(world).search.trials)
+    assert not any(trial.failure for trial in finish(world).search.trials)
     assert (world.record().state, world.record("run.trial1").spec.env) == ("succeeded", "Mended-v0")
 
 

@@ -21,7 +21,7 @@ OLD_IMAGE = f"cpu is of spotrl 0.1.0, and the stack of {VERSION}; run `spotrl im
 @pytest.fixture
 def upgrade(world):
     """Runs that begin before this is called are of the earlier release, as is the image after."""
-    patches = [mock.patch.object(module, "VERSION", "0.1.0") for module in (creation, run)]
+    patches = [mock.patch.object(module, "VERSION", "0.1.0") for module in (creation, lifecycle)]
 
     def deploy():
         for patch in patches:

@@ -122,7 +122,7 @@ def test_what_tags_cannot_hold_is_refused_with_the_parameters_name():
 
 def test_each_parameter_reaches_what_it_is_for(strict):
     world, _ = strict
-    made = {name: each.get("Properties") for name, each in world.template.resources.items()}
+    made = {name: resource.get("Properties") for name, resource in world.template.resources.items()}
     roles = [name for name in made if name.endswith("Role")]
     assert [made[name]["PermissionsBoundary"] for name in roles] == [POLICY] * 3
     assert made["TrainerRole"]["ManagedPolicyArns"] == [POLICY]
@@ -204,7 +204,7 @@ def test_a_submitter_reads_only_this_stacks_logs_and_nobody_erases_the_audit_log
 def test_jobs_get_every_zone_and_the_role_outlasts_what_they_attach_to():
     made = Template().resources
     subnets = [each for each in made.values() if each["Type"] == "AWS::EC2::Subnet"]
-    assert len({each["Properties"]["AvailabilityZone"] for each in subnets}) == 3  # Of three.
+    assert len({subnet["Properties"]["AvailabilityZone"] for subnet in subnets}) == 3  # Of three.
     assert {each["DependsOn"] for each in (*subnets, made["SecurityGroup"])} == {"TrainerRole"}
 
 
@@ -215,7 +215,7 @@ def test_jobs_get_every_zone_and_the_role_outlasts_what_they_attach_to():
 def test_an_upgrade_replaces_nothing(stored):
     """By CloudFormation's own schemas, which cfn-lint has."""
     first = lzma.decompress(stored.read_bytes()).decode()
-    kinds = {each["Type"] for each in Template(first).resources.values()}
+    kinds = {resource["Type"] for resource in Template(first).resources.values()}
     ask = """
 import json, sys
 from cfnlint.schema import PROVIDER_SCHEMA_MANAGER as schemas

@@ -157,7 +157,7 @@ def test_the_doctor_takes_a_transit_gateway_and_lists_with_spaces(account):
     stack, ec2 = Stack("spotrl"), account.client("ec2")
     vpc = ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
     subnets = [ec2.create_subnet(VpcId=vpc, CidrBlock=f"10.0.{n}.0/24")["Subnet"] for n in (0, 1)]
-    stack.outputs["Subnets"] = ", ".join(each["SubnetId"] for each in subnets)
+    stack.outputs["Subnets"] = ", ".join(subnet["SubnetId"] for subnet in subnets)
     with pytest.raises(SpotrlError, match="has no route"):
         doctor._check_routes(stack, "s3")
     (table,) = ec2.describe_route_tables(Filters=[{"Name": "vpc-id", "Values": [vpc]}])[

@@ -170,7 +170,7 @@ class Account:
         threading.Thread(target=runtime_api.serve_forever, daemon=True).start()
         path = [
             self._unzip(code),
-            *(self._unzip(each) / "python" for each in layers),
+            *(self._unzip(layer) / "python" for layer in layers),
             self._runtime_client(),
         ]
         environment = {k: v for k, v in os.environ.items() if k.startswith("AWS_")}

@@ -77,7 +77,7 @@ class DirectSampler:
 
 
 def _columns(episodes):
-    pairs = [(each.get_observations(), each.get_rewards()) for each in episodes]
+    pairs = [(episode.get_observations(), episode.get_rewards()) for episode in episodes]
     return [np.concatenate(column) for column in zip(*pairs, strict=True)]
 
 
@@ -154,7 +154,7 @@ class Trainer:
     def replayed(self):
         buffer = self.algorithm.local_replay_buffer
         episodes = [] if buffer is None else buffer.episodes
-        return [(each.id_, len(each), each.get_return()) for each in episodes]
+        return [(episode.id_, len(episode), episode.get_return()) for episode in episodes]
 
     def stored(self):
         """The replay buffer's observations and rewards."""

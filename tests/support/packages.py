@@ -29,7 +29,9 @@ def needed():
             own = found.requires or []
         else:  # The GPU variant lets pip choose these.
             own = [
-                each for each in found.requires if not each.startswith(("nvidia", "cuda", "triton"))
+                require
+                for require in found.requires
+                if not require.startswith(("nvidia", "cuda", "triton"))
             ]
         pending += [(Requirement(each), requirement.extras | {""}) for each in own]
     return sorted(

@@ -18,7 +18,7 @@ def start(world, **spec):
 
 def job(world, slot="primary", role="current"):
     jobs = world.record().jobs.values()
-    return next((each for each in jobs if (each.slot, each.role) == (slot, role)), None)
+    return next((job for job in jobs if (job.slot, job.role) == (slot, role)), None)
 
 
 def machine(world, slot):

@@ -57,7 +57,7 @@ def test_it_is_learnt_and_the_model_knows_it(
     if engine == "auto":  # Both engines have the same export.
         card = trained.export(tmp_path)
         (policy,) = card["policies"]
-        assert {name: each["dtype"] for name, each in policy["inputs"].items()} == inputs
+        assert {name: value["dtype"] for name, value in policy["inputs"].items()} == inputs
         assert (card["episode_return"], len(policy["largest_error"])) == (10, 2)
 
 

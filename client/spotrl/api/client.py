@@ -77,9 +77,9 @@ class Client:
         names = self._target.read(lambda bucket: list(bucket.folders(keys.RUNS)))
         parents = {name.rpartition(".trial")[0] for name in names}.intersection(names)
         searches = {name: each for name in parents if isinstance(each := self.run(name), Search)}
-        trials = {name for each in searches.values() for name in each.status().trial_runs}
+        trials = {name for search in searches.values() for name in search.status().trial_runs}
         members = defaultdict[str, list[str]](list)
-        for name in (each for each in names if each not in trials):
+        for name in (name for name in names if name not in trials):
             match = re.fullmatch(r"(.+)\.seed\d+", name)
             members[match[1] if match else name] += [name] if match else []
         return [
@@ -131,8 +131,9 @@ class Client:
         gone = {each.name for each in doomed}
         staying = [each for each in everything if each.name not in gone] if unused else None
         freed = self._target.read(lambda bucket: clearing.measure(bucket, doomed, staying))
-        for name in freed.runs if not dry_run else ():
-            self.run(name).delete()
+        if not dry_run:
+            for name in freed.runs:
+                self.run(name).delete()
         if unused and not dry_run:
             clearing.delete_unused(self._target)
         return freed

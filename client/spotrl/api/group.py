@@ -13,7 +13,7 @@ from spotrl_contract.protocol.record import Record
 class Group:
     def __init__(self, target: Target, name: str, runs: list[str]) -> None:
         self.name, self._target = name, target
-        self.runs = [Run(target, each) for each in runs]
+        self.runs = [Run(target, run) for run in runs]
 
     def __repr__(self) -> str:
         return f"Group({self.name!r})"

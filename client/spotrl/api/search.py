@@ -86,5 +86,5 @@ class Search(Run):
 
     def _compared(self) -> list[Material]:
         leader = self._leader()
-        runs = [each.run(self.name) for each in leader.runs if each.order] if leader else []
+        runs = [run.run(self.name) for run in leader.runs if run.order] if leader else []
         return [Run(self._target, name)._material(most_videos=0) for name in runs]

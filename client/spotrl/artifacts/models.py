@@ -38,7 +38,7 @@ def evaluate(
     card = json.loads((places[0] / playback.CARD).read_text())
     card["env_config"] = _changed(card["env_config"], overrides or {})
     before = list(sys.path)
-    folders = [Path(each).resolve() for each in source]
+    folders = [Path(address).resolve() for address in source]
     sys.path[:0] = map(str, folders)
     place, film = places[0].resolve(), Path(video).resolve() if video else None
     working = folders[0] if folders and "simulator" in card else Path.cwd()

@@ -35,7 +35,7 @@ def evaluate(target: Target, record: Record, choice: str | None, **options: Any)
         )
     checkpoint, model = record.checkpoint(choice or "best"), run_list.current_model(record)
     if not checkpoint and (choice or not model):
-        kept = ", ".join(each.id for each in record.checkpoints) or "none"
+        kept = ", ".join(checkpoint.id for checkpoint in record.checkpoints) or "none"
         raise RefusedError(f"{record.name} has no checkpoint {choice or 'yet'}; it has: {kept}")
     models.check(options["overrides"], options["video"])
     options["video"] = options["video"] and Path(options["video"]).resolve()

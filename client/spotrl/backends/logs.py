@@ -93,7 +93,7 @@ class Reader:
     ) -> Iterator[tuple[str, str]]:
         """Each new line with its node, oldest job first. `slots` is by job."""
         now = time.monotonic()
-        for job in (each for each in slots if each not in live):
+        for job in (slot for slot in slots if slot not in live):
             self._ended_at.setdefault(job, now)
         due = {j for j in slots if self._read_at <= self._ended_at.get(j, now) + _DELIVERY_S}
         self._read_at = now

@@ -129,9 +129,11 @@ def summary(record: Record) -> Iterator[str]:
     yield from (f"warning: {text}" for text in record.warnings.values())
     for job in record.jobs.values():
         yield f"{job.slot}: {machine(record, job)}, {job.name}"
-    for each in record.checkpoints:
-        marks = [mark for mark in ("latest", "best") if getattr(record, mark) == each.id]
-        yield ", ".join([f"checkpoint {each.id}: iteration {each.progress.iteration}", *marks])
+    for checkpoint in record.checkpoints:
+        marks = [mark for mark in ("latest", "best") if getattr(record, mark) == checkpoint.id]
+        yield ", ".join(
+            [f"checkpoint {checkpoint.id}: iteration {checkpoint.progress.iteration}", *marks]
+        )
     if record.search:
         yield from filter(None, [leaderboard.saving(record), standings(record)])
     if record.last_env_crash:

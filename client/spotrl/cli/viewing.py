@@ -74,10 +74,10 @@ def status(name: Name, stack: StackName = None, as_json: Json = False) -> None:
         found = client.run(name)
         statuses = [run.status() for run in runs_of(found)]
     if as_json:
-        dumped = [each.model_dump(mode="json") for each in statuses]
+        dumped = [status.model_dump(mode="json") for status in statuses]
         print(json.dumps(dumped if isinstance(found, spotrl.Group) else dumped[0], indent=2))
     else:
-        say("\n\n".join("\n".join(summary(each)) for each in statuses))
+        say("\n\n".join("\n".join(summary(status)) for status in statuses))
 
 
 def watch(name: Name, stack: StackName = None, as_json: Json = False) -> None:
@@ -147,7 +147,7 @@ def compare(
         whole = {"runs": rows, "settings": found.settings, "report": str(path)}
         print(json.dumps(whole, indent=2, default=datetime.isoformat))
         return
-    header = ["setting", *(each.name for each in found.summaries)]
+    header = ["setting", *(summary.name for summary in found.summaries)]
     settings = tables.aligned([header, *([key, *each] for key, each in found.settings.items())])
     differing = settings if found.settings else "no setting differs"
     say(f"{tables.of_runs(found.summaries)}\n\n{differing}\n\nopen {path}")

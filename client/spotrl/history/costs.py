@@ -77,7 +77,7 @@ def most_instance_hours(status: Record) -> float:
 
 def most_dollars(status: Record) -> float | None:
     specs, prices = _variants(status.spec), status.spec.prices
-    if any(each.instance_types - prices.keys() for each in specs):
+    if any(spec.instance_types - prices.keys() for spec in specs):
         return None
 
     def dearest(group: Machines) -> float:
@@ -96,19 +96,19 @@ def _most(
     """Until it ends, if everything goes wrong and every export runs out of time."""
     search, hours = status.spec.search, status.spec.limits.instance_hours
     kinds = defaultdict(list)  # The worst of each group counts.
-    for key, group in (each for spec in specs for each in spec.groups.items()):
+    for key, group in (group for spec in specs for group in spec.groups.items()):
         kinds[key].append(group)
     export_rate = max(map(rate, kinds.pop("export")))
     rates = {key: max(map(rate, groups)) for key, groups in kinds.items()}
     hourly = sum(rates[key] * _most_machines(groups) for key, groups in kinds.items())
     starts = sum(search_plan.planned(search)) + search_plan.fresh_trainings(search) if search else 1
     bounds = [starts * hourly * status.max_run_hours, hours and hours * max(rates.values()), limit]
-    training = min(each for each in bounds if each is not None)
+    training = min(bound for bound in bounds if bound is not None)
     stopping = hourly * (search.parallel if search else 1) * (deadlines.STOP_AGAIN / _HOUR)
-    tries = max(each.limits.retries for each in specs) + 1
+    tries = max(spec.limits.retries for spec in specs) + 1
     return training + stopping + tries * export_rate * (deadlines.LONGEST_EXPORT / _HOUR)
 
 
 def _most_machines(groups: list[Machines]) -> int:
     """A slot that has fallen back can hold two machines while it hands over."""
-    return max(each.count for each in groups) * (1 + any(each.falls_back for each in groups))
+    return max(group.count for group in groups) * (1 + any(group.falls_back for group in groups))

@@ -68,7 +68,7 @@ def spending(search: Record) -> str:
     assert search.search
     assert search.spec.search
     search_state, budget = search.search, search.spec.search.budget
-    begun = sum(bool(each.order) for each in search_state.firsts)
+    begun = sum(bool(first.order) for first in search_state.firsts)
     spent = f"{search_state.spent:.1f}" + (f" of {budget:g}" if budget else "")
     return f"{begun} of {len(search_state.firsts)} trials begun, {spent} whole trainings spent"
 
@@ -76,9 +76,9 @@ def spending(search: Record) -> str:
 def saving(search: Record) -> str | None:
     """Against training every trial to the end, as long as a whole training here has taken."""
     assert search.search
-    ended = [each for each in search.search.firsts if each.scores and not each.wish]
+    ended = [first for first in search.search.firsts if first.scores and not first.wish]
     cut = [each for each in ended if each.reached < WHOLE and not (each.failure or each.is_due)]
-    whole = [each for each in search.search.trials if each.reached == WHOLE]
+    whole = [trial for trial in search.search.trials if trial.reached == WHOLE]
     if not (cut and whole):
         return None
     unbroken = [each for each in whole if each.fresh] or whole  # The others began at each rung.
@@ -131,10 +131,10 @@ def _row(search: Record, entry: Entry, is_first: bool) -> Row:
         seed=search_plan.seed_of(search.spec.seed, trial.number, 0),
         trained=trial.trained,
         score=None if trial.score is None else ranking.shown(trial.score, best_by),
-        fresh_scores=[ranking.shown(each, best_by) for each in entry.fresh_scores],
-        env_steps=sum(each.env_steps for each in runs),
-        instance_hours=round(sum(each.machine_s for each in runs) / 3600, 4),
-        failure=next((each.failure for each in runs if each.failure), None),
+        fresh_scores=[ranking.shown(score, best_by) for score in entry.fresh_scores],
+        env_steps=sum(run.env_steps for run in runs),
+        instance_hours=round(sum(run.machine_s for run in runs) / 3600, 4),
+        failure=next((run.failure for run in runs if run.failure), None),
     )
 
 
@@ -149,7 +149,7 @@ def _may_go_on(search: Record, trial: Trial) -> bool:
 
 def _state(entry: Entry, is_waiting: bool) -> str:
     trial = entry.trial
-    if wish := next((each.wish for each in entry.runs if each.wish), None):
+    if wish := next((run.wish for run in entry.runs if run.wish), None):
         return {"train": "training", "export": "exporting"}.get(wish, "stopping")
     if trial.failure:
         return "diverged" if DIVERGED in trial.failure else "failed"

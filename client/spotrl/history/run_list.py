@@ -43,14 +43,16 @@ class Summary:
     def of(cls, name: str, statuses: Sequence[RunSummary | Record]) -> Self:
         first, bill = statuses[0], costs.bill(statuses, datetime.now(UTC))
         returns = [found for found in map(_return, statuses) if found is not None]
-        counts = ", ".join(f"{n} {s}" for s, n in Counter(each.state for each in statuses).items())
+        counts = ", ".join(
+            f"{n} {s}" for s, n in Counter(status.state for status in statuses).items()
+        )
         return cls(
             name=name,
             state=counts if first.group == name else first.state,
             created_at=first.created_at,
             algorithm=first.spec.algorithm or first.spec.entry_point or _script(first.spec.command),
             env=first.spec.env,
-            env_steps=sum(each.progress.env_steps for each in statuses),
+            env_steps=sum(status.progress.env_steps for status in statuses),
             episode_return=fmean(returns) if returns else None,
             instance_hours=bill.instance_hours,
             dollars=bill.dollars,
@@ -62,7 +64,7 @@ class Summary:
         return list(map(summaries.whole, self._runs))
 
     def active_since(self, moment: datetime) -> bool:
-        return any(not each.ended or each.state_since >= moment for each in self._runs)
+        return any(not run.ended or run.state_since >= moment for run in self._runs)
 
 
 def _script(command: str | list[str] | None) -> str | None:

@@ -88,10 +88,10 @@ def of_run(material: Material, local: bool) -> str:
 
 def of_group(name: str, materials: list[Material], local: bool) -> str:
     return _templates.get_template("group.html").render(
-        **_shared([each.record for each in materials], local, datetime.now(UTC)),
+        **_shared([material.record for material in materials], local, datetime.now(UTC)),
         name=name,
         runs=materials,
-        chart=charts.over_seeds([each.curve for each in materials]),
+        chart=charts.over_seeds([material.curve for material in materials]),
     )
 
 
@@ -122,7 +122,10 @@ def of_comparison(
     settings: dict[str, list[str]],
     local: bool,
 ) -> str:
-    now, records = datetime.now(UTC), [status for each in summaries for status in each.statuses]
+    now, records = (
+        datetime.now(UTC),
+        [status for summary in summaries for status in summary.statuses],
+    )
     runs = {
         name: [spending.Run(each.record, each.curve, each.events, now) for each in own]
         for name, own in materials.items()

@@ -111,7 +111,7 @@ def returns(record: Record, curve: list[Line], events: list[Event]) -> list[Char
         for event in events
         if event.kind in ("interruption", "failure")
     ]
-    changes = [(each.at.timestamp(), "\n".join(each.lines)) for each in record.changes]
+    changes = [(change.at.timestamp(), "\n".join(change.lines)) for change in record.changes]
     at_best = best and min(scored, key=lambda n: abs(n["iteration"] - best.progress.iteration))
 
     def steps(time: float) -> float:

@@ -37,7 +37,7 @@ class Comparison:
 
 def _settings(summary: Summary) -> dict[str, Any]:
     specs = list(map(_as_trained, summary.statuses))
-    seed = [each.seed for each in specs] if len(specs) > 1 else specs[0].seed
+    seed = [spec.seed for spec in specs] if len(specs) > 1 else specs[0].seed
     return differences.flat(specs[0].model_copy(update={"name": None, "seed": seed}))
 
 

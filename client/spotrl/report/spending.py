@@ -20,9 +20,9 @@ class Run:
         start, until = record.created_at.timestamp(), record.state_since if record.ended else now
         spans = itertools.chain(*timeline.lanes(events, record.created_at, until).values())
         self._held = [
-            (start + each.start_s, start + each.start_s + each.length_s)
-            for each in spans
-            if each.doing != "waiting"
+            (start + span.start_s, start + span.start_s + span.length_s)
+            for span in spans
+            if span.doing != "waiting"
         ]
         self._held_s = _within(self._held, until.timestamp()) or 1
         phases = [(e.at.timestamp(), e.text) for e in events if e.kind == "phase"]

@@ -20,8 +20,8 @@ def filled(spec: Spec, target: Target, resumed: Record | None = None) -> Spec:
     """A `resumed` run keeps its prices, and needs those of the types that it has used."""
     earlier, usage = (resumed.spec.prices, resumed.usage) if resumed else ({}, [])
     variants = search_checks.variants(spec, spec.search, varied) if spec.search else [spec]
-    wanted = {name for each in variants for name in each.instance_types}
-    wanted = (wanted | {each.instance_type for each in usage}) - spec.prices.keys()
+    wanted = {name for variant in variants for name in variant.instance_types}
+    wanted = (wanted | {usage.instance_type for usage in usage}) - spec.prices.keys()
     found = {name: earlier[name] for name in sorted(wanted) if name in earlier}
     missing = sorted(wanted - found.keys())
     if missing and isinstance(target, Stack):

@@ -27,8 +27,9 @@ def request(
         return {"spec": _uploaded(target, record, named), "renew_images": True}
     stored = Document(as_trained(record.spec))
     changed = {override(stored, key, value) for key, value in overrides.items()}
-    for text in origins.differences(record) if "source" not in changed else ():
-        warnings.warn(text, stacklevel=3)
+    if "source" not in changed:
+        for text in origins.differences(record):
+            warnings.warn(text, stacklevel=3)
     if "requirements" in changed:
         raise RefusedError("requirements: a run does not keep that list; resume with --spec")
     if "extends" in changed:

@@ -17,7 +17,7 @@ _MODULE_ENDS = (".py", "/__init__.py")
 
 
 def _local(spec: Spec) -> list[Path]:
-    return [Path(each) for each in spec.source if not each.startswith("s3://")]
+    return [Path(address) for address in spec.source if not address.startswith("s3://")]
 
 
 def faults(spec: Spec) -> Iterator[Fault]:

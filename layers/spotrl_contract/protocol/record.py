@@ -269,7 +269,7 @@ class Record(File):
     @property
     def trial_runs(self) -> list[str]:
         trials = self.search.trials if self.search else []
-        return [each.run(self.name) for each in trials if each.order]
+        return [trial.run(self.name) for trial in trials if trial.order]
 
     @property
     def live_head(self) -> Head | None:
@@ -279,7 +279,9 @@ class Record(File):
         """A committed checkpoint, by its id or as `best` or `latest`."""
         named = {"best": self.best or self.latest, "latest": self.latest}
         wanted = named.get(choice or "", choice)
-        return next((each for each in self.checkpoints if each.id == wanted), None)
+        return next(
+            (checkpoint for checkpoint in self.checkpoints if checkpoint.id == wanted), None
+        )
 
     @property
     def exported_checkpoint(self) -> str:
@@ -290,7 +292,11 @@ class Record(File):
 
     def lineage(self, checkpoint_id: str | None) -> list[Checkpoint]:
         """This checkpoint and its ancestors, newest first, as far as they are kept."""
-        kept, found, newest = {each.id: each for each in self.checkpoints}, [], checkpoint_id or ""
+        kept, found, newest = (
+            {checkpoint.id: checkpoint for checkpoint in self.checkpoints},
+            [],
+            checkpoint_id or "",
+        )
         for place in sorted([*kept, *self.forks], reverse=True):
             if place > newest:
                 continue
@@ -301,7 +307,9 @@ class Record(File):
         return found
 
     def changed_since(self, checkpoint_id: str) -> frozenset[str]:
-        named = {key for each in self.changes if each.after >= checkpoint_id for key in each.values}
+        named = {
+            key for change in self.changes if change.after >= checkpoint_id for key in change.values
+        }
         return frozenset({*named, *map(differences.as_setting, named)})
 
     def keeps_replay_of(self, checkpoint_id: str) -> bool:
@@ -317,7 +325,7 @@ class Record(File):
 
     def dollars(self, now: datetime, prices: dict[str, float]) -> float:
         """Until a job has ended, SageMaker does not say what its spot discount was."""
-        ended = [(each.instance_type, each.billable_s) for each in self.usage]
+        ended = [(usage.instance_type, usage.billable_s) for usage in self.usage]
         live = [(job.instance_type, job.instance_s(now)) for job in self.jobs.values()]
         return sum(prices.get(name, 0) * seconds for name, seconds in ended + live) / 3600
 

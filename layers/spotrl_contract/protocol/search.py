@@ -55,7 +55,7 @@ class Trial(BaseModel):
 
     @property
     def machine_s(self) -> float:
-        return sum(each.machine_s for each in self.usage)
+        return sum(usage.machine_s for usage in self.usage)
 
     @property
     def is_due(self) -> bool:
@@ -79,19 +79,19 @@ class SearchState(BaseModel):
 
     @property
     def going(self) -> list[Trial]:
-        return [each for each in self.trials if each.wish]
+        return [trial for trial in self.trials if trial.wish]
 
     @property
     def has_scores(self) -> bool:
-        return any(each.scores for each in self.trials)
+        return any(trial.scores for trial in self.trials)
 
     @property
     def firsts(self) -> list[Trial]:
-        return [each for each in self.trials if not each.fresh]
+        return [trial for trial in self.trials if not trial.fresh]
 
     @property
     def spent(self) -> float:
-        return sum(each.spent for each in self.trials)
+        return sum(trial.spent for trial in self.trials)
 
 
 class Membership(BaseModel):
@@ -122,7 +122,9 @@ class Membership(BaseModel):
     @property
     def score(self) -> float | None:
         """At its rung, however far past that its last iteration went."""
-        return smoothed({tenth: each for tenth, each in self.scores.items() if tenth <= self.goal})
+        return smoothed(
+            {tenth: score for tenth, score in self.scores.items() if tenth <= self.goal}
+        )
 
 
 def tenths(progress: Progress, whole: Stop | None) -> int:

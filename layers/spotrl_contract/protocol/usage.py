@@ -16,9 +16,9 @@ class Usage(BaseModel):
 
 def summed(usages: Iterable[Usage]) -> list[Usage]:
     sums: dict[tuple[str, bool], Usage] = {}
-    for each in usages:
-        empty = Usage(instance_type=each.instance_type, spot=each.spot)
-        total = sums.setdefault((each.instance_type, each.spot), empty)
-        total.machine_s += each.machine_s
-        total.billable_s += each.billable_s
+    for usage in usages:
+        empty = Usage(instance_type=usage.instance_type, spot=usage.spot)
+        total = sums.setdefault((usage.instance_type, usage.spot), empty)
+        total.machine_s += usage.machine_s
+        total.billable_s += usage.billable_s
     return list(sums.values())

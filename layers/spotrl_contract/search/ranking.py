@@ -20,7 +20,7 @@ class Entry:
 
     @property
     def fresh_scores(self) -> list[float]:
-        return [each.score for each in self.repeats if each.score is not None]
+        return [repeat.score for repeat in self.repeats if repeat.score is not None]
 
     @property
     def runs(self) -> list[Trial]:
@@ -35,16 +35,16 @@ class Entry:
         """Finalists come first, by all of their seeds. One that failed on a seed is not trusted."""
         if not self.repeats or self.trial.failure or self.trial.score is None:
             return False, self.trial.merit
-        failed = sum(bool(each.failure) for each in self.repeats)
+        failed = sum(bool(repeat.failure) for repeat in self.repeats)
         return True, -failed, fmean([self.trial.score, *self.fresh_scores]), self.trial.merit
 
 
 def ranked(search_state: SearchState) -> list[Entry]:
     """Best first."""
     repeats = defaultdict[int, list[Trial]](list)
-    for each in search_state.trials:
-        repeats[each.number] += [each] if each.fresh else []
-    entries = (Entry(each, repeats[each.number]) for each in search_state.firsts)
+    for trial in search_state.trials:
+        repeats[trial.number] += [trial] if trial.fresh else []
+    entries = (Entry(first, repeats[first.number]) for first in search_state.firsts)
     return sorted(entries, key=lambda entry: entry.merit, reverse=True)
 
 
@@ -57,17 +57,17 @@ def leader(search_state: SearchState) -> Entry | None:
 
 def rivals(entries: list[Entry]) -> list[Entry]:
     """The finalists that fresh seeds do not show to be worse than the first, by a pooled t-test."""
-    own, others = entries[0].fresh_scores, [each for each in entries[1:] if each.fresh_scores]
-    samples = [s for s in (own, *(each.fresh_scores for each in others)) if len(s) > 1]
-    if not own or not (freedom := sum(len(each) - 1 for each in samples)):
+    own, others = entries[0].fresh_scores, [entry for entry in entries[1:] if entry.fresh_scores]
+    samples = [s for s in (own, *(other.fresh_scores for other in others)) if len(s) > 1]
+    if not own or not (freedom := sum(len(sample) - 1 for sample in samples)):
         return others
-    pooled = sum(variance(each) * (len(each) - 1) for each in samples) / freedom
+    pooled = sum(variance(sample) * (len(sample) - 1) for sample in samples) / freedom
     t = _T.get(freedom, 1.96 + 2.9 / freedom)
 
     def is_worse(theirs: list[float]) -> bool:
         return fmean(own) - fmean(theirs) > t * math.sqrt(pooled * (1 / len(own) + 1 / len(theirs)))
 
-    return [each for each in others if not is_worse(each.fresh_scores)]
+    return [other for other in others if not is_worse(other.fresh_scores)]
 
 
 def shown(score: float, best_by: str) -> float:
@@ -82,17 +82,17 @@ def with_spread(scores: list[float]) -> str:
 
 def verdict(search_state: SearchState, best_by: str) -> str:
     entries, measure = ranked(search_state), best_by.removeprefix("-")
-    winner, scores = entries[0].trial, [shown(each, best_by) for each in entries[0].fresh_scores]
+    winner, scores = entries[0].trial, [shown(score, best_by) for score in entries[0].fresh_scores]
     if scores:
         seeds = f"{len(scores)} fresh seed{'s' * (len(scores) > 1)}"
         text = f"{measure} {with_spread(scores)} on {seeds}"
     else:
         own = with_spread([shown(winner.score or 0, best_by)])
         text = f"{measure} {own} on the one seed that it was chosen by, which flatters it"
-    if failed := sum(bool(each.failure) for each in entries[0].repeats):
+    if failed := sum(bool(repeat.failure) for repeat in entries[0].repeats):
         text += f"; it failed on {failed} of {len(entries[0].repeats)} fresh seeds"
-    if close := ", ".join(each.trial.label for each in rivals(entries)):
+    if close := ", ".join(rival.trial.label for rival in rivals(entries)):
         text += f"; it cannot be told apart from {close}"
-    if failed := sum(bool(each.failure) for each in search_state.firsts):
+    if failed := sum(bool(first.failure) for first in search_state.firsts):
         text += f"; {failed} of {len(entries)} trials failed"
     return f"{winner.label} won, with {text}"

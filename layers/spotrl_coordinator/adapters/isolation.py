@@ -14,7 +14,7 @@ _TAG_VALUE = re.compile(r"[\w .:/=+@-]{1,256}")
 
 
 def session_tags(record: Record) -> dict[str, str]:
-    reads = {f"spotrl-{n}": _prefix(each) for n, each in enumerate(_reads(record.spec), 1)}
+    reads = {f"spotrl-{n}": _prefix(read) for n, read in enumerate(_reads(record.spec), 1)}
     return {"spotrl-run": record.name, **reads}
 
 

@@ -95,7 +95,9 @@ def _report(job: Any, now: datetime) -> JobReport:
     has_machine, since, machine_s = False, job["CreationTime"], 0.0
     interruptions = []
     transitions = job.get("SecondaryStatusTransitions", [])
-    for status, at in ((each["Status"], each["StartTime"]) for each in transitions):
+    for status, at in (
+        (transition["Status"], transition["StartTime"]) for transition in transitions
+    ):
         if status == "Interrupted":
             interruptions.append(at)
         if status in (_WITHOUT_MACHINE if has_machine else _WITH_MACHINE):
@@ -103,7 +105,9 @@ def _report(job: Any, now: datetime) -> JobReport:
             has_machine, since = not has_machine, at
     machine_s += max((end - since).total_seconds(), 0) if has_machine else 0
     downloads = [
-        each.get("EndTime", now) for each in transitions if each["Status"] == "Downloading"
+        transition.get("EndTime", now)
+        for transition in transitions
+        if transition["Status"] == "Downloading"
     ]
     return JobReport(
         status="ended" if ended else "running" if has_machine else "waiting",

@@ -38,7 +38,7 @@ def _may_retry(job: Job, now: datetime, retrying: bool) -> bool:
 
 def garbage(record: Record, seen: Observation) -> list[str]:
     """Only ids under the high-water mark go, so a stalled step cannot delete a newer one."""
-    kept = {each.id for each in record.checkpoints}
+    kept = {checkpoint.id for checkpoint in record.checkpoints}
     unlisted = (u for u in seen.uploads if u.id <= record.high_water and u.id not in kept)
     doomed = [key for upload in unlisted for key in upload.keys]
     if seen.backlog:  # The nodes' files have not been acted on yet.
@@ -62,7 +62,9 @@ def replay_needed_from(before: Record, record: Record) -> str | None:
 
 def may_have_unlisted_files(before: Record, record: Record) -> bool:
     """A command's checkpoint was pruned, or its last head may have left half of one."""
-    pruned = {each.id for each in before.checkpoints} - {each.id for each in record.checkpoints}
+    pruned = {checkpoint.id for checkpoint in before.checkpoints} - {
+        checkpoint.id for checkpoint in record.checkpoints
+    }
     return bool(record.spec.command and (pruned or (record.ended and not before.ended)))
 
 

@@ -109,7 +109,7 @@ def _close(cloud: Cloud, record: Record, etag: str) -> str:
 def _remove(bucket: Bucket, name: str, etag: str) -> None:
     """Spares a later run of this name, which a stalled invocation might otherwise meet."""
     run_keys = keys.RunKeys(name)
-    files = [each.key for each in bucket.entries(run_keys.root) if each.key != run_keys.status]
+    files = [entry.key for entry in bucket.entries(run_keys.root) if entry.key != run_keys.status]
     if (status := bucket.head(run_keys.status)) and status.etag == etag:
         bucket.delete(files)
         bucket.discard(status)
@@ -120,17 +120,18 @@ def _remove(bucket: Bucket, name: str, etag: str) -> None:
 def _delete_trials(cloud: Cloud, search: Record) -> None:
     """What there is no time for is left to the next sweep."""
     until, start = cloud.now() + _TRIALS_BUDGET, f"{search.name}.trial"
-    for rest in list(cloud.bucket.folders(keys.RUNS + start)) if search.search else ():
-        if cloud.now() > until:
-            raise unused.ClearingError
-        with suppress(record_store.DamagedError):
-            trial, etag = record_store.load(cloud.bucket, start + rest) or (search, "")
-            # A stalled step of an earlier search of this name may have left one behind.
-            is_older = trial.group == search.name and trial.created_at < search.created_at
-            if trial.trial and (trial.trial.search == search.id or is_older):
-                if trial.is_busy:
-                    raise RevivedError([trial.name])
-                _remove(cloud.bucket, trial.name, _close(cloud, trial, etag))
+    if search.search:
+        for rest in list(cloud.bucket.folders(keys.RUNS + start)):
+            if cloud.now() > until:
+                raise unused.ClearingError
+            with suppress(record_store.DamagedError):
+                trial, etag = record_store.load(cloud.bucket, start + rest) or (search, "")
+                # A stalled step of an earlier search of this name may have left one behind.
+                is_older = trial.group == search.name and trial.created_at < search.created_at
+                if trial.trial and (trial.trial.search == search.id or is_older):
+                    if trial.is_busy:
+                        raise RevivedError([trial.name])
+                    _remove(cloud.bucket, trial.name, _close(cloud, trial, etag))
 
 
 def delete_unused(cloud: Cloud) -> list[str]:

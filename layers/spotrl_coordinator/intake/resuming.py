@@ -31,8 +31,8 @@ def understand(cloud: Cloud, record: Record, asked: Document, stamp: str) -> Req
         "prices": _prices(record, spec),
         "warm_start": _warm_start(cloud, record, spec),
         "source": [
-            each if each in record.spec.source else vetting.freeze_source(cloud, each)
-            for each in spec.source
+            address if address in record.spec.source else vetting.freeze_source(cloud, address)
+            for address in spec.source
         ],
     }
     spec = spec.model_copy(update=own)
@@ -100,7 +100,7 @@ def _seed(record: Record, spec: Spec) -> object:
 
 def _prices(record: Record, spec: Spec) -> dict[str, float]:
     """What was spent on a type counts towards a limit, even if the spec no longer names it."""
-    used = {each.instance_type for each in record.usage}
+    used = {usage.instance_type for usage in record.usage}
     return {name: price for name, price in record.spec.prices.items() if name in used} | spec.prices
 
 

@@ -40,7 +40,7 @@ def misfits(record: Record, spec: Spec, images: dict[str, str]) -> Iterator[str]
 
 
 def _is_done(record: Record, search_state: SearchState) -> bool:
-    all_failed = search_state.has_scores and all(each.failure for each in search_state.trials)
+    all_failed = search_state.has_scores and all(trial.failure for trial in search_state.trials)
     return record.state == "succeeded" or all_failed
 
 

@@ -34,7 +34,7 @@ def vet(cloud: Cloud, spec: Spec, pinned: dict[str, str]) -> dict[str, str]:
         raise unused.ClearingError
     trials = search_checks.variants(spec, spec.search, varied) if spec.search else [spec]
     images: dict[str, str] = {}
-    for each in {_demands(each): each for each in trials}.values():
+    for each in {_demands(trial): trial for trial in trials}.values():
         images |= _vet(cloud, each, pinned)
     return images
 

@@ -90,10 +90,10 @@ def test_each_action_is_in_the_space_and_a_model_gives_the_same(space, most_choi
     plain, random = leaves.of(actions.space), np.random.default_rng(0)
     for scale in (1, 1000):  # A network's amounts know no bounds.
         made = {
-            path: np.float32(scale * random.normal(size=each.shape))
-            if isinstance(each, spaces.Box)
-            else random.integers(getattr(each, "nvec", None) if each.shape else each.n)
-            for path, each in plain.items()
+            path: np.float32(scale * random.normal(size=value.shape))
+            if isinstance(value, spaces.Box)
+            else random.integers(getattr(value, "nvec", None) if value.shape else value.n)
+            for path, value in plain.items()
         }
         action = actions.decode(leaves.nested(actions.space, made))
         rows = [torch.tensor(np.array([made[path]])) for path in sorted(made)]

@@ -44,10 +44,10 @@ def test_each_example_trains_exports_and_plays(trainer, tmp_path, example, shape
     assert spotrl.evaluate(tmp_path, 1) == [card["episode_return"]]
     if len(card["policies"]) == 2:  # Both games are zero-sum, and in neither is every game drawn.
         results = [
-            each for fragment in trained.train(3).sampler.fragments for each in fragment.results
+            result for fragment in trained.train(3).sampler.fragments for result in fragment.results
         ]
-        assert {each["episode_return"] for each in results} == {0}
-        assert any(each["policy_return.player_1"] for each in results)
+        assert {result["episode_return"] for result in results} == {0}
+        assert any(result["policy_return.player_1"] for result in results)
 
 
 def test_wrappers_apply_in_order_with_their_arguments_and_to_an_old_environment():
@@ -70,7 +70,7 @@ def test_wrappers_apply_in_order_with_their_arguments_and_to_an_old_environment(
     ],
 )
 def test_a_missing_package_is_named_as_a_requirement(monkeypatch, name, wrappers, module, cause):
-    for loaded in [each for each in sys.modules if each.startswith("gymnasium.envs.mujoco")]:
+    for loaded in [module for module in sys.modules if module.startswith("gymnasium.envs.mujoco")]:
         monkeypatch.delitem(sys.modules, loaded)
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(UserError, match=cause):

@@ -120,7 +120,9 @@ def test_a_mistake_that_training_and_the_model_share_is_still_found(trainer, tmp
 def test_a_mask_beside_the_observation_is_used(trainer, tmp_path, algorithm, how, engine):
     trained = trainer(spec_for(algorithm, env="toys:Forbidding", engine=engine, how=how), tmp_path)
     fragments = trained.train(2).sampler.fragments
-    assert {each["episode_return"] for fragment in fragments for each in fragment.results} == {12}
+    assert {result["episode_return"] for fragment in fragments for result in fragment.results} == {
+        12
+    }
     if how == "method":
         assert list(trained.export(tmp_path)["policies"][0]["inputs"]) == [
             "observation",

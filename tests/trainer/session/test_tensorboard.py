@@ -13,4 +13,4 @@ def test_tensorboard_reads_one_curve_though_iterations_were_repeated(tmp_path):
         (file := tensorboard.EventFile(tmp_path / "open")).extended(lines[:1])
         (tmp_path / tensorboard.file_name(epoch, first)).write_bytes(file.extended(lines))
     events = EventAccumulator(str(tmp_path)).Reload().Tensors("episode_return")
-    assert [each.step for each in events] == [11, 21, 31, 41, 52, 62, 72, 82, 92]
+    assert [event.step for event in events] == [11, 21, 31, 41, 52, 62, 72, 82, 92]

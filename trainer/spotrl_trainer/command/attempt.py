@@ -185,7 +185,7 @@ class Attempt:
             if model.shape.last and model.is_settled:
                 at = model.shape.last.at
                 places += filter(None, [self._curve.position_of(at, at, at)])
-            return any(each.progress.rule_met(self._spec.stop) for each in places)
+            return any(place.progress.rule_met(self._spec.stop) for place in places)
 
         has_saved = saves.listing.saved.files or self._watch.shape.changes or model.shape.changes
         least_s, most_s = _NEXT_SAVE_S
@@ -267,7 +267,7 @@ class Attempt:
     def _finished(self, model: Save | None) -> Termination:
         saves = self.saves
         at = model and saves.position_of(model, self._watches[MODEL])
-        dropped = [each for each in self._watches.values() if each.has_news or each.objection]
+        dropped = [watch for watch in self._watches.values() if watch.has_news or watch.objection]
         if dropped and not (at or saves.listing.saved.files):
             why = dropped[0].objection or "it was still writing"
             return Termination(outcome="user_error", reason=f"no save was whole: {why}")

@@ -47,19 +47,20 @@ class Contents:
 
 def contents(folder: Path, ignore: Sequence[str] = ()) -> Contents:
     found, root = Contents(), folder.parent.resolve() / folder.name
-    for name, entry in entries(root, "", ignore) if not root.is_symlink() else ():
-        with suppress(FileNotFoundError):
-            status = entry.stat(follow_symlinks=False)
-            target = Path(os.path.realpath(entry)) if entry.is_symlink() else None
-            if is_inside(name) and stat.S_ISREG(status.st_mode):
-                found.files[name] = Version.of(status)
-            elif is_inside(name) and stat.S_ISDIR(status.st_mode):
-                found.folders.append(name)
-            elif target and root in target.parents and is_inside(f"{name}{target}"):
-                found.absolute.extend([name] * Path(entry).readlink().is_absolute())
-                found.links[name] = target.relative_to(root).as_posix()
-            else:
-                found.left_out.append(name)
+    if not root.is_symlink():
+        for name, entry in entries(root, "", ignore):
+            with suppress(FileNotFoundError):
+                status = entry.stat(follow_symlinks=False)
+                target = Path(os.path.realpath(entry)) if entry.is_symlink() else None
+                if is_inside(name) and stat.S_ISREG(status.st_mode):
+                    found.files[name] = Version.of(status)
+                elif is_inside(name) and stat.S_ISDIR(status.st_mode):
+                    found.folders.append(name)
+                elif target and root in target.parents and is_inside(f"{name}{target}"):
+                    found.absolute.extend([name] * Path(entry).readlink().is_absolute())
+                    found.links[name] = target.relative_to(root).as_posix()
+                else:
+                    found.left_out.append(name)
     return found
 
 
@@ -78,7 +79,7 @@ def entries(
 def matches(name: str, patterns: Sequence[str]) -> bool:
     """A pattern is for the whole path, or for its last part."""
     last = name.rpartition("/")[2]
-    return any(fnmatchcase(name, each) or fnmatchcase(last, each) for each in patterns)
+    return any(fnmatchcase(name, pattern) or fnmatchcase(last, pattern) for pattern in patterns)
 
 
 def open_for_writing(

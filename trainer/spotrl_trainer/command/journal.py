@@ -71,7 +71,9 @@ class Notified:
 
     def read(self) -> list[Change]:
         events = self._notify.read(timeout=0)
-        backups = {each.cookie for each in events if each.cookie and _BACKUP.fullmatch(each.name)}
+        backups = {
+            event.cookie for event in events if event.cookie and _BACKUP.fullmatch(event.name)
+        }
         changes = [each for event in events for each in self._told(event, event.cookie in backups)]
         for root in self._roots:  # A script may replace the folder itself.
             before = {watch for watch, place in self._places.items() if place == (root, "")}
@@ -79,7 +81,9 @@ class Notified:
                 self._forget(root, "")
                 changes += self._scan(root, "")
         now = time.time()
-        return [each._replace(at=now - 1e-6 * (len(changes) - n)) for n, each in enumerate(changes)]
+        return [
+            change._replace(at=now - 1e-6 * (len(changes) - n)) for n, change in enumerate(changes)
+        ]
 
     def close(self) -> None:
         self._notify.close()

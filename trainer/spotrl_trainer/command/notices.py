@@ -32,7 +32,7 @@ class Notices:
         overdue = has_finished or time.time() - self._started_at > _PATIENCE_S
         reports, curve = self.reports, self.curve
         yield from self._of_saves(has_finished, overdue)
-        for left_out in (each.left_out for each in self.watches.values() if each.left_out):
+        for left_out in (watch.left_out for watch in self.watches.values() if watch.left_out):
             what = "links out of their folder, special files and unusable names"
             yield "left_out", f"{min(left_out)!a} is not kept, nor are any other {what}"
         if self.of_restoring:

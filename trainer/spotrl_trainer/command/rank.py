@@ -80,7 +80,9 @@ class Rank:
 
     def listen(self) -> None:
         changes = self._journal.read() if self._journal else []
-        self._changes += (each for each in changes if each.root == SIGNS or not is_log(each.name))
+        self._changes += (
+            change for change in changes if change.root == SIGNS or not is_log(change.name)
+        )
 
     def poll(self) -> tuple[State, list[Change], float]:
         """Also gives the time here, which the changes' times go by."""
@@ -123,7 +125,7 @@ class Rank:
         return Copy(
             contents=found,
             hashes=hashes,
-            stashed={each for each in hashes.values() if stash.has(each)},
+            stashed={digest for digest in hashes.values() if stash.has(digest)},
             archives={n: stash.archives[h] for n, h in hashes.items() if h in stash.archives},
             untouched={name for name, was in restored.items() if found.files.get(name) == was},
             deleted={*restored, *(self._folders if root == CHECKPOINTS else ())}

@@ -151,13 +151,14 @@ def _by_step(events: Iterator[Any]) -> Iterator[Report]:
 
 
 def _scalars(event: Any) -> Iterator[tuple[str, float]]:
-    for value in event.summary.value if 0 <= event.step <= _MOST_STEPS else ():
-        tensor, number = value.tensor, None
-        if value.HasField("simple_value"):
-            number = value.simple_value
-        elif tensor.dtype == DT_FLOAT and len(tensor.tensor_content) == 4:  # TensorFlow's way.
-            (number,) = struct.unpack("<f", tensor.tensor_content)
-        elif len(tensor.float_val) == 1:
-            (number,) = tensor.float_val
-        if number is not None:
-            yield value.tag, number
+    if 0 <= event.step <= _MOST_STEPS:
+        for value in event.summary.value:
+            tensor, number = value.tensor, None
+            if value.HasField("simple_value"):
+                number = value.simple_value
+            elif tensor.dtype == DT_FLOAT and len(tensor.tensor_content) == 4:  # TensorFlow's way.
+                (number,) = struct.unpack("<f", tensor.tensor_content)
+            elif len(tensor.float_val) == 1:
+                (number,) = tensor.float_val
+            if number is not None:
+                yield value.tag, number

@@ -265,10 +265,11 @@ class Shape:
     def _early(self, repeated: File, write: Write) -> list[Write]:
         """Takes the unusual writes off the round's end, if they are nearer to the next one."""
         usual, tail = self._expected.get(repeated), list[File]()
-        for part in reversed(self._round) if usual is not None else ():
-            if part == repeated or part in (usual or ()):
-                break
-            tail.insert(0, part)
+        if usual is not None:
+            for part in reversed(self._round):
+                if part == repeated or part in (usual or ()):
+                    break
+                tail.insert(0, part)
         is_early = tail and self._round[tail[0]].gap_s > write.gap_s
         return [self._round.pop(part) for part in tail] if is_early else []
 

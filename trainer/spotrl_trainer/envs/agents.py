@@ -62,7 +62,8 @@ class Agents:
             raise UserError(f"env: {type(core).__name__} has RLlib's old multi-agent API; {remedy}")
         agents = core.possible_agents or core.agents
         return {
-            each: (core.get_observation_space(each), core.get_action_space(each)) for each in agents
+            agent: (core.get_observation_space(agent), core.get_action_space(agent))
+            for agent in agents
         }
 
     def _reset(self, **options: Any) -> Any:

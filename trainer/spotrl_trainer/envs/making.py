@@ -164,7 +164,7 @@ def create_as_written(name: str, config: dict[str, Any]) -> Any:
 
 
 def _wrapped(env: Any, wrappers: Wrappers, screening: bool) -> Any:
-    for name, arguments in (pair for each in wrappers for pair in each.items()):
+    for name, arguments in (pair for wrapper in wrappers for pair in wrapper.items()):
         if screening:
             _refuse_vector(env)
         wrapper = resolve("env_wrappers", name)
@@ -197,7 +197,10 @@ def call(factory: Callable[..., Any], config: dict[str, Any]) -> Any:
     first = next((p for p in parameters[:1] if p.kind <= p.POSITIONAL_OR_KEYWORD), None)
     if first is None or first.name in config or isinstance(first.default, str | int | float):
         return factory(**config)
-    keywords = any(each.name in config or each.kind == each.VAR_KEYWORD for each in parameters)
+    keywords = any(
+        parameter.name in config or parameter.kind == parameter.VAR_KEYWORD
+        for parameter in parameters
+    )
     named_so = "config" in first.name or "cfg" in first.name
     whole = named_so or first.default is first.empty or (config and not keywords)
     return factory(config) if whole else factory(**config)

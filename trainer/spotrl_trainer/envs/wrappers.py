@@ -19,7 +19,7 @@ _SHORTHANDS: dict[str, tuple[str, Wrappers]] = {  # A shorthand's arguments go t
 def spelt_out(spec: Spec) -> Spec:
     wrappers: list[Any] = []
     config = spec.env_config
-    for name, arguments in (pair for each in spec.env_wrappers for pair in each.items()):
+    for name, arguments in (pair for wrapper in spec.env_wrappers for pair in wrapper.items()):
         first, rest = _SHORTHANDS.get(name, (name, []))
         wrappers += [{first: arguments}, *rest]
         # The wrapper skips frames itself, so as to take the brighter of the last two.

@@ -53,8 +53,8 @@ class Player:
         named = {name: leaves.at(observation, path) for path, name in self._input_names.items()}
         named |= self._state
         return {
-            name: np.array(named[name], each["dtype"]).reshape(1, *each["shape"])
-            for name, each in self._inputs.items()
+            name: np.array(named[name], value["dtype"]).reshape(1, *value["shape"])
+            for name, value in self._inputs.items()
         }
 
     def act(self, observation: Any) -> Any:
@@ -139,16 +139,17 @@ def _episode(
     sums, obs = defaultdict[Any, float](float), env.reset(seed=seed)[0]
     obs = {None: obs} if None in players else obs
     for _ in steps:
-        actions = {agent: players[agent].act(each) for agent, each in obs.items()}
-        for agent, action in actions.items() if checking else ():
-            if not (space := players[agent].actions).contains(action):
-                raise ExportError(f"the ONNX model's action {action!r} is outside {space}")
+        actions = {agent: players[agent].act(value) for agent, value in obs.items()}
+        if checking:
+            for agent, action in actions.items():
+                if not (space := players[agent].actions).contains(action):
+                    raise ExportError(f"the ONNX model's action {action!r} is outside {space}")
         obs, rewards, done = _step(env, actions)
         for agent, reward in rewards.items():
             sums[agent] += float(reward)
         if agents.ALL in done:
             return sums, False
-        obs = {agent: each for agent, each in obs.items() if agent not in done}
+        obs = {agent: value for agent, value in obs.items() if agent not in done}
     return sums, True
 
 

@@ -222,7 +222,8 @@ def _write_onnx(policy: Policy, path: Path) -> None:
             cause = cause.__cause__
         raise ExportError(f"no ONNX model can be made: {str(cause).splitlines()[0]}") from error
     if not all(
-        each.type.tensor_type.shape.dim[0].dim_param for each in onnx.load(path).graph.input
+        graph_input.type.tensor_type.shape.dim[0].dim_param
+        for graph_input in onnx.load(path).graph.input
     ):
         raise ExportError("the network's code fixes the batch size; take it from `tensor.shape[0]`")
 
@@ -234,7 +235,7 @@ def _any_length(policy: Policy) -> ExitStack:
         return value.shape[0] if isinstance(value, torch.Tensor) else len(value)
 
     stack = ExitStack()
-    for name in {type(each).__module__ for each in policy.network.modules()}:
+    for name in {type(module).__module__ for module in policy.network.modules()}:
         if not name.startswith("torch."):
             stack.enter_context(patching.replaced(sys.modules[name], "len", length))
     return stack

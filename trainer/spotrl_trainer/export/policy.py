@@ -72,7 +72,7 @@ class Policy(torch.nn.Module):
         output = self.network.forward_inference(batch)
         chooses = Columns.ACTIONS in output
         values = tree.flatten(output[Columns.ACTIONS if chooses else Columns.ACTION_DIST_INPUTS])
-        values = [each.squeeze(1) for each in values] if states else values
+        values = [value.squeeze(1) for value in values] if states else values
         plain = values if chooses else graph.most_likely(actions, values[0], self._squashed)
         results = graph.decoded(actions, plain, self._normalized)
         if self._probabilities and chooses:

@@ -138,7 +138,7 @@ def write(model: onnx.ModelProto, folder: Path) -> None:
     graph = model.graph
     if unknown := sorted({node.op_type for node in graph.node} - _OPERATORS.keys()):
         raise ExportError(f"there is no translation for the operator {', '.join(unknown)}")
-    constants = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
 
     def serve(*inputs: Any) -> dict[str, Any]:
         values: dict[str, Any] = {"": None, **constants}
@@ -152,10 +152,12 @@ def write(model: onnx.ModelProto, folder: Path) -> None:
             values |= zip(
                 node.output, result if isinstance(result, list) else [result], strict=False
             )
-        return {each.name: values[each.name] for each in graph.output}
+        return {graph_output.name: values[graph_output.name] for graph_output in graph.output}
 
     module = tf.Module()
-    module.serve = tf.function(serve, [_signature(each) for each in graph.input], autograph=False)
+    module.serve = tf.function(
+        serve, [_signature(graph_input) for graph_input in graph.input], autograph=False
+    )
     try:
         tf.saved_model.save(module, str(folder), signatures=module.serve)
     except ValueError as error:  # To TensorFlow, `a.b` and `A_b` are the same name.

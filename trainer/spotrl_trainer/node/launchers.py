@@ -29,7 +29,7 @@ def may_launch(script: Path, own: list[Path], unseen_packages: bool = False) -> 
             # Anywhere in them, since scripts add to `sys.path`.
             patterns = f"{name}.py", f"{name}/**/*.py"
             if files := [
-                file for folder in own for each in patterns for file in folder.rglob(each)
+                file for folder in own for pattern in patterns for file in folder.rglob(pattern)
             ]:
                 pending += files
             elif _may_hold_one(_installed(name), unseen_packages):
@@ -49,7 +49,7 @@ def _imported(code: bytes) -> Iterator[str]:
         return
     for node in nodes:
         if isinstance(node, ast.Import):
-            yield from (each.name.partition(".")[0] for each in node.names)
+            yield from (name.name.partition(".")[0] for name in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module:
             yield node.module.partition(".")[0]
 

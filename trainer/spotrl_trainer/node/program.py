@@ -72,8 +72,8 @@ class Program:
             threading.Thread(target=_pass_on, args=[output, self._keep, show], daemon=True),
             threading.Thread(target=_pass_on, args=[printed, show_stdout or len], daemon=True),
         ]
-        for each in self._readers:
-            each.start()
+        for reader in self._readers:
+            reader.start()
 
     @property
     def processes(self) -> list[psutil.Process]:
@@ -102,8 +102,8 @@ class Program:
         with self._closing:
             if self._keeper.returncode is None:
                 self._keeper.communicate(b"\n")  # A fork of this process may hold the pipe open.
-        for each in self._readers:
-            each.join(timeout=5)
+        for reader in self._readers:
+            reader.join(timeout=5)
 
     @property
     def last_lines(self) -> str:

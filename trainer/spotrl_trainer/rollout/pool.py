@@ -75,7 +75,7 @@ class Pool:
             gathered.result()
 
     def call(self, work: Callable[[], Any], timeout_s: float) -> Any:
-        """Before `start_workers`: what `work` returns on a runner, once there is one, or its Crash."""
+        """Before `start_workers`: what `work` returns on the first runner, or its Crash."""
         while True:
             while not self.members:
                 self._pass_time()
@@ -176,7 +176,7 @@ class Pool:
         self._counted_at = time.monotonic()
         sampling = (node for node in ray.nodes() if node["Labels"].get(ROLE_LABEL) != LEARNS)
         alive = {node["NodeID"]: node for node in sampling if node["Alive"]}
-        for member in [each for each in self.members if each.node_id not in alive]:
+        for member in [member for member in self.members if member.node_id not in alive]:
             log.info("lost runner %d on %s", member.index, member.node)
             self.members.remove(member)
         cpus_each = max(self._plan.cpus_each, 0.01) if self._plan else 1

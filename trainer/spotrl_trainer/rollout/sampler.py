@@ -119,4 +119,4 @@ def means(results: Iterable[Result]) -> Result:
     for result in results:
         for key, value in result.items():
             values[key].append(value)
-    return {key: fmean(each) for key, each in values.items()}
+    return {key: fmean(value) for key, value in values.items()}

@@ -168,7 +168,7 @@ def _idle(algorithm: str, name: str, path: str, value: Any) -> str | None:
         return "no effect: see actor_lr and critic_lr"
     if algorithm in ("DDPG", "TD3") and key in ("n_step", "model_config"):
         return f"no effect on {algorithm}"
-    for_another = any(key in known[each] for each in ALGORITHMS)
+    for_another = any(key in known[algorithm] for algorithm in ALGORITHMS)
     if algorithm in known and for_another and key not in known["*"] + known[algorithm]:
         return f"no effect on {algorithm}"
     return "no effect" if name == "target_network_update_freq" and not value else None

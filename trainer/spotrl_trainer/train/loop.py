@@ -259,7 +259,7 @@ class Loop:
         started, pause_s = time.monotonic(), (settings.every or timedelta()).total_seconds()
         values = means(results := self._engine.evaluate(settings.episodes, self))
         if episode_limit.CUT in values:
-            values[episode_limit.CUT] = sum(episode_limit.CUT in each for each in results)
+            values[episode_limit.CUT] = sum(episode_limit.CUT in result for result in results)
             pause_s = max(pause_s, _PAUSE_AFTER_A_CUT * (time.monotonic() - started))
             log.warning(episode_limit.note("an evaluation"))
         else:

@@ -74,13 +74,13 @@ def _check_routes(stack: Stack, service: str) -> None:
         )
         endpoints = ec2.describe_vpc_endpoints(Filters=in_vpc)["VpcEndpoints"]
         by_endpoint = any(
-            each["ServiceName"].endswith(f".{service}")
-            and each["State"].lower() == "available"
+            endpoint["ServiceName"].endswith(f".{service}")
+            and endpoint["State"].lower() == "available"
             and (
-                table["RouteTableId"] in each.get("RouteTableIds", [])
-                or each["VpcEndpointType"] == "Interface"
+                table["RouteTableId"] in endpoint.get("RouteTableIds", [])
+                or endpoint["VpcEndpointType"] == "Interface"
             )
-            for each in endpoints
+            for endpoint in endpoints
         )
         if not by_endpoint and not any(map(_leads_out, table["Routes"])):
             remedy = (

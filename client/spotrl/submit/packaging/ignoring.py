@@ -44,7 +44,9 @@ class Rules:
     def above(cls, folder: Path) -> Self:
         """Those of its repository. One that ignores the folder itself is overruled by the spec."""
         rules, parents = cls(with_gits=True), [folder, *folder.parents]
-        top = next((n for n, each in enumerate(parents) if (each / ".git").exists()), len(parents))
+        top = next(
+            (n for n, parent in enumerate(parents) if (parent / ".git").exists()), len(parents)
+        )
         for parent in reversed(parents[1 : top + 1]):
             rules = rules.within(parent)
         kept = (file for file in rules.files if (file.last_match(folder) or "!").startswith("!"))

@@ -21,7 +21,7 @@ def _file(upload_key: str) -> Path:
 
 
 def remember(upload_key: str, spec: Spec) -> None:
-    if folders := [each for each in spec.source if not each.startswith("s3://")]:
+    if folders := [address for address in spec.source if not address.startswith("s3://")]:
         with suppress(OSError):  # A home that cannot be written to must not stop a submission.
             (file := _file(upload_key)).parent.mkdir(exist_ok=True)
             file.write_text(json.dumps(folders))
@@ -51,4 +51,4 @@ def as_folders(record: Record) -> list[str]:
     folders = {}
     with suppress(*_UNKNOWN):
         folders = {archive: folder for folder, archive in _archives(record).items()}
-    return [folders.get(each, each) for each in record.spec.source]
+    return [folders.get(address, address) for address in record.spec.source]

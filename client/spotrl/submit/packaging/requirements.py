@@ -56,7 +56,9 @@ def install(sources: list[Path], listed: list[str], folder: Path, for_image: boo
 
     Without `for_image` they are for this machine, whose own packages the local cloud can use.
     """
-    files = [each / "requirements.txt" for each in sources if (each / "requirements.txt").is_file()]
+    files = [
+        source / "requirements.txt" for source in sources if (source / "requirements.txt").is_file()
+    ]
     with tempfile.TemporaryDirectory() as scratch:
         if listed and (for_image or not _are_here(listed)):
             files.append(Path(scratch, "requirements.txt"))

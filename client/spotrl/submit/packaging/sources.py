@@ -28,7 +28,7 @@ def uploaded(spec: Spec, target: Target) -> Spec:
     for address in [*spec.source, *spec.inputs.values(), spec.warm_start or ""]:
         if address.startswith("s3://"):
             target.attempt(partial(_claim, address=address))
-    local = [Path(each) for each in spec.source if not each.startswith("s3://")]
+    local = [Path(address) for address in spec.source if not address.startswith("s3://")]
     with tempfile.TemporaryDirectory() as scratch:
         packages = Path(scratch)
         requirements.install(
@@ -38,7 +38,7 @@ def uploaded(spec: Spec, target: Target) -> Spec:
         source = [target.attempt(partial(_code, packages, installed))] if installed else []
     for each in spec.source:
         source.append(_address(target, _code, each, "source"))
-    inputs = {name: _address(target, _data, each, "inputs") for name, each in spec.inputs.items()}
+    inputs = {name: _address(target, _data, value, "inputs") for name, value in spec.inputs.items()}
     return spec.model_copy(update={"source": source, "inputs": inputs, "requirements": []})
 
 

@@ -77,8 +77,9 @@ def shell_faults(path: KeyPath, line: object, has_arguments: bool = False) -> It
 
 
 def idle(spec: Spec) -> Iterator[Fault]:
-    for path in _given(spec, _OF_ENGINES) if spec.command else ():
-        yield path, "has no effect with a `command`"
+    if spec.command:
+        for path in _given(spec, _OF_ENGINES):
+            yield path, "has no effect with a `command`"
     if isinstance(line := spec.command, str) and spec.hyperparameters and _ARGUMENTS not in line:
         line = line.replace("\\\n", "")
         if "\n" in line or {"&&", ";", "&"} & {*_words(line)}:

@@ -40,7 +40,9 @@ def faults(spec: Spec, search: Search, vary: Vary) -> Iterator[Fault]:
             yield ("search", "space", key), why
             continue
         for value in _extremes(distribution):
-            tries = (_problem(spec, each | {key: value}, vary, known) for each in companions)
+            tries = (
+                _problem(spec, companion | {key: value}, vary, known) for companion in companions
+            )
             if (alone := next(tries)) and all(tries):
                 yield ("search", "space", key), alone.removeprefix(f"{key}: ")
                 break
@@ -65,9 +67,9 @@ def variants(spec: Spec, search: Search, vary: Vary) -> Iterator[Spec]:
     companions = _companions(search)
     for key, distribution in search.space.items():
         for value in _extremes(distribution):
-            for each in companions:
+            for companion in companions:
                 with suppress(RefusedError):
-                    yield vary(spec, each | {key: value})[0]
+                    yield vary(spec, companion | {key: value})[0]
                     break
 
 

@@ -37,8 +37,8 @@ def keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:
 def _types_at(annotation: Any, path: KeyPath) -> Iterator[Any]:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in (Annotated, Union, UnionType):
-        for each in arguments[:1] if origin is Annotated else arguments:
-            yield from _types_at(each, path)
+        for argument in arguments[:1] if origin is Annotated else arguments:
+            yield from _types_at(argument, path)
     elif origin is list:  # One item may stand for a list of one.
         yield from _types_at(arguments[0], path[1:] if path and isinstance(path[0], int) else path)
     elif not path or annotation is Any:

@@ -137,4 +137,4 @@ class Search(Section):
     def values(self, draws: list[float]) -> dict[str, Any]:
         """Draws are in the order of the sorted keys, so that the file's own order is free."""
         drawn = dict(zip(sorted(self.space), draws, strict=True))
-        return {key: each.value(drawn[key]) for key, each in self.space.items()}
+        return {key: value.value(drawn[key]) for key, value in self.space.items()}

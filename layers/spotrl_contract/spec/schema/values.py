@@ -73,7 +73,7 @@ def _text(value: Any) -> Any:
 
 def _seeds(value: Any) -> int | list[int]:
     seeds = [str(each).strip() for each in _listed(value)]
-    if not all(re.fullmatch(r"[0-9]{1,10}", each) and int(each) < 2**31 for each in seeds):
+    if not all(re.fullmatch(r"[0-9]{1,10}", seed) and int(seed) < 2**31 for seed in seeds):
         raise ValueError(f"must be a number from 0 to {2**31 - 1} or a list of them, not {value!r}")
     if not 1 <= len(seeds) == len(set(map(int, seeds))) <= 20:
         raise ValueError("must list from 1 to 20 different seeds")

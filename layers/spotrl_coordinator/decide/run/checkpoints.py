@@ -49,8 +49,12 @@ def close(record: Record) -> None:
 def drop_corrupt(draft: Draft, corrupt: list[str], resumed: bool = False) -> None:
     """A head that `resumed` has gone back, even if its own checkpoints are `latest` by now."""
     record = draft.record
-    for bad in sorted(set(corrupt) & {each.id for each in record.checkpoints}, reverse=True):
-        record.checkpoints = [each for each in record.checkpoints if each.id != bad]
+    for bad in sorted(
+        set(corrupt) & {checkpoint.id for checkpoint in record.checkpoints}, reverse=True
+    ):
+        record.checkpoints = [
+            checkpoint for checkpoint in record.checkpoints if checkpoint.id != bad
+        ]
         earlier = next((each.id for each in record.lineage(bad)), None)
         text = f"checkpoint {bad} is corrupt"
         if resumed or record.latest == bad:
@@ -111,4 +115,4 @@ def prune(draft: Draft) -> None:
         # The period in which the run began is no milestone: its first checkpoint is untrained.
         firsts.pop(record.created_at.timestamp() // period_s, None)
         kept |= {firsts[period] for period in sorted(firsts)[-count:]}
-    record.checkpoints = [each for each in record.checkpoints if each.id in kept]
+    record.checkpoints = [checkpoint for checkpoint in record.checkpoints if checkpoint.id in kept]

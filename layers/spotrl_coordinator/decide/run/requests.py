@@ -10,7 +10,9 @@ from spotrl_coordinator.decide.run import changes, checkpoints, export
 def apply(draft: Draft) -> None:
     record = draft.record
     answered = {(kind, answer.request) for kind, answer in record.answers.items()}
-    new = [each for each in draft.seen.requests if (each.kind, each.stamp) not in answered]
+    new = [
+        request for request in draft.seen.requests if (request.kind, request.stamp) not in answered
+    ]
     for place, request in enumerate(new):
         if any(later.kind == "stop" for later in new[place + 1 :]):
             errors = ["a later request to stop has cancelled it"]
@@ -44,7 +46,7 @@ def _objections(draft: Draft, request: Request) -> list[str]:
         return [f"{record.name} is still {record.state}; stop it first"]
     checkpoint = record.checkpoint(request.checkpoint or "latest")
     if checkpoint is None and (request.checkpoint or request.kind == "export"):
-        kept = ", ".join(each.id for each in record.checkpoints) or "none"
+        kept = ", ".join(checkpoint.id for checkpoint in record.checkpoints) or "none"
         return [f"{record.name} has no checkpoint {request.checkpoint or 'yet'}; it has: {kept}"]
     if request.spec is None:
         return []
@@ -56,7 +58,7 @@ def _objections(draft: Draft, request: Request) -> list[str]:
     if limit and used >= limit:
         return [f"{used:.3g} instance-hours are used; raise limits.instance_hours in the request"]
     spent, limit = record.dollars(draft.now, request.spec.prices), request.spec.limits.dollars
-    unpriced = {each.instance_type for each in record.usage} - request.spec.prices.keys()
+    unpriced = {usage.instance_type for usage in record.usage} - request.spec.prices.keys()
     if limit and unpriced:
         return [f"limits.dollars: the run has used {min(unpriced)}; give its price under `prices`"]
     if limit and spent >= limit:

@@ -37,7 +37,9 @@ class _Need:
 
 def _needs(record: Record) -> dict[str, _Need]:
     groups = _groups(record)
-    needs = {key: _Need({key: each}, each.min_count, "min_count") for key, each in groups.items()}
+    needs = {
+        key: _Need({key: group}, group.min_count, "min_count") for key, group in groups.items()
+    }
     if record.spec.head_only_learns:
         needs["secondary"] = _Need(groups, 1, "minimum for primary.runners: 0")
     return needs
@@ -52,7 +54,7 @@ def wanted(draft: Draft) -> list[str]:
     record, groups = draft.record, _groups(draft.record)
     if pause := record.pause:
         need = _needs(record)[pause.group]
-        rested = draft.now >= pause.at + min(each.capacity_wait for each in need.groups.values())
+        rested = draft.now >= pause.at + min(group.capacity_wait for group in need.groups.values())
         return need.scouts if rested else []
     slots = [slot for key, group in groups.items() for slot in _slots(key, group)]
     slots = [slot for slot in slots if slot not in _finished(record)]
@@ -115,7 +117,7 @@ def _enforce_min_count(draft: Draft) -> None:
 def _wait_or_pause(draft: Draft, key: str, need: _Need) -> None:
     record = draft.record
     since = record.short_since = record.short_since or draft.now
-    until = since + max(each.capacity_wait * len(each.options) for each in need.groups.values())
+    until = since + max(group.capacity_wait * len(group.options) for group in need.groups.values())
     what = f"{key} to have {need.least} machine{'s' * (need.least > 1)} ({need.why})"
     if draft.now < until:
         draft.waits.append(Wait(what=what, since=since, until=until))

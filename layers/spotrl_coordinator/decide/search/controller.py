@@ -40,15 +40,16 @@ def advance(draft: Draft, search_state: SearchState) -> None:
     for trial in search_state.going:
         _take_report(draft, search_state, trial)
     _add_up(draft.record, search_state)
-    if not any(each.wish == "export" for each in search_state.going):
+    if not any(trial.wish == "export" for trial in search_state.going):
         lifecycle.enforce_budget(draft)
     lifecycle.enforce_version(draft)
     _end_if_hopeless(draft, search, search_state)
     if draft.record.training_ending is None:
         _give_orders(draft, search, search_state)
-    for trial in search_state.going if draft.record.training_ending else ():
-        if trial.wish != "stop":
-            _order(trial, "stop")
+    if draft.record.training_ending:
+        for trial in search_state.going:
+            if trial.wish != "stop":
+                _order(trial, "stop")
     _settle(draft, search_state)
 
 
@@ -147,13 +148,13 @@ def _take_model(draft: Draft, search_state: SearchState, trial: Trial, report: R
 
 
 def _add_up(record: Record, search_state: SearchState) -> None:
-    record.usage = summed(usage for each in search_state.trials for usage in each.usage)
-    record.interruptions = sum(each.interruptions for each in search_state.trials)
-    record.progress.env_steps = sum(each.env_steps for each in search_state.trials)
+    record.usage = summed(usage for trial in search_state.trials for usage in trial.usage)
+    record.interruptions = sum(trial.interruptions for trial in search_state.trials)
+    record.progress.env_steps = sum(trial.env_steps for trial in search_state.trials)
 
 
 def _end_if_hopeless(draft: Draft, search: Search, search_state: SearchState) -> None:
-    ended = [each for each in search_state.trials if each.failure or each.scores]
+    ended = [trial for trial in search_state.trials if trial.failure or trial.scores]
     reasons = {each.failure for each in ended}
     if len(reasons) != 1 or not (reason := reasons.pop()) or DIVERGED in reason:
         return
@@ -164,7 +165,7 @@ def _end_if_hopeless(draft: Draft, search: Search, search_state: SearchState) ->
 
 
 def _give_up(draft: Draft, reason: str) -> None:
-    reports = (each for each in draft.seen.trials.values() if isinstance(each, Record))
+    reports = (trial for trial in draft.seen.trials.values() if isinstance(trial, Record))
     draft.end(PRIMARY, "failed", reason, next((r.traceback for r in reports if r.traceback), None))
 
 
@@ -216,4 +217,6 @@ def _settle(draft: Draft, search_state: SearchState) -> None:
 def _state(record: Record, search_state: SearchState) -> State:
     if record.training_ending:
         return "stopping" if search_state.going else record.training_ending.state
-    return "exporting" if any(each.wish == "export" for each in search_state.going) else "training"
+    return (
+        "exporting" if any(trial.wish == "export" for trial in search_state.going) else "training"
+    )

@@ -37,7 +37,7 @@ class Halving:
                 return []
 
     def _waiting(self) -> list[Trial]:
-        return _best([each for each in self._standing.trials if each.is_due and not each.wish])
+        return _best([trial for trial in self._standing.trials if trial.is_due and not trial.wish])
 
     def _affordable(self, parallel: int) -> list[Trial]:
         going = self._standing.going
@@ -56,7 +56,7 @@ class Halving:
         """
         search, search_state = self._search, self._standing
         left = (search.budget or math.inf) - search_state.spent + ROUNDING
-        worst = sum(1 - each.spent for each in going)
+        worst = sum(1 - trial.spent for trial in going)
         if search_state.rung < len(self._rungs):
             to_finish = 1 - self._rungs[search_state.rung] / WHOLE
             worst += plan.fresh_trainings(search) + max(plan.finalists(search) - 1, 0) * to_finish
@@ -67,13 +67,13 @@ class Halving:
             self._tell(f"trials have overshot their rungs, so {len(waiting)} fewer go on")
             for each in waiting:
                 each.goal = each.reached
-            self._standing.trials = [each for each in self._standing.trials if each.order]
+            self._standing.trials = [trial for trial in self._standing.trials if trial.order]
 
     def _promote(self) -> bool:
         search_state = self._standing
         if search_state.rung + 1 >= len(search_state.counts):
             return False
-        rivals = [each for each in search_state.firsts if each.number >= search_state.first]
+        rivals = [first for first in search_state.firsts if first.number >= search_state.first]
         arrived = [
             t for t in rivals if t.reached == self._rungs[search_state.rung] and not t.failure
         ]
@@ -112,9 +112,9 @@ class Halving:
             return False
         search_state.rung = len(self._rungs)
         scored = [
-            each for each in search_state.firsts if each.score is not None and not each.failure
+            first for first in search_state.firsts if first.score is not None and not first.failure
         ]
-        repeated = {each.number for each in search_state.trials if each.fresh}
+        repeated = {trial.number for trial in search_state.trials if trial.fresh}
         new = [t for t in _best(scored)[: plan.finalists(search)] if t.number not in repeated]
         search_state.trials += [
             Trial(number=each.number, fresh=fresh, draws=each.draws, goal=WHOLE)

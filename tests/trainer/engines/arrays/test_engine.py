@@ -68,8 +68,8 @@ def test_the_engines_report_alike_and_warm_start_each_other(trainer, tmp_path, a
     }
     for first, second in ((theirs, build("auto")), (ours, build("auto")), (ours, theirs)):
         states = second.warm_start(saved[first][1]).state(), saved[first][0]
-        np.testing.assert_equal(*(each["filters"]["Normalize"]["known"] for each in states))
-        taken, given = (each["weights"]["default_policy"] for each in states)
+        np.testing.assert_equal(*(state["filters"]["Normalize"]["known"] for state in states))
+        taken, given = (state["weights"]["default_policy"] for state in states)
         if algorithm == "SAC" and second is theirs:
             given = {name: values for name, values in given.items() if name.startswith("pi")}
             assert "the critics start anew" in second.setup.notes[-1]

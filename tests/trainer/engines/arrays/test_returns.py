@@ -15,7 +15,7 @@ def fragment(*envs, first=0, source=("worker", 1), width=1):
 
     An observation is a number, and so is the step's reward. An episode's last is half past.
     """
-    kinds = np.array([list(each) for each in envs])
+    kinds = np.array([list(env) for env in envs])
     numbers = np.float32(first + np.arange(kinds.shape[1]) + 1000 * np.arange(len(envs))[:, None])
     ended = kinds != "."
     last = ended | (np.arange(kinds.shape[1]) == kinds.shape[1] - 1)

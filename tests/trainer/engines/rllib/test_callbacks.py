@@ -62,7 +62,7 @@ def test_a_callback_sees_the_reported_return_and_its_own_numbers_are_reported(tr
 
 @pytest.mark.parametrize(
     ("algorithm", "env"),
-    [*((each, "toys:Guess") for each in ALGORITHMS), ("DQN", "rllib_toys:Pair")],
+    [*((algorithm, "toys:Guess") for algorithm in ALGORITHMS), ("DQN", "rllib_toys:Pair")],
 )
 def test_none_of_rllibs_own_numbers_is_taken_for_the_users(trainer, tmp_path, algorithm, env):
     actions = {"actions": "continuous"} if algorithm in ("DDPG", "TD3") else {}

@@ -38,7 +38,7 @@ class Buffer:
     @property
     def size_bytes(self) -> int:
         arrays = [*self._columns.values(), self._next, *([self._tree.leaves] if self._tree else [])]
-        return sum(each.nbytes for each in arrays)
+        return sum(array.nbytes for array in arrays)
 
     @property
     def steps(self) -> int:
@@ -98,7 +98,7 @@ class Buffer:
             nexts, fields = self._returns(firsts)
             for n, both in enumerate(np.concatenate([firsts, nexts], 1)):
                 observations = {"observations": self._columns["observations"].take(both, 0)}
-                yield firsts[n], observations | {name: each[n] for name, each in fields.items()}
+                yield firsts[n], observations | {name: field[n] for name, field in fields.items()}
 
     def _returns(self, first: Array) -> tuple[Array, dict[str, Array]]:
         """The rows at which they end, and all of a batch but its observations.

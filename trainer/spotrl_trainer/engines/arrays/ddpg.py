@@ -27,8 +27,8 @@ class DDPG(Method):
         )
         self._actor = layers.of(module.actor)
         self._target_actor = layers.of(module.target_actor)
-        self._critics = [layers.of(each) for each in module.critics]
-        self._target_critics = [layers.of(each) for each in module.target_critics]
+        self._critics = [layers.of(critic) for critic in module.critics]
+        self._target_critics = [layers.of(critic) for critic in module.target_critics]
         self.optimizers = {
             "actor": Adam(self.acting, config.actor_lr, config.grad_clip),
             "critic": Adam(critics, config.critic_lr, config.grad_clip),

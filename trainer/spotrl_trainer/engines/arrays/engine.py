@@ -47,7 +47,7 @@ def plan(setup: Setup) -> Plan:
 
 def _useful_threads(method: Method, config: Any) -> int:
     """While it learns, runners mostly wait. But a small update is slower on several threads."""
-    parameters = sum(each.flat.values.numel() for each in method.optimizers.values())
+    parameters = sum(optimizer.flat.values.numel() for optimizer in method.optimizers.values())
     work = parameters * (config.minibatch_size or config.total_train_batch_size)
     return min(max(int(math.sqrt(work / _SMALL_UPDATE)), 1), host.cpus())
 
@@ -147,7 +147,7 @@ class ArrayEngine:
         method = self.method
         own = {
             "steps": self.steps,
-            "optimizers": {name: each.save() for name, each in method.optimizers.items()},
+            "optimizers": {name: optimizer.save() for name, optimizer in method.optimizers.items()},
             "numbers": method.numbers(),
             "feed": self.feed.save(),
         }

@@ -117,7 +117,9 @@ class Replay:
         for count, (places, drawn) in enumerate(self.buffer.draw(self._batch_size, updates), 1):
             self._updated_to += self._steps_per_update
             drawn = source.scaled(drawn)
-            batch = {name: torch.from_numpy(each).to(self._device) for name, each in drawn.items()}
+            batch = {
+                name: torch.from_numpy(value).to(self._device) for name, value in drawn.items()
+            }
             found = method.update(batch, self._updated_to, report=count == updates)
             if (errors := found.pop("errors", None)) is not None and self.buffer.is_prioritised:
                 self.buffer.prioritise(places, errors.cpu().numpy())

@@ -58,8 +58,8 @@ class SAC(Method):
         ]
         self._alpha = Flat(log_alpha)
         self._actor = layers.of(module.pi_encoder.net, module.pi.net)
-        self._critics = [layers.of(each) for each in critics]
-        self._targets = [layers.of(each) for each in targets]
+        self._critics = [layers.of(critic) for critic in critics]
+        self._targets = [layers.of(target) for target in targets]
         self.optimizers = {
             "actor": Adam(self.acting, config.actor_lr, clip, _EPS),
             "alpha": Adam(self._alpha, config.alpha_lr, clip, _EPS),
@@ -103,14 +103,14 @@ class SAC(Method):
         actions = unsquashed.tanh_()
         chosen, next_chosen = torch.cat([inputs, actions], 1).chunk(2)
 
-        following = reduce(torch.minimum, [each.forward(next_chosen) for each in self._targets])
+        following = reduce(torch.minimum, [target.forward(next_chosen) for target in self._targets])
         soft = following.view(-1).addcmul_(alpha, next_logs, value=-1)
         targets = torch.addcmul(batch["rewards"], batch["discounts"], soft)
 
         # One pass of each critic, over the actions that were taken and then the actor's own.
         both = torch.cat([chosen, chosen])
         both[:size, -self._actions :] = batch["actions"]
-        values = torch.cat([each.forward(both, trains=True) for each in self._critics], 1)
+        values = torch.cat([critic.forward(both, trains=True) for critic in self._critics], 1)
         taken, own = values.t().chunk(2, 1)  # [critics, size]
         errors = taken - targets
         least, which = own.min(0, keepdim=True)  # The actor learns through the lesser.

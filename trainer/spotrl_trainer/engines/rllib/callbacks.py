@@ -68,14 +68,16 @@ def _never_called(config: Any) -> Iterator[str]:
 def save(algorithm: Any) -> dict[str, Any]:
     """A curriculum keeps its level in a callback, or in the algorithm's counters."""
     return {
-        "attributes": [_picklable(vars(each)) for each in algorithm.callbacks[1:]],
+        "attributes": [_picklable(vars(callback)) for callback in algorithm.callbacks[1:]],
         "counters": dict(ray_private.counters(algorithm)),
     }
 
 
 def restore(algorithm: Any, saved: dict[str, Any]) -> None:
     for callback, attributes in zip(algorithm.callbacks[1:], saved["attributes"], strict=False):
-        vars(callback).update({name: pickle.loads(each) for name, each in attributes.items()})
+        vars(callback).update(
+            {name: pickle.loads(attribute) for name, attribute in attributes.items()}
+        )
     ray_private.counters(algorithm).update(saved["counters"])
 
 

@@ -64,8 +64,8 @@ class Setup:
     @property
     def spaces(self) -> str:
         return "; ".join(
-            f"{each.observations.raw} observations and {each.actions.raw} actions"
-            for each in self.encodings.values()
+            f"{encoding.observations.raw} observations and {encoding.actions.raw} actions"
+            for encoding in self.encodings.values()
         )
 
 
@@ -110,7 +110,7 @@ def configure(
         config.env_runners(env_to_module_connector=maker)
     config.update_from_dict(settings)
     config.debugging(seed=config.seed if spec.seed is None else spec.seed)
-    modules = {policy: fitter.module_spec(each) for policy, each in by_policy.items()}
+    modules = {policy: fitter.module_spec(value) for policy, value in by_policy.items()}
     many = MultiRLModuleSpec(rl_module_specs=modules) if config.is_multi_agent else None
     config.rl_module(rl_module_spec=many or modules[DEFAULT_MODULE_ID])
     if screening:
@@ -167,7 +167,9 @@ def _screen(
     fitter: Fitter, config: Any, network: dict[str, Any], encodings: list[Encoding]
 ) -> None:
     problems = [*fitter.ignored(network, encodings), *callbacks.ignored(config)]
-    boxes = (each.actions.space for each in encodings if isinstance(each.actions.space, Box))
+    boxes = (
+        encoding.actions.space for encoding in encodings if isinstance(encoding.actions.space, Box)
+    )
     is_wider = any(abs(box.low + 1).max() or abs(box.high - 1).max() for box in boxes)
     if fitter.squashes and is_wider and not config.normalize_actions:
         problems.append(f"config.normalize_actions: {fitter.algorithm} needs it, for these bounds")
@@ -288,7 +290,7 @@ def _by_policy(
     spec: Spec, policy_of: dict[Any, str], by_agent: dict[Any, Encoding]
 ) -> dict[str, Encoding]:
     """Raises UserError if the spec names a policy that there is not."""
-    by_policy = {policy_of[agent]: each for agent, each in by_agent.items()}
+    by_policy = {policy_of[agent]: value for agent, value in by_agent.items()}
     best_by = spec.checkpoint.best_by.removeprefix("-")
     trained = spec.config.get("policies_to_train") if None not in by_agent else None
     named = {

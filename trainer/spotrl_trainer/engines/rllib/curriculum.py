@@ -49,7 +49,7 @@ class Curriculum:
             self._note(
                 f"{code.co_qualname}:{code.co_firstlineno}" if code else str(type(inner)), func
             )
-            if any(each is not None for each in results):
+            if any(result is not None for result in results):
                 _warn_of_results()
         return results
 

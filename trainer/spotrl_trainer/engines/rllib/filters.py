@@ -37,7 +37,9 @@ class Normalize(ConnectorV2):
         return gym.spaces.Box(-CLIP, CLIP, input_observation_space.shape, np.float32)
 
     def __call__(self, *, batch: Any, episodes: Any, explore: Any = None, **_: Any) -> Any:
-        scaled = self._filter([each.get_observations(-1) for each in episodes], learn=bool(explore))
+        scaled = self._filter(
+            [episode.get_observations(-1) for episode in episodes], learn=bool(explore)
+        )
         for episode, observation in zip(episodes, scaled, strict=True):
             if self._keeps_raw:
                 self.add_batch_item(batch, Columns.OBS, observation, episode)
@@ -69,12 +71,12 @@ class NormalizeEach(ConnectorV2):
         self._policy_of = policy_of
         self.by_policy = {
             policy: Normalize(
-                each.observations.mask_size,
+                encoding.observations.mask_size,
                 keeps_raw,
-                input_observation_space=each.observations.space,
-                input_action_space=each.actions.space,
+                input_observation_space=encoding.observations.space,
+                input_action_space=encoding.actions.space,
             )
-            for policy, each in encodings.items()
+            for policy, encoding in encodings.items()
         }
         super().__init__()
 
@@ -112,7 +114,9 @@ def maker(
     name: str, encodings: dict[str, Encoding], policy_of: dict[Any, str], own: Any, keeps_raw: bool
 ) -> Callable[..., list[Any]]:
     """What RLlib calls for a runner's connectors: the user's `own`, and then the filter."""
-    boxes = all(isinstance(each.observations.space, gym.spaces.Box) for each in encodings.values())
+    boxes = all(
+        isinstance(encoding.observations.space, gym.spaces.Box) for encoding in encodings.values()
+    )
     if name != "MeanStdFilter" or not boxes:
         raise UserError(
             "config.observation_filter: must be NoFilter or MeanStdFilter, and the latter needs "

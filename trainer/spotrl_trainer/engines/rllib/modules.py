@@ -145,7 +145,7 @@ class Fitter:
         """The settings that no policy's spaces give anything to do."""
         if self.module not in networks.CATALOGS or self.is_own:
             return
-        seen = [each.observations for each in encodings]
+        seen = [encoding.observations for encoding in encodings]
         names = [f"model_config.{name}" for name in network]
         if not any(each.images for each in seen):
             idle = [name for name in names if ".conv_" in name]

@@ -23,7 +23,7 @@ class EncodedAgents(StandIn, MultiAgentEnv):
         self.possible_agents = list(by_agent)
         self.agents = list(by_agent)
         self.observation_spaces = {a: e.observations.unfiltered_space for a, e in by_agent.items()}
-        self.action_spaces = {agent: each.actions.space for agent, each in by_agent.items()}
+        self.action_spaces = {agent: value.actions.space for agent, value in by_agent.items()}
         self.trajectory: Trajectory | None = None
         self.seeds: Iterator[int] = iter(())  # Of its next episodes, whoever resets it.
         super().__init__()
@@ -31,7 +31,10 @@ class EncodedAgents(StandIn, MultiAgentEnv):
 
     def _encode(self, observations: dict[Any, Any]) -> dict[Any, Any]:
         self.agents = list(self._core.agents or self._by_agent)
-        return {a: self._by_agent[a].observations.encode(each) for a, each in observations.items()}
+        return {
+            a: self._by_agent[a].observations.encode(observation)
+            for a, observation in observations.items()
+        }
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         observations, infos = self._env.reset(seed=next(self.seeds, seed), options=options)
@@ -40,7 +43,7 @@ class EncodedAgents(StandIn, MultiAgentEnv):
         return self._encode(observations), infos
 
     def step(self, actions: dict[Any, Any]) -> Any:
-        actions = {a: self._by_agent[a].actions.decode(each) for a, each in actions.items()}
+        actions = {a: self._by_agent[a].actions.decode(action) for a, action in actions.items()}
         taken = copy.deepcopy(actions) if self.trajectory else {}
         observations, rewards, terminateds, truncateds, infos = self._env.step(actions)
         if self.trajectory:
@@ -62,7 +65,7 @@ class DrawnAgents(MultiAgentEnv):
         super().__init__()
 
     def _draw(self) -> dict[Any, Any]:
-        return {agent: each.observations.raw.sample() for agent, each in self._by_agent.items()}
+        return {agent: value.observations.raw.sample() for agent, value in self._by_agent.items()}
 
     def reset(self, **_: Any) -> Any:
         self._steps = 0

@@ -40,7 +40,7 @@ def _is_settable(config: Any, name: str) -> bool:
 def by_algorithm() -> dict[str, list[str]]:
     names = {name: of(default_config(name)) for name in ALGORITHMS}
     shared = set.intersection(*names.values())
-    network = {*MODEL_DEFAULTS, *(each.name for each in fields(DefaultModelConfig))}
+    network = {*MODEL_DEFAULTS, *(field.name for field in fields(DefaultModelConfig))}
     own = {name: sorted(each - shared) for name, each in names.items()}
     return {"*": sorted(shared), **own, "model_config": sorted(network)}
 

@@ -45,8 +45,8 @@ class _Joining(nn.Module):
 
     def __init__(self, config: "_MixedConfig") -> None:
         super().__init__()
-        self._shapes = [each.input_dims for each in config.images]
-        self.images = nn.ModuleList(each.build("torch").net for each in config.images)
+        self._shapes = [image.input_dims for image in config.images]
+        self.images = nn.ModuleList(image.build("torch").net for image in config.images)
         self.dense = config.dense.build("torch").net
 
     def forward(self, vectors: torch.Tensor) -> Any:
@@ -98,7 +98,7 @@ class _Fitting:
             return config_for(*observation_space.shape)
         images = [config_for(*shape) for shape in settings[IMAGES]]
         size = observation_space.shape[0]
-        size += sum(each.output_dims[0] - math.prod(each.input_dims) for each in images)
+        size += sum(image.output_dims[0] - math.prod(image.input_dims) for image in images)
         return _MixedConfig(observation_space.shape, images=images, dense=config_for(size))
 
 

@@ -34,7 +34,7 @@ class _Ahead:
 
 def apply(vector: Any) -> None:
     threads, step = ThreadPoolExecutor(vector.num_envs), vector.step
-    envs = [_Ahead(each, threads) for each in vector.envs]
+    envs = [_Ahead(env, threads) for env in vector.envs]
 
     def step_all(actions: Any) -> Any:
         for env, action in zip(envs, iterate(vector.action_space, actions), strict=True):

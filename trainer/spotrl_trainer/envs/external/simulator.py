@@ -42,7 +42,7 @@ class Settings:
         if spec.simulator is None:
             return None
         times = spec.simulator.start_within, spec.limits.env_timeout
-        return cls(spec.simulator.command, *(each.total_seconds() for each in times))
+        return cls(spec.simulator.command, *(time.total_seconds() for time in times))
 
 
 def end_all() -> None:

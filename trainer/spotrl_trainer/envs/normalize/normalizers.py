@@ -33,7 +33,7 @@ def take_over(env: Any) -> list[str]:
         name = type(wrapper).__name__
         learns = _is_of_a_library(wrapper) and getattr(wrapper, "update_running_mean", True)
         if name in SETTINGS and learns:
-            outer = (each for each in layers[place + 1 :] if _may_change_steps(each))
+            outer = (layer for layer in layers[place + 1 :] if _may_change_steps(layer))
             bypassed += [wrapper, *(each for each in outer if _is_clip(each, after=name))]
     for wrapper in sorted(bypassed, key=layers.index):
         wrapper.reset, wrapper.step = wrapper.env.reset, wrapper.env.step

@@ -14,7 +14,7 @@ class RunningMeanStd:
     mean: Any = 0.0
     squares: Any = 0.0  # The sum of squared differences from the mean.
 
-    def __add__(self, other: Self) -> "Moments":
+    def __add__(self, other: Self) -> "RunningMeanStd":
         count = self.count + other.count
         shift, weight = other.mean - self.mean, other.count / max(count, 1)
         squares = self.squares + other.squares + shift**2 * self.count * weight

@@ -133,9 +133,7 @@ class Actions:
         if self.is_joined:
             return self.decode_rows(np.reshape(action, (1, -1)))[0]
         rows = {path: np.reshape(leaves.at(action, path), (1, -1)) for path in self.leaves}
-        return self._by_row({path: self.leaves[path].decode(each) for path, each in rows.items()})[
-            0
-        ]
+        return self._by_row({path: self.leaves[path].decode(row) for path, row in rows.items()})[0]
 
     def decode_rows(self, rows: Any) -> Any:
         """An action for each row, in new arrays: an environment may change its own in place."""
