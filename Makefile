@@ -3,7 +3,7 @@ BIN = .venv/bin
 # SAM has a virtual environment of its own, because its pins clash with the trainer's.
 SAM_VERSION = 1.170.0
 
-.PHONY: demo test test-fast lint mutants image-test constraints
+.PHONY: demo test test-fast lint mutants image-test constraints docs
 
 demo: .venv/with-local
 	$(BIN)/spotrl run examples/cartpole.yaml --interrupt primary@3 --out out/demo
@@ -31,6 +31,10 @@ image-test: .venv/with-dev
 constraints:
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
 	PYTHONPATH=tests $(BIN)/python -m support.packages > trainer/packages.txt
+
+docs: .venv/with-dev
+	$(BIN)/spotrl schema > docs/spec.schema.json
+	PYTHONPATH=tests $(BIN)/python -m support.settings_page
 
 .venv/with-%: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

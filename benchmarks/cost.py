@@ -53,7 +53,7 @@ def replay(pools: list[Window], overlap: bool) -> tuple[float, bool]:
             primary={"instance_type": _TYPES[: len(pools)], "capacity_wait": "1m"},
             deadline={"within": DEADLINE_S, "reserve": change_s + 2 * tick_s, "overlap": overlap},
         )
-        records = world.promises.records
+        records = world.records
         world.run_until(lambda: records and world.record().training_ending, 2 * DEADLINE_S)
         missed = clock.seconds > DEADLINE_S or world.record().progress.iteration < WORK_S
         world.finish()

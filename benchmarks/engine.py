@@ -24,8 +24,8 @@ import spotrl
 from benchmarks.contenders import ours, wait_for
 from benchmarks.engine_tasks import TASKS
 from spotrl_contract.storage.metrics import Line
-from spotrl_trainer.engines.arrays.choice import METHODS
-from spotrl_trainer.engines.rllib.configuration import configure
+from spotrl_trainer.engines import choice
+from spotrl_trainer.engines.arrays.setup import ArraySetup
 
 Results = Iterator[dict[str, Any]]
 
@@ -34,7 +34,7 @@ _HERE = str(Path(__file__).parent)
 # The peers do none of these. Checkpoints stay on, at their default.
 _TRAINING_ONLY = {
     "source": _HERE, "secondary": None, "evaluation": None, "checkpoint": None,
-    "export": {"trial": False, "episodes": 1}, "record": {"videos": False},
+    "export": {"episodes": 1}, "record": {"videos": False},
     "primary": {"ray": {"num_cpus": os.cpu_count()}},  # A local host would take only a quarter.
 }  # fmt: skip
 
@@ -59,9 +59,8 @@ def _steps_per_s(lines: list[Line], warm_up: int) -> float:
 
 def _parameters(spec: dict[str, Any]) -> int:
     sys.path.append(_HERE)
-    setup = configure(spotrl.validate(spec))
-    method = METHODS[setup.spec.algorithm](setup.config, 0, "cpu", None)
-    return sum(optimizer.flat.values.numel() for optimizer in method.optimizers.values())
+    algorithm = ArraySetup(choice.describe(spotrl.validate(spec)), gpus=0).recipe.build("cpu")
+    return sum(optimizer.flat.values.numel() for optimizer in algorithm.optimizers.values())
 
 
 def _peer(library: str, task: str, threads: int) -> dict[str, Any]:

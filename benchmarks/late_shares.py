@@ -7,7 +7,6 @@ from typing import Any
 
 import spotrl
 from spotrl_trainer.engines import choice
-from spotrl_trainer.engines.rllib.configuration import configure
 from spotrl_trainer.rollout.sampler import Plan, Policy, Result, RolloutFragment
 
 _SEEDS, _ITERATIONS, _EPISODES = 20, 12, 16
@@ -33,10 +32,10 @@ class _Lagging:
 def _learnt(seed: int, lag: int) -> float:
     overrides = {"seed": seed, "config.num_envs_per_env_runner": 8}
     spec = {"extends": "cartpole", "environment": {"OMP_NUM_THREADS": 1}}
-    setup = configure(spotrl.validate(spec, overrides))
-    sampler: Any = _Lagging(choice.ARRAYS.plan(setup), lag)
+    setup = choice.choose(choice.describe(spotrl.validate(spec, overrides)))
+    sampler: Any = _Lagging(setup.plan(), lag)
     observer: Any = SimpleNamespace(while_sampling=tuple, while_learning=tuple)
-    engine = choice.ARRAYS.build(setup, sampler)
+    engine = setup.engine(sampler)
     for _ in range(_ITERATIONS):
         engine.iterate(observer)
     return fmean(result["episode_return"] for result in engine.evaluate(_EPISODES, observer))

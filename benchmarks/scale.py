@@ -75,7 +75,7 @@ def crowd(runs: int, secondaries: int, minutes: int) -> dict[str, Any]:
                 secondary={"count": secondaries},
             )
         world.finish(within_s=7 * 86400)
-    records, jobs = world.promises.records.values(), world.sagemaker.jobs.values()
+    records, jobs = world.records.values(), world.sagemaker.jobs.values()
     created = Counter(job["Environment"]["SPOTRL_RUN"] for job in jobs)
     first_job_at = {job["Environment"]["SPOTRL_RUN"]: job["CreationTime"] for job in reversed(jobs)}
     held_s = [(r.state_since - (r.admitted_at or r.created_at)).total_seconds() for r in records]

@@ -23,8 +23,8 @@ from benchmarks import search_peers
 from benchmarks.search_peers import BUDGET, Seen
 from spotrl_contract.protocol.search import SearchState, smoothed
 from spotrl_contract.search import ranking
-from spotrl_contract.search.search_plan import WHOLE
 from spotrl_contract.spec.schema.search import Search
+from spotrl_contract.spec.search_plan import WHOLE
 from spotrl_coordinator.decide.search.halving import Halving
 
 

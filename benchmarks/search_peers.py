@@ -6,7 +6,7 @@ import numpy as np
 import optuna
 from numpy.typing import NDArray
 
-from spotrl_contract.search.search_plan import WHOLE
+from spotrl_contract.spec.search_plan import WHOLE
 
 BUDGET = 30  # In whole trainings.
 

@@ -46,7 +46,7 @@ class SearchStorm(Storm):
 
     def _stop_and_resume(self) -> None:
         world, random = self._world, self._random
-        if searches := [record for record in world.promises.records.values() if record.search]:
+        if searches := [record for record in world.records.values() if record.search]:
             name, search = (record := random.choice(searches)).name, record.spec.search
             assert search
             more = {"budget": search.budget + 3} if search.budget else {"trials": 6}

@@ -79,7 +79,7 @@ class Storm:
         world.finish()
         require(not world.errors, f"a handler raised {world.errors[:1]}")
         world.promises.finished()
-        records = world.promises.records.values()
+        records = world.records.values()
         started = [record.spec.seed for record in records]
         require(len(started) == len(set(started)), "12: an upload started two runs")
         for name, seed in self._uploads.items():

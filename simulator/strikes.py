@@ -1,13 +1,15 @@
 """What a storm does to machines, to AWS and to runs, and how it brings the races about."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 from simulator.machines import Machine
 from simulator.s3 import Request
 from simulator.world import World
 from spotrl_contract.protocol import keys
-from spotrl_contract.protocol.record import Record
+from spotrl_contract.protocol.node_files import IpConfig
+from spotrl_contract.protocol.record import HEAD_HOST, Record
 
 
 class Strikes:
@@ -27,6 +29,7 @@ class Strikes:
             *[self._interrupt] * 4, *[self._trouble] * 3, *[self._steer] * 2, *[self._withhold] * 2,
             self._zombify, self._corrupt, self._restart_one_host, self._stop_from_outside,
             self._go_back, self._delete_and_upload_again, self._stop_an_export,
+            *[self._write_for_a_dead_boot] * 2,
         ]  # fmt: skip
 
     @property
@@ -47,7 +50,7 @@ class Strikes:
         return self._random.choice(machines) if machines else None
 
     def _run(self) -> Record | None:
-        records = list(self._world.promises.records.values())
+        records = list(self._world.records.values())
         return self._random.choice(records) if records else None
 
     def _for_a_while(self, target: object, switch: str, seconds: float = 0) -> float:
@@ -83,6 +86,15 @@ class Strikes:
             victim.zombie = victim.troubled = True
             self._for_a_while(victim, "frozen")
             self._reclaim(victim.host.job, 0)
+
+    def _write_for_a_dead_boot(self) -> None:
+        """It began just before or after the head, and its `ip.json` lands only now."""
+        if (record := self._run()) and (head := record.live_head):
+            later, epoch = self._random.choice([(1, record.epoch - 1), (-1, record.epoch)])
+            at = head.started_at + timedelta(seconds=later)
+            ask = IpConfig(address="10.0.0.9", port=1, started_at=at, replaces_epoch=epoch)
+            boot = keys.RunKeys(record.name).boot(head.job, HEAD_HOST, f"{at:%Y%m%dT%H%M%S%f}-dead")
+            self._world.s3.write(boot + keys.IP, ask.to_bytes())
 
     def _trouble(self) -> None:
         if (victim := self._victim()) is None:
@@ -167,7 +179,7 @@ class Strikes:
 
     def _go_back(self) -> None:
         if record := self._run():
-            records = self._world.promises.records
+            records = self._world.records
             self._ask("stop", record)
             self._when(
                 lambda: record.name in records and records[record.name].ended,
@@ -238,7 +250,7 @@ class Strikes:
 
     def _stall_a_marker(self) -> None:
         def resume_its_run(request: Request) -> float:
-            if record := self._world.promises.records.get(keys.run_of(request["Key"])):
+            if record := self._world.records.get(keys.run_of(request["Key"])):
                 self._ask("resume", record)
             return self._random.uniform(5, 30)
 

@@ -92,6 +92,7 @@ class World:
         self.machines = Machines(self._node_bucket, self.clock.now)
         conditions = Conditions(starting_s=30, downloading_s=15)
         self.sagemaker = SageMaker(self.machines, self.clock.now, self._emit, conditions)
+        self.records: dict[str, Record] = {}  # As last written, which the promises see to.
         self.promises = Promises(self, promises)
         # What has been done to the world, for the promises to go by.
         self.spotless = True  # AWS has had no fault so far.
@@ -153,7 +154,7 @@ class World:
         self.s3.write(keys.RunKeys(run).request(kind), json.dumps(asked).encode() if asked else b"")
 
     def record(self, run: str = "run") -> Record:
-        return self.promises.records[run]
+        return self.records[run]
 
     def head(self, run: str = "run") -> Machine:
         head = self.record(run).head
@@ -185,14 +186,14 @@ class World:
             self.clock.advance()
 
     def until(self, condition: Callable[[Record], object], run: str = "run") -> Record:
-        self.run_until(lambda: run in self.promises.records and condition(self.record(run)))
+        self.run_until(lambda: run in self.records and condition(self.record(run)))
         return self.record(run)
 
     def finish(self, within_s: float = 6 * 3600) -> None:
         """Runs until every inbox is empty, every run is over, and nothing is billing."""
         busy = (keys.ACTIVE, keys.JOBS, keys.REQUESTS)
         self.run_until(lambda: not (self.sagemaker.live or any(map(self.s3.keys, busy))), within_s)
-        unended = [name for name, record in self.promises.records.items() if not record.ended]
+        unended = [name for name, record in self.records.items() if not record.ended]
         assert not unended, f"{unended} will never be visited again"
 
     def _chance(self, probability: float) -> bool:
@@ -292,7 +293,8 @@ class World:
         writes = conditional and operation == "put_object"
         if (in_s3 and self.faults.s3_down) or self._chance(self.faults.call_failed):
             codes = ["InternalError", "SlowDown" if in_s3 else "ThrottlingException"]
-            raise failure(self.random.choice(codes + ["ConditionalRequestConflict"] * writes))
+            conflicts = ["ConditionalRequestConflict"] if writes else []
+            raise failure(self.random.choice(codes + conflicts))
         reply = getattr(self.s3, operation)(request) if in_s3 else self._serve(operation, request)
         if self._chance(self.faults.reply_lost):
             # The SDK's own retry of a conditional write loses to its first attempt.

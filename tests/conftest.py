@@ -1,6 +1,7 @@
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -41,9 +42,16 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
-@pytest.fixture(scope="module")
-def trainer(tmp_path_factory):
-    from support.in_process import Trainer, cluster
+@pytest.fixture(scope="session")
+def cluster():
+    from support.in_process import Cluster
 
-    with cluster(tmp_path_factory.mktemp("ray")):
-        yield Trainer
+    with Cluster() as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def trainer(cluster):
+    from support.in_process import Trainer
+
+    return partial(Trainer, cluster)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 from pydantic import BaseModel
-from support import ROOT
+from support import ROOT, settings_page
 
 import spotrl
 from spotrl.cli import app
@@ -44,6 +44,22 @@ def test_every_key_of_the_spec_is_in_the_reference():
     assert {
         key for model in models if model is not BaseModel for key in model.model_fields
     } <= words
+
+
+def test_the_page_of_settings_is_current():
+    assert (DOCS / "settings.md").read_text().endswith(settings_page.MARK + settings_page.tables())
+
+
+def test_every_link_between_pages_leads_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    for page in [*ROOT.glob("*.md"), *DOCS.glob("*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            assert not anchor or anchor in anchors(target), (page.name, path, anchor)
 
 
 def test_every_key_of_a_search_is_in_its_page():

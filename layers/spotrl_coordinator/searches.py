@@ -6,8 +6,8 @@ from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Group, Record
 from spotrl_contract.protocol.search import Membership, Trial
-from spotrl_contract.search import search_plan
 from spotrl_contract.search.trial_specs import spec_of
+from spotrl_contract.spec import search_plan
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.storage import record_store
 from spotrl_contract.storage.bucket import Bucket

@@ -1,12 +1,8 @@
 """The promises of docs/recovery.md. A broken one's message begins with its number there."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from simulator.promises.calls import Calls
 from simulator.promises.capacity import Capacity
-from simulator.promises.check import BrokenPromise, Check, require
+from simulator.promises.check import BrokenPromise, Check, Facts, require
 from simulator.promises.checkpoints import Checkpoints, Saving
 from simulator.promises.endings import Endings
 from simulator.promises.jobs import Jobs
@@ -19,9 +15,6 @@ from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage import record_store
 from spotrl_contract.storage.bucket import Stored
 
-if TYPE_CHECKING:
-    from simulator.world import World
-
 __all__ = ["ALWAYS", "IN_STORMS", "BrokenPromise", "Promises"]
 
 ALWAYS: tuple[type[Check], ...] = (Jobs, Checkpoints, Searches)
@@ -32,12 +25,12 @@ _LOOK_EVERY_S = 20
 
 
 class Promises:
-    def __init__(self, world: World, kinds: tuple[type[Check], ...]) -> None:
+    def __init__(self, world: Facts, kinds: tuple[type[Check], ...]) -> None:
         self._world = world
         self._checks = [kind(world) for kind in kinds]
         self._lapsed_at_s: dict[tuple[str, str], float] = {}
         self._looked_at_s = 0.0
-        self.records: dict[str, Record] = {}
+        self.records = world.records
         self.seeds: list[object] = []  # Of every run that there has been.
 
     def _about(self, record: Record) -> list[Check]:

@@ -1,14 +1,7 @@
 """SageMaker's few calls a second are not wasted, and go first to what costs money."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from simulator.promises.check import Check, require
+from simulator.promises.check import Check, Facts, require
 from spotrl_contract.protocol.record import EXPORT, Event, Job, Record
-
-if TYPE_CHECKING:
-    from simulator.world import World
 
 _EVENT_S = 12  # Within this of a change, its event may still be being handled.
 
@@ -16,7 +9,7 @@ _EVENT_S = 12  # Within this of a change, its event may still be being handled.
 class Calls(Check):
     """Mostly while AWS has had no fault, since any call may have to be repeated after one."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Facts) -> None:
         super().__init__(world)
         self._called_at_s: dict[tuple[str, str], float] = {}
         self._stood_by_at_s: dict[str, float] = {}

@@ -1,17 +1,11 @@
 """Every slot gets a machine, from the cheapest market that the spec and its deadline allow."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from simulator.promises.check import RETRY_S, SOON_S, Check, Lapse, require
+from simulator.promises.check import RETRY_S, SOON_S, Check, Facts, Lapse, require
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Event, Job, Record, Slot
-
-if TYPE_CHECKING:
-    from simulator.world import World
 
 _HEADLESS_S = 600
 
@@ -43,7 +37,7 @@ def _is_paced(record: Record, slot: str) -> bool:
 
 
 class Capacity(Check):
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Facts) -> None:
         super().__init__(world)
         self._tried: dict[tuple[str, int, str], set[tuple[str, bool]]] = defaultdict(set)
 

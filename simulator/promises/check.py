@@ -1,16 +1,15 @@
 """What every promise is made of."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from simulator.clock import Clock
+from simulator.machines import Machines
+from simulator.s3 import S3, Item
 from spotrl_contract.protocol.record import Event, Record
-
-if TYPE_CHECKING:
-    from simulator.s3 import Item
-    from simulator.world import World
+from spotrl_local.sagemaker import SageMaker
+from spotrl_local.template import Function
 
 Lapse = tuple[str, float]  # What is wrong now, and for how many calm seconds it may stay so.
 
@@ -31,10 +30,31 @@ def order_taken(before: Record, record: Record) -> bool:
     return bool(before.trial and record.trial and record.trial.order > before.trial.order)
 
 
+class Facts(Protocol):
+    """What is really so in the simulated world, and what has been done to it."""
+
+    clock: Clock
+    s3: S3
+    sagemaker: SageMaker
+    machines: Machines
+    records: dict[str, Record]
+    most_runs: int
+    notifications: list[str]
+    spotless: bool
+    corrupted: set[tuple[str, str]]
+    reclaimed: list[str]
+    stopped_outside: set[str]
+
+    @property
+    def invocation(self) -> tuple[Function, float]: ...
+    def is_billing(self, job: str) -> bool: ...
+    def instance_s(self, record: Record) -> float: ...
+
+
 class Check:
     """Holds what spotrl writes and does against what is really so in the simulated world."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Facts) -> None:
         self.world = world
 
     def is_about(self, record: Record) -> bool:

@@ -1,20 +1,14 @@
 """Which checkpoint a resume, a prune and an export must choose, and that no work is dropped."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from simulator.promises.check import SOON_S, Check, Lapse, require
+from simulator.promises.check import SOON_S, Check, Facts, Lapse, require
+from simulator.s3 import Item
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Checkpoint, Event, Record
-
-if TYPE_CHECKING:
-    from simulator.s3 import Item
-    from simulator.world import World
 
 
 def _best(among: list[Checkpoint]) -> str | None:
@@ -34,7 +28,7 @@ def _found_corrupt(events: list[Event]) -> set[str]:
 
 
 class Checkpoints(Check):
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Facts) -> None:
         super().__init__(world)
         # By run and checkpoint: itself, and all that were ever listed before it on its branch.
         self._ancestry: dict[tuple[str, str | None], frozenset[str]] = defaultdict(frozenset)
@@ -43,7 +37,7 @@ class Checkpoints(Check):
 
     def object_changed(self, key: str, item: Item | None) -> None:
         if item is None and "/checkpoints/" in key:
-            record = self.world.promises.records.get(keys.run_of(key))
+            record = self.world.records.get(keys.run_of(key))
             listed = record and record.checkpoint(key.split("/")[3])
             require(not listed, f"2: {key} was deleted while in the record")
 
@@ -143,14 +137,14 @@ class Checkpoints(Check):
 class Saving(Check):
     """Whatever a head has saved in its epoch is committed, and what is pruned is deleted."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Facts) -> None:
         super().__init__(world)
         self._scores: dict[str, dict[str, float | None]] = defaultdict(dict)  # By run and id.
         self._saved_at_s: dict[tuple[str, str], float] = {}
         self._corrupt: dict[str, set[str]] = defaultdict(set)
 
     def object_changed(self, key: str, item: Item | None) -> None:
-        record = key.startswith(keys.RUNS) and self.world.promises.records.get(keys.run_of(key))
+        record = key.startswith(keys.RUNS) and self.world.records.get(keys.run_of(key))
         if not record or record.deleting:
             return
         kind, _, name = key.removeprefix(keys.RunKeys(record.name).root).partition("/")

@@ -1,26 +1,19 @@
 """A run ends, and a retry is used up, only for a reason that is true. Limits are kept."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from simulator.machines import Machine
 from simulator.promises.capacity import holder, is_training
-from simulator.promises.check import SOON_S, Check, Lapse, order_taken, require
+from simulator.promises.check import SOON_S, Check, Facts, Lapse, order_taken, require
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Ending, Event, Record
-
-if TYPE_CHECKING:
-    from simulator.machines import Machine
-    from simulator.world import World
-
 
 _SILENT_S = 6 * 60
 _BACK_OFF_S = (0, 15, 45, 105, 225, 465)
 
 
 class Endings(Check):
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Facts) -> None:
         super().__init__(world)
         self._failures: Counter[tuple[str, int, str | None]] = Counter()
 

@@ -35,7 +35,7 @@ class Jobs(Check):
             require(not any(j.wanted for j in record.jobs.values()), "3: a job is still wanted")
         elif record.state != "training":
             require(record.waiting, f"5: a run is {record.state}, and waits for nothing")
-        records = self.world.promises.records.values()
+        records = self.world.records.values()
         holding = sum(bool(record.admitted_at) and not record.ended for record in records)
         require(holding <= self.world.most_runs, "12: more runs hold machines than are allowed")
 

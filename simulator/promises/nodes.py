@@ -1,19 +1,13 @@
 """Nodes join, report, save when warned and leave in time; those that cannot are replaced."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from simulator.promises.check import SOON_S, Check, Lapse, require
+from simulator.machines import Machine
+from simulator.promises.check import SOON_S, Check, Facts, Lapse, require
+from simulator.s3 import Item
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import EXPORT, HEAD_HOST, PRIMARY, Event, Job, Record
-
-if TYPE_CHECKING:
-    from simulator.machines import Machine
-    from simulator.s3 import Item
-    from simulator.world import World
 
 _FILES = (keys.IP, keys.READY, keys.HEARTBEAT, keys.TERMINATION, keys.TOKEN)
 _SILENT_S = 6 * 60
@@ -22,7 +16,7 @@ _JOIN_S = 15 * 60
 
 
 class Nodes(Check):
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Facts) -> None:
         super().__init__(world)
         self._written_at_s: dict[tuple[str, str], float] = {}  # By boot and file.
         self._heads: set[str] = set()
@@ -31,7 +25,7 @@ class Nodes(Check):
         if "/nodes/" not in key:
             return
         _, run, _, job, host, boot, name = key.split("/")
-        record, now_s = self.world.promises.records.get(run), self.world.clock.seconds
+        record, now_s = self.world.records.get(run), self.world.clock.seconds
         machine = next(
             (m for m in self.world.machines.ever_of_job[job] if m.node.boot == boot), None
         )

@@ -1,24 +1,19 @@
 """Whatever a user hands in is answered, and takes effect once."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from simulator.promises.check import SOON_S, Check, Lapse, order_taken, require
+from simulator.promises.check import SOON_S, Check, Facts, Lapse, order_taken, require
+from simulator.s3 import Item
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Event, Record
 from spotrl_contract.storage.bucket import Stored
 
-if TYPE_CHECKING:
-    from simulator.s3 import Item
-    from simulator.world import World
-
 
 class Requests(Check):
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Facts) -> None:
         super().__init__(world)
         self._inbox: dict[str, Item] = {}
         self._asked: dict[tuple[str, str], dict[str, Any]] = {}  # By key and stamp.

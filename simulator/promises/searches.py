@@ -1,20 +1,14 @@
 """No trial starts twice or is left billing, the budget holds, and no decision is taken back."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from simulator.promises.check import RETRY_S, SOON_S, Check, Lapse, order_taken, require
+from simulator.promises.check import RETRY_S, SOON_S, Check, Facts, Lapse, order_taken, require
 from spotrl_contract.protocol.record import Event, Record
 from spotrl_contract.protocol.search import SearchState, Trial
 
-if TYPE_CHECKING:
-    from simulator.world import World
-
 
 class Searches(Check):
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Facts) -> None:
         super().__init__(world)
         self._ids: dict[tuple[str, str], str] = {}  # By search and run.
         self._trained: dict[str, dict[str, float]] = {}  # By search and run: the share.
@@ -30,7 +24,7 @@ class Searches(Check):
             self._check_trial(before, record, search)
 
     def _search_of(self, run: Record) -> Record | None:
-        search = self.world.promises.records.get(run.group or "")
+        search = self.world.records.get(run.group or "")
         return search if search and run.trial and search.id == run.trial.search else None
 
     def _check_decisions(self, before: SearchState, search_state: SearchState) -> None:
@@ -62,7 +56,7 @@ class Searches(Check):
         require(len(search.search.going) <= most, "15: a search leaves other runs no place")
         if search.ended:
             for trial in search.search.trials:
-                run = self.world.promises.records.get(trial.run(search.name))
+                run = self.world.records.get(trial.run(search.name))
                 trains = run and self._search_of(run) and not (run.ended or "export" in run.answers)
                 require(not trains, f"15: the search has ended, and {trial.label} has not")
         require(search.model or search.state != "succeeded", "7: no model")
@@ -97,7 +91,7 @@ class Searches(Check):
             yield from self._of_search(record, record.search)
 
     def _of_search(self, search: Record, search_state: SearchState) -> Iterator[Lapse]:
-        records, hours = self.world.promises.records, search.spec.limits.instance_hours
+        records, hours = self.world.records, search.spec.limits.instance_hours
         if not search_state.going:
             yield f"15: nothing trains after revision {search.revision}", SOON_S
         for trial in search_state.going:
@@ -111,7 +105,7 @@ class Searches(Check):
 
     def finished(self, record: Record) -> None:
         if record.search and record.state == "succeeded":
-            winner = self.world.promises.records[record.search.exported or ""]
+            winner = self.world.records[record.search.exported or ""]
             exported_again = "export" in winner.answers
             require(exported_again or winner.model == record.model, "7: not the winner's model")
             said = f"{record.name}: succeeded: {record.reason}"

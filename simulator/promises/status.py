@@ -1,20 +1,14 @@
 """What the status, the events and the notifications say is true, and nothing is left out."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from simulator.promises.capacity import holder, is_training
-from simulator.promises.check import RETRY_S, SOON_S, Check, Lapse, require
+from simulator.promises.check import RETRY_S, SOON_S, Check, Facts, Lapse, require
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import PRIMARY, Event, Record
-
-if TYPE_CHECKING:
-    from simulator.world import World
 
 _TOLD = ("end", "warning", "fallback")
 _PHASES = {
@@ -25,7 +19,7 @@ _PHASES = {
 
 
 class Status(Check):
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Facts) -> None:
         super().__init__(world)
         self._events: dict[str, list[Event]] = defaultdict(list)
         self._noted = Counter[str]()

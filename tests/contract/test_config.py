@@ -8,9 +8,9 @@ from support.scenes import receipt
 
 import spotrl
 from spotrl.submit.specs import resolve
-from spotrl_contract.spec import settings
 from spotrl_contract.spec.checks import config
 from spotrl_contract.spec.schema.model import ALGORITHMS
+from spotrl_contract.spec.settings import rllib
 
 
 def spec(algorithm="PPO", **values):
@@ -19,15 +19,15 @@ def spec(algorithm="PPO", **values):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_every_name_that_rllib_has_is_checked_refused_or_a_hint(algorithm):
-    names = config.rllib_settings()
+    names = rllib.known()
     known = {*names["*"], *names[algorithm]}
-    assert settings.SETTINGS[algorithm].keys() <= known
+    assert rllib.SETTINGS[algorithm].keys() <= known
     for name in known:
         review, kept = (
             config.review(algorithm, {name: "?"}),
             config.in_effect(algorithm, {name: {}}),
         )
-        is_read = name in settings.SETTINGS[algorithm]
+        is_read = name in rllib.SETTINGS[algorithm]
         assert bool(review.idle or config.ignored(algorithm, {name: "?"})) != is_read
         assert review.faults or review.idle or "torch_" in name
         assert bool(kept) == is_read

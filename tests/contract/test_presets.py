@@ -128,3 +128,21 @@ def test_the_published_schema_is_current_takes_the_examples_and_refuses_faults()
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.yaml")), ids=lambda path: path.stem)
 def test_every_example_is_a_valid_spec(path):
     assert spotrl.validate(path).name == path.stem
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "config", "is_valid"),
+    [
+        ("PPO", {"lr": [[0, 0.1], [9, 0]], "lambda": 0.9, "minibatch_size": None}, True),
+        ("PPO", {"clip_parm": 0.2}, False),
+        ("PPO", {"tau": 0.1}, False),
+        ("SAC", {"tau": 0.1}, True),
+        ("SAC", {"tau": 2}, False),
+        ("DQN", {"model_config": {"fcnet_hiddens": 64}}, False),
+        ("TD3", {"replay_buffer_config": {"capacity": 0}}, False),
+        ("APPO", {"lr": "fast"}, False),
+    ],
+)
+def test_the_schema_checks_each_algorithms_settings(algorithm, config, is_valid):
+    spec = LEAST | {"algorithm": algorithm, "config": config}
+    assert jsonschema.Draft202012Validator(spotrl.schema()).is_valid(spec) == is_valid

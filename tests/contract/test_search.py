@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.protocol.search import Membership, SearchState, Trial
-from spotrl_contract.search import ranking, search_plan
+from spotrl_contract.search import ranking
 from spotrl_contract.search.trial_specs import spec_of
+from spotrl_contract.spec import search_plan
 from spotrl_contract.spec.checks.validation import check_spec, varied
 from spotrl_contract.spec.overrides import override
 from spotrl_contract.spec.schema import paths

@@ -38,7 +38,7 @@ def test_the_abandoned_best_is_kept_and_can_be_gone_on_from(world, forked):
 
 def test_a_corrupt_checkpoint_falls_back_along_its_own_branch(world, forked):
     newest = world.record().latest
-    world.s3.write(RUN.checkpoint(newest) + "training.pkl", b"iteration ?")
+    world.s3.write(RUN.checkpoint(newest) + "training.safetensors", b"iteration ?")
     world.request("resume", stop={"iterations": 6})
     assert world.until(lambda record: record.epoch == 3).head.resume_from == [newest, forked[4]]
     world.finish()

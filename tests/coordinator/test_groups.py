@@ -24,7 +24,7 @@ def test_one_upload_starts_a_run_for_each_seed_once_even_through_a_crash(world):
     world.submit(seed=[3, "1"])
     assert receipt(world, "jobs/run.json")["outcome"] == "repeated"
     world.finish()
-    found = {name: (r.spec.seed, r.group, r.state) for name, r in world.promises.records.items()}
+    found = {name: (r.spec.seed, r.group, r.state) for name, r in world.records.items()}
     assert found == {"run.seed3": (3, "run", "succeeded"), "run.seed1": (1, "run", "succeeded")}
 
 
@@ -56,7 +56,7 @@ def test_a_group_is_stopped_and_deleted_as_one(world):
     assert ask(world, "resume") == [f"run is a group; name one of {', '.join(MEMBERS)}"]
     assert ask(world, "stop") == []
     world.finish()
-    assert {record.state for record in world.promises.records.values()} == {"stopped"}
+    assert {record.state for record in world.records.values()} == {"stopped"}
     assert "delete run as a whole" in ask(world, "delete", MEMBERS[0])[0]
     assert ask(world, "delete") == []
     assert world.s3.keys("runs/") == []

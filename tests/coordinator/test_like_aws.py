@@ -93,6 +93,6 @@ def test_a_large_file_is_copied_in_parts_that_each_fit_the_timeout(monkeypatch):
 
 def test_a_warm_start_that_is_too_large_to_copy_is_refused(world, monkeypatch):
     monkeypatch.setattr(vetting, "MAX_WARM_START_BYTES", 3)
-    world.s3.write("sources/old/training.pkl", b"1234")
+    world.s3.write("sources/old/training.safetensors", b"1234")
     world.submit(warm_start="s3://spotrl/sources/old")
     assert "is larger than 5 GB" in receipt(world, "jobs/run.json")["errors"][0]

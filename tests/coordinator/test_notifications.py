@@ -14,7 +14,7 @@ def test_an_ending_is_announced_though_the_reply_to_its_commit_is_lost(world, mi
     lost = []
 
     def lose(operation, request):
-        if request.get("Key") == RUN.status and world.promises.records and not lost:
+        if request.get("Key") == RUN.status and world.records and not lost:
             lost.extend([request] * (operation == "put_object" and world.record().ended))
             return lost and raising(mishap)()
         return None

@@ -50,7 +50,7 @@ def test_a_name_used_again_after_a_delete_gets_new_job_names(world):
         world.submit(stop={"iterations": 2})
         world.finish()
         assert world.record().state == "succeeded"
-        del world.promises.records["run"]
+        del world.records["run"]
         for key in world.s3.keys(RUN.root):
             world.s3.remove(key)
     assert len(world.sagemaker.jobs) == 4
@@ -216,7 +216,7 @@ def test_a_stalled_deletion_spares_the_next_run_of_that_name(world, call):
     key = RUN.root if call == "list_objects_v2" else RUN.status
     stalled = once(world, call, lambda: world.clock.sleep(85), key=key)
     world.request("delete")
-    world.run_until(lambda: "run" not in world.promises.records)  # The sweep has done it.
+    world.run_until(lambda: "run" not in world.records)  # The sweep has done it.
     world.submit(stop={"iterations": 2})
     world.run_for(90)
     world.finish()

@@ -172,7 +172,7 @@ def test_half_an_upload_is_never_chosen_and_is_removed(world):
     half = RUN.checkpoint("000001-00005000")
     whole = world.s3.items[RUN.checkpoint(world.record().latest) + "checkpoint.json"]
     world.s3.write(half + "checkpoint.json", whole.body)
-    world.s3.write(half + "training.pkl", b"short")
+    world.s3.write(half + "training.safetensors", b"short")
     world.run_for(120)
     assert world.record().latest < "000001-00005000"
     world.request("stop")
@@ -186,7 +186,7 @@ def test_a_corrupt_checkpoint_falls_back_to_the_one_before(world, unheard_s):
     world.sagemaker.interrupt(record.head.job)
     world.run_for(20)
     *_, earlier, newest = world.record().checkpoints
-    world.s3.write(RUN.checkpoint(newest.id) + "training.pkl", b"iteration ?")
+    world.s3.write(RUN.checkpoint(newest.id) + "training.safetensors", b"iteration ?")
     world.until(lambda record: record.epoch == 2)
     world.faults.coordinator_down = True
     world.run_for(unheard_s)
@@ -253,7 +253,9 @@ def test_replay_segments_go_once_no_recent_checkpoint_needs_them(world):
     for key in segments:
         world.s3.write(key, b"")
     manifest = json.loads(world.s3.items[latest + "checkpoint.json"].body)
-    world.s3.write(newer + "training.pkl", world.s3.items[latest + "training.pkl"].body)
+    world.s3.write(
+        newer + "training.safetensors", world.s3.items[latest + "training.safetensors"].body
+    )
     manifest["replay_from"] = "000001-00000002"
     world.s3.write(newer + "checkpoint.json", json.dumps(manifest).encode())
     world.run_for(10)

@@ -13,6 +13,7 @@ import spotrl
 from simulator.searching import by_learning_rate
 from spotrl.backends.targets import Stack
 from spotrl_contract.version import IMAGE_LABEL, VERSION
+from spotrl_coordinator.decide.run import lifecycle
 from spotrl_coordinator.intake import creation
 
 OLD_IMAGE = f"cpu is of spotrl 0.1.0, and the stack of {VERSION}; run `spotrl image push --stack"

@@ -97,7 +97,7 @@ def test_a_run_survives_everything(tmp_path):
 
         (tmp_path / "pay").touch()
         record, curve, story = run.wait(), run.metrics(), [event.text for event in run.events()]
-        final = keys.RunKeys(run.name).checkpoint(record.latest) + "policy.pkl"
+        final = keys.RunKeys(run.name).checkpoint(record.latest) + "policy.safetensors"
         seen = pickle.loads(bucket.get(final).body)["env_to_module_connector"]["Normalize"]["known"]
         run.fetch(tmp_path / "out")
 

@@ -10,6 +10,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from support.in_process import weights_in
 from support.processes import command, finish
 
 import spotrl
@@ -81,7 +82,7 @@ def test_every_run_resumes_exports_warm_starts_and_evaluates(
     folder, old_model = stored / "runs" / run, stored / record.model.prefix
     latest = folder / "checkpoints" / record.latest
     was = pickle.loads((latest / "training.pkl").read_bytes())
-    weights = was["rllib"]["learner_group"]["learner"]["rl_module"]
+    weights = weights_in(was)
     filters = was["rllib"]["env_runner"]["env_to_module_connector"]
 
     with mock.patch.dict(os.environ):  # A launcher script's hyperparameters go there.
@@ -104,11 +105,12 @@ def test_every_run_resumes_exports_warm_starts_and_evaluates(
         for state in (*warm, resumed.state()):
             np.testing.assert_equal(state["weights"], weights)
             if "observation_filter" in record.spec.config:
-                known = state["filters"]["Normalize"]["known"]
-                np.testing.assert_equal(known, filters["Normalize"]["known"])
+                np.testing.assert_equal(state["obs_rms"], filters["Normalize"]["known"])
         if "arrays" in was:
             np.testing.assert_equal(resumed.state()["optimizers"], was["arrays"]["optimizers"])
-            np.testing.assert_equal(resumed.state()["numbers"], was["arrays"]["numbers"])
+            assert sorted(resumed.state()["scalars"].values()) == sorted(
+                was["arrays"]["numbers"].values()
+            )
         else:
             adapted = {name: values for name, values in was["adapted"].items() if values}
             np.testing.assert_equal(resumed.state()["adapted"], adapted)

@@ -28,7 +28,7 @@ def fill(home, specs):
             world.submit(name, **spec)
             world.run_for(5)
             world.finish()
-        for scale, record in enumerate(list(world.promises.records.values()), 1):
+        for scale, record in enumerate(list(world.records.values()), 1):
             lines = "\n".join(map(json.dumps, curve(record, scale)))
             world.s3.write(metrics.chunk_key(record.name, 1, 1), lines.encode())
     home.mkdir(exist_ok=True)

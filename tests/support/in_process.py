@@ -6,6 +6,7 @@ import os
 import pickle
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -15,47 +16,65 @@ import psutil
 import ray
 
 from spotrl_trainer import ray_private
-from spotrl_trainer.engines import choice
-from spotrl_trainer.engines.rllib import replay
-from spotrl_trainer.engines.rllib.configuration import configure
-from spotrl_trainer.envs.spaces import encoding
+from spotrl_trainer.engines import choice, weights
+from spotrl_trainer.engines.arrays import converter
+from spotrl_trainer.engines.arrays.setup import ArraySetup
+from spotrl_trainer.envs.spaces import encoding, versions
 from spotrl_trainer.node.ray_node import NODE_LABEL
 from spotrl_trainer.session.checkpoints import files
 from spotrl_trainer.session.checkpoints.replay_log import ReplayLog
 from support import SUPPORT
 
 
-@contextlib.contextmanager
-def cluster(home):
-    """APPO and IMPALA pass batches through Ray's object store, even within one process."""
-    with (
-        tempfile.TemporaryDirectory(dir="/tmp") as short,
-        mock.patch.dict(
-            os.environ,
-            HOME=str(home),
-            RAY_TMPDIR=short,
-            RAY_AUTH_TOKEN="test",
-            PYTHONPATH=str(SUPPORT / "source"),
-        ),
-    ):
+class Cluster(contextlib.ExitStack):
+    """Two nodes, which start when a test first needs them.
+
+    APPO and IMPALA pass batches through Ray's object store, even within one process.
+    """
+
+    def start(self):
+        if ray.is_initialized():
+            return
+        short = self.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
+        self.callback(self._stop, short)
         alike = {
             "node_ip_address": "127.0.0.1", "temp_dir": short, "num_cpus": 1, "no_monitor": True,
             "object_store_memory": 2**28, "dashboard_agent_listen_port": 0,
             "min_worker_port": 0, "max_worker_port": 0,
         }  # fmt: skip
-        nodes = [ray_private.start_node(True, labels={NODE_LABEL: "primary"}, **alike)]
-        try:
-            address = nodes[0].gcs_address
-            ray_private.connect(address, "127.0.0.1")
-            labels = {NODE_LABEL: "secondary"}
-            nodes.append(ray_private.start_node(False, gcs_address=address, labels=labels, **alike))
-            yield
-        finally:
-            ray.shutdown()
-            for process in psutil.Process().children(recursive=True):
-                with contextlib.suppress(psutil.Error):
-                    if process.environ().get("RAY_TMPDIR") == short:
-                        process.kill()
+        variables = {"HOME": short, "RAY_TMPDIR": short, "PYTHONPATH": str(SUPPORT / "source")}
+        with mock.patch.dict(os.environ, variables, RAY_AUTH_TOKEN="test"):
+            self._primary = ray_private.start_node(True, labels={NODE_LABEL: "primary"}, **alike)
+            ray_private.connect(address := self._primary.gcs_address, "127.0.0.1")
+            self._secondary = ray_private.start_node(
+                False, gcs_address=address, labels={NODE_LABEL: "secondary"}, **alike
+            )
+
+    @staticmethod
+    def _stop(short):
+        ray.shutdown()
+        for process in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("RAY_TMPDIR") == short:
+                    process.kill()
+
+
+def set_up(spec, version=versions.NEWEST):
+    return choice.choose(choice.describe(spec, version))
+
+
+def on_rllib(spec, version=versions.NEWEST):
+    from spotrl_trainer.engines.rllib.setup import RLlibSetup
+
+    return RLlibSetup(choice.describe(spec, version))
+
+
+def weights_in(state):
+    """By policy, in the form that both engines share."""
+    if "rllib" not in state:
+        return {weights.ONLY_POLICY: state["weights"]}
+    by_policy = state["rllib"]["learner_group"]["learner"]["rl_module"]
+    return {policy: weights.from_rllib(named) for policy, named in by_policy.items()}
 
 
 class DirectSampler:
@@ -90,6 +109,7 @@ class Trainer:
 
     def __init__(
         self,
+        cluster,
         spec,
         folder,
         restore=None,
@@ -99,20 +119,22 @@ class Trainer:
     ):
         state, history = files.read_training(restore) if restore else (None, None)
         version = encoding.version_of(files.read_training(warm_start)[0] if warm_start else state)
-        self.spec, self.setup = spec, configure(spec, 0, version, not restore)
-        self.history = history or files.History(self.setup.spaces)
-        saved_by = state and ("arrays" if "arrays" in state else "rllib")
-        chosen = choice.choose(self.setup, saved_by, changed)
-        self.sampler = sampler(chosen.plan(self.setup))
-        self.engine = chosen.build(self.setup, self.sampler)
-        self.algorithm = getattr(self.engine, "algorithm", None)  # RLlib's.
+        saved_by = state and ("arrays" if "arrays" in state or "rllib" not in state else "rllib")
+        task = choice.describe(spec, version, not restore)
+        self.spec, self.setup = spec, choice.choose(task, 0, saved_by, changed)
+        self.history = history or files.History(task.spaces(self.setup.encodings.values()))
+        if not (on_arrays := isinstance(self.setup, ArraySetup)):
+            cluster.start()
+        self.sampler = sampler(self.setup.plan())
+        self.engine = self.setup.engine(self.sampler)
+        self.algorithm = None if on_arrays else self.engine.algorithm  # RLlib's.
         bucket = SimpleNamespace(
             upload=lambda path, key: shutil.copy(path, folder / Path(key).name),
             download=lambda key, path: shutil.copy(folder / Path(key).name, path),
         )
         uploads = SimpleNamespace(add=lambda upload: upload())
         self.replay = ReplayLog(bucket, uploads, "run", 1 + bool(restore), folder)
-        self.keep = self.replay.append
+        self.keep = partial(self.replay.append, form=self.engine.about.format)
         self.recent = lambda results: results
         self.while_sampling = self.while_learning = lambda: None
         if restore:
@@ -136,8 +158,8 @@ class Trainer:
         state, history = self.engine.save(), self.history
         capacity = self.engine.about.replay_capacity
         history.replay_segments = self.replay.close_segment(history.replay_segments, capacity, True)
-        files.write_policy(folder, self.engine.policy())
-        files.write_training(folder, state, history)
+        files.write_policy(folder, self.engine.policy(), self.engine.about.format)
+        files.write_training(folder, state, history, self.engine.about.format)
         return folder
 
     def export(self, folder):
@@ -159,10 +181,8 @@ class Trainer:
     def stored(self):
         """The replay buffer's observations and rewards."""
         if not self.algorithm:
-            buffer = self.engine.feed.buffer
-            return [
-                buffer._columns[name][buffer._next >= 0] for name in ("observations", "rewards")
-            ]
+            buffer = self.engine.loop.buffer
+            return [buffer._columns[name][buffer._next >= 0] for name in ("obs", "rewards")]
         return _columns(self.algorithm.local_replay_buffer.episodes)
 
     def drawn(self, size):
@@ -170,24 +190,24 @@ class Trainer:
         if self.algorithm:
             options = {"n_step": 1, "beta": 0.4, "batch_length_T": 0, "sample_episodes": True}
             return _columns(self.algorithm.local_replay_buffer.sample(num_items=size, **options))
-        batch = self.engine.scaled(next(self.engine.feed.buffer.draw(size, 1))[1])
-        return batch["observations"], batch["rewards"]
+        batch = self.engine.normalized(next(self.engine.loop.buffer.sample(size, 1))[1])
+        return batch["obs"], batch["rewards"]
 
     def priorities(self):
+        from spotrl_trainer.engines.rllib import replay
+
         return replay.priorities(self.algorithm.local_replay_buffer)
 
     def state(self):
         captured, acting = copied(self.engine.save()), copied(self.engine.policy())
-        learner = captured["rllib"]["learner_group"]["learner"]
-        alike = {
-            "weights": learner["rl_module"],
+        alike = {"weights": weights_in(captured)}
+        if not self.algorithm:
+            return captured | alike | {"acting": acting["weights"], "adapted": captured["scalars"]}
+        return alike | {
+            "obs_rms": converter.training_state(captured)["obs_rms"],
             "acting": acting["rl_module"],
             "filters": acting["env_to_module_connector"],
-        }
-        if not self.algorithm:
-            return alike | captured["arrays"]
-        return alike | {
-            "optimizers": str(learner["optimizer"]),
+            "optimizers": str(captured["rllib"]["learner_group"]["learner"]["optimizer"]),
             "adapted": captured["adapted"],
             "steps": acting["num_env_steps_sampled_lifetime"],
             "iteration": captured["rllib"]["training_iteration"],

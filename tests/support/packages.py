@@ -28,11 +28,7 @@ def needed():
         if found.name != "torch" or "+cpu" in found.version:
             own = found.requires or []
         else:  # The GPU variant lets pip choose these.
-            own = [
-                require
-                for require in found.requires
-                if not require.startswith(("nvidia", "cuda", "triton"))
-            ]
+            own = [r for r in found.requires if not r.startswith(("nvidia", "cuda", "triton"))]
         pending += [(Requirement(each), requirement.extras | {""}) for each in own]
     return sorted(
         (pin for pin in pins if not pin.startswith(("setuptools=", "wheel="))), key=str.lower

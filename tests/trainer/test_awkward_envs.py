@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from support.in_process import on_rllib
 from support.small_specs import spec_for
 
 import spotrl
@@ -102,12 +103,10 @@ def test_a_wrapper_that_learns_nothing_is_left_alone(env, wrapper):
 
 @pytest.mark.parametrize(("most", "dtype"), [(1e308, "float64"), (2**63 - 1, "int64"), (1e30, "f")])
 def test_any_huge_bound_means_none(most, dtype):
-    from spotrl_trainer.engines.rllib.configuration import configure
-
-    (encoding,) = configure(quiz("Unlimited", most=most, dtype=dtype)).encodings.values()
+    (encoding,) = on_rllib(quiz("Unlimited", most=most, dtype=dtype)).encodings.values()
     assert not (encoding.actions.space.bounded_above | encoding.actions.space.bounded_below).any()
     with pytest.raises(UserError, match="amounts that have bounds"):
-        configure(spec_for("SAC", env="awkward:Unlimited", most=most, dtype=dtype))
+        on_rllib(spec_for("SAC", env="awkward:Unlimited", most=most, dtype=dtype))
 
 
 @ENGINES
@@ -175,8 +174,6 @@ def test_a_warm_start_acts_as_its_source_did_or_is_refused(trainer, tmp_path, en
 
 
 def test_dense_layers_follow_a_lone_image_and_convolutions_need_one():
-    from spotrl_trainer.engines.rllib.configuration import configure
-
-    assert configure(quiz("Planes")).config.model_config["head_fcnet_hiddens"] == [8]
+    assert on_rllib(quiz("Planes")).config.model_config["head_fcnet_hiddens"] == [8]
     with pytest.raises(UserError, match="conv_filters: would be ignored, since there is no image"):
-        configure(quiz("Quiz", PLANES))
+        on_rllib(quiz("Quiz", PLANES))

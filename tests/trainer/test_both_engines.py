@@ -49,7 +49,7 @@ def go_on(trained, fragments):
     torch.manual_seed(0)
     np.random.seed(0)
     if trained.algorithm is None:
-        vars(getattr(trained.engine.feed, "buffer", given))["_random"] = np.random.default_rng(0)
+        vars(getattr(trained.engine.loop, "buffer", given))["_random"] = np.random.default_rng(0)
     elif (buffer := trained.algorithm.local_replay_buffer) is not None:
         buffer.rng = np.random.default_rng(0)
     trained.train(1)
@@ -88,12 +88,7 @@ def test_a_resume_changes_nothing_in_the_next_updates(trainer, tmp_path, algorit
     second = trainer(spec, tmp_path, restore=saved)
     proceed = update_directly if algorithm in STREAMING else go_on
     found = [(proceed(each, fragments), each.state()) for each in (first, second)]
-    assert_close(
-        *(
-            (sent, state["weights"], state.get("adapted"), state.get("numbers"))
-            for sent, state in found
-        )
-    )
+    assert_close(*((sent, state["weights"], state["adapted"]) for sent, state in found))
     with pytest.raises(AssertionError):
         assert_close(first.state()["weights"], before["weights"])
 
@@ -102,9 +97,13 @@ def test_a_resume_changes_nothing_in_the_next_updates(trainer, tmp_path, algorit
 @pytest.mark.parametrize(
     ("algorithm", "changes", "frozen"),
     [
-        ("PPO", {"lr": [[0, 0.1], [90, 0.0]], "kl_coeff": 64}, ""),
-        ("DQN", {"lr": [[0, 0.1], [50, 0.0]], "replay_buffer_config": {"capacity": 500}}, "net."),
-        ("SAC", {"actor_lr": [[0, 0.1], [50, 0.0]], "initial_alpha": 64}, "pi"),
+        ("PPO", {"lr": [[0, 0.1], [90, 0.0]], "kl_coeff": 64}, "policy_head"),
+        (
+            "DQN",
+            {"lr": [[0, 0.1], [50, 0.0]], "replay_buffer_config": {"capacity": 500}},
+            "q_network",
+        ),
+        ("SAC", {"actor_lr": [[0, 0.1], [50, 0.0]], "initial_alpha": 64}, "actor"),
         ("TD3", {"actor_lr": [[0, 0.1], [50, 0.0]]}, "actor"),
     ],
 )
@@ -117,18 +116,16 @@ def test_a_changed_setting_overrules_the_checkpoint(
     saved, changed = first.save(tmp_path / "checkpoint"), {f"config.{name}" for name in changes}
     second = trainer(spec_for(algorithm, changes, **options), tmp_path, saved, changed=changed)
     untrained = trainer(spec_for(algorithm, changes, **options), tmp_path)
-    anew = {"kl", "log_alpha", "curr_kl_coeffs_per_module", "curr_log_alpha"}
+    anew = {"kl_coeff", "log_alpha", "curr_kl_coeffs_per_module", "curr_log_alpha"}
     states = [each.state() for each in (first, second, untrained)]
     old, new, fresh = (
-        str([v for k, v in (state.get("adapted") or state.get("numbers", {})).items() if k in anew])
-        for state in states
+        str([v for k, v in state["adapted"].items() if k in anew]) for state in states
     )
     assert new == fresh
     assert (new != old) == (64 in changes.values())
     before, after = (each.state()["weights"]["default_policy"] for each in (first, second.train(1)))
-    names = [name for name in before if name.startswith(frozen) or f".{frozen}" in name]
     assert second.losses
-    assert_close(*([each[n] for n in names if "target" not in n] for each in (before, after)))
+    assert_close(before[frozen], after[frozen])
 
 
 @pytest.mark.parametrize("engine", ["auto", "rllib"])

@@ -52,7 +52,7 @@ def test_td3_has_priorities(trainer, tmp_path, engine):
         episodes = trained.priorities()[None]["episodes"].values()
         priorities = [priority for _, own in episodes for priority in own]
     else:
-        priorities = trained.engine.feed.buffer.priorities()["leaves"]
+        priorities = trained.engine.loop.buffer.priorities()["leaves"]
     assert len(set(priorities)) > 10
 
 

@@ -1,13 +1,12 @@
-"""The head's task: joins Ray, waits for its epoch, puts the parts together, and trains."""
+"""The head's task: starts its runners, waits for its epoch, puts the parts together, and trains."""
 
 import importlib
 import operator
+import os
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-
-import ray
 
 from spotrl_contract.protocol.node_files import Progress, Termination
 from spotrl_contract.protocol.record import Record
@@ -16,9 +15,10 @@ from spotrl_trainer.envs import making
 from spotrl_trainer.envs.env_snapshot import EnvSnapshot
 from spotrl_trainer.envs.spaces import encoding, versions
 from spotrl_trainer.errors import MachineError
-from spotrl_trainer.node import gpu, host, tasks, watchdog
+from spotrl_trainer.node import env_vars, gpu, host, tasks, watchdog
 from spotrl_trainer.node.mailbox import Mailbox
 from spotrl_trainer.rollout.crashes import Crash, Crashes
+from spotrl_trainer.rollout.local_cluster import LocalCluster
 from spotrl_trainer.rollout.pool import Pool
 from spotrl_trainer.rollout.pool_sampler import PoolSampler
 from spotrl_trainer.rollout.sampler import patience_s
@@ -32,6 +32,8 @@ from spotrl_trainer.session.profiling import Profile
 from spotrl_trainer.train.loop import Loop
 from spotrl_trainer.train.side_tasks import SideTasks
 
+_ENGINES = "spotrl_trainer.engines.choice"
+
 
 def train(mailbox: Mailbox) -> Termination:
     loop, restored = _assemble(mailbox)
@@ -40,12 +42,15 @@ def train(mailbox: Mailbox) -> Termination:
 
 def _assemble(mailbox: Mailbox) -> tuple[Loop, Downloaded | None]:
     machine = host.Host.find()
+    needs_ray = os.environ[env_vars.NEEDS_RAY]
+    local = None if needs_ray else LocalCluster(machine, __spec__.name, _ENGINES)
+    torch = importlib.import_module("torch")  # While Ray starts, or the runners do the same.
+    torch.set_flush_denormal(True)  # Adam's moments decay into them, which are far slower.
     gpu.require_usable(machine.instance_type)
-    _join_ray(machine, mailbox)
-    pool = Pool(preload="spotrl_trainer.engines.choice")
-    with pool.gathering():  # This import takes seconds, in which the runners do the same.
-        from spotrl_trainer.engines import choice
-        from spotrl_trainer.engines.rllib import configuration
+    cluster: Any = local or _join_ray(machine, mailbox, _ENGINES)
+    pool = Pool(cluster)
+    with pool.gathering():
+        from spotrl_trainer.engines import choice, task
 
     record, bucket, uploads = mailbox.wait_for(Record), host.connect(), Uploads()
     session, spec = BucketSession(record, bucket, uploads, mailbox), record.spec
@@ -63,25 +68,33 @@ def _assemble(mailbox: Mailbox) -> tuple[Loop, Downloaded | None]:
     snapshot = None
     if spec.simulator or spec.head_only_learns:
         with_env = partial(_on_a_runner, pool, crashes, patience_s(spec, envs=1))
-        env_snapshot = partial(configuration.snapshot_for, spec, version, screening)
-        snapshot = _kept_snapshot(restored) or with_env(env_snapshot)
+        snapshot = _kept_snapshot(restored) or with_env(
+            partial(task.snapshot_for, spec, version, screening)
+        )
         making.stand_in_with(snapshot)
-    gpus = int(ray.cluster_resources().get("GPU", 0))
-    setup = configuration.configure(spec, gpus, version, screening)
-    configuration.vectorise(setup, record.envs_per_runner, machine.cpus, with_env)
+    gpus = torch.cuda.device_count()
     saved_by, changed = (restored.facts.engine, restored.changed) if restored else (None, set())
-    engine = choice.choose(setup, saved_by, changed)
-    plan = engine.plan(setup)
+    setup = choice.choose(choice.describe(spec, version, screening), gpus, saved_by, changed)
+    setup.vectorise(record.envs_per_runner, machine.cpus, with_env)
+    if setup.needs_ray and local:
+        pool.close()
+        pool = Pool(_join_ray(machine, mailbox, type(setup).__module__))
+    plan = setup.plan()
     pool.start_workers(plan, record.epoch)
     only_learns = spec.head_only_learns
     sampler = PoolSampler(pool, plan, crashes, snapshot if only_learns else None)
     loop = Loop(
         setup.spec,
         session,
-        engine.build(setup, sampler),
+        setup.engine(sampler),
         sampler,
         ReplayLog(bucket, uploads, record.name, record.epoch, mailbox.folder),
-        SideTasks(record, Profile(record, bucket, uploads), pool.submit if only_learns else None),
+        SideTasks(
+            record,
+            Profile(record, bucket, uploads),
+            setup.needs_preflight,
+            cluster.submit if only_learns else None,
+        ),
         Schedule(setup.spec.checkpoint, record.trial.whole if record.trial else None),
     )
     return loop, restored
@@ -98,16 +111,18 @@ def _on_a_runner(pool: Pool, crashes: Crashes, timeout_s: float, work: Callable[
     return answer
 
 
-def _join_ray(machine: host.Host, mailbox: Mailbox) -> None:
+def _join_ray(machine: host.Host, mailbox: Mailbox, preload: str) -> Any:
+    mailbox.ask_for_ray()
+    from spotrl_trainer.rollout.ray_cluster import RayCluster
+
     cluster = mailbox.folder / "cluster"
-    torch = importlib.import_module("torch")  # While Ray starts.
-    torch.set_flush_denormal(True)  # Adam's moments decay into them, which are far slower.
     while not cluster.exists():
         time.sleep(0.02)
     try:
         ray_private.connect(cluster.read_text(), machine.address)
     except Exception as error:
         raise MachineError(f"Ray did not start: {error}") from error
+    return RayCluster(preload)
 
 
 if __name__ == "__main__":

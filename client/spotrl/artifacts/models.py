@@ -52,7 +52,8 @@ def evaluate(
         raise SpotrlError(f"this model's environment needs {error.packages}; {remedy}") from None
     finally:
         sys.path[:] = before
-    for note in [episode_limit.note("this model")] * played.was_cut + played.notes:
+    cut = [episode_limit.note("this model")] if played.was_cut else []
+    for note in cut + played.notes:
         warnings.warn(note, stacklevel=2)
     return played.returns
 

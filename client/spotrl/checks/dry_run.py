@@ -11,8 +11,8 @@ from spotrl.api.run import Run
 from spotrl.checks import command_check
 from spotrl.submit import specs
 from spotrl_contract.errors import NoEffectWarning, RefusedError, SpotrlError
-from spotrl_contract.search.search_plan import proposals
 from spotrl_contract.spec.checks.validation import varied
+from spotrl_contract.spec.search_plan import proposals
 
 _SMALLEST = {
     "stop": {"iterations": 1},
@@ -80,6 +80,6 @@ def check(
             steps=line["env_steps"],
             steps_per_s=line["env_steps"] / line["runner_s"],
             learning_s=line["training_s"] - line["sampling_s"],
-            formats=["ONNX", *["SavedModel"] * any(model.rglob("saved_model.pb"))],
+            formats=["ONNX", "SavedModel"] if any(model.rglob("saved_model.pb")) else ["ONNX"],
             notes=[event.text for event in run.events() if event.kind == "note"],
         )

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from spotrl.history.summaries import RunSummary
 from spotrl_contract.protocol.record import Record
-from spotrl_contract.search import search_plan
+from spotrl_contract.spec import search_plan
 from spotrl_contract.spec.checks import search_checks
 from spotrl_contract.spec.checks.validation import varied
 from spotrl_contract.spec.schema.model import Spec

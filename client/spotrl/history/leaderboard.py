@@ -11,9 +11,10 @@ from spotrl.text import length, plain
 from spotrl_contract.protocol.node_files import DIVERGED
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.protocol.search import Trial
-from spotrl_contract.search import ranking, search_plan
+from spotrl_contract.search import ranking
 from spotrl_contract.search.ranking import Entry
-from spotrl_contract.search.search_plan import WHOLE
+from spotrl_contract.spec import search_plan
+from spotrl_contract.spec.search_plan import WHOLE
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

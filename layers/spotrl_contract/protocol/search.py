@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 
 from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.protocol.usage import Usage
-from spotrl_contract.search.search_plan import ROUNDING, WHOLE
 from spotrl_contract.spec.schema.sections import Stop
+from spotrl_contract.spec.search_plan import ROUNDING, WHOLE
 
 Command = Literal["train", "stop", "export"]
 

@@ -1,9 +1,9 @@
 """The plain spec that one trial of a search trains."""
 
 from spotrl_contract.protocol.search import Trial
-from spotrl_contract.search.search_plan import seed_of
 from spotrl_contract.spec.checks.validation import varied
 from spotrl_contract.spec.schema.model import Spec
+from spotrl_contract.spec.search_plan import seed_of
 
 
 def spec_of(trial: Trial, search: Spec) -> Spec:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.protocol.search import SearchState
-from spotrl_contract.search import search_plan
+from spotrl_contract.spec import search_plan
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.spec.schema.search import MOST_TRIALS, Search
 from spotrl_coordinator.decide.run import changes

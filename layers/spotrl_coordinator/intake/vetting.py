@@ -182,7 +182,8 @@ def freeze_warm_start(cloud: Cloud, spec: Spec) -> str | None:
         folder = keys.RunKeys(run).checkpoint(checkpoint.id).rstrip("/")
     if folder.startswith(keys.RUNS):
         _require_same_acting(bucket, keys.run_of(folder), spec)
-    if (entry := bucket.head(f"{folder}/{keys.TRAINING_STATE}")) is None:
+    names = keys.TRAINING_STATE, keys.PICKLED_TRAINING_STATE
+    if not (entry := next(filter(None, (bucket.head(f"{folder}/{name}") for name in names)), None)):
         raise RefusedError(f"warm_start: there is no checkpoint at {source}")
     if entry.size_bytes > MAX_WARM_START_BYTES:
         raise RefusedError(f"warm_start: {source} is larger than 5 GB; resume its run instead")

@@ -170,3 +170,25 @@ class Levels(Echo):
     def step(self, action):
         observation, _, *rest = super().step(action)
         return observation, self.level, *rest
+
+
+class Delayed(gym.Env):
+    """Shows a target, takes an answer, and a step later pays up to 1 for how near it was."""
+
+    observation_space = spaces.Box(-2, 2, (2,))
+
+    def __init__(self, discrete=False):
+        self.discrete = discrete
+        self.action_space = spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.target, self.earned = self.np_random.choice([-0.6, 0.6]), None
+        return np.float32([self.target, 0]), {}
+
+    def step(self, action):
+        if self.earned is not None:
+            return np.zeros(2, np.float32), self.earned, True, False, {}
+        answer = 1.2 * action - 0.6 if self.discrete else action[0]
+        self.earned = 1 - abs(answer - self.target)
+        return np.float32([0, 1 + self.earned]).clip(-2, 2), 0.0, False, False, {}

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import SUPPORT
+from support.in_process import set_up
 from support.processes import marked
 from support.simulators import corridor
 from support.small_specs import spec_for
@@ -96,23 +97,20 @@ print(flush=True), sys.stdin.read()"""
 
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ["auto", "rllib"])
-def test_a_runner_steps_its_simulators_side_by_side(trainer, engine):
-    from spotrl_trainer.engines import choice
-    from spotrl_trainer.engines.rllib.configuration import configure
-
+def test_a_runner_steps_its_simulators_side_by_side(cluster, engine):
+    cluster.start()
     spec = spec_for("PPO", {"num_envs_per_env_runner": 3}, "corridor:InStep", engine)
     making.stand_in_with(making.snapshot_of(env := make("./corridor {port}")))
     try:
-        setup = configure(
+        setup = set_up(
             spec.model_copy(update={"simulator": Simulator(command="./corridor {port}")})
         )
-        chosen = choice.choose(setup, None)
-        learner = chosen.build(setup, None)
+        learner = setup.engine(None)
     finally:
         making.stand_in_with(None)
         env.close()
-    worker = chosen.plan(setup).make_worker(1, 0)
-    policy = learner._acting() if engine == "auto" else learner.policy() | learner._for_runners()
+    worker = setup.plan().make_worker(1, 0)
+    policy = learner.policy() | learner._for_runners()
     fragment = worker.sample(policy, 63)
     worker.close()
     assert (fragment.steps, len(fragment.results)) == (63, 6)

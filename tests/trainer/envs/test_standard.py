@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from support.in_process import set_up
 
 import spotrl
 from spotrl_trainer.envs import making
@@ -78,8 +79,6 @@ def test_a_missing_package_is_named_as_a_requirement(monkeypatch, name, wrappers
 
 
 def test_minigrid_without_its_wrapper_is_told_of_it():
-    from spotrl_trainer.engines.rllib.configuration import configure
-
     spec = spotrl.validate({"extends": "minigrid", "env_wrappers": None})
     with pytest.raises(UserError, match=r"observation.mission .*`env_wrappers: \[minigrid\]`"):
-        configure(spec)
+        set_up(spec)

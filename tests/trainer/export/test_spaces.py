@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from support.in_process import on_rllib
 from support.small_specs import spec_for
 
 import spotrl
@@ -87,20 +88,16 @@ def test_every_action_sent_is_in_the_space(
     ],
 )
 def test_what_cannot_work_is_refused_before_training(spec, cause):
-    from spotrl_trainer.engines.rllib.configuration import configure
-
     with pytest.raises(UserError, match=cause):
-        configure(spec)
+        on_rllib(spec)
 
 
 def test_the_notes_say_how_an_image_is_read_and_a_setting_overrides_it():
-    from spotrl_trainer.engines.rllib.configuration import configure
-
-    assert configure(echo("PPO", "frames")).notes == [
+    assert on_rllib(echo("PPO", "frames")).notes == [
         "observation (4, 20, 33) is read as an image of 20 by 33 with 4 channels, which come first "
         "(config.image_channels)",
     ]
-    note = configure(echo("PPO", "frames", config={"image_channels": "last"})).notes[0]
+    note = on_rllib(echo("PPO", "frames", config={"image_channels": "last"})).notes[0]
     assert "4 by 20 with 33 channels, which come last" in note
 
 
@@ -132,11 +129,10 @@ def test_a_mask_beside_the_observation_is_used(trainer, tmp_path, algorithm, how
 
 
 def test_a_mask_that_cannot_be_used_is_named():
-    from spotrl_trainer.engines.rllib.configuration import configure
     from spotrl_trainer.envs.spaces.versions import FIRST
 
     for algorithm, version in (("SAC", FIRST + 1), ("PPO", FIRST)):
-        setup = configure(spec_for(algorithm, env="toys:Forbidding", how="info"), 0, version)
+        setup = on_rllib(spec_for(algorithm, env="toys:Forbidding", how="info"), version)
         assert setup.notes[0].startswith("the environment's action mask is not used")
         assert setup.config.rl_module_spec.observation_space.shape == (4,)
 

@@ -119,14 +119,11 @@ def test_a_flaky_environment_is_counted_and_the_batch_is_filled():
     assert (sampler.crashes.count, sampler.crashes.last) == (13, "oops")
 
 
-def test_a_failure_while_runners_are_being_gathered_is_not_dropped(monkeypatch):
+def test_a_failure_while_runners_are_being_gathered_is_not_dropped():
     def nodes():
         raise ConnectionError("the cluster is gone")
 
-    context = SimpleNamespace(get_node_id=str)
-    stand_in = SimpleNamespace(get_runtime_context=lambda: context, nodes=nodes)
-    monkeypatch.setattr(pool, "ray", stand_in)
-    with pytest.raises(ConnectionError), pool.Pool("json").gathering():
+    with pytest.raises(ConnectionError), pool.Pool(SimpleNamespace(nodes=nodes)).gathering():
         pass
 
 

@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 from support import SUPPORT
+from support.in_process import on_rllib
 from support.processes import command, finish
 from support.wheels import offer
 
@@ -15,7 +16,6 @@ import spotrl
 from spotrl_contract.protocol.node_files import Termination
 from spotrl_contract.spec.checks.validation import varied
 from spotrl_contract.spec.schema import paths
-from spotrl_trainer.engines.rllib.configuration import configure
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.export.model import write_model
 from spotrl_trainer.sagemaker_rl import script
@@ -79,7 +79,7 @@ def test_old_settings_become_todays_and_are_shown_in_one_table(launcher):
         "rl.training.config.lr": "3e-4",
         "rl.training.config.model.fcnet_hiddens": "[4, 4]",
     }
-    setup = configure(launcher(OLD_PPO, hyperparameters=overrides, config={"gamma": 0.5}))
+    setup = on_rllib(launcher(OLD_PPO, hyperparameters=overrides, config={"gamma": 0.5}))
     config, spec, table = setup.config, setup.spec, rows(setup)
     assert (config.lambda_, config.num_epochs, config.minibatch_size) == (0.9, 2, 20)
     assert (config.total_train_batch_size, config.lr, config.gamma, config.seed) == (
@@ -113,13 +113,13 @@ def test_old_settings_become_todays_and_are_shown_in_one_table(launcher):
     ],
 )
 def test_odder_settings_carry_over(launcher, training, setting, value):
-    config = configure(launcher(training, stop={"iterations": 1})).config
+    config = on_rllib(launcher(training, stop={"iterations": 1})).config
     config.validate()
     assert getattr(config, setting) == value
 
 
 def test_the_specs_stop_and_checkpoint_win(launcher):
-    spec = configure(launcher(OLD_PPO, stop={"episodes": 9}, checkpoint={"every": "auto"})).spec
+    spec = on_rllib(launcher(OLD_PPO, stop={"episodes": 9}, checkpoint={"every": "auto"})).spec
     assert (spec.stop.model_dump(exclude_none=True), spec.checkpoint.every) == (
         {"episodes": 9},
         "auto",
@@ -155,7 +155,7 @@ def test_a_script_trains_resumes_and_exports(trainer, launcher, tmp_path, traini
     ],
 )
 def test_an_override_is_honoured_or_reported(launcher, methods, row, gamma):
-    setup = configure(launcher(methods=methods, hyperparameters={"rl.training.config.gamma": 0.5}))
+    setup = on_rllib(launcher(methods=methods, hyperparameters={"rl.training.config.gamma": 0.5}))
     assert setup.config.gamma == gamma
     assert row is None or rows(setup)[methods[4 : methods.index("(")]].startswith(row)
 
@@ -163,7 +163,7 @@ def test_an_override_is_honoured_or_reported(launcher, methods, row, gamma):
 def test_a_registered_algorithm_and_a_dropped_environment_version_carry_over(launcher):
     top = "from spotrl_trainer.engines.rllib.ddpg import TD3"
     hook = "def register_algorithms_and_preprocessors(self): tune.register_trainable('Own', TD3)"
-    setup = configure(launcher("run='Own', env='Pendulum-v0'", top, hook))
+    setup = on_rllib(launcher("run='Own', env='Pendulum-v0'", top, hook))
     assert (setup.config.policy_delay, rows(setup)["env Pendulum-v0"]) == (2, "Pendulum-v1")
 
 
@@ -189,7 +189,7 @@ def test_a_registered_algorithm_and_a_dropped_environment_version_carry_over(lau
 )
 def test_what_cannot_carry_over_is_refused_with_the_way_forward(launcher, parts, way_forward):
     with pytest.raises(UserError, match=way_forward):
-        configure(launcher(**parts))
+        on_rllib(launcher(**parts))
 
 
 TUNED = """num_samples=5, scheduler=tune.schedulers.ASHAScheduler(), config={
@@ -204,7 +204,7 @@ POPULATION = """num_samples=4, scheduler=tune.schedulers.PopulationBasedTraining
 
 def answer(launcher, training):
     with pytest.raises(UserError, match="add to the spec") as refusal:
-        configure(launcher(training))
+        on_rllib(launcher(training))
     return Termination(outcome="user_error", reason=str(refusal.value)).reason.split("\n", 1)[1]
 
 
@@ -215,7 +215,7 @@ def test_a_tune_search_is_answered_with_a_block_that_runs_the_script_as_it_is(la
     assert (spec.search.trials, spec.search.early_stopping, spec.stop.env_steps) == (10, True, 1e6)
     assert spec.search.space["rl.training.config.lr"].loguniform == [1e-5, 1e-2]
     values = spec.search.values([1, 0.95, 1e-4, 1, 7])
-    config = configure(varied(spec, values)[0]).config
+    config = on_rllib(varied(spec, values)[0]).config
     assert (config.clip_param, config.lambda_, config.lr, config.num_epochs) == (0.2, 0.95, 1e-4, 7)
     assert config.model_config["fcnet_hiddens"] == [16, 4]
 

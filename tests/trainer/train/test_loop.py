@@ -23,6 +23,7 @@ from spotrl_trainer.errors import MisfitError, UserError
 from spotrl_trainer.node.mailbox import Mailbox
 from spotrl_trainer.rollout.crashes import Crashes
 from spotrl_trainer.rollout.sampler import OutOfTime, Sampled
+from spotrl_trainer.serialization import SAFETENSORS
 from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.session.checkpoints.schedule import Schedule
@@ -40,7 +41,9 @@ class Counting:
     steps, snapshot = 0, None
 
     def __init__(self, spaces, before):
-        self.about = About("counting", "1", spaces, ["a note"], 1, 10, replay_capacity=30)
+        self.about = About(
+            "counting", "1", SAFETENSORS, spaces, ["a note"], 1, 10, replay_capacity=30
+        )
         self.crashes, self.before, self.weight, self.buffer = Crashes(), before, 0, []
 
     def iterate(self, observer):
@@ -104,7 +107,7 @@ class Heads:
         self.engine = engine = Counting(spaces, before)
         session = BucketSession(record, self.bucket, uploads, self.mailbox)
         replay = ReplayLog(self.bucket, uploads, "run", self.epoch, folder)
-        side_tasks = SideTasks(record, Profile(record, self.bucket, uploads))
+        side_tasks = SideTasks(record, Profile(record, self.bucket, uploads), False)
         schedule = Schedule(spec.checkpoint)
         return Loop(spec, session, engine, engine, replay, side_tasks, schedule).run(
             session.restore()

@@ -14,7 +14,7 @@ from spotrl_contract.protocol.node_files import (
     Termination,
 )
 from spotrl_contract.protocol.search import tenths
-from spotrl_contract.search.search_plan import WHOLE
+from spotrl_contract.spec.search_plan import WHOLE
 from spotrl_trainer.command.curve import Curve
 from spotrl_trainer.command.launch import CHECKPOINTS, MODEL, SAVED, SIGNS, Launch
 from spotrl_trainer.command.notices import Notices

@@ -282,7 +282,8 @@ class Shape:
             if history not in usual:
                 usual[history] = _usual(history)
             self._expected[part] = usual[history]
-            self._sizes[part].extend([write.size_bytes] * (write.size_bytes >= 0))
+            if write.size_bytes >= 0:
+                self._sizes[part].append(write.size_bytes)
         self._ended.append(list(self._round.values()))
         while len(self._ended) > _REMEMBERED and sum(map(len, self._ended)) > _MOST_WRITES:
             self._ended.popleft()

@@ -11,10 +11,11 @@ from typing import Any, Self
 
 import gymnasium as gym
 
+from spotrl_trainer import serialization
 from spotrl_trainer.envs import agents
 from spotrl_trainer.envs.spaces.leaves import MASK, Space
 
-_FILE = "environment.pkl"
+_FILE = "environment"
 _KEPT_EVERY = 13  # Steps.
 _MOST_KEPT = 256
 _LEAST_KEPT = 8
@@ -37,13 +38,13 @@ class EnvSnapshot:
         most = min(max(_KEPT_BYTES // len(pickle.dumps(self.first)), _LEAST_KEPT), _MOST_KEPT)
         return replace(self, kept=[*self.kept, *moments][-most:])
 
-    def write(self, folder: Path) -> None:
-        (folder / _FILE).write_bytes(pickle.dumps(vars(self)))
+    def write(self, folder: Path, form: serialization.Format) -> None:
+        serialization.write(folder, _FILE, vars(self), form)
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
-        path = folder / _FILE
-        return cls(**pickle.loads(path.read_bytes())) if path.exists() else None
+        is_there = any(folder.glob(f"{_FILE}.*"))
+        return cls(**serialization.read(folder, _FILE)) if is_there else None
 
     def stand_in(self) -> Any:
         """It shows what was kept in turn, whatever is done to it, and pays nothing."""

@@ -14,6 +14,7 @@ import gymnasium as gym
 from gymnasium import spaces
 
 from spotrl_contract.spec.checks.simulators import ADDRESS, RPC
+from spotrl_trainer import serialization
 from spotrl_trainer.envs import agents, env_snapshot, seeding
 from spotrl_trainer.envs.compat import old_libraries, packages
 from spotrl_trainer.envs.compat.adapter import Adapter
@@ -46,7 +47,7 @@ def resolve(key: str, name: str) -> Any:
     env_vars.restore_home()
     try:
         with packages.needed_by(key):
-            return pkgutil.resolve_name(name)
+            return pkgutil.resolve_name(serialization.current_name(name))
     except (ModuleNotFoundError, AttributeError) as error:
         raise UserError(f"{key}: cannot load {name} ({error})") from error
 

@@ -2,8 +2,11 @@
 
 import copy
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
+
+import gymnasium as gym
 
 
 @dataclass
@@ -15,6 +18,7 @@ class Trajectory:
     steps: dict[Any, list[tuple[bool, Any, Any]]] = field(default_factory=lambda: defaultdict(list))
     returns: list[float] = field(default_factory=list)
     count: int = 0
+    render: Callable[[], Any] = lambda: None  # The environment's, once play has begun.
 
     def begin(self, observations: dict[Any, Any]) -> None:
         self._seen, self._return = copy.deepcopy(observations), 0.0
@@ -27,4 +31,29 @@ class Trajectory:
         self._acted |= actions.keys()
         self._seen |= copy.deepcopy(observations)
         self._return, self.count = self._return + reward, self.count + 1
-        self.returns += [self._return] * bool(ended)
+        if ended:
+            self.returns.append(self._return)
+
+
+class Recorded(gym.Wrapper[Any, Any, Any, Any]):
+    """One agent's environment, whose episodes take these `seeds`, whoever resets it."""
+
+    def __init__(self, env: Any, trajectory: Trajectory | None, seeds: Iterator[int]) -> None:
+        super().__init__(env)
+        self.trajectory = trajectory
+        self.seeds = seeds
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        obs, info = self.env.reset(seed=next(self.seeds, seed), options=options)
+        if self.trajectory:
+            self.trajectory.render = self.env.render
+            self.trajectory.begin({None: obs})
+        return obs, info
+
+    def step(self, action: Any) -> Any:
+        if not self.trajectory:
+            return self.env.step(action)
+        taken = copy.deepcopy(action)
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        self.trajectory.step({None: taken}, {None: obs}, float(reward), terminated or truncated)
+        return obs, reward, terminated, truncated, info

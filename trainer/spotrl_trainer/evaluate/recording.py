@@ -3,7 +3,7 @@
 import gzip
 import json
 import tempfile
-from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,7 @@ from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.node_files import Termination
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.spec.schema.model import Spec
-from spotrl_trainer.engines.rllib import configuration, env_runners
-from spotrl_trainer.envs.spaces import encoding
+from spotrl_trainer.engines import choice
 from spotrl_trainer.envs.trajectory import Trajectory
 from spotrl_trainer.evaluate.video import VideoRecorder
 from spotrl_trainer.node import host, tasks
@@ -28,11 +27,11 @@ _MOST_BYTES = 20 * 1024**2  # Of trajectories, before they are compressed.
 
 
 class _Recording(Trajectory):
-    def __init__(self, spec: Spec, picture: Callable[[], Any], video: Path) -> None:
+    def __init__(self, spec: Spec, video: Path) -> None:
         super().__init__(most_steps=0)
         self._record = spec.record
         self._size_bytes = 0
-        self.recorder = VideoRecorder(picture, video)
+        self.recorder = VideoRecorder(lambda: self.render(), video)
         self.lines: list[str] = []
 
     @property
@@ -59,14 +58,11 @@ class _Recording(Trajectory):
 
 def write(spec: Spec, weights: dict[str, Any], folder: Path) -> str:
     """Returns why there is no video, if one was wanted and there is none."""
-    setup = configuration.configure(spec, 0, encoding.version_of(weights), screening=False)
-    env_runner = env_runners.greedy(setup.config, weights, envs=1)
-    env = env_runner.env.unwrapped.envs[0]
-    recording = _Recording(spec, env.get_wrapper_attr("picture"), folder / "video.mp4")
-    env.set_wrapper_attr("trajectory", recording)
-    while recording.filming or recording.writing:
-        env_runner.sample(num_timesteps=10)
-        env_runner.get_metrics()  # Lets go of the episodes.
+    actor = choice.for_policy(spec, weights).actor(weights)
+    recording = _Recording(spec, folder / "video.mp4")
+    with closing(actor.play(recording, seeds=iter(()))) as steps:
+        while recording.filming or recording.writing:
+            next(steps)
     recording.recorder.close()
     if recording.lines:
         (folder / "steps.jsonl.gz").write_bytes(gzip.compress("".join(recording.lines).encode()))

@@ -1,6 +1,7 @@
 """Writes a TensorFlow SavedModel by running the ONNX graph's operators in TensorFlow."""
 
 import functools
+import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +15,7 @@ from spotrl_trainer.errors import ExportError
 from spotrl_trainer.evaluate.playback import Model
 from spotrl_trainer.node.redaction import redact
 
-VERSION = {"tensorflow": tf.__version__}
+VERSION = tf.__version__
 
 
 def _gemm(a: Any, b: Any, c: Any = 0.0, *, alpha: float = 1, beta: float = 1, **flip: int) -> Any:
@@ -91,6 +92,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Equal": tf.equal,
     "Exp": tf.exp,
     "Expand": lambda x, shape: x + tf.zeros(shape, x.dtype),
+    "Flatten": lambda x, axis=1: tf.reshape(x, [-1, math.prod(x.shape[axis:])]),
     "Gather": lambda x, indices, axis=0: tf.gather(
         x, indices % tf.shape(x, tf.int64)[axis], axis=axis
     ),
@@ -134,8 +136,8 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 }
 
 
-def write(model: onnx.ModelProto, folder: Path) -> None:
-    graph = model.graph
+def write(onnx_path: Path, folder: Path) -> None:
+    graph = onnx.load(onnx_path).graph
     if unknown := sorted({node.op_type for node in graph.node} - _OPERATORS.keys()):
         raise ExportError(f"there is no translation for the operator {', '.join(unknown)}")
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}

@@ -1,6 +1,8 @@
 """Holds a reloaded model to what the trained policy did, at several batch sizes."""
 
-from typing import Any
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +43,28 @@ def verify(
         found += [np.concatenate([each[output] for each in outputs]) for outputs in batched]
         errors += [_error(f"the {name} model's {output}", each, expected) for each in found]
     return max(errors)
+
+
+class SavedModel(NamedTuple):
+    version: str  # TensorFlow's.
+    error: float = 0
+    failure: str = ""  # Why there is none.
+
+
+def verified_saved_model(
+    onnx_path: Path, inputs: dict[str, Any], encoding: Encoding, steps: Steps
+) -> SavedModel:
+    """Writes it beside the ONNX model. Only the process that calls this imports TensorFlow."""
+    from spotrl_trainer.export import saved_model
+
+    folder = onnx_path.with_name("1")
+    try:
+        saved_model.write(onnx_path, folder)
+        error = verify("SavedModel", saved_model.load(folder), inputs, encoding, steps)
+    except ExportError as failure:
+        shutil.rmtree(folder, ignore_errors=True)
+        return SavedModel(saved_model.VERSION, failure=str(failure))
+    return SavedModel(saved_model.VERSION, error)
 
 
 def _error(what: str, found: Any, expected: Any) -> float:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 USERS_HOME = "SPOTRL_USERS_HOME"
+NEEDS_RAY = "SPOTRL_NEEDS_RAY"  # The head's task begins before it is given the spec.
 
 
 def defaults(for_command: bool = False, crowded: bool = False) -> dict[str, str]:

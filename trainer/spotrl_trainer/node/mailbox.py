@@ -35,3 +35,10 @@ class Mailbox:
     @property
     def asked_to_wind_down(self) -> bool:
         return (self.folder / "wind_down").exists()
+
+    def ask_for_ray(self) -> None:
+        (self.folder / "ray").touch()
+
+    @property
+    def asked_for_ray(self) -> bool:
+        return (self.folder / "ray").exists()

@@ -57,6 +57,7 @@ class Processes:
             **env_vars.isolation(self._scratch, self._host.address),
             "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
             env_vars.USERS_HOME: os.environ.get("HOME", ""),
+            env_vars.NEEDS_RAY: "1" if record.spec.needs_ray else "",
             _MARK: str(self._scratch),
         }
 
@@ -69,11 +70,13 @@ class Processes:
     def warm_up(self, token: str) -> None:
         """Ray starts and the task imports its libraries while the epoch is being granted."""
         self._begin(token)
-        spec, cluster = self._record.spec, f"{self._host.address}:{self.port}"
-        if spec.needs_ray:
-            role = LEARNS if spec.head_only_learns else ANY
-            self._ray = self._start("node.ray_node", "head", role, cluster)
-        self._task = self._start("command.head" if spec.command else "head")
+        if self._record.spec.needs_ray:
+            self._start_ray()
+        self._task = self._start("command.head" if self._record.spec.command else "head")
+
+    def _start_ray(self) -> None:
+        role = LEARNS if self._record.spec.head_only_learns else ANY
+        self._ray = self._start("node.ray_node", "head", role, f"{self._host.address}:{self.port}")
 
     def lead(self, record: Record) -> None:
         self._mailbox.post(record)
@@ -93,6 +96,8 @@ class Processes:
         self._task = self._start("command.export" if record.spec.command else "export")
 
     def report(self) -> Report:
+        if self._mailbox.asked_for_ray and not self._ray:
+            self._start_ray()
         exited = [p for p in (self._task, self._ray) if p and p.poll() is not None]
         ending = self._mailbox.read(Termination) or (self._crash(exited[0]) if exited else None)
         ready = self._mailbox.read(Ready)

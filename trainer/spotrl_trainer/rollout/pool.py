@@ -5,21 +5,16 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-import ray
-from ray.exceptions import ActorDiedError, OutOfMemoryError, RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
 from spotrl_trainer.errors import MachineError
-from spotrl_trainer.node.ray_node import LEARNS, NODE_LABEL, ROLE_LABEL
 from spotrl_trainer.node.watchdog import STARTING_S
+from spotrl_trainer.rollout.cluster import Cluster, RunnerLostError
 from spotrl_trainer.rollout.crashes import Crash
-from spotrl_trainer.rollout.runner import Runner
 from spotrl_trainer.rollout.sampler import Plan, Policy, Result, RolloutFragment
 
 log = logging.getLogger(__name__)
@@ -38,20 +33,19 @@ class Member:
     node: str
     index: int  # On its node.
     number: int  # In the cluster.
-    actor: Any = None
+    runner: Any = None
     stage: Literal["starting", "preparing", "idle", "sampling", "evaluating"] = "starting"
     task: Any = None
-    death: RayError | None = None
+    death: RunnerLostError | None = None
     ordered: int = 0
     due_at: float = 0.0
     steps_per_s: float | None = None
 
 
 class Pool:
-    def __init__(self, preload: str) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self.members: list[Member] = []  # The first is on the head, unless that only learns.
-        self._preload = preload
-        self._head_id = ray.get_runtime_context().get_node_id()
+        self._cluster = cluster
         self._plan: Plan | None = None
         self._seeds = random.Random()
         self._counted_at = 0.0
@@ -80,27 +74,24 @@ class Pool:
             while not self.members:
                 self._pass_time()
             member = self.members[0]
-            with suppress(RayError):
-                return self._await(member.actor.call.remote(work, timeout_s + STARTING_S))
-            ray.kill(member.actor)
+            with suppress(RunnerLostError):
+                self._give(member, "call", work, timeout_s + STARTING_S)
+                return self._await(member)
+            self._cluster.kill(member.runner)
             self._spawn(member)
-            with suppress(RayError):  # Its machine is lost, and the environment not to blame.
-                stack, member.task = self._await(member.task), ray.put("")
-                return Crash.of_death(stack, out_of_memory=False)
-            self.members = [each for each in self.members if each is not member]
+            with suppress(RunnerLostError):  # Or its machine is lost, and no one is to blame.
+                return Crash.of_death(self._await(member), out_of_memory=False)
+            self.members = [other for other in self.members if other is not member]
 
-    def submit(self, work: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        """In a process of its own, on a node that samples. It fails if there is none."""
-        node_id = self.members[0].node_id if self.members else ray.NodeID.from_random().hex()
-        place = NodeAffinitySchedulingStrategy(node_id, soft=False)
-        remote: Any = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=place)
-        future: Future[Any] = remote(work).remote(*arguments).future()
-        return future
+    def _give(self, member: Member, method: str, *arguments: Any, **options: Any) -> None:
+        member.task = self._cluster.call(member.runner, method, *arguments, **options)
 
-    def _await(self, task: Any) -> Any:
-        while not ray.wait([task], timeout=0)[0]:
-            self._pass_time()
-        return ray.get(task)
+    def _await(self, member: Member) -> Any:
+        while not self._cluster.finished([member.task], _GATHERING_S):
+            self._roll_call()
+        reply = self._cluster.result(member.task)
+        self._give(member, "predecessors_stack")  # It is still starting, and this is now empty.
+        return reply
 
     def _pass_time(self) -> None:
         time.sleep(_GATHERING_S)
@@ -115,9 +106,12 @@ class Pool:
                 self._prepare(member)
         self._roll_call()
 
+    def close(self) -> None:
+        while self.members:
+            self._cluster.kill(self.members.pop().runner)
+
     def share(self, policy: Policy) -> Any:
-        """Sends it once to each node, however many orders name it."""
-        return ray.put(policy)
+        return self._cluster.share(policy)
 
     def order_sample(self, member: Member, policy: Any, steps: int, **options: Any) -> None:
         assert self._plan
@@ -130,12 +124,12 @@ class Pool:
         member.stage = "sampling"
         member.ordered = steps
         member.due_at = time.monotonic() + 1 + 2 * expected_s
-        member.task = member.actor.sample.remote(policy, least, timeout_s, **options)
+        self._give(member, "sample", policy, least, timeout_s, **options)
 
     def order_evaluation(self, member: Member, policy: Policy, episodes: int) -> None:
         assert self._plan
         member.stage = "evaluating"
-        member.task = member.actor.evaluate.remote(policy, episodes, self._plan.env_timeout_s)
+        self._give(member, "evaluate", policy, episodes, self._plan.env_timeout_s)
 
     def collect(self, wait_s: float) -> Iterator[tuple[Member, Answer]]:
         """Waits so long for answers. A runner that has crashed or died is replaced."""
@@ -145,12 +139,11 @@ class Pool:
         if not busy:
             time.sleep(0 if self.members else wait_s)
             return
-        ray.wait(list(busy), timeout=wait_s)
-        for task in ray.wait(list(busy), num_returns=len(busy), timeout=0)[0]:
+        for task in self._cluster.finished(list(busy), wait_s):
             member = busy[task]
             try:
-                answer = self._receive(member, ray.get(task))
-            except RayError as error:
+                answer = self._receive(member, self._cluster.result(task))
+            except RunnerLostError as error:
                 self._replace(member, error)
                 continue
             if answer is not None:
@@ -160,9 +153,9 @@ class Pool:
         if isinstance(reply, str):
             # Only now is it certain that its predecessor died, and not its machine.
             death, member.death = member.death, None
-            died = reply or isinstance(death, ActorDiedError | OutOfMemoryError)
+            died = reply or (death and death.died)
             self._prepare(member)
-            return Crash.of_death(reply, isinstance(death, OutOfMemoryError)) if died else None
+            return Crash.of_death(reply, bool(death and death.out_of_memory)) if died else None
         member.stage = "idle"
         member.task = None
         if isinstance(reply, Crash):
@@ -174,48 +167,42 @@ class Pool:
 
     def _roll_call(self) -> None:
         self._counted_at = time.monotonic()
-        sampling = (node for node in ray.nodes() if node["Labels"].get(ROLE_LABEL) != LEARNS)
-        alive = {node["NodeID"]: node for node in sampling if node["Alive"]}
+        alive, head_id = {node.id: node for node in self._cluster.nodes()}, self._cluster.head_id
         for member in [member for member in self.members if member.node_id not in alive]:
             log.info("lost runner %d on %s", member.index, member.node)
             self.members.remove(member)
         cpus_each = max(self._plan.cpus_each, 0.01) if self._plan else 1
         most = self._plan.most_runners if self._plan else 0
-        for node_id, node in sorted(alive.items(), key=lambda item: item[0] != self._head_id):
+        for node_id, node in sorted(alive.items(), key=lambda item: item[0] != head_id):
             # A learner that works while the runners do has one of the head's cores to itself.
-            shares_head = node_id == self._head_id and self._plan and self._plan.streaming
-            cpus = node["Resources"].get("CPU", 0) - bool(shares_head)
+            shares_head = node_id == head_id and self._plan and self._plan.streaming
+            cpus = node.cpus - bool(shares_head)
             present = sum(member.node_id == node_id for member in self.members)
             for index in range(present, max(int(cpus / cpus_each), 1)):
                 if index == 0 or len(self.members) < most:
                     taken = {member.number for member in self.members}
                     number = min(set(range(1, len(taken) + 2)) - taken)
-                    self.members.append(Member(node_id, node["Labels"][NODE_LABEL], index, number))
+                    self.members.append(Member(node_id, node.name, index, number))
                     self._spawn(self.members[-1])
 
     def _spawn(self, member: Member) -> None:
-        place = NodeAffinitySchedulingStrategy(member.node_id, soft=False)
-        actor_class: Any = ray.remote(Runner)
-        placed = actor_class.options(num_cpus=0, scheduling_strategy=place)
-        member.actor = placed.remote(member.index, self._preload)
+        member.runner = self._cluster.spawn(member.node_id, member.index)
         member.stage = "starting"
-        member.task = member.actor.predecessors_stack.remote()
+        self._give(member, "predecessors_stack")
 
     def _prepare(self, member: Member) -> None:
         assert self._plan
         seed = None if self._plan.seed is None else self._seeds.randrange(2**30)
         make_worker = partial(self._plan.make_worker, member.number, seed)
         member.stage = "preparing"
-        member.task = member.actor.prepare.remote(
-            make_worker, self._plan.env_timeout_s + STARTING_S
-        )
+        self._give(member, "prepare", make_worker, self._plan.env_timeout_s + STARTING_S)
 
-    def _replace(self, member: Member, error: RayError) -> None:
+    def _replace(self, member: Member, error: RunnerLostError) -> None:
         if member.stage == "starting":
             self.members.remove(member)  # The next roll call tries again, if its node lives.
-            if member.node_id == self._head_id:
+            if member.node_id == self._cluster.head_id:
                 raise MachineError(f"a runner could not start: {error}")
             return
-        ray.kill(member.actor)
+        self._cluster.kill(member.runner)
         member.death = error
         self._spawn(member)

@@ -15,6 +15,8 @@ from spotrl_trainer.rollout.crashes import Crash, Crashes
 from spotrl_trainer.rollout.pool import Member, Pool
 from spotrl_trainer.rollout.sampler import OutOfTime, Plan, Policy, Result, RolloutFragment, Sampled
 
+Arrival = tuple[Member, RolloutFragment]
+
 
 class PoolSampler:
     def __init__(
@@ -25,9 +27,7 @@ class PoolSampler:
         self.until = math.inf
         self._pool = pool
         self._plan = plan
-        self._arrived: list[
-            tuple[Member, RolloutFragment]
-        ] = []  # In no batch yet. They outlive a runner.
+        self._arrived: list[Arrival] = []  # In no batch yet. They outlive a runner.
         self._pending_steps = 0  # In the batch that is being filled.
         self._sampled = Sampled()
 
@@ -84,9 +84,7 @@ class PoolSampler:
         sampled, self._sampled, self._pending_steps = self._sampled, Sampled(), 0
         return sampled
 
-    def _split(
-        self, steps: int
-    ) -> tuple[list[tuple[Member, RolloutFragment]], list[tuple[Member, RolloutFragment]]]:
+    def _split(self, steps: int) -> tuple[list[Arrival], list[Arrival]]:
         """The batch so far, and the fragments that wait for a later one."""
         anchor = None if self._plan.streaming else next(iter(self._pool.members), None)
         sizes = [(member, fragment.steps) for member, fragment in self._arrived]

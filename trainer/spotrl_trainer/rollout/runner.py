@@ -1,4 +1,4 @@
-"""The Ray actor that runs an engine's worker on one core, and reports its crashes and hangs."""
+"""The process that runs an engine's worker on one core, and reports its crashes and hangs."""
 
 import faulthandler
 import importlib
@@ -34,7 +34,9 @@ class Runner:
         importlib.import_module(preload)
 
     def predecessors_stack(self) -> str:
-        return self._predecessors_stack
+        """Only the first time."""
+        stack, self._predecessors_stack = self._predecessors_stack, ""
+        return stack
 
     def call(self, work: Callable[[], Outcome], timeout_s: float) -> Outcome | Crash:
         return self._guarded(work, timeout_s)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from statistics import fmean
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from spotrl_contract.spec.schema.model import Spec
 from spotrl_trainer.envs.env_snapshot import EnvSnapshot, Moment
 from spotrl_trainer.rollout.crashes import Crashes
 
+_MOST_RUNNERS = 10_000
 _WATCH_MARGIN = timedelta(seconds=10)
 
 Policy = dict[str, Any]  # An engine's weights and filters.
@@ -61,6 +62,15 @@ class Plan:
     streaming: bool = False  # Runners never wait for the learner, and each sends whole batches.
     backlog: int = 0  # A runner goes on while no more than so many of its fragments are waiting.
     seed: int | None = None
+
+    @classmethod
+    def of(
+        cls, spec: Spec, make_worker: Callable[..., Worker], fragment_length: int, **fields: Any
+    ) -> Self:
+        # More runners than this would never all have a step to take.
+        useful = _MOST_RUNNERS if fields["streaming"] else fragment_length
+        most_runners = min(spec.config.get("num_env_runners") or useful, max(useful, 2))
+        return cls(make_worker, most_runners, patience_s(spec, fields["envs"]), **fields)
 
 
 @dataclass

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from spotrl_contract.spec.checks.config import rllib_settings
 from spotrl_contract.spec.checks.validation import merge
 from spotrl_contract.spec.schema.model import ALGORITHMS
+from spotrl_contract.spec.settings import rllib
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.sagemaker_rl.script import CUSTOM_MODEL
 
@@ -143,7 +143,9 @@ def translate(algorithm: str, old: dict[str, Any]) -> tuple[dict[str, Any], dict
 
 def _todays_value(name: str, value: Any) -> Any:
     if name.endswith("_schedule"):  # It must now start at step 0, and have two points.
-        points = [[0, value[0][1]]] * (value[0][0] > 0) + [list(point) for point in value]
+        points = [list(point) for point in value]
+        if points[0][0] > 0:
+            points.insert(0, [0, points[0][1]])
         return points if len(points) > 1 else points[0][1]
     if name == "observation_filter":
         return value.removeprefix("Concurrent")
@@ -159,7 +161,7 @@ def _flattened(old: dict[str, Any]) -> dict[str, Any]:
 
 def _idle(algorithm: str, name: str, path: str, value: Any) -> str | None:
     """A name that was never a setting is left in, to be refused with a suggestion."""
-    known, key = rllib_settings(), path.partition(".")[0]
+    known, key = rllib.known(), path.partition(".")[0]
     if name in _NO_EFFECT or (name in _EPSILON) or ("." in name and name not in _RENAMED):
         return "no effect"
     if algorithm == "PPO" and key == "rollout_fragment_length":

@@ -53,7 +53,8 @@ class BucketSession:
             return None
         key = self._bucket.key_of(address)
         if not folder.exists():
-            retrying(partial(self._bucket.download, key, folder / keys.TRAINING_STATE))
+            name = keys.PICKLED_TRAINING_STATE if key.endswith(".pkl") else keys.TRAINING_STATE
+            retrying(partial(self._bucket.download, key, folder / name))
         return folder
 
     def ready(self, spec: Spec, notes: list[str], envs_per_runner: int | None) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from spotrl_trainer.rollout.sampler import Policy, Result
+from spotrl_trainer.serialization import Format
 from spotrl_trainer.session.checkpoints.files import State
 
 Measures = dict[str, dict[str, float]]  # An iteration's "losses", and any other groups.
@@ -14,6 +15,7 @@ Measures = dict[str, dict[str, float]]  # An iteration's "losses", and any other
 class About:
     name: str
     version: str
+    format: Format  # Of its checkpoints and its replay log.
     spaces: str  # In words. A warm start needs the same.
     notes: list[str]  # For the user, at the start of a run.
     envs_per_runner: int

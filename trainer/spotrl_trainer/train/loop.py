@@ -116,7 +116,7 @@ class Loop:
             raise OutOfTime
 
     def keep(self, chunk: Any, steps: int) -> None:
-        self._replay.append(chunk, steps)
+        self._replay.append(chunk, steps, self._engine.about.format)
 
     def recent(self, results: list[Result]) -> list[Result]:
         return [*self._history.recent_results, *results][-self._engine.about.recent_episodes :]
@@ -218,10 +218,10 @@ class Loop:
         )
 
         def write(folder: Path) -> None:
-            files.write_policy(folder, self._engine.policy())
-            files.write_training(folder, state, history)
+            files.write_policy(folder, self._engine.policy(), about.format)
+            files.write_training(folder, state, history, about.format)
             if snapshot := self._sampler.snapshot:
-                snapshot.write(folder)
+                snapshot.write(folder, about.format)
 
         facts = CheckpointFacts(
             progress=history.progress,

@@ -15,6 +15,7 @@ from spotrl_trainer.errors import UserError
 from spotrl_trainer.node import tasks
 from spotrl_trainer.node.mailbox import Mailbox
 from spotrl_trainer.rollout.sampler import Policy
+from spotrl_trainer.serialization import PICKLE
 from spotrl_trainer.session.checkpoints import files
 from spotrl_trainer.session.profiling import Profile
 
@@ -30,9 +31,9 @@ def _run(
     """In a process of its own, which yields the processor to training."""
     with tempfile.TemporaryDirectory() as folder:
         (mailbox := Mailbox(Path(folder))).post(record)
-        files.write_policy(mailbox.folder, pickle.loads(policy))
+        files.write_policy(mailbox.folder, pickle.loads(policy), PICKLE)
         if snapshot:
-            snapshot.write(mailbox.folder)
+            snapshot.write(mailbox.folder, PICKLE)
         subprocess.run(["nice", *tasks.command(module, mailbox)], check=False)
         return mailbox.read(Termination)
 
@@ -50,28 +51,31 @@ def _result(task: Ending) -> Termination | None:
 
 class SideTasks:
     def __init__(
-        self, record: Record, profile: Profile, on_secondary: Submit | None = None
+        self, record: Record, profile: Profile, preflight: bool, on_secondary: Submit | None = None
     ) -> None:
         """Recordings are made `on_secondary` if the head cannot make the environment."""
         self.export_warning: str | None = None
         self._record = record
         self._profile = profile
+        self._wants_preflight = preflight and record.spec.export.trial
         self._on_secondary = on_secondary
-        self._trial: Ending | None = None
+        self._preflight: Ending | None = None
         self._recording: Ending | None = None
         self._filming = record.spec.record.videos
         self._recorded_s = record.progress.training_s
 
     def begin(self, snapshot: EnvSnapshot | None) -> None:
         """At the start of a run, and not of each epoch."""
-        if self._record.spec.export.trial:
-            self._trial = _here(_run, "export.preflight", self._record, pickle.dumps({}), snapshot)
+        if self._wants_preflight:
+            self._preflight = _here(
+                _run, "export.preflight", self._record, pickle.dumps({}), snapshot
+            )
 
     def poll(self) -> None:
         """Raises UserError if no model at all can be made."""
-        if not (self._trial and self._trial.done()):
+        if not (self._preflight and self._preflight.done()):
             return
-        ending, self._trial = _result(self._trial), None
+        ending, self._preflight = _result(self._preflight), None
         if ending and ending.outcome == "user_error":
             remedy = "to train all the same, set export.trial to false"
             raise UserError(f"the trial export failed: {ending.reason}; {remedy}")

@@ -1,21 +1,21 @@
 """Reviews a spec's `config`. Each name takes effect, is refused, or is a hint about resources."""
 
 import functools
-import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from spotrl_contract.spec import settings
-from spotrl_contract.spec.kinds import Kind
+from pydantic import TypeAdapter, ValidationError
+
 from spotrl_contract.spec.parse.document import Fault, KeyPath, suggest
-from spotrl_contract.spec.settings import SETTINGS, Table
+from spotrl_contract.spec.settings import rllib
+from spotrl_contract.spec.settings.rllib import SETTINGS, Table
 
 _IGNORED = "would be ignored"
 _OF_DQN = ("double_q", "dueling", "epsilon")  # In `model_config`, the learner would not see them.
+_NULL_IS_UNSET = ("image_channels", "num_env_runners", "seed")
 _PER_POLICY = "algorithm_config_overrides_per_module"
 _MOST_SUGGESTIONS = 50  # Each takes a millisecond.
 # RLlib's defaults for the batch, the minibatch and the fragment.
@@ -24,7 +24,7 @@ _SIZES = {"PPO": (4000, 128, "auto"), "APPO": (500, None, 50), "IMPALA": (500, N
 
 @dataclass
 class Review:
-    settled: dict[str, Any] = field(default_factory=dict)  # With values as RLlib needs them.
+    settled: dict[str, Any] = field(default_factory=dict)  # `1e6` steps as a whole number, say.
     idle: list[Fault] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
 
@@ -41,29 +41,35 @@ class Review:
                 hint = suggest(str(name), choices, "see RLlib's settings")
                 self.faults.append(((*path, name), f"{of} has no such setting; {hint}"))
             elif not _is_already_so(name, value):
-                is_hint = re.fullmatch(settings.RESOURCE_HINTS, name)
+                is_hint = re.fullmatch(rllib.RESOURCE_HINTS, name)
                 what = "has no effect" if is_hint else _IGNORED
                 (self.idle if is_hint else self.faults).append(
                     ((*path, name), f"{what}; {_instead(name, of)}")
                 )
         return settled
 
-    def _settle(self, values: dict[Any, Any], path: KeyPath, kind: Kind) -> None:
+    def _settle(self, values: dict[Any, Any], path: KeyPath, annotation: Any) -> None:
         value = values.pop(path[-1])
         try:
-            values[path[-1]] = kind.settled(value)
-        except ValueError as error:
-            self.faults += [] if value is None else [(path, str(error))]
+            settled = _adapter(annotation).validate_python(value)
+            if settled is not None or path[-1] not in _NULL_IS_UNSET:
+                values[path[-1]] = settled
+        except ValidationError as error:
+            if value is not None:
+                self.faults.append((path, str(error.errors()[0]["ctx"]["error"])))
+
+
+_adapter = functools.cache(TypeAdapter)
 
 
 def _is_already_so(name: str, value: Any) -> bool:
     is_switch = isinstance(value, bool | list | dict)  # 0 is equal to False, and is no switch.
-    return value is None or (is_switch and value in settings.ALREADY_SO.get(name, (False, [], {})))
+    return value is None or (is_switch and value in rllib.ALREADY_SO.get(name, (False, [], {})))
 
 
 def review(algorithm: str | None, config: dict[str, Any]) -> Review:
     config = translated(algorithm, config)
-    found, names = Review(settled=config), rllib_settings()
+    found, names = Review(settled=config), rllib.known()
     config = {name: value for name, value in config.items() if not _is_seen(str(name), config)}
     if algorithm not in SETTINGS:  # Its own settings are known only once its code is loaded.
         unread = set(names["*"]).difference(*SETTINGS.values())
@@ -77,7 +83,7 @@ def review(algorithm: str | None, config: dict[str, Any]) -> Review:
     found.settled = settled = settled | seen
     for name, table in _inner_tables(algorithm, settled).items():
         if name in settled:
-            old = names["model_config"] if name == "model_config" else settings.OLD_BUFFER_NAMES
+            old = names["model_config"] if name == "model_config" else rllib.OLD_BUFFER_NAMES
             settled[name] = found.sift(settled[name], ("config", name), table, old, algorithm)
     for policy, own in settled.get(_PER_POLICY, {}).items():
         given = own if isinstance(own, dict) else {}
@@ -116,7 +122,7 @@ def in_effect(algorithm: str | None, config: dict[str, Any]) -> dict[str, Any]:
     """Without what is not read, which a stored run may have. A user's algorithm may read any."""
     if algorithm not in SETTINGS:
         return config
-    names = rllib_settings()
+    names = rllib.known()
     idle = {*names["*"], *names[algorithm]} - SETTINGS[algorithm].keys()
     kept = {k: value for k, value in config.items() if k not in idle or _is_seen(k, config)}
     for name, table in _inner_tables(algorithm, kept).items():
@@ -159,27 +165,21 @@ def _overruled(algorithm: str, config: dict[str, Any]) -> Iterator[tuple[str, st
             yield f"replay_buffer_config.{name}", "without `type: PrioritizedEpisodeReplayBuffer`"
 
 
-@functools.cache
-def rllib_settings() -> dict[str, list[str]]:
-    """From `python -m spotrl_trainer.engines.rllib.names`. `*` has the shared ones."""
-    return dict(json.loads(Path(__file__).with_name("rllib_settings.json").read_bytes()))
-
-
 def _inner_tables(algorithm: str, config: dict[str, Any]) -> dict[str, Table]:
     """The user's own network or buffer has settings of its own."""
     tables = {}
     if not config.keys() & {"rl_module", "algo_class"}:
-        tables["model_config"] = settings.MODEL_CONFIG[algorithm]
+        tables["model_config"] = rllib.MODEL_CONFIG[algorithm]
     buffer = config.get("replay_buffer_config") or {}
     if "replay_buffer_config" in SETTINGS[algorithm] and "." not in str(buffer.get("type")):
-        tables["replay_buffer_config"] = settings.BUFFER
+        tables["replay_buffer_config"] = rllib.BUFFER
     return tables
 
 
 def _instead(name: str, of: str) -> str:
     if of in ("DDPG", "TD3") and "fcnet_" in name:
         return "use `actor_hiddens` and `critic_hiddens`"
-    hints = (hint for pattern, hint in settings.INSTEAD.items() if re.fullmatch(pattern, name))
+    hints = (hint for pattern, hint in rllib.INSTEAD.items() if re.fullmatch(pattern, name))
     return next(hints, f"{of} does not read it, so remove it")
 
 

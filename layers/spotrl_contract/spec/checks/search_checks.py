@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from spotrl_contract.errors import RefusedError
-from spotrl_contract.search import search_plan
+from spotrl_contract.spec import search_plan
 from spotrl_contract.spec.overrides import resolved
 from spotrl_contract.spec.parse.document import Fault
 from spotrl_contract.spec.schema.model import Spec

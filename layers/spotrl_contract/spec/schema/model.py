@@ -183,7 +183,10 @@ class Spec(Section):
 
     @property
     def needs_ray(self) -> bool:
-        return not self.command or any(not group.command for group in self.secondary)
+        """Whatever the engine. RLlib's needs it on one machine too."""
+        if self.command:
+            return any(not group.command for group in self.secondary)
+        return self.instances > 1 or self.simulator is not None
 
     def command_of(self, slot: str) -> str | list[str] | None:
         group = self.group_of(slot)

@@ -12,8 +12,8 @@ from spotrl_contract.protocol.record import PRIMARY, Phase, Record, State
 from spotrl_contract.protocol.search import Command, SearchState, Trial
 from spotrl_contract.protocol.usage import Usage, summed
 from spotrl_contract.search import ranking
-from spotrl_contract.search.search_plan import WHOLE
 from spotrl_contract.spec.schema.search import Search
+from spotrl_contract.spec.search_plan import WHOLE
 from spotrl_coordinator.decide.draft import Draft, lasting
 from spotrl_coordinator.decide.run import lifecycle, requests, trials
 from spotrl_coordinator.decide.search.halving import Halving

@@ -9,9 +9,9 @@ import math
 from collections.abc import Callable
 
 from spotrl_contract.protocol.search import SearchState, Trial
-from spotrl_contract.search import search_plan as plan
-from spotrl_contract.search.search_plan import ROUNDING, WHOLE
+from spotrl_contract.spec import search_plan as plan
 from spotrl_contract.spec.schema.search import Search
+from spotrl_contract.spec.search_plan import ROUNDING, WHOLE
 
 
 class Halving:

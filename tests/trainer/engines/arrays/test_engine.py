@@ -1,15 +1,36 @@
 """The array engine in this process, with one worker that is called directly."""
 
+import os
+import subprocess
+import sys
+from unittest import mock
+
 import numpy as np
 import pytest
+from support import SUPPORT
+from support.in_process import set_up
 from support.small_specs import spec_for
 
+import spotrl
+from spotrl_trainer import serialization
+from spotrl_trainer.engines import choice
+from spotrl_trainer.engines.arrays.setup import ArraySetup
 from spotrl_trainer.errors import UserError
+from spotrl_trainer.session.checkpoints import files
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("algorithms")]
 
 FILTERED = {"observation_filter": "MeanStdFilter"}
 ALGORITHMS = ["PPO", "DQN", "SAC", "DDPG", "TD3"]
+SMALL = {"model_config": {"fcnet_hiddens": [32]}}
+REPLAYING = {"num_steps_sampled_before_learning_starts": 200, "train_batch_size_per_learner": 64}
+REPLAYING |= {"min_time_s_per_iteration": 0}
+LEARNING = {
+    "PPO": SMALL | {"train_batch_size_per_learner": 200, "minibatch_size": 50, "num_epochs": 5},
+    "DQN": SMALL | REPLAYING | {"target_network_update_freq": 100},
+    "SAC": SMALL | REPLAYING | {"initial_alpha": 0.05, "tau": 0.05},
+    **dict.fromkeys(["DDPG", "TD3"], REPLAYING | {"actor_hiddens": [32], "critic_hiddens": [32]}),
+}
 
 
 def usual(algorithm, config=(), **options):
@@ -26,16 +47,53 @@ def test_it_trains_resumes_and_exports(trainer, tmp_path, algorithm):
     saved = first.train(2).save(tmp_path / "checkpoint")
     second = trainer(spec, tmp_path, restore=saved)
     np.testing.assert_equal(second.state(), first.state())
-    assert first.state()["filters"]["Normalize"]["known"]["count"] >= first.engine.steps
+    assert first.state()["obs_rms"]["count"] >= first.engine.steps
     if algorithm != "PPO":
-        assert second.engine.feed.buffer.steps == first.engine.steps == 60
+        assert second.engine.loop.buffer.steps == first.engine.steps == 60
     second.train(2)
     for earlier, later in ((untrained, first.state()), (first.state(), second.state())):
         with pytest.raises(AssertionError):
             np.testing.assert_equal(earlier["weights"], later["weights"])
-    if algorithm in ("SAC", "TD3"):  # Exports are slow, and test_models.py has the other networks.
-        errors = second.export(tmp_path)["policies"][0]["largest_error"]
-        assert errors.keys() == {"onnx", "saved_model"}
+    errors = second.export(tmp_path)["policies"][0]["largest_error"]
+    assert errors.keys() == {"onnx", "saved_model"}
+    stored = [*saved.iterdir(), *tmp_path.glob("0*")]
+    assert len(stored) == (2 if algorithm == "PPO" else 4)
+    with mock.patch.object(serialization, "unpickle", side_effect=AssertionError):
+        trainer(spec, tmp_path, restore=saved)
+        files.read_policy(saved)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_it_learns_a_toy_task(trainer, tmp_path, algorithm):
+    """The best answer depends on the observation, and is paid for a step later."""
+    rates = ["lr"] if algorithm in ("PPO", "DQN") else ["actor_lr", "critic_lr"]
+    config = dict.fromkeys(rates, 0.005) | {"gamma": 0.9} | LEARNING[algorithm]
+    spec = spotrl.validate(
+        {"algorithm": algorithm, "env": "toys:Delayed", "config": config, "seed": 1}
+        | {"env_config": {"discrete": algorithm == "DQN"}, "stop": {"iterations": 1}}
+    )
+    trained = trainer(spec, tmp_path)
+
+    def score():
+        return np.mean([r["episode_return"] for r in trained.engine.evaluate(50, trained)])
+
+    assert score() < 0.7
+    while trained.engine.steps < 3000:
+        trained.train(1)
+    assert score() > 0.9
+
+
+def test_it_trains_and_exports_without_rllib(tmp_path):
+    script = """if True:
+        import pathlib, sys
+        from support.in_process import Trainer
+        from support.small_specs import spec_for
+        folder = pathlib.Path(sys.argv[1])
+        Trainer(None, spec_for("PPO"), folder).train(1).export(folder)
+        print("ray.rllib" in sys.modules)"""
+    variables = os.environ | {"PYTHONPATH": f"{SUPPORT.parent}:{SUPPORT / 'source'}"}
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], env=variables)
+    assert printed == b"False\n"
 
 
 @pytest.mark.parametrize(("intensity", "updates"), [(None, 45), (16, 90), (2, 12)])
@@ -68,10 +126,10 @@ def test_the_engines_report_alike_and_warm_start_each_other(trainer, tmp_path, a
     }
     for first, second in ((theirs, build("auto")), (ours, build("auto")), (ours, theirs)):
         states = second.warm_start(saved[first][1]).state(), saved[first][0]
-        np.testing.assert_equal(*(state["filters"]["Normalize"]["known"] for state in states))
+        np.testing.assert_equal(*(state["obs_rms"] for state in states))
         taken, given = (state["weights"]["default_policy"] for state in states)
         if algorithm == "SAC" and second is theirs:
-            given = {name: values for name, values in given.items() if name.startswith("pi")}
+            given = {"actor": given["actor"]}
             assert "the critics start anew" in second.setup.notes[-1]
         np.testing.assert_equal({name: taken[name] for name in given}, given)
         assert second.train(1).losses
@@ -79,14 +137,14 @@ def test_the_engines_report_alike_and_warm_start_each_other(trainer, tmp_path, a
 
 def test_a_warm_start_refuses_other_networks(trainer, tmp_path):
     saved = trainer(usual("PPO"), tmp_path).save(tmp_path / "checkpoint")
-    with pytest.raises(UserError, match="the networks differ at default_policy/"):
+    with pytest.raises(UserError, match="the networks differ at policy_head/"):
         trainer(spec_for("PPO", actions="multi"), tmp_path).warm_start(saved)
 
 
 def test_sacs_critic_is_the_papers_unless_the_spec_asks_for_rllibs(trainer, tmp_path):
     def parameters(**layers):
         spec = usual("SAC", {"model_config": {"fcnet_hiddens": [8, 4], **layers}})
-        return trainer(spec, tmp_path).engine.method.optimizers["critic0"].flat.values.numel()
+        return trainer(spec, tmp_path).engine.algorithm.optimizers["critic0"].flat.values.numel()
 
     assert parameters() == (3 + 2 + 1) * 8 + (8 + 1) * 4 + 4 + 1
     assert parameters(fusionnet_hiddens=[8]) > parameters()
@@ -96,7 +154,7 @@ def test_what_is_not_finite_is_named_and_never_saved(trainer, tmp_path):
     with pytest.raises(UserError, match="a reward of nan"):
         trainer(spec_for("PPO", reward="nan"), tmp_path).train(1)
     trained = trainer(spec_for("PPO"), tmp_path)
-    trained.engine.method.acting.values[-1] = np.nan
+    trained.engine.algorithm.runner_weights.values[-1] = np.nan
     with pytest.raises(UserError, match="NaN or infinite"):
         trained.save(tmp_path / "checkpoint")
     assert not list((tmp_path / "checkpoint").iterdir())
@@ -123,18 +181,12 @@ def test_an_evaluation_plays_just_the_episodes_asked_for_and_reports_info(traine
     ],
 )
 def test_what_it_cannot_honour_goes_to_rllib_and_is_named(algorithm, config, options, cause):
-    from spotrl_trainer.engines import choice
-    from spotrl_trainer.engines.rllib.configuration import configure
-
-    setup = configure(spec_for(algorithm, config, **options))
-    assert choice.choose(setup, saved_by=None) is choice.RLLIB
+    setup = set_up(spec_for(algorithm, config, **options))
+    assert not isinstance(setup, ArraySetup)
     assert setup.notes[-1].endswith(f"because of {cause}")
 
 
 def test_a_setting_at_its_default_is_no_obstacle_and_a_run_keeps_its_engine():
-    from spotrl_trainer.engines import choice
-    from spotrl_trainer.engines.rllib.configuration import configure
-
-    setup = configure(spec_for("PPO", {"batch_mode": "truncate_episodes", "framework": "torch"}))
-    assert choice.choose(setup, saved_by=None) is choice.ARRAYS
-    assert choice.choose(setup, saved_by="rllib") is choice.RLLIB
+    spec = spec_for("PPO", {"batch_mode": "truncate_episodes", "framework": "torch"})
+    assert isinstance(set_up(spec), ArraySetup)
+    assert not isinstance(choice.choose(choice.describe(spec), saved_by="rllib"), ArraySetup)

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
-from spotrl_trainer.engines.arrays.buffer import Buffer
-from spotrl_trainer.engines.arrays.ppo import advantages
-from spotrl_trainer.engines.arrays.steps import Steps
-
-pytestmark = pytest.mark.xdist_group("algorithms")  # It has imported RLlib.
+from spotrl_contract.spec.settings.algorithms import DQNSettings
+from spotrl_trainer.engines.arrays.algorithms.ppo import gae
+from spotrl_trainer.engines.arrays.buffers.replay import ReplayBuffer
+from spotrl_trainer.engines.arrays.buffers.rollout import Rollout
 
 
 def fragment(*envs, first=0, source=("worker", 1), width=1):
@@ -19,42 +18,44 @@ def fragment(*envs, first=0, source=("worker", 1), width=1):
     numbers = np.float32(first + np.arange(kinds.shape[1]) + 1000 * np.arange(len(envs))[:, None])
     ended = kinds != "."
     last = ended | (np.arange(kinds.shape[1]) == kinds.shape[1] - 1)
-    finals = (numbers + np.where(ended, 0.5, 1).astype(np.float32))[last]
-    return Steps(
-        observations=numbers[..., None].repeat(width, 2),
-        chosen={"actions": numbers},
+    final = (numbers + np.where(ended, 0.5, 1).astype(np.float32))[last]
+    return Rollout(
+        obs=numbers[..., None].repeat(width, 2),
+        actions=numbers,
         rewards=numbers,
         terminated=kinds == "T",
-        ended=ended,
-        finals=finals[:, None].repeat(width, 1),
+        done=ended,
+        final_obs=final[:, None].repeat(width, 1),
         source=source,
     )
 
 
 def buffer(capacity=1000, n_step=1, **settings):
     kind = "PrioritizedEpisodeReplayBuffer" if settings else "EpisodeReplayBuffer"
-    return Buffer({"type": kind, "capacity": capacity, **settings}, 0.5, n_step, seed=0)
+    own = {"type": kind, "capacity": capacity, **settings}
+    config = {"replay_buffer_config": own, "gamma": 0.5, "n_step": n_step}
+    return ReplayBuffer(DQNSettings.of(config), seed=0)
 
 
 def transitions(filled):
     """By observation: the return, the observation to go on from, and its discount."""
-    *_, (_, batch) = filled.draw(2000, 3)
-    now, later = np.split(batch["observations"][:, 0], 2)
+    *_, (_, batch) = filled.sample(2000, 3)
+    now, later = np.split(batch["obs"][:, 0], 2)
     assert (now == batch["actions"]).all()
     found = set(zip(now, batch["rewards"], later, batch["discounts"], strict=True))
     assert len(found) == len(set(now))
     return {first: tuple(rest) for first, *rest in found}
 
 
-def test_advantages_look_past_a_time_limit_and_a_pieces_end_but_not_a_termination():
+def test_advantages_look_past_a_time_limit_and_a_rollouts_end_but_not_a_termination():
     steps = fragment(".T.L..", first=1)
-    values, finals = np.float32([[10, 20, 30, 40, 50, 60]]), np.float32([1000, 200, 400])
+    values, final = np.float32([[10, 20, 30, 40, 50, 60]]), np.float32([1000, 200, 400])
     surprises = [1 + 10 - 10, 2 - 20, 3 + 20 - 30, 4 + 100 - 40, 5 + 30 - 50, 6 + 200 - 60]
     expected = [s + (surprises[n + 1] / 4 if n % 2 == 0 else 0) for n, s in enumerate(surprises)]
-    assert advantages(steps, values, finals, gamma=0.5, lambda_=0.5).tolist() == [expected]
+    assert gae(steps, values, final, gamma=0.5, lambda_=0.5).tolist() == [expected]
 
 
-def test_targets_look_past_a_time_limit_and_a_pieces_end_but_not_a_termination():
+def test_targets_look_past_a_time_limit_and_a_rollouts_end_but_not_a_termination():
     filled = buffer()
     filled.add(fragment(".TL.", first=1), 0)
     assert transitions(filled) == {
@@ -62,7 +63,7 @@ def test_targets_look_past_a_time_limit_and_a_pieces_end_but_not_a_termination()
     }  # fmt: skip
 
 
-def test_an_n_step_return_ends_with_its_episode_and_goes_on_into_the_workers_next_piece():
+def test_an_n_step_return_ends_with_its_episode_and_goes_on_into_the_workers_next_rollout():
     filled = buffer(n_step=3)
     filled.add(fragment(".T..", first=1), 0)
     filled.add(fragment("L", first=50, source=("another", 2)), 4)
@@ -79,7 +80,7 @@ def test_an_n_step_return_ends_with_its_episode_and_goes_on_into_the_workers_nex
     }
 
 
-def test_a_return_does_not_jump_over_a_piece_that_was_lost():
+def test_a_return_does_not_jump_over_a_rollout_that_was_lost():
     filled = buffer(n_step=3)
     filled.add(fragment("..", first=1), 0)
     filled.add(fragment("..", first=9, source=("worker", 3)), 2)
@@ -118,7 +119,7 @@ def test_steps_are_drawn_by_priority_weighted_against_it_and_keep_it_through_a_r
     for each in (first, second):
         each.add(fragment("..T", first=1), 3)
     first.prioritise(np.arange(3), np.float32([1, -4, 25]))
-    ((_, batch),) = first.draw(8000, 1)
+    ((_, batch),) = first.sample(8000, 1)
     shares = [(batch["actions"] == n).mean() for n in (1, 2, 3)]
     assert shares == pytest.approx([1 / 8, 2 / 8, 5 / 8], abs=0.02)
     assert dict(zip(batch["actions"], batch["weights"], strict=True)) == pytest.approx(

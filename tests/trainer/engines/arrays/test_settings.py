@@ -1,14 +1,18 @@
 """Every setting that is accepted takes effect: on arrays, or by moving the run to RLlib."""
 
 import hashlib
+import json
 import pickle
 from dataclasses import replace
 
 import pytest
+from support.in_process import on_rllib
 from support.small_specs import spec_for
 
 import spotrl
-from spotrl_contract.spec import settings
+from spotrl_contract.spec.settings import algorithms, rllib
+from spotrl_trainer.engines import choice
+from spotrl_trainer.engines.arrays.setup import obstacles
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("algorithms")]
 
@@ -45,10 +49,10 @@ ELSEWHERE = {
 
 
 def names(algorithm):
-    yield from settings.SETTINGS[algorithm].keys() - ELSEWHERE
-    yield from (f"model_config.{name}" for name in settings.MODEL_CONFIG[algorithm])
+    yield from rllib.SETTINGS[algorithm].keys() - ELSEWHERE
+    yield from (f"model_config.{name}" for name in rllib.MODEL_CONFIG[algorithm])
     if algorithm != "PPO":
-        yield from (f"replay_buffer_config.{name}" for name in settings.BUFFER)
+        yield from (f"replay_buffer_config.{name}" for name in rllib.BUFFER)
 
 
 def pair(algorithm, name):
@@ -84,9 +88,6 @@ def configured(algorithm, config, env):
 
 @pytest.mark.parametrize("algorithm", ["PPO", "DQN", "SAC", "DDPG", "TD3"])
 def test_each_accepted_setting_changes_what_is_learnt(trainer, tmp_path, algorithm):
-    from spotrl_trainer.engines.arrays import choice
-    from spotrl_trainer.engines.rllib.configuration import configure
-
     learnt = {}
 
     def weights(spec):
@@ -95,10 +96,10 @@ def test_each_accepted_setting_changes_what_is_learnt(trainer, tmp_path, algorit
             learnt[key] = hashlib.sha256(pickle.dumps(trained.state()["weights"])).digest()
         return learnt[key]
 
-    setup, idle = configure(configured(algorithm, *pair(algorithm, "gamma")[1:])), []
+    task, idle = choice.describe(configured(algorithm, *pair(algorithm, "gamma")[1:])), []
     for name in sorted(names(algorithm)):
-        changed = replace(setup, spec=setup.spec.model_copy(update={"config": {name: "other"}}))
-        if "." not in name and choice.obstacle(changed):
+        changed = replace(task, spec=task.spec.model_copy(update={"config": {name: 7}}))
+        if "." not in name and next(obstacles(changed, 0), None):
             continue  # RLlib's own algorithm reads it.
         if "lstm" in name or "max_seq_len" in name or (algorithm == "SAC" and ".conv_" in name):
             continue  # Likewise, as test_engine.py shows.
@@ -114,8 +115,25 @@ def test_sacs_critics_are_made_as_its_actor_is(trainer, tmp_path):
     network = {"fcnet_hiddens": [8], "fcnet_use_layernorm": True, "head_fcnet_hiddens": [4]}
     network |= {"fcnet_kernel_initializer": "ones_", "fcnet_bias_initializer": "ones_"}
     spec = spec_for("SAC", {"model_config": network}, actions="continuous")
-    module = trainer(spec, tmp_path).engine.method.module
+    module = trainer(spec, tmp_path).engine.algorithm
     first, *rest = module.critics[0].state_dict().values()
     assert [tuple(each.shape) for each in rest] == [(8,), (8,), (8,), (4, 8), (4,), (1, 4), (1,)]
     assert (first == 1).all()
     assert (rest[0] == 1).all()
+
+
+@pytest.mark.parametrize("algorithm", algorithms.BY_NAME)
+def test_the_engines_have_the_same_defaults(algorithm):
+    actions = "discrete" if algorithm == "DQN" else "continuous"
+    config = on_rllib(spec_for(algorithm, actions=actions).model_copy(update={"config": {}})).config
+    ours = algorithms.BY_NAME[algorithm].of({})
+    theirs = config.to_dict() | {"lambda_": getattr(config, "lambda_", None)}
+    theirs["train_batch_size_per_learner"] = config.train_batch_size_per_learner
+    theirs["clip_rewards"] = bool(config.clip_rewards)
+    theirs |= config.model_config | (getattr(config, "replay_buffer_config", None) or {})
+    flat = vars(ours) | vars(ours.network) | vars(getattr(ours, "replay_buffer_config", ours))
+    machines = {"num_env_runners", "replay_buffer_config", "network", *rllib.OWN}
+    names = (flat.keys() & theirs.keys()) - machines
+    assert len(names) > 20
+    plain = json.loads(json.dumps({name: theirs[name] for name in names}))
+    assert {name: flat[name] for name in names} == plain

@@ -1,13 +1,17 @@
-"""Given the same networks, weights and batches, arrays and RLlib make the same updates."""
+"""Given the same weights and batches, the array engine and RLlib make the same updates."""
+
+import copy
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+import tree
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
+from support.in_process import on_rllib, set_up
 from support.small_specs import spec_for
 
-from spotrl_trainer.engines.arrays import choice
-from spotrl_trainer.engines.rllib.configuration import configure
+from spotrl_trainer.engines.weights import from_rllib
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("arrays")]
 
@@ -24,17 +28,14 @@ def layers(**more):
 class Pair:
     def __init__(self, algorithm, config, env):
         torch.manual_seed(0)
-        setup = configure(spec_for(algorithm, config, **env))
-        assert choice.obstacle(setup) is None
-        self.config, (self.encoding,) = setup.config, setup.encodings.values()
+        spec = spec_for(algorithm, config, **env)
+        recipe, self.config = set_up(spec).recipe, on_rllib(spec).config
+        self.encoding = recipe.encoding
         spaces = {POLICY: (self.encoding.observations.space, self.encoding.actions.space)}
         self.theirs = self.config.build_learner(spaces=spaces)
-        weights = self.theirs.module[POLICY].get_state()
-        self.ours = choice.METHODS[algorithm](
-            self.config, self.encoding.observations.mask_size, "cpu", weights
-        )
-        self.ours.set_weights(weights)
-        self.first = self.ours.weights()
+        self.first = from_rllib(copy.deepcopy(self.theirs.module[POLICY].get_state()))
+        self.ours = recipe.build("cpu", like=self.first)
+        self.ours.set_weights(self.first)
 
     def observations(self, count):
         drawn = torch.randn(count, *self.encoding.observations.space.shape)
@@ -60,16 +61,17 @@ class Pair:
             if theirs in reported:
                 assert found[ours] == pytest.approx(reported[theirs], abs=1e-3)
         assert losses == pytest.approx(expected, rel=1e-3, abs=1e-5)
-        weights, expected = self.ours.weights(), self.theirs.module[POLICY].get_state()
-        assert weights.keys() == expected.keys()
-        for name, values in weights.items():
-            np.testing.assert_allclose(values, expected[name], atol=2e-5, rtol=0, err_msg=name)
+        weights = self.ours.get_weights()
+        expected = from_rllib(self.theirs.module[POLICY].get_state())
+        tree.map_structure(
+            partial(np.testing.assert_allclose, atol=2e-5, rtol=0), weights, expected
+        )
         return found, reported
 
     def assert_all_have_moved(self):
-        weights = self.ours.weights()
-        still = [name for name in weights if np.array_equal(weights[name], self.first[name])]
-        assert [name for name in still if not name.endswith("_const")] == []
+        assert not any(
+            tree.flatten(tree.map_structure(np.array_equal, self.ours.get_weights(), self.first))
+        )
 
 
 @pytest.mark.parametrize(
@@ -91,16 +93,16 @@ def test_ppo(config, env):
     for steps in (100, 200, 300):
         observations = pair.observations(SIZE)
         with torch.no_grad():
-            chosen = pair.ours.explore(observations, 0)
-            outputs = chosen["outputs"] + 0.3 * torch.randn_like(chosen["outputs"])
+            explored = pair.ours.explore(observations, 0)
+            outputs = explored["dist_inputs"] + 0.3 * torch.randn_like(explored["dist_inputs"])
         old = pair.theirs.module[POLICY].get_exploration_action_dist_cls().from_logits(outputs)
-        actions = chosen["actions"].reshape(SIZE, *pair.encoding.actions.space.shape)
-        gains, targets, logs = torch.randn(SIZE), torch.randn(SIZE), old.logp(actions)
-        ours = chosen | {"observations": observations, "outputs": outputs, "log_chances": logs}
+        actions = explored["actions"].reshape(SIZE, *pair.encoding.actions.space.shape)
+        advantages, targets, log_prob = torch.randn(SIZE), torch.randn(SIZE), old.logp(actions)
+        ours = explored | {"obs": observations, "dist_inputs": outputs, "log_prob": log_prob}
         theirs = {"obs": observations, "actions": actions, "action_dist_inputs": outputs}
         pair.update(
-            ours | {"advantages": gains, "targets": targets},
-            theirs | {"action_logp": logs, "advantages": gains, "value_targets": targets},
+            ours | {"advantages": advantages, "returns": targets},
+            theirs | {"action_logp": log_prob, "advantages": advantages, "value_targets": targets},
             steps,
         )
     pair.assert_all_have_moved()
@@ -147,7 +149,7 @@ def test_the_algorithms_that_replay(algorithm, config, env):
             actions = pair.ours.explore(observations[:SIZE], 0)["actions"]
         lengths, terminated = torch.randint(1, 4, (SIZE,)), torch.rand(SIZE) < 0.3
         both = {"rewards": 2 * torch.randn(SIZE), "weights": torch.rand(SIZE)}
-        ours = {"observations": observations, "actions": actions}
+        ours = {"obs": observations[:SIZE], "next_obs": observations[SIZE:], "actions": actions}
         theirs = {"obs": observations[:SIZE], "new_obs": observations[SIZE:], "n_step": lengths}
         theirs["actions"] = actions.reshape(SIZE, *pair.encoding.actions.space.shape)
         found, reported = pair.update(
@@ -157,5 +159,5 @@ def test_the_algorithms_that_replay(algorithm, config, env):
         )
         if algorithm in ("DQN", "SAC"):
             errors = np.ravel(reported["td_error"])
-            np.testing.assert_allclose(found["errors"].abs(), errors, atol=1e-4)
+            np.testing.assert_allclose(found["td_error"].abs(), errors, atol=1e-4)
     pair.assert_all_have_moved()

@@ -1,7 +1,7 @@
 """Curricula, callbacks' numbers, and the return of each policy."""
 
 import pytest
-from support.in_process import DirectSampler
+from support.in_process import DirectSampler, on_rllib
 from support.small_specs import spec_for
 
 import spotrl
@@ -26,12 +26,10 @@ def last_result(trained):
 def test_a_curriculum_reaches_every_runner_and_survives_a_resume(
     trainer, tmp_path, callbacks, env, measure
 ):
-    from spotrl_trainer.engines.rllib.engine import plan
-
     spec = spec_for("PPO", {"callbacks": callbacks}, env)
     first = trainer(spec, tmp_path)
     assert [last_result(first)[measure] for _ in range(2)] == [0, 6]
-    first.sampler.worker = DirectSampler(plan(first.setup)).worker  # As if it had restarted.
+    first.sampler.worker = DirectSampler(first.setup.plan()).worker  # As if it had restarted.
     assert last_result(first)[measure] == 12
     second = trainer(spec, tmp_path, restore=first.save(tmp_path / "checkpoint"))
     assert [last_result(second)[measure] for _ in range(2)] == [18, 24]
@@ -97,17 +95,13 @@ def test_each_policy_has_a_filter_and_a_return_of_its_own(trainer, tmp_path):
     ],
 )
 def test_a_policy_that_there_is_not_is_named(change):
-    from spotrl_trainer.engines.rllib.configuration import configure
-
     spec = spotrl.validate(spec_for("PPO", env="rllib_toys:Pair").model_dump(), change)
     with pytest.raises(UserError, match="there is no policy up; there are left, right"):
-        configure(spec)
+        on_rllib(spec)
 
 
 def test_a_hook_that_is_never_called_is_named():
-    from spotrl_trainer.engines.rllib.configuration import configure
-
     spec = spec_for("PPO", {"callbacks": ["rllib_toys:Harder", "rllib_toys:Waiting"]})
-    assert configure(spec).notes == [
+    assert on_rllib(spec).notes == [
         "config.callbacks: Waiting.on_evaluate_end is never called here"
     ]

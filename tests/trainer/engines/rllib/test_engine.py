@@ -7,10 +7,11 @@ from itertools import product
 import numpy as np
 import pytest
 from support import small_specs
+from support.in_process import on_rllib
 from support.waiting import wait_for
 
-from spotrl_contract.spec.checks.config import rllib_settings
 from spotrl_contract.spec.schema.model import ALGORITHMS
+from spotrl_contract.spec.settings import rllib
 from spotrl_trainer.errors import UserError
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("algorithms")]
@@ -93,12 +94,14 @@ def test_a_learners_thread_is_never_saved_in_the_middle_of_an_update(trainer, tm
     np.testing.assert_equal(saved[0]["weights"], trained.state()["weights"])
 
 
-def test_every_algorithm_learns_from_the_samples_of_a_secondary(trainer, tmp_path):
+def test_every_algorithm_learns_from_the_samples_of_a_secondary(trainer, cluster, tmp_path):
     from spotrl_trainer.rollout.crashes import Crashes
     from spotrl_trainer.rollout.pool import Pool
     from spotrl_trainer.rollout.pool_sampler import PoolSampler
+    from spotrl_trainer.rollout.ray_cluster import RayCluster
 
-    pool = Pool("spotrl_trainer.engines.choice")  # Runners take seconds to start, so it is reused.
+    cluster.start()
+    pool = Pool(RayCluster("json"))  # Runners take seconds to start, so it is reused.
     samplers = []
 
     def on_the_pool(plan):
@@ -111,7 +114,7 @@ def test_every_algorithm_learns_from_the_samples_of_a_secondary(trainer, tmp_pat
         spec = spec_for(algorithm, engine=engine, actions=actions)
         trained = trainer(spec, tmp_path, sampler=on_the_pool)
 
-        nodes = set()
+        nodes, untrained = set(), trained.state()["weights"]
 
         def learns_from_both(trained=trained, nodes=nodes):
             losses = trained.engine.iterate(trained)["losses"]
@@ -119,6 +122,9 @@ def test_every_algorithm_learns_from_the_samples_of_a_secondary(trainer, tmp_pat
             return len(nodes) == 2 and losses
 
         wait_for(learns_from_both)
+        assert nodes == {"primary", "secondary"}
+        with pytest.raises(AssertionError):
+            np.testing.assert_equal(trained.state()["weights"], untrained)
 
 
 def test_a_warm_start_takes_weights_and_refuses_other_networks(trainer, tmp_path):
@@ -158,7 +164,7 @@ def test_callbacks_and_info_reach_the_results(trainer, tmp_path):
 def test_the_contract_carries_rllibs_setting_names():
     from spotrl_trainer.engines.rllib.names import by_algorithm
 
-    assert rllib_settings() == by_algorithm()
+    assert rllib.known() == by_algorithm()
 
 
 @pytest.mark.parametrize(
@@ -172,12 +178,9 @@ def test_the_contract_carries_rllibs_setting_names():
     ids=["chosen", "kept on a resume", "explicit", "off-policy"],
 )
 def test_vectorising_leaves_the_batch_and_explicit_settings(algorithm, config, chosen_before, envs):
-    from spotrl_trainer.engines.rllib.configuration import configure, vectorise
-
     sized = {"train_batch_size_per_learner": 4000, **config}
-    vectorise(
-        setup := configure(spec_for(algorithm, sized, env="CartPole-v1")), chosen_before, cores=1
-    )
+    setup = on_rllib(spec_for(algorithm, sized, env="CartPole-v1"))
+    setup.vectorise(chosen_before, cores=1)
     assert (setup.config.num_envs_per_env_runner, setup.config.total_train_batch_size) == (
         envs,
         4000,

@@ -1,7 +1,4 @@
-"""PPO's distributions of actions. Each is made from a network's outputs, a row for each step.
-
-`slopes` are at those outputs, of `weights * log_chance + kl * divergence - bonus * entropy`.
-"""
+"""PPO's action distributions. Each is made from the policy head's output, a row for each step."""
 
 import math
 from typing import Self
@@ -9,88 +6,60 @@ from typing import Self
 import torch
 from torch import Tensor
 
-_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 class Categorical:
-    """Actions are [rows, choices], with a column for each of a MultiDiscrete's parts."""
+    """Actions are [rows, parts], with a column for each part of a MultiDiscrete."""
 
-    def __init__(self, outputs: Tensor, sizes: list[int]) -> None:
-        parts = outputs.split(sizes, 1) if len(sizes) > 1 else [outputs]
-        self.logs = [logits.log_softmax(1) for logits in parts]
+    def __init__(self, logits: Tensor, sizes: list[int]) -> None:
+        parts = logits.split(sizes, 1) if len(sizes) > 1 else [logits]
+        self.log_probs = [part.log_softmax(1) for part in parts]
 
     def sample(self) -> Tensor:
-        """The Gumbel trick, which is quicker than `multinomial` for a few rows."""
-        noisy = (logs - torch.empty_like(logs).exponential_().log_() for logs in self.logs)
-        return torch.stack([each.argmax(1) for each in noisy], 1)
+        """By the Gumbel trick, which is quicker than `multinomial` for a few rows."""
+        noisy = (part - torch.empty_like(part).exponential_().log_() for part in self.log_probs)
+        return torch.stack([part.argmax(1) for part in noisy], 1)
 
     def mode(self) -> Tensor:
-        return torch.stack([logs.argmax(1) for logs in self.logs], 1)
+        return torch.stack([part.argmax(1) for part in self.log_probs], 1)
 
-    def log_chance(self, actions: Tensor) -> Tensor:
-        parts = [logs.gather(1, actions[:, n : n + 1]) for n, logs in enumerate(self.logs)]
-        return _joined(parts).sum(1)
+    def log_prob(self, actions: Tensor) -> Tensor:
+        parts = [part.gather(1, actions[:, n : n + 1]) for n, part in enumerate(self.log_probs)]
+        return joined(parts).sum(1)
 
     def entropy(self) -> Tensor:
-        return -_joined([logs.exp() * logs for logs in self.logs]).sum(1)
+        return -joined([part.exp() * part for part in self.log_probs]).sum(1)
 
-    def divergence_from(self, old: Self) -> Tensor:
-        pairs = zip(old.logs, self.logs, strict=True)
-        return _joined([was.exp() * (was - now) for was, now in pairs]).sum(1)
-
-    def slopes(
-        self, actions: Tensor, weights: Tensor, old: Self, kl: float, bonus: float
-    ) -> Tensor:
-        parts, weights = [], weights[:, None]
-        for n, logs in enumerate(self.logs):
-            chances, factor = logs.exp(), kl - weights
-            if bonus:
-                factor = factor + bonus * (logs - (chances * logs).sum(1, keepdim=True))
-            slopes = (chances * factor).scatter_add_(1, actions[:, n : n + 1], weights)
-            parts.append(slopes.sub_(old.logs[n].exp(), alpha=kl) if kl else slopes)
-        return _joined(parts)
+    def kl(self, other: Self) -> Tensor:
+        pairs = zip(self.log_probs, other.log_probs, strict=True)
+        return joined([p.exp() * (p - q) for p, q in pairs]).sum(1)
 
 
-class Gaussian:
-    """The outputs are the means, and then the logarithms of the deviations."""
+class DiagGaussian:
+    """Its input is the means, and then the logarithms of the standard deviations."""
 
-    def __init__(self, outputs: Tensor) -> None:
-        self.mean, self.log_deviation = outputs.chunk(2, 1)
-        self.deviation = self.log_deviation.exp()
+    def __init__(self, inputs: Tensor) -> None:
+        self.mean, self.log_std = inputs.chunk(2, 1)
+        self.std = self.log_std.exp()
 
     def sample(self) -> Tensor:
-        return torch.addcmul(self.mean, self.deviation, torch.randn_like(self.mean))
+        return torch.addcmul(self.mean, self.std, torch.randn_like(self.mean))
 
     def mode(self) -> Tensor:
         return self.mean
 
-    def log_chance(self, actions: Tensor) -> Tensor:
-        scores = (actions - self.mean) / self.deviation
-        parts = torch.addcmul(self.log_deviation, scores, scores, value=0.5)
-        return -parts.sum(1) - _LOG_ROOT_TWO_PI * scores.shape[1]
+    def log_prob(self, actions: Tensor) -> Tensor:
+        z = (actions - self.mean) / self.std
+        return -torch.addcmul(self.log_std, z, z, value=0.5).sum(1) - LOG_SQRT_2PI * z.shape[1]
 
     def entropy(self) -> Tensor:
-        return (self.log_deviation + 0.5 + _LOG_ROOT_TWO_PI).sum(1)
+        return (self.log_std + 0.5 + LOG_SQRT_2PI).sum(1)
 
-    def divergence_from(self, old: Self) -> Tensor:
-        spread = self._spread(old, (self.mean - old.mean) / self.deviation)
-        return (self.log_deviation - old.log_deviation + (spread - 1) / 2).sum(1)
-
-    def slopes(
-        self, actions: Tensor, weights: Tensor, old: Self, kl: float, bonus: float
-    ) -> Tensor:
-        scores, weights = (actions - self.mean) / self.deviation, weights[:, None]
-        of_mean = weights * scores
-        of_log_deviation = of_mean * scores - (weights + (bonus - kl))
-        if kl:
-            shift = (self.mean - old.mean) / self.deviation
-            of_mean.add_(shift, alpha=kl)
-            of_log_deviation.sub_(self._spread(old, shift), alpha=kl)
-        return torch.cat([of_mean / self.deviation, of_log_deviation], 1)
-
-    def _spread(self, old: Self, shift: Tensor) -> Tensor:
-        return (old.deviation / self.deviation).square_().addcmul_(shift, shift)
+    def kl(self, other: Self) -> Tensor:
+        spread = (self.std.square() + (self.mean - other.mean).square()) / other.std.square()
+        return (other.log_std - self.log_std + (spread - 1) / 2).sum(1)
 
 
-def _joined(parts: list[Tensor]) -> Tensor:
+def joined(parts: list[Tensor]) -> Tensor:
     return torch.cat(parts, 1) if len(parts) > 1 else parts[0]

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from spotrl_trainer.engines.arrays.buffers.rollout import Array
 from spotrl_trainer.engines.arrays.recipe import Recipe
-from spotrl_trainer.engines.arrays.steps import Array
 from spotrl_trainer.envs import making
 from spotrl_trainer.rollout.sampler import Result, info_numbers
 
@@ -24,9 +24,9 @@ def _step(env: Any, action: Any) -> Any:
 
 class Envs:
     def __init__(self, recipe: Recipe, count: int, runner: int) -> None:
-        def make(place: int) -> Any:
+        def make(index: int) -> Any:
             own = making.Config(copy.deepcopy(recipe.spec.env_config))
-            own.worker_index, own.vector_index = runner, place
+            own.worker_index, own.vector_index = runner, index
             return recipe.make_env(own)
 
         # A thread that waits for its simulator lets the others go on.
@@ -39,42 +39,46 @@ class Envs:
         self._decode = actions.decode_rows
         self._middle = self._half_range = None
         space = actions.space
-        if recipe.config.normalize_actions and isinstance(space, spaces.Box) and space.is_bounded():
+        if (
+            recipe.settings.normalize_actions
+            and isinstance(space, spaces.Box)
+            and space.is_bounded()
+        ):
             self._half_range = (space.high - space.low) / 2
             self._middle = space.low + self._half_range
         self._info_keys = recipe.spec.info_keys
         self.returns = [0.0] * count  # Of the episodes under way.
 
     def reset(self, seed: int | None) -> Array:
-        seen = np.empty(self._shape, self._dtype)
-        seeds = [None if seed is None else seed + place for place in range(len(self._envs))]
-        for place, observation in enumerate(self._map(_reset, self._envs, seeds)):
-            seen[place] = self._encode(observation) if self._encode else observation
+        obs = np.empty(self._shape, self._dtype)
+        seeds = [None if seed is None else seed + index for index in range(len(self._envs))]
+        for index, observation in enumerate(self._map(_reset, self._envs, seeds)):
+            obs[index] = self._encode(observation) if self._encode else observation
         self.returns = [0.0] * len(self._envs)
-        return seen
+        return obs
 
     def step(
         self, actions: Array
     ) -> tuple[Array, list[float], list[bool], dict[int, tuple[Array, Result]]]:
-        """Observations, rewards and terminations; and, by place, each ended episode's last
+        """Observations, rewards and terminations; and, by index, each ended episode's last
         observation and its result."""
-        seen, encode, returns = np.empty(self._shape, self._dtype), self._encode, self.returns
+        obs, encode, returns = np.empty(self._shape, self._dtype), self._encode, self.returns
         rewards, terminations, ends = [], [], {}
         outcomes = self._map(_step, self._envs, self._for_envs(actions))
-        for place, (observation, reward, terminated, truncated, info) in enumerate(outcomes):
-            seen[place] = encode(observation) if encode else observation
+        for index, (observation, reward, terminated, truncated, info) in enumerate(outcomes):
+            obs[index] = encode(observation) if encode else observation
             rewards.append(float(reward))
             terminations.append(terminated)
-            returns[place] += rewards[-1]
+            returns[index] += rewards[-1]
             if terminated or truncated:
-                result = {"episode_return": returns[place], **info_numbers(info, self._info_keys)}
-                ends[place] = seen[place].copy(), result
-                returns[place] = 0.0
+                result = {"episode_return": returns[index], **info_numbers(info, self._info_keys)}
+                ends[index] = obs[index].copy(), result
+                returns[index] = 0.0
         if ends:
-            ended = [self._envs[place] for place in ends]
-            for place, observation in zip(ends, self._map(_reset, ended), strict=True):
-                seen[place] = encode(observation) if encode else observation
-        return seen, rewards, terminations, ends
+            ended = [self._envs[index] for index in ends]
+            for index, observation in zip(ends, self._map(_reset, ended), strict=True):
+                obs[index] = encode(observation) if encode else observation
+        return obs, rewards, terminations, ends
 
     def close(self) -> None:
         for env in self._envs:

@@ -1,74 +1,47 @@
 """Trains with one of RLlib's algorithms, which sees the whole cluster as one local env runner."""
 
 import threading
-from collections.abc import Callable, Iterable, Set
-from functools import partial
+from collections.abc import Iterable, Set
 from typing import Any
 
 import ray
-from ray.rllib.algorithms.impala import IMPALA
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.utils import force_list
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from spotrl_trainer import serialization
+from spotrl_trainer.engines import weights
 from spotrl_trainer.engines.rllib import callbacks, curriculum, drawing, replay, results, state
-from spotrl_trainer.engines.rllib.configuration import Setup
 from spotrl_trainer.engines.rllib.losses import finite_losses
-from spotrl_trainer.engines.rllib.worker import Episodes, EpisodeWorker
+from spotrl_trainer.engines.rllib.worker import Episodes
+from spotrl_trainer.engines.setup import Setup
 from spotrl_trainer.envs.normalize import rewards
 from spotrl_trainer.envs.normalize.observation_filter import RunningMeanStd
 from spotrl_trainer.envs.spaces import encoding
 from spotrl_trainer.errors import MisfitError
 from spotrl_trainer.rollout.sampler import (
     OutOfTime,
-    Plan,
     Policy,
     Result,
     Sampler,
-    Worker,
-    patience_s,
 )
 from spotrl_trainer.session.checkpoints.files import State
 from spotrl_trainer.train.engine import About, Measures, Observer
 
-_MOST_RUNNERS = 10_000
-
-
-def plan(setup: Setup) -> Plan:
-    make_worker = partial(EpisodeWorker, setup.config, setup.spec)
-    return plan_for(setup, make_worker, streaming=issubclass(setup.config.algo_class, IMPALA))
-
-
-def plan_for(setup: Setup, make_worker: Callable[..., Worker], streaming: bool) -> Plan:
-    """What RLlib's settings say about sampling, whichever engine's worker does it."""
-    config, spec = setup.config, setup.spec
-    # More runners than this would never all have a step to take.
-    useful = _MOST_RUNNERS if streaming else config.get_rollout_fragment_length()
-    return Plan(
-        make_worker=make_worker,
-        most_runners=min(spec.config.get("num_env_runners") or useful, max(useful, 2)),
-        env_timeout_s=patience_s(spec, config.num_envs_per_env_runner),
-        envs=config.num_envs_per_env_runner,
-        cpus_each=config.num_cpus_per_env_runner,
-        whole_episodes=config.batch_mode == "complete_episodes",
-        streaming=streaming,
-        seed=config.seed,
-    )
-
 
 class RLlibEngine:
-    def __init__(self, setup: Setup, sampler: Sampler) -> None:
-        config = setup.config.copy(copy_frozen=False)
+    def __init__(self, setup: Setup, config: Any, sampler: Sampler) -> None:
+        config = config.copy(copy_frozen=False)
         own = [each for each in force_list(config.callbacks_class) if each is not RLlibCallback]
         self.algorithm = config.callbacks([callbacks.First, *own]).build_algo()
         self._first: callbacks.First = self.algorithm.callbacks[0]
         self._sampler = sampler
         self._buffer = self.algorithm.local_replay_buffer
         self._observer: Observer | None = None
-        self._encoding = {encoding.KEY: setup.encoding_version}
+        self._encoding = {encoding.KEY: setup.task.version}
         self._returns = RunningMeanStd()
         self._results: list[Result] = []  # Of this iteration.
-        self._acts_by = setup.acting
+        self._acts_by = setup.task.acting
         self._missing_steps = 0  # That the buffer needs before the next update.
         self._drawing = drawing.Drawing(self.algorithm, setup.policy_of, lambda: self._returns)
         self.algorithm.env_runner.sample_through(self._fetch)
@@ -76,10 +49,11 @@ class RLlibEngine:
         self.about = About(
             name="rllib",
             version=ray.__version__,
-            spaces=setup.spaces,
+            format=serialization.PICKLE,
+            spaces=setup.task.spaces(setup.encodings.values()),
             notes=setup.notes,
-            envs_per_runner=setup.config.num_envs_per_env_runner,
-            recent_episodes=setup.config.metrics_num_episodes_for_smoothing,
+            envs_per_runner=config.num_envs_per_env_runner,
+            recent_episodes=config.metrics_num_episodes_for_smoothing,
             replay_capacity=0 if self._buffer is None else self._buffer.capacity,
         )
 
@@ -114,13 +88,13 @@ class RLlibEngine:
             **state.capture(self.algorithm),
             **self._encoding,
             **self._for_runners(),
-            state.ACTING: self._acts_by,
+            weights.ACTING: self._acts_by,
             "priorities": replay.priorities(self._buffer),
             "callbacks": callbacks.save(self.algorithm),
         }
 
     def restore(self, saved: State, chunks: Iterable[Any | None], changed: Set[str]) -> None:
-        state.require_same_acting(saved, self._acts_by, MisfitError)
+        weights.require_same_acting(saved, self._acts_by, MisfitError)
         state.restore(self.algorithm, saved, changed)
         self._returns = RunningMeanStd(**saved.get(rewards.KEY, {}))
         restored = replay.refill(self._buffer, map(self._drawing.raw_episodes, chunks))
@@ -134,7 +108,7 @@ class RLlibEngine:
             self._first.curriculum.restore(saved[curriculum.KEY])
 
     def warm_start(self, saved: State) -> None:
-        state.require_same_acting(saved, self._acts_by, state.unfit_warm_start)
+        weights.require_same_acting(saved, self._acts_by, weights.unfit_warm_start)
         self.about.notes.extend(state.warm_start(self.algorithm, saved))
         self._returns = RunningMeanStd(**saved.get(rewards.KEY, {}))
 

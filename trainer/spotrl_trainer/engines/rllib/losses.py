@@ -5,19 +5,17 @@ import numbers
 from collections.abc import Iterator
 from typing import Any
 
-from spotrl_contract.protocol.node_files import DIVERGED
-from spotrl_trainer.errors import UserError
+from spotrl_trainer.engines.weights import ONLY_POLICY, finite_loss
 
 # Infinite whenever a sure policy gives an action no chance at all, while learning goes on.
 _KL = "mean_kl_loss"
-_ONLY_POLICY = "default_policy"
 
 
 def by_policy(result: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each trained policy's values, after a prefix for their names: `policy/`, among several."""
     for policy, values in result.get("learners", {}).items():
         if policy != "__all_modules__" and values.get("num_module_steps_trained"):  # Or all is NaN.
-            yield "" if policy == _ONLY_POLICY else f"{policy}/", values
+            yield "" if policy == ONLY_POLICY else f"{policy}/", values
 
 
 def finite_losses(result: dict[str, Any]) -> dict[str, float]:
@@ -26,11 +24,5 @@ def finite_losses(result: dict[str, Any]) -> dict[str, float]:
         excused = (_KL, "total_loss") if values.get(_KL) == math.inf else ()
         for name, value in values.items():
             if name.endswith("loss") and isinstance(value, numbers.Real) and name not in excused:
-                losses[prefix + name] = finite(prefix + name, float(value))
+                losses[prefix + name] = finite_loss(prefix + name, float(value))
     return losses
-
-
-def finite(name: str, loss: float) -> float:
-    if not math.isfinite(loss):
-        raise UserError(f"{name} is {loss}; {DIVERGED}, `grad_clip`, or smaller rewards")
-    return loss

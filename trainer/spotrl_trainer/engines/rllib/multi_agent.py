@@ -19,7 +19,6 @@ class EncodedAgents(StandIn, MultiAgentEnv):
     def __init__(self, env: Any, by_agent: dict[Any, Encoding]) -> None:
         self._env = env
         self._by_agent = by_agent
-        self.picture = env.render
         self.possible_agents = list(by_agent)
         self.agents = list(by_agent)
         self.observation_spaces = {a: e.observations.unfiltered_space for a, e in by_agent.items()}
@@ -39,6 +38,7 @@ class EncodedAgents(StandIn, MultiAgentEnv):
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         observations, infos = self._env.reset(seed=next(self.seeds, seed), options=options)
         if self.trajectory:
+            self.trajectory.render = self._env.render
             self.trajectory.begin(observations)
         return self._encode(observations), infos
 

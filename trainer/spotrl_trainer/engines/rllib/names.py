@@ -7,8 +7,8 @@ from typing import Any
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.models.catalog import MODEL_DEFAULTS
 
-from spotrl_contract.spec import settings
 from spotrl_contract.spec.schema.model import ALGORITHMS
+from spotrl_contract.spec.settings import algorithms, rllib
 from spotrl_trainer.envs import making
 from spotrl_trainer.errors import UserError
 
@@ -16,7 +16,7 @@ _BUILT_IN = {name: f"ray.rllib.algorithms.{name.lower()}:{name}" for name in ALG
     "DDPG": "spotrl_trainer.engines.rllib.ddpg:DDPG",
     "TD3": "spotrl_trainer.engines.rllib.ddpg:TD3",
 }
-_ALSO_KNOWN = {"callbacks", "framework", "lambda", "model_config", "rl_module", *settings.OWN}
+_ALSO_KNOWN = {"callbacks", "framework", "lambda", "model_config", "rl_module", *rllib.OWN}
 
 
 def default_config(algorithm: str) -> Any:
@@ -37,12 +37,22 @@ def _is_settable(config: Any, name: str) -> bool:
     return getattr(getattr(type(config), name, None), "fset", None) is not None
 
 
-def by_algorithm() -> dict[str, list[str]]:
+def by_algorithm() -> dict[str, Any]:
+    """The names under `*` are shared by all algorithms."""
     names = {name: of(default_config(name)) for name in ALGORITHMS}
     shared = set.intersection(*names.values())
     network = {*MODEL_DEFAULTS, *(field.name for field in fields(DefaultModelConfig))}
     own = {name: sorted(each - shared) for name, each in names.items()}
-    return {"*": sorted(shared), **own, "model_config": sorted(network)}
+    defaults = {name: _defaults(name) for name in algorithms.BY_NAME}
+    return {"*": sorted(shared), **own, "model_config": sorted(network), "defaults": defaults}
+
+
+def _defaults(algorithm: str) -> dict[str, Any]:
+    """Of what only RLlib reads. A spec that spells one of these out still trains on arrays."""
+    config, honoured = default_config(algorithm), algorithms.types_of(algorithms.BY_NAME[algorithm])
+    names = sorted(rllib.SETTINGS[algorithm].keys() - honoured.keys())
+    values = {name: getattr(config, name, None) for name in names} | {"framework": "torch"}
+    return {k: v for k, v in values.items() if type(v) in (bool, int, float, str) or v == {}}
 
 
 if __name__ == "__main__":

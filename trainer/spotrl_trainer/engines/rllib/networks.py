@@ -19,25 +19,9 @@ from ray.rllib.core.models.configs import ModelConfig
 from ray.rllib.core.models.torch.base import TorchModel
 from torch import nn
 
+from spotrl_trainer.engines.fitting import conv_filters_for
+
 IMAGES = "leading_images"  # In `model_config`: the shapes of those with which a vector begins.
-
-
-def convolutions(height: int, width: int) -> list[list[Any]]:
-    """At 84 by 84 they are those of Mnih et al. (2015). The last one spans all that is left."""
-    sides, layers = [height, width], []
-
-    def add(depth: int, kernel: int, stride: int) -> None:
-        kernels = [min(kernel, side) for side in sides]
-        layers.append([depth, kernels, stride, "valid"])
-        sides[:] = [(side - size) // stride + 1 for side, size in zip(sides, kernels, strict=True)]
-
-    small = max(sides) <= 16
-    add(*((32, 8, 4) if min(sides) >= 64 else (16, 3, 1) if small else (32, 4, 2)))
-    while max(sides) > 14:
-        add(64, 4, 2)
-    add(32 if small else 64, 3, 1)
-    add(128 if small else 512, max(sides), 1)
-    return layers
 
 
 class _Joining(nn.Module):
@@ -91,7 +75,7 @@ class _Fitting:
 
         def config_for(*shape: int) -> Any:
             fitted = len(shape) == 3 and not settings["conv_filters"]
-            filters = {"conv_filters": convolutions(*shape[:2])} if fitted else {}
+            filters = {"conv_filters": conv_filters_for(shape[:2])} if fitted else {}
             return usual(spaces.Box(0, 1, shape), settings | filters, action_space)
 
         if settings["use_lstm"] or not settings.get(IMAGES):  # An LSTM asks again, for its input.

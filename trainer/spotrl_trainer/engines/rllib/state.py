@@ -5,25 +5,16 @@ from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
-import tree
 from ray.rllib.algorithms.impala import IMPALA
-from ray.rllib.algorithms.sac import SAC
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from spotrl_contract.protocol.node_files import DIVERGED
-from spotrl_contract.spec import differences
 from spotrl_trainer import ray_private
-from spotrl_trainer.errors import MisfitError, UserError
+from spotrl_trainer.engines import weights
+from spotrl_trainer.engines.arrays import converter
+from spotrl_trainer.engines.weights import require_same_networks, unfit_warm_start
+from spotrl_trainer.errors import MisfitError
 from spotrl_trainer.session.checkpoints.files import State
-
-ACTING = "acting"  # In a checkpoint: the settings by which its weights act.
-# By setting: what each engine calls the value that begins there, and is then adapted.
-_STARTS_FROM = {
-    "config.kl_coeff": ("kl", "curr_kl_coeffs_per_module"),
-    "config.initial_alpha": ("log_alpha", "curr_log_alpha"),
-}
 
 
 def prepare(algorithm: Any) -> None:
@@ -39,15 +30,8 @@ def capture(algorithm: Any) -> State:
         state = {"rllib": algorithm.get_state(), "adapted": _on_learners(algorithm, _adapted)[0]}
         if isinstance(algorithm, IMPALA):  # RLlib's arrays are views of the live tensors.
             state = copy.deepcopy(state)
-    _require_finite(weights_of(state))
+    weights.require_finite(weights_of(state))
     return state
-
-
-def portable(weights: dict[str, Any], filters: dict[str, Any]) -> State:
-    """Another engine's weights and filters, where a warm start looks for them in any release."""
-    _require_finite(weights)
-    learner, runner = {"learner": {"rl_module": weights}}, {"env_to_module_connector": filters}
-    return {"rllib": {"learner_group": learner, "env_runner": runner}}
 
 
 def restore(algorithm: Any, saved: State, changed: Set[str]) -> None:
@@ -59,7 +43,7 @@ def restore(algorithm: Any, saved: State, changed: Set[str]) -> None:
     algorithm.set_state(saved["rllib"])
     # RLlib has just zeroed the runner's count of steps, which exploration is scheduled by.
     algorithm.env_runner.set_state(saved["rllib"]["env_runner"])
-    adapted = still_adapted(saved["adapted"], changed)
+    adapted = weights.still_adapted(saved["adapted"], changed)
     _on_learners(algorithm, lambda learner: _adapt(learner, adapted))
     steps = algorithm.env_runner.num_env_steps_sampled_lifetime
     _on_learners(algorithm, lambda learner: _advance_schedules(learner, steps))
@@ -67,24 +51,33 @@ def restore(algorithm: Any, saved: State, changed: Set[str]) -> None:
         _on_learners(algorithm, lambda learner: ray_private.schedule_rates(learner, steps))
 
 
-def still_adapted(values: dict[str, Any], changed: Set[str]) -> dict[str, Any]:
-    """Without those whose first value has been changed, which start from there again."""
-    anew = {name for key in changed for name in _STARTS_FROM.get(key, ())}
-    return {name: value for name, value in values.items() if name not in anew}
-
-
 def warm_start(algorithm: Any, saved: State) -> list[str]:
     """Returns notes for the user."""
-    theirs, ours, notes = weights_of(saved), weights_of(capture(algorithm)), []
-    names = theirs.get(DEFAULT_MODULE_ID, ())
-    if isinstance(algorithm, SAC) and any(name.startswith("critics.") for name in names):
-        actor = {name: w for name, w in theirs[DEFAULT_MODULE_ID].items() if name.startswith("pi")}
-        theirs = {DEFAULT_MODULE_ID: ours[DEFAULT_MODULE_ID] | actor}
-        notes.append("warm_start: the critics start anew, since that run's are the array engine's")
+    ours, notes = weights_of(capture(algorithm)), list[str]()
+    if "rllib" in saved and "arrays" not in saved:
+        theirs, filters = weights_of(saved), filters_of(saved)
+    else:
+        saved = converter.training_state(saved)
+        named = _from_arrays(saved["weights"], ours.get(DEFAULT_MODULE_ID, {}), notes)
+        theirs, filters = {DEFAULT_MODULE_ID: named}, {"Normalize": {"known": saved["obs_rms"]}}
     require_same_networks(theirs, ours, unfit_warm_start)
     algorithm.set_state({"learner_group": {"learner": {"rl_module": theirs}}})
-    algorithm.env_runner.set_state({"env_to_module_connector": filters_of(saved)})
+    algorithm.env_runner.set_state({"env_to_module_connector": filters})
     return notes
+
+
+def _from_arrays(given: weights.Weights, ours: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+    """`ours`, with the array engine's weights in their places."""
+    own = weights.from_rllib(ours)
+    if weights.has_fused_critics(own) and "actor" in given and not weights.has_fused_critics(given):
+        given = own | {"actor": given["actor"]}
+        notes.append("warm_start: the critics start anew, since that run's are the array engine's")
+    require_same_networks(given, own, unfit_warm_start)
+    return ours | {
+        name: values
+        for network, names in weights.rllib_names(ours).items()
+        for name, values in zip(names, given[network], strict=True)
+    }
 
 
 def weights_of(state: State) -> Any:
@@ -93,32 +86,6 @@ def weights_of(state: State) -> Any:
 
 def filters_of(state: State) -> Any:
     return state["rllib"]["env_runner"]["env_to_module_connector"]
-
-
-def require_same_networks(theirs: Any, ours: Any, refusal: Callable[[str], UserError]) -> None:
-    flat = map(tree.flatten_with_path, (theirs, ours))
-    shapes = [{(place, np.shape(value)) for place, value in each} for each in flat]
-    if different := sorted(shapes[0] ^ shapes[1]):
-        raise refusal(f"the networks differ at {'/'.join(different[0][0])}")
-
-
-def require_same_acting(
-    saved: State, ours: dict[str, Any], refusal: Callable[[str], UserError]
-) -> None:
-    is_filtered = filters_of(saved).keys() & {"Normalize", "NormalizeEach"}
-    theirs = {"observation_filter": "MeanStdFilter" if is_filtered else "NoFilter"}
-    for problem in differences.of_acting(theirs | saved.get(ACTING, {}), ours):
-        raise refusal(problem)
-
-
-def unfit_warm_start(what: str) -> UserError:
-    return UserError(f"warm_start: {what}; give it that run's algorithm and networks")
-
-
-def _require_finite(weights: Any) -> None:
-    if not all(np.isfinite(each).all() for each in tree.flatten(weights)):
-        remedy = f"{DIVERGED} or `grad_clip`"
-        raise UserError(f"the network's weights are NaN or infinite; {remedy}")
 
 
 def _on_learners(algorithm: Any, action: Callable[[Any], Any]) -> list[Any]:

@@ -93,8 +93,13 @@ class Observations:
     def space(self) -> Space:
         if self.as_is:
             return self.raw
-        size = sum(math.prod(part.shape) for part in self.parts.values())
-        return spaces.Box(-np.inf, np.inf, self.only.shape if self.only else (size,), np.float32)
+        return spaces.Box(
+            -np.inf, np.inf, self.only.shape if self.only else (self.size,), np.float32
+        )
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(part.shape) for part in self.parts.values())
 
     def encode(self, observation: Any) -> Any:
         if self.as_is:

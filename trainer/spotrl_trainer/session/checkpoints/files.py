@@ -1,15 +1,13 @@
 """The two files of an engine's checkpoint: the policy that acts, and all that training needs."""
 
-import pickle
 from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.node_files import Progress
-
-_POLICY = "policy.pkl"
+from spotrl_trainer import serialization
+from spotrl_trainer.serialization import Format
 
 State = dict[str, Any]
 
@@ -24,27 +22,27 @@ class History:
     replay_segments: dict[str, int] = field(default_factory=dict)  # Each one's steps, by name.
 
 
-def write_policy(folder: Path, policy: State) -> None:
-    (folder / _POLICY).write_bytes(pickle.dumps(policy))
+def write_policy(folder: Path, policy: State, form: Format) -> None:
+    serialization.write(folder, "policy", policy, form)
 
 
 def read_policy(folder: Path) -> State:
     """The weights and filters that act, which is all that an export needs."""
-    return dict(pickle.loads((folder / _POLICY).read_bytes()))
+    return dict(serialization.read(folder, "policy"))
 
 
-def write_training(folder: Path, state: State, history: History) -> None:
+def write_training(folder: Path, state: State, history: History, form: Format) -> None:
     plain = {
         "progress": history.progress.model_dump(),
         "recent_results": list(history.recent_results),
         "replay_segments": history.replay_segments,
         "spaces": history.spaces,
     }
-    (folder / keys.TRAINING_STATE).write_bytes(pickle.dumps(state | plain))
+    serialization.write(folder, "training", state | plain, form)
 
 
 def read_training(folder: Path) -> tuple[State, History]:
-    state = pickle.loads((folder / keys.TRAINING_STATE).read_bytes())
+    state = serialization.read(folder, "training")
     return state, History(
         spaces=state.pop("spaces"),
         progress=Progress(**state.pop("progress")),

@@ -6,18 +6,25 @@ uploaded as a segment, and a resume gives the segments' chunks to an empty buffe
 
 import logging
 import pickle
+import struct
 import time
 from collections.abc import Iterator
 from functools import partial
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
+
 from spotrl_contract.protocol import keys
 from spotrl_contract.storage.bucket import Bucket, MissingError
+from spotrl_trainer import serialization
+from spotrl_trainer.serialization import Format
 from spotrl_trainer.session.checkpoints.uploads import Uploads, retrying
 
 log = logging.getLogger(__name__)
 
+_TENSORS, _HEADER = b"T", struct.Struct("<cQ")  # That letter, and the size in bytes.
 _SEGMENT_S = 60
 _SEGMENTS_PER_BUFFER = 100  # Keeps a slowly filling buffer from becoming thousands of files.
 
@@ -36,9 +43,12 @@ class ReplayLog:
         self.unsaved_steps = 0
         self.lost_steps = 0  # Of those that `read` was asked for.
 
-    def append(self, chunk: Any, steps: int) -> None:
+    def append(self, chunk: Any, steps: int, form: Format) -> None:
         with self._open.open("ab") as file:
-            pickle.dump(chunk, file)
+            data = form.dumps(chunk)
+            if form is serialization.SAFETENSORS:  # A pickle says itself where it ends.
+                file.write(_HEADER.pack(_TENSORS, len(data)))
+            file.write(data)
         self.unsaved_steps += steps
 
     def close_segment(self, segments: dict[str, int], capacity: int, final: bool) -> dict[str, int]:
@@ -70,9 +80,22 @@ class ReplayLog:
                 retrying(partial(self._bucket.download, self._prefix + name, path))
                 with path.open("rb") as file:
                     while file.peek(1):
-                        yield pickle.load(file)
-            except (MissingError, pickle.UnpicklingError, EOFError) as error:
+                        yield _next_chunk(file)
+            except (
+                MissingError,
+                pickle.UnpicklingError,
+                EOFError,
+                struct.error,
+                SafetensorError,
+            ) as error:
                 log.warning("replay segment %s is lost: %s", name, error)
                 self.lost_steps += steps
                 yield None
         path.unlink(missing_ok=True)
+
+
+def _next_chunk(file: BufferedReader) -> Any:
+    if not file.peek(1).startswith(_TENSORS):
+        return serialization.unpickle(file)
+    _, size_bytes = _HEADER.unpack(file.read(_HEADER.size))
+    return serialization.SAFETENSORS.loads(file.read(size_bytes))

@@ -1,7 +1,7 @@
 """The replay buffer: a ring of arrays, in which each observation is stored once.
 
 A row holds an observation and, once it is known, the step that was taken from it and the row that
-came next. So an episode goes on from one fragment to the next, whatever other runners send between.
+came next. So an episode goes on from one rollout to the next, whatever other runners send between.
 """
 
 from collections.abc import Iterator
@@ -9,30 +9,29 @@ from typing import Any
 
 import numpy as np
 
-from spotrl_trainer.engines.arrays.priorities import SumTree
-from spotrl_trainer.engines.arrays.steps import Array, Steps, rows
+from spotrl_contract.spec.settings.algorithms import OffPolicySettings
+from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout, rows
+from spotrl_trainer.engines.arrays.buffers.sum_tree import SumTree
 
 _NO_STEP = -1
 _DRAWN_TOGETHER = 32
 
 
-class Buffer:
-    def __init__(
-        self, settings: dict[str, Any], gamma: float, n_step: Any, seed: int | None
-    ) -> None:
-        self.capacity = int(settings["capacity"])
-        self._gamma = np.float32(gamma)
-        self._n_steps = tuple(n_step) if isinstance(n_step, tuple) else (n_step, n_step + 1)
+class ReplayBuffer:
+    def __init__(self, settings: OffPolicySettings, seed: int | None) -> None:
+        own, n_step = settings.replay_buffer_config, settings.n_step
+        self.capacity = int(own.capacity)
+        self._gamma = np.float32(settings.gamma)
+        self._n_steps = (n_step, n_step + 1) if isinstance(n_step, int) else tuple(n_step)
         self._random = np.random.default_rng(seed)
-        self._alpha = settings.get("alpha", 1.0)
-        self._beta = settings.get("beta", 0.0)
-        self._tree = SumTree(self.capacity) if "Prioritized" in str(settings["type"]) else None
+        self._alpha, self._beta = own.alpha, own.beta
+        self._tree = SumTree(self.capacity) if "Prioritized" in own.type else None
         self._top_priority = 1.0
         self._least_leaf = np.float32(1)
         self._written = 0  # Rows, ever.
         self._columns: dict[str, Array] = {}
         self._next = np.full(self.capacity, _NO_STEP, np.int32)
-        # By worker: its last fragment's number, and the rows at which its environments now stand.
+        # By worker: its last rollout's number, and the rows at which its environments now stand.
         self._open: dict[str, tuple[int, Array]] = {}
 
     @property
@@ -44,49 +43,49 @@ class Buffer:
     def steps(self) -> int:
         return int(np.count_nonzero(self._next != _NO_STEP))
 
-    def add(self, steps: Steps, first_serial: int) -> None:
+    def add(self, rollout: Rollout, first_serial: int) -> None:
         """A step's serial is its place among all of the run's. Saved priorities go by it."""
-        own, finals = self._claim_rows(steps)
-        following = np.roll(own, -1, 1)
-        following[steps.last] = finals
-        own, finals = rows(own) % self.capacity, finals % self.capacity
+        own, final_rows = self._claim_rows(rollout)
+        next_rows = np.roll(own, -1, 1)
+        next_rows[rollout.last] = final_rows
+        own, final_rows = rows(own) % self.capacity, final_rows % self.capacity
         columns = {
-            "observations": rows(steps.observations),
-            "actions": rows(steps.chosen["actions"]),
-            "rewards": rows(steps.rewards).astype(np.float64),  # Raw ones may be of any size.
-            "terminated": rows(steps.terminated),
+            "obs": rows(rollout.obs),
+            "actions": rows(rollout.actions),
+            "rewards": rows(rollout.rewards).astype(np.float64),  # Raw ones may be of any size.
+            "terminated": rows(rollout.terminated),
             "serials": first_serial + np.arange(len(own)),
         }
         for name, values in columns.items():
             if name not in self._columns:  # The system gives it memory only as it fills.
                 self._columns[name] = np.zeros((self.capacity, *values.shape[1:]), values.dtype)
             self._columns[name][own] = values
-        self._columns["observations"][finals] = steps.finals
-        self._next[own] = rows(following) % self.capacity
-        self._next[finals] = _NO_STEP
+        self._columns["obs"][final_rows] = rollout.final_obs
+        self._next[own] = rows(next_rows) % self.capacity
+        self._next[final_rows] = _NO_STEP
         if self._tree:
             self._tree.set(own, self._top_priority**self._alpha)
-            self._tree.set(finals, 0)
+            self._tree.set(final_rows, 0)
 
-    def _claim_rows(self, steps: Steps) -> tuple[Array, Array]:
-        """For its steps and for its finals, counted from the first row ever written.
+    def _claim_rows(self, rollout: Rollout) -> tuple[Array, Array]:
+        """For its steps and for its final observations, counted from the first row ever written.
 
         They are claimed in order of time, so that a row is overwritten before those it leads to.
         """
-        worker, number = steps.source
-        envs, times = steps.rewards.shape
-        last, room = steps.last, self.capacity - 2 * steps.rewards.size
-        previous, search_state = self._open.get(worker, (None, np.full(envs, _NO_STEP)))
-        goes_on = (search_state >= max(self._written - room, 0)) & (previous == number - 1)
+        worker, number = rollout.source
+        envs, times = rollout.rewards.shape
+        last, room = rollout.last, self.capacity - 2 * rollout.rewards.size
+        previous, open_rows = self._open.get(worker, (None, np.full(envs, _NO_STEP)))
+        goes_on = (open_rows >= max(self._written - room, 0)) & (previous == number - 1)
         needs = np.stack([np.ones_like(last), last], 2)  # [envs, times, step or final]
         needs[goes_on, 0, 0] = False
         claimed = self._written + needs.cumsum().reshape(envs, times, 2) - 1
-        claimed[goes_on, 0, 0] = search_state[goes_on]
+        claimed[goes_on, 0, 0] = open_rows[goes_on]
         self._written += int(needs.sum())
-        self._open[worker] = number, np.where(steps.ended[:, -1], _NO_STEP, claimed[:, -1, 1])
+        self._open[worker] = number, np.where(rollout.done[:, -1], _NO_STEP, claimed[:, -1, 1])
         return claimed[:, :, 0], claimed[:, :, 1][last]
 
-    def draw(self, size: int, count: int) -> Iterator[tuple[Array, dict[str, Array]]]:
+    def sample(self, size: int, count: int) -> Iterator[tuple[Array, dict[str, Array]]]:
         """Each batch's rows, and the batch. Its observations are theirs, then those that followed.
 
         Priorities change with each update. Without them, many batches cost little more than one.
@@ -97,7 +96,7 @@ class Buffer:
             firsts = self._rows(many * size).reshape(many, size)
             nexts, fields = self._returns(firsts)
             for n, both in enumerate(np.concatenate([firsts, nexts], 1)):
-                observations = {"observations": self._columns["observations"].take(both, 0)}
+                observations = {"obs": self._columns["obs"].take(both, 0)}
                 yield firsts[n], observations | {name: field[n] for name, field in fields.items()}
 
     def _returns(self, first: Array) -> tuple[Array, dict[str, Array]]:
@@ -139,13 +138,13 @@ class Buffer:
     def is_prioritised(self) -> bool:
         return self._tree is not None
 
-    def prioritise(self, places: Array, errors: Array) -> None:
+    def prioritise(self, indices: Array, errors: Array) -> None:
         """An error that is not finite keeps its priority: the loss will end the run by name."""
         assert self._tree
         sizes = np.abs(errors)
         sizes = np.maximum(np.where(np.isfinite(sizes), sizes, 1), 1e-12)
         self._top_priority = max(self._top_priority, float(sizes.max()))
-        self._tree.set(places, sizes**self._alpha)
+        self._tree.set(indices, sizes**self._alpha)
 
     def rescale_weights(self) -> None:
         """The rarest step's weight is 1. Finding that step takes a pass, so it is done seldom."""
@@ -156,17 +155,17 @@ class Buffer:
     def priorities(self) -> dict[str, Any] | None:
         if not (self._tree and self._columns):
             return None
-        places = np.flatnonzero(self._next != _NO_STEP)
-        serials = self._columns["serials"][places]
+        indices = np.flatnonzero(self._next != _NO_STEP)
+        serials = self._columns["serials"][indices]
         leaves = np.zeros(np.ptp(serials) + 1, np.float32)
-        leaves[serials - serials.min()] = self._tree.leaves[places]
+        leaves[serials - serials.min()] = self._tree.leaves[indices]
         return {"top": self._top_priority, "first_serial": int(serials.min()), "leaves": leaves}
 
     def set_priorities(self, saved: dict[str, Any] | None) -> None:
         if saved and self._tree and self._columns:
             self._top_priority = saved["top"]
-            places = np.flatnonzero(self._next != _NO_STEP)
-            offsets = self._columns["serials"][places] - saved["first_serial"]
+            indices = np.flatnonzero(self._next != _NO_STEP)
+            offsets = self._columns["serials"][indices] - saved["first_serial"]
             leaves = saved["leaves"][offsets.clip(0, len(saved["leaves"]) - 1)]
             known = (offsets >= 0) & (offsets < len(saved["leaves"])) & (leaves > 0)
-            self._tree.set(places[known], leaves[known])
+            self._tree.set(indices[known], leaves[known])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spotrl_trainer.engines.arrays.steps import Array
+from spotrl_trainer.engines.arrays.buffers.rollout import Array
 
 _BRANCHES = 32  # A wide tree is a few calls of NumPy deep, where a binary one is twenty.
 
@@ -15,18 +15,18 @@ class SumTree:
             self._levels.append(np.zeros((size, _BRANCHES), np.float32))
         self.leaves = self._levels[0].reshape(-1)
 
-    def set(self, places: Array, values: Array | float) -> None:
+    def set(self, indices: Array, values: Array | float) -> None:
         """Sums are made anew from their parts, so that rounding never adds up."""
-        self.leaves[places] = values
+        self.leaves[indices] = values
         for below, above in zip(self._levels, self._levels[1:], strict=False):
-            places = places // _BRANCHES
-            above.reshape(-1)[places] = below[places].sum(1)
+            indices = indices // _BRANCHES
+            above.reshape(-1)[indices] = below[indices].sum(1)
 
     def draw(self, count: int, random: np.random.Generator) -> Array:
         """Never a leaf of zero. Each level has a draw of its own, for the same reason."""
-        places = np.zeros(count, np.int64)
+        indices = np.zeros(count, np.int64)
         for level in reversed(self._levels):
-            sums = level[places].cumsum(1)
+            sums = level[indices].cumsum(1)
             points = sums[:, -1:] * (1 - random.random((count, 1), np.float32))
-            places = places * _BRANCHES + (sums >= points).argmax(1)
-        return places
+            indices = indices * _BRANCHES + (sums >= points).argmax(1)
+        return indices

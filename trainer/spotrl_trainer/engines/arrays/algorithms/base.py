@@ -1,0 +1,105 @@
+"""What every algorithm provides. The same class acts in runners and learns on the head."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from spotrl_contract.spec.settings.algorithms import Settings
+from spotrl_trainer.engines.arrays.buffers.rollout import Rollout
+from spotrl_trainer.engines.arrays.optim import Adam, FlatParameters
+from spotrl_trainer.engines.inference import Inference
+from spotrl_trainer.engines.weights import Weights
+from spotrl_trainer.envs.spaces.encoding import Encoding
+
+Batch = dict[str, Tensor]
+OwnSettings = TypeVar("OwnSettings", bound=Settings)
+
+
+class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
+    """The constructor builds the networks, which is enough to export. `prepare` is for the rest."""
+
+    on_policy: ClassVar[bool] = False
+    acting_networks: ClassVar[tuple[str, ...]]  # Those that a model needs.
+
+    optimizers: dict[str, Adam]
+    runner_weights: FlatParameters  # What is sent to runners.
+
+    def __init__(self, settings: OwnSettings, encoding: Encoding, like: Weights | None) -> None:
+        """Where there is a choice of networks, they are made `like` these weights."""
+        super().__init__()
+        self.settings = settings
+        self.mask_size = encoding.observations.mask_size
+        self.scalars: dict[str, float] = {}  # Beside weights and optimisers, what changes.
+
+    @abstractmethod
+    def prepare(self) -> Self:
+        """Makes the optimisers and `runner_weights`, once the networks are on their device."""
+
+    @abstractmethod
+    def explore(self, obs: Tensor, steps: int) -> Batch:
+        """The fields of a `Rollout` that the policy gives. The run has sampled `steps` so far."""
+
+    @abstractmethod
+    def predict(self, obs: Tensor) -> Tensor:
+        """Actions without exploration."""
+
+    @abstractmethod
+    def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
+        """The loss, and figures to log. Off-policy, these include each step's "td_error"."""
+
+    def update(self, batch: Batch, steps: float, report: bool) -> Batch:
+        """One gradient step. Only with `report` need it return more than "td_error"."""
+        stats = self.backward(batch, report)
+        self.step(steps)
+        return stats
+
+    def backward(self, batch: Batch, report: bool) -> Batch:
+        """Fills the gradients. `fast/` overrides this."""
+        for optimizer in self.optimizers.values():
+            optimizer.flat.grad.zero_()
+        with torch.enable_grad():
+            loss, stats = self.loss(batch)
+            loss.backward()
+        return {name: value.detach() for name, value in (stats | {"total_loss": loss}).items()}
+
+    def step(self, steps: float) -> None:
+        for optimizer in self.optimizers.values():
+            optimizer.step()
+
+    def postprocess(self, rollout: Rollout) -> Any:
+        """What a runner sends to the head."""
+        return rollout
+
+    def schedule(self, steps: int) -> None:
+        for optimizer in self.optimizers.values():
+            optimizer.schedule(steps)
+
+    def infer(self, obs: Tensor) -> Inference:
+        """What an exported model computes."""
+        return Inference(actions=[self.predict(obs)])
+
+    def masked(self, obs: Tensor, outputs: Tensor, otherwise: float) -> Tensor:
+        """An action mask is the end of the observation."""
+        if not self.mask_size:
+            return outputs
+        return torch.where(obs[:, -self.mask_size :] > 0.5, outputs, otherwise)
+
+    def get_scalars(self) -> dict[str, float]:
+        return dict(self.scalars)
+
+    def set_scalars(self, scalars: dict[str, float]) -> None:
+        self.scalars.update(scalars)
+
+    def get_weights(self) -> Weights:
+        return {
+            name: [values.detach().cpu().numpy().copy() for values in network.parameters()]
+            for name, network in self.named_children()
+        }
+
+    @torch.no_grad()
+    def set_weights(self, weights: Weights) -> None:
+        for name, arrays in weights.items():
+            for parameter, values in zip(getattr(self, name).parameters(), arrays, strict=True):
+                parameter.copy_(torch.tensor(values))

@@ -1,0 +1,164 @@
+"""PPO (Schulman et al., 2017), with both the clipped surrogate and the adaptive KL penalty."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from spotrl_contract.spec.settings.algorithms import PPOSettings
+from spotrl_trainer.engines.arrays import networks
+from spotrl_trainer.engines.arrays.algorithms.base import Algorithm, Batch
+from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout, as_inputs, rows
+from spotrl_trainer.engines.arrays.distributions import Categorical, DiagGaussian
+from spotrl_trainer.engines.arrays.optim import Adam, scheduled
+from spotrl_trainer.engines.inference import Inference
+from spotrl_trainer.engines.weights import Weights
+from spotrl_trainer.envs.spaces.encoding import Encoding
+
+_MASKED_LOGIT = -1e9  # Finite, because entropy and KL would be NaN with infinite logits.
+_VALUES_AT_ONCE = 2**22  # Of observations, in one pass of the critic.
+
+
+class PPO(Algorithm[PPOSettings]):
+    on_policy = True
+    acting_networks = "encoder", "policy_head"
+
+    def __init__(self, settings: PPOSettings, encoding: Encoding, like: Weights | None) -> None:
+        super().__init__(settings, encoding, like)
+        network, space = settings.network, encoding.actions.space
+        self.choices = _choices(space)
+        self.encoder = networks.encoder(encoding.observations, network)
+        self.value_encoder = (
+            None if network.vf_share_layers else networks.encoder(encoding.observations, network)
+        )
+
+        def head(outputs: int) -> nn.Sequential:
+            layer_norm = network.head_fcnet_use_layernorm
+            return networks.head(self.encoder.features, outputs, network, layer_norm)
+
+        self.policy_head: nn.Sequential | networks.FreeLogStd
+        if network.free_log_std:
+            self.policy_head = networks.FreeLogStd(head(space.shape[0]), space.shape[0])
+        else:
+            self.policy_head = head(sum(self.choices) or 2 * space.shape[0])
+        self.value_head = head(1)
+        self.scalars = {"kl_coeff": settings.kl_coeff}
+        self.entropy_coeff = scheduled(settings.entropy_coeff, 0)
+
+    def prepare(self) -> Self:
+        adam = Adam(self.parameters(), self.settings.lr, self.settings.grad_clip)
+        self.optimizers = {"all": adam}
+        self.runner_weights = adam.flat  # The critic too: runners compute the advantages.
+        return self
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
+        settings, obs, advantages = self.settings, as_inputs(batch["obs"]), batch["advantages"]
+        features = self.encoder(obs)
+        value_features = features if self.value_encoder is None else self.value_encoder(obs)
+        policy = self.distribution(self.dist_inputs(obs, self.policy_head(features)))
+        values = self.value_head(value_features)[:, 0]
+
+        ratio = (policy.log_prob(batch["actions"]) - batch["log_prob"]).exp()
+        clipped = ratio.clamp(1 - settings.clip_param, 1 + settings.clip_param)
+        policy_loss = -torch.minimum(advantages * ratio, advantages * clipped).mean()
+        value_errors = values - batch["returns"]
+        value_loss = value_errors.square().clamp(max=settings.vf_clip_param).mean()
+        kl = self.distribution(batch["dist_inputs"]).kl(policy).mean() * settings.use_kl_loss
+        entropy = policy.entropy().mean()
+
+        loss = (
+            policy_loss
+            + settings.vf_loss_coeff * value_loss
+            + self.scalars["kl_coeff"] * kl
+            - self.entropy_coeff * entropy
+        )
+        explained = 1 - value_errors.var() / (batch["returns"].var() + 1e-6)
+        return loss, {
+            "policy_loss": policy_loss,
+            "vf_loss": value_loss,
+            "mean_kl_loss": kl,
+            "entropy": entropy,
+            "explained_variance": explained.clamp(min=-1),
+        }
+
+    def update(self, batch: Batch, steps: float, report: bool) -> Batch:
+        """A batch's last update reports, and its KL adapts the penalty."""
+        stats = super().update(batch, steps, report)
+        if report and stats["mean_kl_loss"] > 2 * self.settings.kl_target:
+            self.scalars["kl_coeff"] *= 1.5
+        elif report and stats["mean_kl_loss"] < 0.5 * self.settings.kl_target:
+            self.scalars["kl_coeff"] *= 0.5
+        return stats
+
+    def schedule(self, steps: int) -> None:
+        super().schedule(steps)
+        self.entropy_coeff = scheduled(self.settings.entropy_coeff, steps)
+
+    def explore(self, obs: Tensor, steps: int) -> Batch:
+        dist_inputs = self.dist_inputs(obs, self.actor(obs))
+        return {"actions": self.distribution(dist_inputs).sample(), "dist_inputs": dist_inputs}
+
+    def predict(self, obs: Tensor) -> Any:
+        return self.distribution(self.dist_inputs(obs, self.actor(obs))).mode()
+
+    def infer(self, obs: Tensor) -> Inference:
+        return Inference(dist_inputs=self.masked(obs, self.actor(obs), _MASKED_LOGIT))
+
+    def postprocess(self, rollout: Rollout) -> dict[str, Array]:
+        assert rollout.dist_inputs is not None
+        obs, actions, dist_inputs = map(rows, (rollout.obs, rollout.actions, rollout.dist_inputs))
+        values = self._values(obs).reshape(rollout.rewards.shape)
+        final_values = self._values(rollout.final_obs)
+        advantages = gae(rollout, values, final_values, self.settings.gamma, self.settings.lambda_)
+        policy = self.distribution(torch.from_numpy(dist_inputs))
+        return {
+            "obs": obs,
+            "actions": actions,
+            "dist_inputs": dist_inputs,
+            "log_prob": policy.log_prob(torch.from_numpy(actions)).numpy(),
+            "advantages": rows(advantages),
+            "returns": rows(advantages + values),
+        }
+
+    def actor(self, obs: Tensor) -> Any:
+        return self.policy_head(self.encoder(obs))
+
+    def critic(self, obs: Tensor) -> Any:
+        encoder = self.encoder if self.value_encoder is None else self.value_encoder
+        return self.value_head(encoder(obs))
+
+    def dist_inputs(self, obs: Tensor, head_output: Tensor) -> Tensor:
+        if self.choices:
+            return self.masked(obs, head_output, _MASKED_LOGIT)
+        (mean, log_std), bound = head_output.chunk(2, 1), self.settings.network.log_std_clip_param
+        return torch.cat([mean, log_std.clamp(-bound, bound)], 1)
+
+    def distribution(self, dist_inputs: Tensor) -> Any:
+        return Categorical(dist_inputs, self.choices) if self.choices else DiagGaussian(dist_inputs)
+
+    def _values(self, obs: Array) -> Array:
+        parts = torch.from_numpy(obs).split(max(_VALUES_AT_ONCE // obs[0].size, 1))
+        return torch.cat([self.critic(as_inputs(part)) for part in parts])[:, 0].numpy()
+
+
+def _choices(space: Any) -> list[int]:
+    """How many there are for each discrete part of an action. A continuous one has none."""
+    if isinstance(space, spaces.Box):
+        return []
+    return [int(space.n)] if isinstance(space, spaces.Discrete) else list(map(int, space.nvec))
+
+
+def gae(
+    rollout: Rollout, values: Array, final_values: Array, gamma: float, lambda_: float
+) -> Array:
+    """Bootstraps on truncation and at the rollout's end, but not on termination."""
+    last, next_values = rollout.last, np.roll(values, -1, 1)
+    next_values[last] = final_values
+    bootstrap = np.float32(gamma) * next_values * ~rollout.terminated
+    advantages: Array = rollout.rewards + bootstrap - values
+    decay = np.float32(gamma * lambda_) * ~last
+    for time in reversed(range(advantages.shape[1] - 1)):
+        advantages[:, time] += decay[:, time] * advantages[:, time + 1]
+    return advantages

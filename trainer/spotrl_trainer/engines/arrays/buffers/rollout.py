@@ -1,0 +1,44 @@
+"""The form in which runners hand over what they have sampled."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+Array = np.ndarray[Any, Any]
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """Each array but `final_obs` is [environments, times, ...]. No observation is there twice.
+
+    A step's next observation is that of the next time, unless the step is `last`: its episode has
+    ended, or the rollout has. Those steps' next observations are in `final_obs`, in the same order.
+    The fields' names are keys in replay logs.
+    """
+
+    obs: Array
+    actions: Array
+    rewards: Array
+    terminated: Array
+    done: Array  # Terminated or truncated.
+    final_obs: Array
+    source: tuple[str, int]  # The worker, and this rollout's number among that worker's.
+    dist_inputs: Array | None = None  # On-policy: of the distribution that gave each action.
+
+    @property
+    def last(self) -> Array:
+        last = self.done.copy()
+        last[:, -1] = True
+        return last
+
+
+def rows(values: Array) -> Array:
+    """With environments and times as one axis."""
+    return values.reshape(-1, *values.shape[2:])
+
+
+def as_inputs(obs: torch.Tensor) -> torch.Tensor:
+    """Images stay bytes until they reach the network."""
+    return obs / 255 if obs.dtype == torch.uint8 else obs

@@ -1,0 +1,63 @@
+"""Opens what RLlib's engine saves, and what this engine saved in formats 1 and 2.
+
+Both are pickles in the layout of RLlib's state. Anything newer passes through unchanged.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from spotrl_trainer.engines import weights
+from spotrl_trainer.engines.arrays.buffers.rollout import Rollout
+from spotrl_trainer.envs.normalize import rewards
+from spotrl_trainer.envs.spaces import encoding
+from spotrl_trainer.session.checkpoints.files import State
+
+_SCALARS = {
+    "kl": "kl_coeff", "followed_at": "target_updated_at", "log_alpha": "log_alpha",
+    "updates": "updates",
+}  # fmt: skip
+
+
+def training_state(saved: State) -> State:
+    if "rllib" not in saved:
+        return saved
+    filters = saved["rllib"]["env_runner"]["env_to_module_connector"]
+    by_policy = saved["rllib"]["learner_group"]["learner"]["rl_module"]
+    named = by_policy.get(weights.ONLY_POLICY, {})
+    state = policy(saved | {"rl_module": named, "env_to_module_connector": filters})
+    state |= {rewards.KEY: saved.get(rewards.KEY, {}), weights.ACTING: weights.acting_of(saved)}
+    if own := saved.get("arrays"):
+        state |= {
+            "steps": own["steps"],
+            "optimizers": own["optimizers"],
+            "scalars": {_SCALARS[k]: value for k, value in own["numbers"].items() if k in _SCALARS},
+            "loop": own["feed"],
+        }
+    return state
+
+
+def policy(saved: State) -> State:
+    if "rl_module" not in saved:
+        return saved
+    return {
+        encoding.KEY: encoding.version_of(saved),
+        "weights": weights.from_rllib(saved["rl_module"]),
+        "obs_rms": saved["env_to_module_connector"].get("Normalize", {}).get("known", {}),
+    }
+
+
+def replay_chunk(chunk: Any, unnormalized: Callable[[Rollout], Rollout]) -> tuple[Rollout, int]:
+    """A rollout, and its first step's serial. Format 2 logged normalised steps."""
+    if isinstance(chunk, dict):
+        return Rollout(**chunk["rollout"]), chunk["first_serial"]
+    steps, first_serial = chunk
+    rollout = Rollout(
+        obs=steps["observations"],
+        actions=steps["chosen"]["actions"],
+        rewards=steps["rewards"],
+        terminated=steps["terminated"],
+        done=steps["ended"],
+        final_obs=steps["finals"],
+        source=steps["source"],
+    )
+    return unnormalized(rollout), first_serial

@@ -1,0 +1,42 @@
+"""A trained policy as the export sees it, whichever engine trained it."""
+
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+from torch import Tensor, nn
+
+from spotrl_trainer.envs.trajectory import Trajectory
+
+
+class Inference(NamedTuple):
+    """It has either the `actions`, or the inputs of their distribution."""
+
+    actions: Sequence[Tensor] = ()  # One for each leaf of the network's action space.
+    dist_inputs: Tensor | None = None
+    states: Sequence[Tensor] = ()
+
+
+class InferenceModule(nn.Module):
+    """`forward` takes encoded, standardised observations and any states, and gives `Inference`."""
+
+    # Whether one trace shows all that it computes. If so, its export takes seconds less.
+    is_traceable: ClassVar[bool] = False
+
+    def __init__(self, scaling: tuple[Any, Any] | None, normalize_actions: bool) -> None:
+        super().__init__()
+        self.scaling = scaling  # The observation filter's mean and deviation.
+        self.normalize_actions = normalize_actions
+        self.squashes = False  # Whether a Gaussian's mean goes through tanh.
+        self.state_shapes: dict[str, list[int]] = {}  # By the suffix of each one's name.
+
+
+class Actor(Protocol):
+    """A checkpoint's policies."""
+
+    def inference_module(self, name: str) -> InferenceModule: ...
+
+    def play(self, trajectory: Trajectory, seeds: Iterator[int]) -> Generator[None, None, None]:
+        """Without exploration, by the code that evaluates in training. It yields at each step."""
+
+    def with_drawn_observations(self) -> "Actor":
+        """The same policies, in an environment where every agent acts on random observations."""
