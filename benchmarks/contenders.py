@@ -75,6 +75,7 @@ class Ours:
 @contextmanager
 def ours(config: dict[str, Any], secondary: bool = False, **keys: Any) -> Iterator[Ours]:
     spec: dict[str, Any] = {"algorithm": "PPO", "env": "CartPole-v1", "stop": {"time": "1h"}}
+    spec["defaults"] = "rllib"
     # The peers export nothing, and these few cores have none to spare for it.
     spec |= {"secondary": [{}] * secondary, "export": {"trial": False}, "record": {"videos": False}}
     with tempfile.TemporaryDirectory() as home, spotrl.connect(home=home) as client:

@@ -22,7 +22,7 @@ import gymnasium as gym
 
 import spotrl
 from benchmarks.contenders import ours, wait_for
-from benchmarks.engine_tasks import TASKS
+from benchmarks.engine_tasks import CARTPOLE, PENDULUM, TASKS
 from spotrl_contract.storage.metrics import Line
 from spotrl_trainer.engines import choice
 from spotrl_trainer.engines.arrays.setup import ArraySetup
@@ -33,8 +33,7 @@ _ROUNDS = int(os.environ.get("ROUNDS", "3"))
 _HERE = str(Path(__file__).parent)
 # The peers do none of these. Checkpoints stay on, at their default.
 _TRAINING_ONLY = {
-    "source": _HERE, "secondary": None, "evaluation": None, "checkpoint": None,
-    "export": {"episodes": 1}, "record": {"videos": False},
+    "source": _HERE, "export": {"episodes": 1}, "record": {"videos": False},
     "primary": {"ray": {"num_cpus": os.cpu_count()}},  # A local host would take only a quarter.
 }  # fmt: skip
 
@@ -72,7 +71,7 @@ def _peer(library: str, task: str, threads: int) -> dict[str, Any]:
 
 def _ours(name: str) -> dict[str, Any]:
     task = TASKS[name]
-    spec = task.spec | _TRAINING_ONLY | {"stop": {"env_steps": task.steps, "episode_return": None}}
+    spec = task.spec | _TRAINING_ONLY | {"stop": {"env_steps": task.steps}}
     lines, whole_s = _run(spec)
     speed = _steps_per_s(lines, task.warm_up)
     found = {"steps_per_s": speed, "parameters": _parameters(spec), "whole_s": whole_s}
@@ -132,10 +131,9 @@ def head() -> Results:
     yield {"head_us": head_s * 1e6, "runner_us": sampled_s * 1e6, "env_us": _cartpole_s() * 1e6}
 
 
-def returns(example: str, steps: int) -> Results:
+def returns(spec: dict[str, Any], steps: int) -> Results:
     """Five seeds on each engine, each of which plays 20 episodes after the same steps."""
-    spec = spotrl.validate({"extends": example}).model_dump(include={"algorithm", "env", "config"})
-    spec |= {"stop": {"env_steps": steps}, "checkpoint": {"every": "1h"}}
+    spec = spec | {"stop": {"env_steps": steps}, "checkpoint": {"every": "1h"}}
     for engine, seed in itertools.product(("auto", "rllib"), range(1, 6)):
         with ours(**spec, engine=engine, seed=seed, evaluation={"episodes": 20}) as we:
             last = we.run.wait(lambda status: status.training_ending).checkpoint("latest")
@@ -156,8 +154,8 @@ PARTS: dict[str, Callable[[], Results]] = {
     "runners-ppo": partial(runners, "PPO"),
     "runners-sac": partial(runners, "SAC"),
     "head": head,
-    "returns-ppo": partial(returns, "cartpole", 40_000),
-    "returns-sac": partial(returns, "pendulum-sac", 3_600),
+    "returns-ppo": partial(returns, CARTPOLE, 40_000),
+    "returns-sac": partial(returns, PENDULUM, 3_600),
 }
 
 if __name__ == "__main__":

@@ -45,12 +45,48 @@ class Task:
 
 _BOTH = "stable_baselines3", "sbx"
 _UNIFORM = {"type": "EpisodeReplayBuffer", "capacity": 100_000}
-_SOON = {"num_steps_sampled_before_learning_starts": 1000, "replay_buffer_config": _UNIFORM}
-_SHORT = {"min_sample_timesteps_per_iteration": 200}
+_SOON: dict[str, Any] = {
+    "num_steps_sampled_before_learning_starts": 1000,
+    "replay_buffer_config": _UNIFORM,
+}
+_SHORT: dict[str, Any] = {"min_sample_timesteps_per_iteration": 200}
 # Updating in bursts is what the peers are fastest at, and spotrl's runners send steps likewise.
 _BURSTS = {"train_freq": 25, "gradient_steps": 25, "learning_starts": 1000, "buffer_size": 100_000}
 _MUJOCO: dict[str, Any] = {"n_steps": 256, "batch_size": 256, "n_epochs": 10}
 _NATURE = [[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"], [512, 7, 1, "valid"]]
+
+
+def _fixed(algorithm: str, env: str, layers: int, **config: Any) -> dict[str, Any]:
+    """With nothing left to choose, so that a peer can be given the same."""
+    network: dict[str, Any] = {"fcnet_hiddens": [layers] * 2} if algorithm != "TD3" else {}
+    network |= config.pop("model_config", {})
+    spec = {"algorithm": algorithm, "env": env, "defaults": "rllib"}
+    return spec | {"config": config | {"model_config": network}}
+
+
+_PPO: dict[str, Any] = {"num_envs_per_env_runner": 16, "minibatch_size": 256, "lambda_": 0.95}
+_RELU: dict[str, Any] = {
+    "model_config": {"fcnet_activation": "relu"},
+    "min_time_s_per_iteration": 0,
+}
+CARTPOLE = _fixed(
+    "PPO", "CartPole-v1", 64, **_PPO, train_batch_size_per_learner=2048, num_epochs=8, lr=1e-3,
+    vf_loss_coeff=0.01, vf_clip_param=1e4, metrics_num_episodes_for_smoothing=50,
+)  # fmt: skip
+HOPPER = _fixed(
+    "PPO", "Hopper-v5", 64, **_PPO, train_batch_size_per_learner=4096, num_epochs=10,
+    lr=[[0, 1e-3], [1_000_000, 1e-4]], clip_param=0.2, use_kl_loss=False, vf_clip_param=1e8,
+    observation_filter="MeanStdFilter", normalize_rewards=True, model_config={"free_log_std": True},
+)  # fmt: skip
+PENDULUM = _fixed(
+    "SAC", "Pendulum-v1", 128, **_RELU, **_SOON, **_SHORT, train_batch_size_per_learner=128,
+    actor_lr=2e-3, critic_lr=2e-3, alpha_lr=2e-3, gamma=0.98, tau=0.02,
+)  # fmt: skip
+_CHEETAH = _fixed("SAC", "HalfCheetah-v5", 256, **_RELU, **_SOON, **_SHORT, actor_lr=3e-4)
+_DQN = _fixed(
+    "DQN", "CartPole-v1", 128, **_RELU, **_SOON, num_envs_per_env_runner=16, training_intensity=8,
+    train_batch_size_per_learner=64, dueling=False, double_q=False, td_error_loss_fn="mse", lr=6e-3,
+)  # fmt: skip
 
 
 def _layers(width: int) -> dict[str, Any]:
@@ -59,52 +95,48 @@ def _layers(width: int) -> dict[str, Any]:
 
 TASKS = {
     "ppo-cartpole": Task(
-        {"extends": "cartpole"},
+        CARTPOLE,
         {"n_steps": 128, "batch_size": 256, "n_epochs": 8},
         61_440,
         163_840,
         _BOTH,
     ),
     "ppo-halfcheetah": Task(
-        {"extends": "mujoco-ppo", "env": "HalfCheetah-v5"},
+        HOPPER | {"env": "HalfCheetah-v5"},
         _MUJOCO,
         49_152,
         122_880,
         _BOTH,
     ),
     "hopper": Task(  # To a trained policy, and so the one by which whole commands are compared.
-        {"extends": "mujoco-ppo"},
+        HOPPER,
         _MUJOCO | {"learning_rate": lambda left: 1e-4 + 9e-4 * left},
         4096,
         1_000_000,
         _BOTH,
         threads=(1,),
     ),
-    "sac-pendulum": Task(
-        {"extends": "pendulum-sac"}, _BURSTS | _layers(128) | {"batch_size": 128}, 1200, 3200, _BOTH
-    ),
+    "sac-pendulum": Task(PENDULUM, _BURSTS | _layers(128) | {"batch_size": 128}, 1200, 3200, _BOTH),
     "sac-halfcheetah": Task(
-        {"extends": "mujoco-sac", "config": _SOON | _SHORT},
+        _CHEETAH,
         _BURSTS | _layers(256) | {"batch_size": 256},
         1200,
         2200,
         _BOTH,
     ),
     "dqn-cartpole": Task(
-        {
-            "extends": "cartpole-dqn",
-            "config": _SOON | {"n_step": 1, "dueling": False, "double_q": False},
-        },
+        _DQN,
         _BURSTS | _layers(128) | {"batch_size": 64, "train_freq": 16, "gradient_steps": 32},
         2016,
         60_480,
     ),
     "td3-pendulum": Task(
-        {"extends": "pendulum-td3"}, _BURSTS | _layers(256) | {"batch_size": 128}, 1200, 3200
+        _fixed("TD3", "Pendulum-v1", 256), _BURSTS | _layers(256) | {"batch_size": 128}, 1200, 3200
     ),
     "ppo-images": Task(
         {
             "algorithm": "PPO",
+            "defaults": "rllib",
             "env": "engine_tasks:Pictures",
             "config": {
                 "num_envs_per_env_runner": 8,

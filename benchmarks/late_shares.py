@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import spotrl
+from benchmarks.engine_tasks import CARTPOLE
 from spotrl_trainer.engines import choice
 from spotrl_trainer.rollout.sampler import Plan, Policy, Result, RolloutFragment
 
@@ -31,10 +32,10 @@ class _Lagging:
 
 def _learnt(seed: int, lag: int) -> float:
     overrides = {"seed": seed, "config.num_envs_per_env_runner": 8}
-    spec = {"extends": "cartpole", "environment": {"OMP_NUM_THREADS": 1}}
+    spec = CARTPOLE | {"stop": {"iterations": _ITERATIONS}, "environment": {"OMP_NUM_THREADS": 1}}
     setup = choice.choose(choice.describe(spotrl.validate(spec, overrides)))
     sampler: Any = _Lagging(setup.plan(), lag)
-    observer: Any = SimpleNamespace(while_sampling=tuple, while_learning=tuple)
+    observer: Any = SimpleNamespace(while_sampling=tuple, while_learning=tuple, share_done=0)
     engine = setup.engine(sampler)
     for _ in range(_ITERATIONS):
         engine.iterate(observer)

@@ -23,7 +23,7 @@ USUAL = ["cartpole", "cartpole-dqn", "pendulum-sac", "pendulum-ddpg", "pendulum-
 
 
 # The checkpoints after which the primary is killed, and the seeds, where they are not the usual.
-KILLS = {"mujoco-ppo": (6, 14), "minigrid": (1,)}
+KILLS = {"mujoco-ppo": (3, 6)}
 SEEDS = {"mujoco-ppo": (1, 2, 3)}
 
 
@@ -48,7 +48,7 @@ def measure(example: str, seed: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, spotrl.connect(home=folder) as client:
         run = client.submit(EXAMPLES / f"{example}.yaml", {"seed": seed})
         assert isinstance(run, spotrl.Run)
-        for checkpoints in KILLS.get(example, (3,)):
+        for checkpoints in KILLS.get(example, (1,)):
             run.interrupt("primary", after_checkpoints=checkpoints)
         status = run.wait()
         exported = status.model and status.checkpoint(status.model.checkpoint)

@@ -10,19 +10,18 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 import psutil
 
-import spotrl
 from benchmarks import contenders
 from benchmarks.contenders import Ours, Peer, peer, signal_all, wait_for
+from benchmarks.engine_tasks import CARTPOLE
 
 Results = Iterator[tuple[str, str, float]]  # The measure, the contender, and the value.
 
-_CONFIG = spotrl.validate(Path(__file__).parent.parent / "examples/cartpole.yaml").config
+_CONFIG = CARTPOLE["config"]
 _UNSET = {name: value for name, value in _CONFIG.items() if name != "num_envs_per_env_runner"}
 _WARM_UP, _ITERATIONS = 3, 25
 

@@ -1,4 +1,4 @@
-# DDPG swings a pendulum up, with its default settings.
+# DDPG swings a pendulum up.
 algorithm: DDPG
 env: Pendulum-v1
 seed: 1

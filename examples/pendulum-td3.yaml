@@ -1,4 +1,4 @@
-# TD3 swings a pendulum up, with its default settings.
+# TD3 swings a pendulum up.
 algorithm: TD3
 env: Pendulum-v1
 seed: 1

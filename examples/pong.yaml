@@ -1,5 +1,6 @@
 # PPO on Atari, with the published preprocessing and settings. Set `env` for another game.
 algorithm: PPO
+defaults: rllib
 env: ALE/Pong-v5
 env_wrappers: [atari]
 requirements: [ale-py, opencv-python-headless]

@@ -1,5 +1,4 @@
 # PettingZoo's turn-taking API: the first player learns to beat an untrained second one.
-algorithm: PPO
 env: pettingzoo.classic.tictactoe_v3:env
 requirements: [pettingzoo]
 stop: {policy_return: {player_1: 0.9}, env_steps: 100000}
@@ -7,8 +6,3 @@ checkpoint: {best_by: policy_return.player_1}
 
 config:
   policies_to_train: [player_1] # Without this, both learn.
-  train_batch_size_per_learner: 1000
-  minibatch_size: 250
-  num_epochs: 8
-  lr: 2e-3
-  model_config: {fcnet_hiddens: [64, 64]}

@@ -32,7 +32,7 @@ _STORMS = (
     "sys.exit(broken(range(200)))"
 )
 # The part of the suite that has these files for its subject, quickest first.
-_TESTS = ("tests/trainer/supervisor", "tests/coordinator", "tests/client", "tests/stack")
+_TESTS = ("tests/trainer/node", "tests/coordinator", "tests/client", "tests/stack")
 _LONGEST_S = 400  # A mutant that takes longer hangs, which fails a test too.
 
 

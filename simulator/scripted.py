@@ -18,6 +18,7 @@ from spotrl_contract.protocol.node_files import (
     Termination,
 )
 from spotrl_contract.protocol.record import Head, Record
+from spotrl_contract.spec.choices import Choices
 from spotrl_contract.storage.bucket import Bucket, UnavailableError
 from spotrl_trainer.node.host import Host
 from spotrl_trainer.node.supervisor import Report
@@ -149,6 +150,9 @@ class ScriptedWork:
         ready = Ready(
             epoch=record.epoch, corrupt=corrupt, notes=list(self.script.notes), envs_per_runner=4
         )
+        if record.spec.is_tuned:
+            algorithm = record.spec.algorithm or "PPO"
+            ready.choices = Choices(algorithm=algorithm, config={"gamma": 0.9})
         self._report = Report(ready, Heartbeat(progress=self.progress))
 
     def _load(self, checkpoint: str) -> CheckpointManifest | None:

@@ -20,6 +20,7 @@ _MOST_LIKELY = {
 }  # fmt: skip
 _SPARES_AWS = 0.4  # The share of storms that strike only machines, in which more can be promised.
 _SHORT_RUN_HOURS = 0.85
+_LATE_FILES_ONE_IN = 5
 
 
 def stormy_world(seed: int, places: int = 2) -> World:
@@ -66,6 +67,9 @@ class Storm:
             self._upload(f"run{number}")
         for _ in range(random.randrange(25)):
             world.clock.after(self._length_s * random.random() ** 2, random.choice(strikes))
+        if world.seed % _LATE_FILES_ONE_IN == 1:
+            for share in (0.1, 0.2, 0.4):
+                world.clock.after(share * self._length_s, self._strikes.write_for_a_dead_boot)
 
     def _kinds_of_strike(self) -> list[Callable[[], None]]:
         return self._strikes.on_machines_and_runs

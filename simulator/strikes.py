@@ -29,7 +29,6 @@ class Strikes:
             *[self._interrupt] * 4, *[self._trouble] * 3, *[self._steer] * 2, *[self._withhold] * 2,
             self._zombify, self._corrupt, self._restart_one_host, self._stop_from_outside,
             self._go_back, self._delete_and_upload_again, self._stop_an_export,
-            *[self._write_for_a_dead_boot] * 2,
         ]  # fmt: skip
 
     @property
@@ -87,7 +86,7 @@ class Strikes:
             self._for_a_while(victim, "frozen")
             self._reclaim(victim.host.job, 0)
 
-    def _write_for_a_dead_boot(self) -> None:
+    def write_for_a_dead_boot(self) -> None:
         """It began just before or after the head, and its `ip.json` lands only now."""
         if (record := self._run()) and (head := record.live_head):
             later, epoch = self._random.choice([(1, record.epoch - 1), (-1, record.epoch)])

@@ -81,6 +81,7 @@ class World:
         offset_s: float = 0,
         **parameters: object,
     ) -> None:
+        self.seed = seed
         self.random = random.Random(seed)
         self.clock = Clock(offset_s)
         self.faults = Faults()

@@ -1,10 +1,12 @@
 """Resumes that change the spec."""
 
+import json
 import re
 
 import pytest
 from support.scenes import RUN, receipt, start, story
 
+import spotrl
 from spotrl_contract.protocol.node_files import Termination
 
 ARCHIVE = "s3://spotrl/sources/code.zip"
@@ -168,3 +170,17 @@ def test_a_warm_start_that_would_act_otherwise_is_refused_before_a_machine(world
     world.submit("next", warm_start="run", config=config)
     (error,) = receipt(world, "jobs/next.json")["errors"]
     assert "only with `config.model_config.fcnet_activation: tanh`" in error
+
+
+def test_the_status_has_what_was_chosen_as_a_spec(world, stopped):
+    assert stopped.chosen["config"] == {"lr": 0.1, "gamma": 0.5}
+    assert spotrl.validate(stopped.chosen).defaults == "rllib"
+    for change in ({"defaults": "rllib"}, {"config": {"observation_filter": "NoFilter"}}):
+        assert "cannot change" in resume(world, **change)["errors"][0]
+
+
+def test_a_run_that_was_stored_without_defaults_keeps_rllibs(world, stopped):
+    stored = stopped.model_dump(mode="json", exclude={"spec": {"defaults"}, "chosen": True})
+    world.s3.write(RUN.status, json.dumps(stored).encode())
+    assert resume(world, spec=WHOLE)["errors"] == []
+    assert world.record().spec.defaults == "rllib"

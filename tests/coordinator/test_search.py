@@ -265,3 +265,16 @@ def test_the_budget_that_a_refusal_advises_is_taken(world):
     advised = int(ask(world, "resume")[0].split()[-1])
     assert ask(world, "resume", search={"budget": advised - 1})
     assert not ask(world, "resume", search={"budget": advised})
+
+
+def test_where_the_first_trials_tie_the_cut_is_made_later(world):
+    def sparse(script, record):
+        script.score = lambda iteration: record.spec.config["lr"] * (iteration > 4)
+
+    search(world, budget=20)
+    world.machines.script.adapt = sparse
+    record = finish(world)
+    firsts = record.search.firsts
+    assert Counter(trial.reached for trial in firsts) == {6: 17, 10: 4}
+    assert ranked(record.search)[0].trial.draws == max(trial.draws for trial in firsts)
+    assert record.search.spent <= 20

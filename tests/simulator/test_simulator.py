@@ -11,14 +11,14 @@ from simulator.storm import blow, first_broken_promise
 pytestmark = pytest.mark.slow
 
 DECIDE = "layers/spotrl_coordinator/decide/"
-CHECKPOINTS = DECIDE + "checkpoints.py"
-PRIMARY = DECIDE + "primary.py"
+CHECKPOINTS = DECIDE + "run/checkpoints.py"
+PRIMARY = DECIDE + "run/primary.py"
 BUCKET = "layers/spotrl_contract/storage/bucket.py"
 
 # The rules of the races in docs/architecture.md: each one's code, and what is left without it.
 RACES = {
     "a job created after the end": (
-        DECIDE + "endings.py",
+        DECIDE + "run/endings.py",
         "(job.released_at or job.since) > deadlines.STRAGGLERS",
         "job.since",
     ),
@@ -33,12 +33,13 @@ RACES = {
         "        if may_lead(record, job, boot.ip)\n",
         "",
     ),
+    "an IP file for an earlier epoch": (PRIMARY, "ask.replaces_epoch != record.epoch", "False"),
     "a finished head is restarted": (
         DECIDE + "__init__.py",
         "    primary.watch(draft)\n",
         "    primary.grant(draft)\n    primary.watch(draft)\n",
     ),
-    "a reclaim is no failure": (DECIDE + "endings.py", " or (signalled and job.spot)", ""),
+    "a reclaim is no failure": (DECIDE + "run/endings.py", " or (signalled and job.spot)", ""),
     "a stopping run takes checkpoints": (
         CHECKPOINTS,
         "return in_epoch and",
@@ -50,12 +51,12 @@ RACES = {
         "[record.marker, f'active/{record.name}/{record.generation + 1}']",
     ),
     "a request applies twice": (
-        DECIDE + "requests.py",
-        " if (each.kind, each.stamp) not in answered",
+        DECIDE + "run/requests.py",
+        " if (request.kind, request.stamp) not in answered",
         "",
     ),
     "an upload during the emptying": (BUCKET, " IfMatch=entry.etag", " IfMatch=None"),
-    "throttling": (DECIDE + "capacity.py", '"planned" and job.quota_in_use', '"planned"'),
+    "throttling": (DECIDE + "run/capacity.py", '"planned" and job.quota_in_use', '"planned"'),
     "an outage of S3": (DECIDE + "deadlines.py", "SILENT_CHECKS = 3", "SILENT_CHECKS = 1"),
     "a lost reply to an ending": (
         DECIDE + "notices.py",
@@ -71,8 +72,8 @@ BUGS = {
     ),
     "pruning best": (
         CHECKPOINTS,
-        "in record.checkpoints if each.id in kept]",
-        "in record.checkpoints if each.id in kept - {record.best} | {record.latest}]",
+        "if checkpoint.id in kept]",
+        "if checkpoint.id in kept - {record.best} | {record.latest}]",
     ),
     "best of an abandoned branch": (
         CHECKPOINTS,
@@ -127,16 +128,24 @@ def test_storms_catch(name):
 
 
 SEARCH_BUGS = {
-    "a trial goes to its old rung": (DECIDE + "trials.py", "membership.goal = order.goal", "pass"),
-    "a stopped search's trials go on": (DECIDE + "search.py", '_order(trial, "stop")', "pass"),
+    "a trial goes to its old rung": (
+        DECIDE + "run/trials.py",
+        "membership.goal = order.goal",
+        "pass",
+    ),
+    "a stopped search's trials go on": (
+        DECIDE + "search/controller.py",
+        '_order(trial, "stop")',
+        "pass",
+    ),
     "a report from before the order": (
-        DECIDE + "search.py",
+        DECIDE + "search/controller.py",
         "report.trial.order < trial.order or ",
         "",
     ),
-    "overshooting is free": (DECIDE + "halving.py", "worst <= left", "True"),
-    "the worst go on": (DECIDE + "halving.py", "_best(arrived)[:", "_best(arrived)[::-1][:"),
-    "no place is left": (DECIDE + "search.py", "max(places - 1, 1)", "places"),
+    "overshooting is free": (DECIDE + "search/halving.py", "worst <= left", "True"),
+    "the worst go on": (DECIDE + "search/halving.py", "_best(arrived)[:", "_best(arrived)[::-1][:"),
+    "no place is left": (DECIDE + "search/controller.py", "max(places - 1, 1)", "places"),
 }
 
 

@@ -10,6 +10,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import tree
 from support.in_process import weights_in
 from support.processes import command, finish
 
@@ -23,6 +24,7 @@ FIRST = ["filtered", "replaying", "seeds.seed2", "launcher"]
 LATER = ["scaled", "scaled-rllib", "planes", "critics", "ignored"]
 RUNS = {"59073aa": FIRST, "d243e2d": FIRST + LATER}
 WITHOUT_A_POLICY = {"59073aa": [], "d243e2d": ["search", "command"]}
+RENAMED = {"kl": "kl_coeff", "followed_at": "target_updated_at"}
 EVERY_RELEASE = pytest.mark.parametrize("release", RUNS)
 
 
@@ -101,16 +103,21 @@ def test_every_run_resumes_exports_warm_starts_and_evaluates(
         specs = (record.spec.model_copy(update={"engine": name}) for name in ("auto", "rllib"))
         specs = list(specs)[: 1 if run == "critics" else 2]  # RLlib's has critics of its own.
         warm = [trainer(spec, tmp_path, warm_start=latest).state() for spec in specs]
+        if run in ("filtered", "scaled", "scaled-rllib"):  # A spec that names no network takes it.
+            unset = {"algorithm": None, "config": {}, "defaults": "auto"}
+            untuned = trainer(record.spec.model_copy(update=unset), tmp_path, warm_start=latest)
+            warm.append(untuned.state())
         resumed = trainer(record.spec, folder / "replay", restore=latest)
+        assert (record.spec.defaults, resumed.setup.task.choices) == ("rllib", None)
         for state in (*warm, resumed.state()):
             np.testing.assert_equal(state["weights"], weights)
             if "observation_filter" in record.spec.config:
                 np.testing.assert_equal(state["obs_rms"], filters["Normalize"]["known"])
         if "arrays" in was:
             np.testing.assert_equal(resumed.state()["optimizers"], was["arrays"]["optimizers"])
-            assert sorted(resumed.state()["scalars"].values()) == sorted(
-                was["arrays"]["numbers"].values()
-            )
+            numbers = {RENAMED.get(k, k): v for k, v in was["arrays"]["numbers"].items()}
+            numbers.pop("entropy", None)  # It follows from its schedule.
+            assert resumed.state()["scalars"] == numbers
         else:
             adapted = {name: values for name, values in was["adapted"].items() if values}
             np.testing.assert_equal(resumed.state()["adapted"], adapted)
@@ -122,6 +129,36 @@ def test_every_run_resumes_exports_warm_starts_and_evaluates(
             assert np.median(rewards[rewards > 0]) == pytest.approx(100, rel=0.3)
         assert resumed.train(1).losses
         assert not resumed.algorithm or resumed.algorithm.iteration > was["progress"]["iteration"]
+
+
+@pytest.mark.parametrize("release", ["d243e2d"])
+@pytest.mark.parametrize("run", ["filtered", "planes", "scaled", "replaying", "critics"])
+def test_a_converted_run_makes_the_update_that_its_release_made(trainer, stored, monkeypatch, run):
+    """The figures are the size of each tensor's change, by that release, on these same batches."""
+    import torch
+
+    monkeypatch.syspath_prepend(Path(__file__).with_name("source"))
+    record, folder = status(stored, run), stored / "runs" / run
+    resumed = trainer(record.spec, folder / "replay", folder / "checkpoints" / record.latest)
+    algorithm, encoding = resumed.engine.algorithm, resumed.setup.recipe.encoding
+    before, random = algorithm.get_weights(), np.random.default_rng(0)
+
+    def drawn(*shape):
+        return torch.tensor(random.standard_normal((16, *shape)), dtype=torch.float32)
+
+    batch = {name: drawn(*encoding.observations.space.shape) for name in ("obs", "next_obs")}
+    batch |= {name: drawn() for name in ("advantages", "returns", "rewards")}
+    batch |= {name: drawn().abs() for name in ("discounts", "weights")}
+    if run in ("replaying", "critics"):
+        batch["actions"] = drawn(1).tanh()
+    else:
+        batch["actions"], batch["dist_inputs"] = (drawn(1) > 0).long(), drawn(2)
+        batch["log_prob"] = batch["dist_inputs"].log_softmax(1).gather(1, batch["actions"])[:, 0]
+    with torch.no_grad(), mock.patch.object(torch, "randn_like", lambda t: torch.full_like(t, 0.5)):
+        algorithm.update(batch, resumed.engine.steps + 1000, report=False)
+    pairs = zip(*map(tree.flatten, (before, algorithm.get_weights())), strict=True)
+    expected = json.loads(Path(__file__).with_name("d243e2d-updates.json").read_text())[run]
+    assert sorted(np.linalg.norm(new - old) for old, new in pairs) == pytest.approx(expected, 1e-2)
 
 
 @EVERY_RELEASE

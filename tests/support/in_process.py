@@ -19,6 +19,7 @@ from spotrl_trainer import ray_private
 from spotrl_trainer.engines import choice, weights
 from spotrl_trainer.engines.arrays import converter
 from spotrl_trainer.engines.arrays.setup import ArraySetup
+from spotrl_trainer.engines.defaults import choosing
 from spotrl_trainer.envs.spaces import encoding, versions
 from spotrl_trainer.node.ray_node import NODE_LABEL
 from spotrl_trainer.session.checkpoints import files
@@ -118,9 +119,15 @@ class Trainer:
         warm_start=None,
     ):
         state, history = files.read_training(restore) if restore else (None, None)
-        version = encoding.version_of(files.read_training(warm_start)[0] if warm_start else state)
+        source = files.read_training(warm_start)[0] if warm_start else None
+        version, choices, notes = encoding.version_of(source or state), None, []
+        if restore:
+            choices = choice.choices_in(state)
+        elif spec.is_tuned:
+            choices, notes = choosing.probe_and_choose(spec, 1, source)
         saved_by = state and ("arrays" if "arrays" in state or "rllib" not in state else "rllib")
-        task = choice.describe(spec, version, not restore)
+        task = choice.describe(spec, version, not restore, choices)
+        task.notes[:0] = notes
         self.spec, self.setup = spec, choice.choose(task, 0, saved_by, changed)
         self.history = history or files.History(task.spaces(self.setup.encodings.values()))
         if not (on_arrays := isinstance(self.setup, ArraySetup)):
@@ -135,6 +142,7 @@ class Trainer:
         uploads = SimpleNamespace(add=lambda upload: upload())
         self.replay = ReplayLog(bucket, uploads, "run", 1 + bool(restore), folder)
         self.keep = partial(self.replay.append, form=self.engine.about.format)
+        self.share_done = 0
         self.recent = lambda results: results
         self.while_sampling = self.while_learning = lambda: None
         if restore:
@@ -152,6 +160,17 @@ class Trainer:
             group = self.algorithm.env_runner_group
             group.sync_weights(None, self.algorithm.learner_group, inference_only=True)
         return self
+
+    def train_to_its_stop(self):
+        while (done := self.engine.steps / self.spec.stop.env_steps) < 1:
+            self.share_done = done
+            self.train(1)
+        return self
+
+    def score(self, episodes):
+        return np.mean(
+            [result["episode_return"] for result in self.engine.evaluate(episodes, self)]
+        )
 
     def save(self, folder):
         folder.mkdir()

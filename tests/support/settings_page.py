@@ -37,7 +37,7 @@ def tables():
         sections.setdefault(inner, []).append(f"| `{name}` | {users} | {default} | {meaning} |\n")
     head = "| Setting | Algorithms | Default | Meaning |\n|---|---|---|---|\n"
     return "".join(
-        f"\n## {'.'.join(filter(None, ['config', inner]))}\n\n{head}{''.join(lines)}"
+        f"\n### {'.'.join(filter(None, ['config', inner]))}\n\n{head}{''.join(lines)}"
         for inner, lines in sections.items()
     )
 

@@ -33,6 +33,7 @@ def spec_for(algorithm, config=(), env="toys:Guess", engine="auto", **env_config
         {
             "algorithm": algorithm,
             "env": env,
+            "defaults": "rllib",
             "engine": engine,
             "env_config": env_config,
             "config": SETTINGS[algorithm] | dict(config),

@@ -1,5 +1,7 @@
 """What must hold whichever engine trains."""
 
+from dataclasses import is_dataclass
+
 import numpy as np
 import pytest
 import torch
@@ -38,7 +40,8 @@ class Repeating:
         self.fragments, self.policies = iter(fragments), []
 
     def sample(self, policy, *_, **__):
-        self.policies.append(copied(policy))
+        plain = {k: vars(v) if is_dataclass(v) else v for k, v in policy.items()}
+        self.policies.append(copied(plain))
         return [copied(next(self.fragments))]
 
 

@@ -15,7 +15,7 @@ from spotrl_contract.spec.checks.validation import varied
 from spotrl_contract.spec.search_plan import proposals
 
 _SMALLEST = {
-    "stop": {"iterations": 1},
+    "stop.iterations": 1,  # The other rules stay, since settings are chosen by them.
     "secondary": [],
     "primary.count": 1,
     "primary.ray": None,
@@ -64,7 +64,8 @@ def check(
     if whole.search:  # As one of its trials.
         whole = varied(whole, whole.search.values(next(proposals(whole.search, seed=0))))[0]
     changes = command_check.changes(whole) if whole.command else dict(_SMALLEST)
-    if whole.algorithm in ("DQN", "SAC", "DDPG", "TD3"):  # Or the iteration would learn nothing.
+    has_warm_up = not whole.is_tuned or "num_steps_sampled_before_learning_starts" in whole.config
+    if has_warm_up and whole.algorithm in ("DQN", "SAC", "DDPG", "TD3"):  # Or it learns nothing.
         changes["config.num_steps_sampled_before_learning_starts"] = 100
         changes["config.min_sample_timesteps_per_iteration"] = 150
     with tempfile.TemporaryDirectory() as home, connect(home=home) as client:

@@ -143,7 +143,8 @@ def _may_go_on(search: Record, trial: Trial) -> bool:
     """Its rivals have yet to reach the rung that it is at."""
     assert search.search
     assert search.spec.search
-    search_state, rungs = search.search, search_plan.rungs(search.spec.search)
+    search_state = search.search
+    rungs = search_plan.rungs(search.spec.search, search_state.late)
     is_at_the_rung = trial.reached in rungs[search_state.rung : search_state.rung + 1]
     return trial.number >= search_state.first and is_at_the_rung and trial.reached < WHOLE
 

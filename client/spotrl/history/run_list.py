@@ -46,11 +46,12 @@ class Summary:
         counts = ", ".join(
             f"{n} {s}" for s, n in Counter(status.state for status in statuses).items()
         )
+        algorithm = (first.chosen or {}).get("algorithm", first.spec.algorithm)
         return cls(
             name=name,
             state=counts if first.group == name else first.state,
             created_at=first.created_at,
-            algorithm=first.spec.algorithm or first.spec.entry_point or _script(first.spec.command),
+            algorithm=algorithm or first.spec.entry_point or _script(first.spec.command),
             env=first.spec.env,
             env_steps=sum(status.progress.env_steps for status in statuses),
             episode_return=fmean(returns) if returns else None,

@@ -1,6 +1,7 @@
 """The part of a record that a list of runs shows. The rest is most of the time to read one."""
 
 from datetime import datetime
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -35,6 +36,7 @@ class RunSummary(File):
     best: str | None
     model: Model | None
     spec: _Spec
+    chosen: dict[str, Any] | None = None
     jobs: dict[str, Job]
     usage: list[Usage]
     trial: object = None

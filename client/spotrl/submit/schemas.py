@@ -24,7 +24,7 @@ def schema() -> dict[str, Any]:
     wrapper = {"type": ["string", "object"]}
     made["properties"]["env_wrappers"] = {"anyOf": [{"type": "array", "items": wrapper}, wrapper]}
     made["$defs"] |= {name: _nullable(annotation) for name, annotation in _TYPES.items()}
-    ways = (["algorithm", "env", "stop"], ["command"], ["entry_point", "source"], ["extends"])
+    ways = (["env", "stop"], ["command"], ["entry_point", "source"], ["extends"])
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **made,

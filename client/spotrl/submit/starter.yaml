@@ -1,6 +1,5 @@
 # Try it with `spotrl check`, then `spotrl run`. docs/spec.md lists every key.
 
-algorithm: PPO # Or APPO, IMPALA, DQN, SAC, DDPG, TD3, or module:Class.
 env: CartPole-v1 # A Gymnasium id, or module:callable for your own.
 # source: ./src # Your code, and its requirements.txt.
 # env_config: {}
@@ -10,10 +9,9 @@ stop: # The first one met ends training.
   episode_return: 450
   time: 30m
 
-config: # RLlib's settings.
-  lr: 3e-4
-  train_batch_size_per_learner: 2048
-  num_epochs: 8
+# spotrl chooses the algorithm and its settings. What you set here wins.
+# algorithm: PPO # Or APPO, IMPALA, DQN, SAC, DDPG, TD3, or module:Class.
+# config: {gamma: 0.99}
 
 # seed: [1, 2, 3] # A list starts a run for each.
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, FiniteFloat, PlainSerializer
 
 from spotrl_contract.protocol.file import File
+from spotrl_contract.spec.choices import Choices
 from spotrl_contract.spec.schema.model import POLICY_RETURN
 from spotrl_contract.spec.schema.sections import Checkpointing, Stop
 from spotrl_contract.spec.schema.values import CHECKPOINT_ID
@@ -66,6 +67,7 @@ class Ready(File):
     stop: Stop | None = None
     checkpoint: Checkpointing | None = None
     envs_per_runner: Annotated[int, Field(ge=1, le=1024)] | None = None
+    choices: Choices | None = None
 
 
 def is_countable(rule: str) -> bool:

@@ -1,7 +1,7 @@
 """What the coordinator writes: the run's one record (`status.json`), and receipts."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -11,7 +11,7 @@ from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.protocol.search import Membership, SearchState
 from spotrl_contract.protocol.usage import Usage
 from spotrl_contract.spec import differences
-from spotrl_contract.spec.schema.model import Spec
+from spotrl_contract.spec.schema.model import StoredSpec
 from spotrl_contract.version import UNSTATED
 
 PRIMARY = "primary"
@@ -182,7 +182,7 @@ class Change(BaseModel):
 class Undo(BaseModel):
     """The run as it last trained, until a head has shown that the changes since then fit."""
 
-    spec: Spec
+    spec: StoredSpec
     images: dict[str, str]
     version: str = UNSTATED
     latest: str
@@ -217,7 +217,9 @@ class Record(File):
     generation: int = 1
     created_at: datetime
     admitted_at: datetime | None = None
-    spec: Spec
+    spec: StoredSpec
+    # With all that spotrl has chosen, as a spec that repeats the run.
+    chosen: dict[str, Any] | None = Field(default=None, exclude_if=lambda v: not v)
     images: dict[str, str]
     version: str = UNSTATED  # The release that those images are of.
     max_run_hours: float

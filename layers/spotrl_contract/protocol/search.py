@@ -75,6 +75,8 @@ class SearchState(BaseModel):
     first: int = 1  # The number of this round's first trial.
     counts: list[int] = []  # How many of this round's trials are to reach each rung.
     rung: int = 0  # A position in `counts`, or past them once the finalists are chosen.
+    pilots: int = Field(default=0, exclude_if=lambda v: not v)  # While the others wait for them.
+    late: bool = Field(default=False, exclude_if=lambda v: not v)  # The pilots tied.
     exported: str | None = None  # The run that the model is from.
 
     @property

@@ -42,7 +42,7 @@ _ACTING = {
 }
 # They decide what the weights mean. Anything else that does so is found by the head.
 _NETWORKS = re.compile(
-    r"algorithm|engine|config\.(image_channels|normalize_actions|observation_filter"
+    r"algorithm|defaults|engine|config\.(image_channels|normalize_actions|observation_filter"
     r"|(model_config\.)?(\w+_(activation|hiddens|use_layernorm)|conv_filters|dueling|free_log_std"
     r"|lstm_cell_size|num_atoms|twin_q|use_lstm|v_max|v_min|vf_share_layers))"
 )
@@ -118,3 +118,11 @@ def as_setting(key: str) -> str:
     """A launcher script's hyperparameter, under the name that a spec has for it."""
     key = re.sub(r"^hyperparameters\.rl\.training\.config\.", "config.", key)
     return key.replace("config.model.", "config.model_config.")
+
+
+def network(config: dict[str, Any]) -> dict[str, Any]:
+    """The settings that another run needs, to take these weights."""
+    kept = {key: value for key, value in config.items() if _NETWORKS.fullmatch(f"config.{key}")}
+    inner = (config.get("model_config") or {}).items()
+    layers = {k: value for k, value in inner if _NETWORKS.fullmatch(f"config.model_config.{k}")}
+    return kept | {"model_config": layers} if layers else kept

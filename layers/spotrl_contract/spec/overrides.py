@@ -70,3 +70,12 @@ def override(read: Document, key: str, value: Any) -> str:
         node = container[step]
     read.lines[tuple(path)] = 0  # No longer from any line of the file.
     return parts[0]
+
+
+def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Mappings merge key by key; anything else is replaced."""
+    merged = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge(base[key], value) if both else value
+    return merged

@@ -7,23 +7,40 @@ import bisect
 import hashlib
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
 
-from spotrl_contract.spec.schema.search import MOST_TRIALS, Search
+from spotrl_contract.spec.schema.search import ADJUSTMENTS, MOST_TRIALS, Search
 from spotrl_contract.spec.schema.sections import Stop
 
 WHOLE = 10
 COUNTABLE = ("env_steps", "episodes", "iterations", "time")
 ROUNDING = 1e-6
 
-_RUNGS = [2, 5, WHOLE]
-_ONE_IN = [3, 2]  # So few go on from each rung.
+# By whether the plan is `late`: the rungs, and how few go on from each, as one in so many.
+_RUNGS = {False: [2, 5, WHOLE], True: [6, WHOLE]}
+_ONE_IN = {False: [3, 2], True: [5]}
 _FINALISTS = 3
+_LEAST_PILOTS, _MOST_PILOTS = 8, 12
+_TIED_SHARE = 0.75
 
 
-def rungs(search: Search) -> list[int]:
-    return _RUNGS if search.early_stopping else [WHOLE]
+def rungs(search: Search, late: bool = False) -> list[int]:
+    return _RUNGS[late] if search.early_stopping else [WHOLE]
+
+
+def pilots(search: Search) -> int:
+    """How many trials go first, to show whether the first rung can tell trials apart."""
+    affordable = new_trials(search, late=True)
+    has_choice = search.early_stopping and affordable >= max(_LEAST_PILOTS, search.grid_size)
+    return min(affordable, _MOST_PILOTS) if has_choice else 0
+
+
+def are_tied(scores: list[float]) -> bool:
+    """As where rewards are sparse, and hardly any trial has met one yet."""
+    most = max(Counter(scores).values(), default=0)
+    return most > 1 and most >= _TIED_SHARE * len(scores)
 
 
 def shortened(stop: Stop, tenths: int) -> Stop:
@@ -49,25 +66,27 @@ def fresh_trainings(search: Search) -> int:
     return finalists(search) * search.seeds
 
 
-def counts(search: Search, trials: int) -> list[int]:
+def counts(search: Search, trials: int, late: bool = False) -> list[int]:
     """How many of these reach each rung."""
     found = [trials]
-    for one_in in _ONE_IN[: len(rungs(search)) - 1]:
+    for one_in in _ONE_IN[late][: len(rungs(search, late)) - 1]:
         found.append(min(max(found[-1] // one_in, finalists(search), 1), found[-1]))
     return found
 
 
-def cost(search: Search, counts: list[int], first_rung: int = 0) -> float:
-    """In whole trainings, from this rung to the last fresh seed."""
-    lengths = [end - start for start, end in itertools.pairwise([0, *rungs(search)])]
+def cost(search: Search, counts: list[int], late: bool = False) -> float:
+    """In whole trainings, with the fresh seeds."""
+    lengths = [end - start for start, end in itertools.pairwise([0, *rungs(search, late)])]
     tenths = [count * length for count, length in zip(counts, lengths, strict=True)]
-    return sum(tenths[first_rung:]) / WHOLE + fresh_trainings(search)
+    return sum(tenths) / WHOLE + fresh_trainings(search)
 
 
-def new_trials(search: Search, tried: int = 0, spent: float = 0, most: int = MOST_TRIALS) -> int:
+def new_trials(
+    search: Search, tried: int = 0, spent: float = 0, most: int = MOST_TRIALS, late: bool = False
+) -> int:
     room = range(1, int(min(search.trials or most, search.size)) - tried + 1)
     left = (search.budget or math.inf) - spent + ROUNDING
-    return bisect.bisect(room, left, key=lambda trials: cost(search, counts(search, trials)))
+    return bisect.bisect(room, left, key=lambda n: cost(search, counts(search, n, late), late))
 
 
 def planned(search: Search) -> list[int]:
@@ -80,6 +99,10 @@ def proposals(search: Search, seed: int) -> Iterator[list[float]]:
     grid = {key: range(len(each)) for key in keys if (each := search.space[key].grid_search)}
     cells = itertools.cycle(itertools.product(*grid.values()))
     attempts = itertools.count()
+    if all(
+        ADJUSTMENTS.get(key) == search.space[key] for key in keys
+    ):  # The chosen settings themselves come first.
+        yield [1.0] * len(keys)
     while len(seen) < search.size:
         cell = dict(zip(grid, next(cells), strict=True))
         for attempt in attempts:

@@ -8,7 +8,8 @@ from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.protocol.requests import ResumeRequest
 from spotrl_contract.spec import differences, presets
-from spotrl_contract.spec.checks.validation import check, check_changed, check_spec, merge
+from spotrl_contract.spec.checks.validation import check, check_changed, check_spec
+from spotrl_contract.spec.overrides import merge
 from spotrl_contract.spec.parse.document import Document
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_coordinator.cloud import Cloud
@@ -60,7 +61,8 @@ def _wanted(record: Record, asked: Document) -> tuple[ResumeRequest, Document]:
     request = check(ResumeRequest, asked)
     base = differences.as_trained(record.spec)
     if request.spec is not None:
-        base = presets.extended(Document(request.spec)).value
+        whole = presets.extended(Document(request.spec)).value
+        base = {"defaults": record.spec.defaults} | whole  # A run keeps those that it began with.
     lines = {path[path[:1] == ("spec",) :]: line for path, line in asked.lines.items()}
     return request, Document(merge(base, merged), lines)
 

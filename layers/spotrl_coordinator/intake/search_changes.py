@@ -46,10 +46,8 @@ def _is_done(record: Record, search_state: SearchState) -> bool:
 
 def _adds_trials(search: Search, search_state: SearchState) -> bool:
     is_raised = search_state.planned_for != [search.budget, search.trials]
-    return (
-        is_raised
-        and search_plan.new_trials(search, len(search_state.firsts), search_state.spent) > 0
-    )
+    tried, spent = len(search_state.firsts), search_state.spent
+    return is_raised and search_plan.new_trials(search, tried, spent, late=search_state.late) > 0
 
 
 def _remedy(search: Search, search_state: SearchState) -> str:

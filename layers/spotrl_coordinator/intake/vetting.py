@@ -10,6 +10,7 @@ from spotrl_contract.protocol.record import Record
 from spotrl_contract.spec import differences
 from spotrl_contract.spec.checks import search_checks
 from spotrl_contract.spec.checks.validation import varied
+from spotrl_contract.spec.overrides import merge
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.storage import record_store, unused
 from spotrl_contract.storage.bucket import (
@@ -194,9 +195,11 @@ def _require_same_acting(bucket: Bucket, run: str, spec: Spec) -> None:
     """The head checks again, but only the record says how an older checkpoint acts."""
     with suppress(record_store.DamagedError):
         found = record_store.load(bucket, run)
-        if found and found[0].spec.algorithm and spec.algorithm:
-            both = (differences.acting(each.config) for each in (found[0].spec, spec))
-            if problems := [f"warm_start: {why}" for why in differences.of_acting(*both)]:
+        if found and not (found[0].spec.entry_point or spec.entry_point):
+            config = (found[0].chosen or {}).get("config", found[0].spec.config)
+            theirs = differences.acting(config)
+            ours = differences.acting(merge(config, spec.config) if spec.is_tuned else spec.config)
+            if problems := [f"warm_start: {why}" for why in differences.of_acting(theirs, ours)]:
                 raise RefusedError(*problems)
 
 

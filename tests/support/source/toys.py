@@ -192,3 +192,22 @@ class Delayed(gym.Env):
         answer = 1.2 * action - 0.6 if self.discrete else action[0]
         self.earned = 1 - abs(answer - self.target)
         return np.float32([0, 1 + self.earned]).clip(-2, 2), 0.0, False, False, {}
+
+
+class InUnits(Delayed):
+    """Its observations, actions and rewards have this unit, and the first two an offset."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
+
+    def __init__(self, discrete=False, unit=1.0):
+        super().__init__(discrete)
+        self.unit = unit
+        if not discrete:
+            self.action_space = spaces.Box(np.float32([2 * unit]), np.float32([4 * unit]))
+
+    def reset(self, **options):
+        return (np.float64(super().reset(**options)[0]) + 1000) * self.unit, {}
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action if self.discrete else action / self.unit - 3)
+        return (np.float64(obs) + 1000) * self.unit, reward * self.unit, *rest

@@ -84,7 +84,8 @@ def test_its_watcher_and_its_caller_may_close_it_at_once():
 def test_none_outlives_a_runner_that_is_killed(running):
     code = f"""
 import sys
-from spotrl_trainer.envs import making, simulator
+from spotrl_trainer.envs import making
+from spotrl_trainer.envs.external import simulator
 sys.path.append({str(SUPPORT / "source")!r})
 making.make("corridor:Client", {{}}, simulator=simulator.Settings({WITH_A_CHILD!r}, 30, 30))
 print(flush=True), sys.stdin.read()"""

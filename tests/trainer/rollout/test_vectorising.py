@@ -17,7 +17,7 @@ def test_environments_are_stepped_together_where_that_pays(step_s, megabytes, ba
 
 
 def test_an_environment_that_fails_or_shares_its_state_stays_alone():
-    assert vectorising.measure(partial(make, "old_envs:Shared"), {}) is None
-    assert vectorising.measure(partial(make, "old_envs:Hotel"), {})
-    assert vectorising.measure(partial(make, "toys:Puppet"), {"step_s": 0.02}).step_s >= 0.02
-    assert vectorising.measure(partial(make, "toys:Puppet"), {"broken": True}) is None
+    assert vectorising.measure(partial(make, "old_envs:Shared", {})) is None
+    assert vectorising.measure(partial(make, "old_envs:Hotel", {}))
+    assert vectorising.measure(partial(make, "toys:Puppet", {"step_s": 0.02})).step_s >= 0.02
+    assert vectorising.measure(partial(make, "toys:Puppet", {"broken": True})) is None

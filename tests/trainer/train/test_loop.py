@@ -107,7 +107,7 @@ class Heads:
         self.engine = engine = Counting(spaces, before)
         session = BucketSession(record, self.bucket, uploads, self.mailbox)
         replay = ReplayLog(self.bucket, uploads, "run", self.epoch, folder)
-        side_tasks = SideTasks(record, Profile(record, self.bucket, uploads), False)
+        side_tasks = SideTasks(record, Profile(record, self.bucket, uploads), None)
         schedule = Schedule(spec.checkpoint)
         return Loop(spec, session, engine, engine, replay, side_tasks, schedule).run(
             session.restore()

@@ -1,23 +1,34 @@
 """Chooses a run's engine. RLlib takes seconds to import, so only a run that needs it does."""
 
 from collections.abc import Set
+from dataclasses import replace
+from typing import Any
 
+from spotrl_contract.spec.choices import Choices
 from spotrl_contract.spec.schema.model import Spec
+from spotrl_contract.spec.settings.algorithms import LAST_LR
+from spotrl_contract.spec.settings.rllib import arrays_only
 from spotrl_trainer.engines import fitting, task
 from spotrl_trainer.engines.arrays import engine as arrays
 from spotrl_trainer.engines.arrays.setup import ArraySetup, obstacles
 from spotrl_trainer.engines.setup import Setup
 from spotrl_trainer.engines.task import Task
 from spotrl_trainer.envs.spaces import encoding, versions
-from spotrl_trainer.errors import MisfitError
+from spotrl_trainer.errors import MisfitError, UserError
 from spotrl_trainer.rollout.sampler import Policy
+from spotrl_trainer.session.checkpoints.files import State
 
 # All that the array engine's policy has ever held. RLlib's also has counters.
-_IN_ARRAY_POLICY = {encoding.KEY, "weights", "obs_rms", "rl_module", "env_to_module_connector"}
+_IN_ARRAY_POLICY = {"weights", "obs_rms", "rl_module", "env_to_module_connector"}
 
 
-def describe(spec: Spec, version: int = versions.NEWEST, screening: bool = True) -> Task:
-    return task.describe(spec, _family_of, version, screening)
+def describe(
+    spec: Spec,
+    version: int = versions.NEWEST,
+    screening: bool = True,
+    choices: Choices | None = None,
+) -> Task:
+    return task.describe(spec, choices, _family_of, version, screening)
 
 
 def choose(
@@ -38,9 +49,15 @@ def choose(
 
 
 def for_policy(spec: Spec, policy: Policy) -> Setup:
-    """The engine that trained it or, if it is empty, the one that would."""
-    saved_by = (arrays.NAME if policy.keys() <= _IN_ARRAY_POLICY else "rllib") if policy else None
-    return choose(describe(spec, encoding.version_of(policy), screening=False), 0, saved_by)
+    """The engine that trained it or, if it has no weights, the one that would."""
+    own = policy.keys() - {encoding.KEY, task.CHOICES}
+    saved_by = (arrays.NAME if own <= _IN_ARRAY_POLICY else "rllib") if own else None
+    described = describe(spec, encoding.version_of(policy), False, choices_in(policy))
+    return choose(described, 0, saved_by)
+
+
+def choices_in(saved: State) -> Choices | None:
+    return Choices.model_validate(saved[task.CHOICES]) if task.CHOICES in saved else None
 
 
 def _family_of(spec: Spec) -> fitting.Family:
@@ -54,4 +71,27 @@ def _family_of(spec: Spec) -> fitting.Family:
 def _on_rllib(task: Task, gpus: int) -> Setup:
     from spotrl_trainer.engines.rllib.setup import RLlibSetup
 
-    return RLlibSetup(task, gpus)
+    return RLlibSetup(_without_array_settings(task), gpus)
+
+
+def _without_array_settings(task: Task) -> Task:
+    """Those that were chosen give way. Those that the user has set are refused."""
+    chosen, config = task.choices.config if task.choices else {}, task.spec.config
+    lacking = arrays_only(task.spec.algorithm)
+    for name in lacking:
+        if name in config and config[name] != chosen.get(name):
+            why = next(obstacles(task, 0), "the primary's several GPUs")
+            raise UserError(f"config.{name}: RLlib's engine lacks it, and is needed for {why}")
+    if not task.choices:
+        return task
+    choices, steps = task.choices, task.choices.env_steps
+
+    def portable(settings: dict[str, Any]) -> dict[str, Any]:
+        kept = {name: value for name, value in settings.items() if name not in lacking}
+        if steps and settings.get("anneal_lr") and "lr" in kept:
+            kept["lr"] = [[0, kept["lr"]], [steps, kept["lr"] * LAST_LR]]
+        return kept
+
+    spec = task.spec.model_copy(update={"config": portable(config)})
+    choices = choices.model_copy(update={"config": portable(chosen)})
+    return replace(task, spec=spec, choices=choices)

@@ -1,5 +1,6 @@
 """A task together with the engine that will train it."""
 
+import copy
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -53,7 +54,8 @@ class Setup(ABC):
             return
         envs = chosen_before or 1
         measure = vectorising.measure_simulator if spec.simulator else vectorising.measure
-        measuring = partial(measure, self.task.make_env, spec.env_config)
+        make_env = self.task.make_env
+        measuring = partial(measure, lambda: make_env(copy.deepcopy(spec.env_config)))
         if chosen_before is None and (cost := where(measuring)):
             envs = vectorising.choose(cost, batch, vectorising.expected_runners(spec, cores))
             self.notes.append(

@@ -11,17 +11,22 @@ from gymnasium.spaces import Box
 
 from spotrl_contract.spec import differences
 from spotrl_contract.spec.checks import config as reviewing
-from spotrl_contract.spec.checks.validation import merge
+from spotrl_contract.spec.choices import Choices, settled
+from spotrl_contract.spec.overrides import merge
 from spotrl_contract.spec.parse.document import Document
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_trainer.engines.fitting import Family, Fitter
+from spotrl_trainer.engines.weights import ACTING
 from spotrl_trainer.envs import making, wrappers
 from spotrl_trainer.envs.env_snapshot import EnvSnapshot
 from spotrl_trainer.envs.external.simulator import Settings
 from spotrl_trainer.envs.normalize import normalizers
-from spotrl_trainer.envs.spaces import versions
+from spotrl_trainer.envs.spaces import encoding, versions
 from spotrl_trainer.envs.spaces.encoding import Encoding
 from spotrl_trainer.errors import UserError
+from spotrl_trainer.session.checkpoints.files import State
+
+CHOICES, NETWORK = "choices", "network"  # Keys in checkpoints.
 
 _FROM_SCRIPT = "spotrl_trainer.sagemaker_rl.experiment:as_spec"
 
@@ -35,6 +40,7 @@ class Task:
     by_agent: dict[Any, Encoding]  # A single agent is named None.
     masked: dict[Any, int]  # By agent: the size of a mask that is added to its observations.
     taken_over: list[str]  # The wrappers whose work is left to spotrl's filters.
+    choices: Choices | None  # The spec has taken them in.
 
     @property
     def version(self) -> int:
@@ -53,20 +59,35 @@ class Task:
         filtered = self.spec.config.get("observation_filter", "NoFilter")
         return differences.acting(self.spec.config) | {"observation_filter": filtered}
 
+    @property
+    def stamp(self) -> State:
+        """What a policy needs, beside the user's spec, to act as it was trained."""
+        chosen = {CHOICES: self.choices.model_dump(mode="json")} if self.choices else {}
+        return {encoding.KEY: self.version, **chosen}
+
+    @property
+    def for_warm_starts(self) -> State:
+        network = differences.network(self.spec.config)
+        return {ACTING: self.acting, NETWORK: {"algorithm": self.spec.algorithm, "config": network}}
+
     @staticmethod
     def spaces(encodings: Iterable[Encoding]) -> str:
         return "; ".join(
-            f"{encoding.observations.raw} observations and {encoding.actions.raw} actions"
-            for encoding in encodings
+            f"{own.observations.raw} observations and {own.actions.raw} actions"
+            for own in encodings
         )
 
 
 def describe(
-    spec: Spec, family_of: Callable[[Spec], Family], version: int, screening: bool
+    spec: Spec,
+    choices: Choices | None,
+    family_of: Callable[[Spec], Family],
+    version: int,
+    screening: bool,
 ) -> Task:
     """Makes the environment. `screening` refuses what would be ignored or train wrongly."""
     notes: list[str] = []
-    spec = _in_effect(spec, notes, screening)
+    spec = _in_effect(settled(spec, choices), notes, screening)
     make_env = _maker(spec, version)
     with closing(make_env(copy.deepcopy(spec.env_config), screening=screening)) as env:
         spec = _taking_over(spec, env.taken_over, notes)
@@ -82,11 +103,11 @@ def describe(
         )
         masked, by_agent = fitter.encodings(env, notes)
     make_env = partial(make_env, masked=masked, keeping=spec.head_only_learns)
-    task = Task(spec, notes, make_env, fitter, by_agent, masked, env.taken_over)
+    task = Task(spec, notes, make_env, fitter, by_agent, masked, env.taken_over, choices)
     if screening:
         _screen(task)
     notes += dict.fromkeys(
-        note for encoding in by_agent.values() for note in fitter.notes(encoding, task.network)
+        note for own in by_agent.values() for note in fitter.notes(own, task.network)
     )
     return task
 
@@ -102,11 +123,14 @@ def _screen(task: Task) -> None:
         raise UserError("; ".join(problems))
 
 
+def env_of(spec: Spec, version: int, screening: bool) -> Callable[[], Any]:
+    spec = _in_effect(spec, [], screening)
+    return lambda: _maker(spec, version)(copy.deepcopy(spec.env_config), screening=screening)
+
+
 def snapshot_for(spec: Spec, version: int = versions.NEWEST, screening: bool = True) -> EnvSnapshot:
     """Makes the environment, for a head that must not."""
-    spec = _in_effect(spec, [], screening)
-    make_env = _maker(spec, version)
-    with closing(make_env(copy.deepcopy(spec.env_config), screening=screening)) as env:
+    with closing(env_of(spec, version, screening)()) as env:
         return making.snapshot_of(env)
 
 

@@ -6,10 +6,20 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+
+@dataclass
+class _Generators:
+    """One copy's state of the global ones, as it was when another took them."""
+
+    state: tuple[Any, ...]
+
+
+_holder: _Generators | None = None
 _for_copies: Iterator[int] | None = None
 _resetting = threading.Lock()
 
@@ -21,11 +31,13 @@ def repeatable(seed: int) -> Iterator[None]:
     Afterwards the real ones are as they were, or training would repeat its episodes.
     """
     global _for_copies
+    _lend_to(None)
     outer, before = _for_copies, _state()
     _for_copies = itertools.count(seed)
     try:
         yield
     finally:
+        _lend_to(None)
         _for_copies = outer
         _set_state(before)
 
@@ -42,6 +54,7 @@ def of_next_copy(create: Callable[[], Any]) -> Callable[[], Any]:
     seed = next(_for_copies)
 
     def seeded() -> Any:
+        _lend_to(None)
         _seed(seed)
         return create()
 
@@ -52,23 +65,32 @@ def isolated(env: Any, in_threads: bool = False) -> Any:
     """Copies that step `in_threads` cannot take turns, and have only their resets to themselves."""
     if _for_copies is None:
         return env
-    reset, step, own = env.reset, env.step, _state()
+    reset, step, own = env.reset, env.step, _Generators(_state())
 
     def own_reset(*, seed: int | None = None, **options: Any) -> Any:
-        nonlocal own
         with _resetting:
-            _set_state(own) if seed is None else _seed(seed)
-            result, own = reset(seed=seed, **options), _state()
-        return result
+            _lend_to(own)
+            if seed is not None:
+                _seed(seed)
+            return reset(seed=seed, **options)
 
     def own_step(action: Any) -> Any:
-        nonlocal own
-        _set_state(own)
-        result, own = step(action), _state()
-        return result
+        _lend_to(own)
+        return step(action)
 
     env.reset, env.step = own_reset, step if in_threads else own_step
     return env
+
+
+def _lend_to(holder: _Generators | None) -> None:
+    """They stay with one copy until another needs them, since a swap outlasts a cheap step."""
+    global _holder
+    if holder is not _holder:
+        if _holder:
+            _holder.state = _state()
+        if holder:
+            _set_state(holder.state)
+        _holder = holder
 
 
 def _seed(seed: int) -> None:
@@ -85,6 +107,7 @@ def _state() -> tuple[Any, ...]:
 
 def _set_state(state: tuple[Any, ...]) -> None:
     random.setstate(state[0])
-    np.random.set_state(state[1])
+    name, key, *rest = state[1]
+    np.random.set_state((name, key.tolist(), *rest))  # From a list is ten times as fast.
     if state[2] is not None:
         sys.modules["torch"].set_rng_state(state[2])

@@ -2,14 +2,19 @@
 
 import importlib
 import multiprocessing
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 from spotrl_contract.protocol.node_files import Termination
 from spotrl_trainer.node import tasks
 from spotrl_trainer.node.mailbox import Mailbox
 
+# TensorFlow imports these if it can, which doubles its time.
+_NEEDLESS = "h5py", "jax", "keras", "pandas", "scipy", "tensorboard"
+
 
 def _import_tensorflow() -> None:
+    sys.modules.update(dict.fromkeys(_NEEDLESS))  # type: ignore[arg-type]
     importlib.import_module("spotrl_trainer.export.saved_model")
 
 

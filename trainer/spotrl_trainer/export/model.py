@@ -13,6 +13,7 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from spotrl_contract.protocol.node_files import CheckpointFacts, Evaluated, ModelManifest
+from spotrl_contract.spec.choices import settled
 from spotrl_contract.spec.parse import scalars
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.storage import folders
@@ -33,6 +34,11 @@ NO_SAVED_MODEL = "there will be ONNX but no SavedModel"
 
 _MOST_COMPARED = 2000
 _COMPARING_S = 30
+# A model travels, so its card says nothing of machines, addresses or variables.
+_REPEATS = {
+    "algorithm", "config", "defaults", "engine", "env", "env_config", "env_wrappers", "evaluation",
+    "seed", "simulator", "stop",
+}  # fmt: skip
 _LIBRARIES = ("ray", "torch", "gymnasium", "onnx", "onnxruntime")
 
 
@@ -59,6 +65,9 @@ def write_model(
     far worse than was `evaluated`.
     """
     setup = choice.for_policy(spec, weights)
+    repeated = settled(spec, setup.task.choices).model_dump(
+        mode="json", include=_REPEATS, exclude_defaults=True
+    )
     spec, notes = setup.spec, list[str]()
     described = ("algorithm", "env", "env_config", "config", "seed")
     with seeding.repeatable(0):
@@ -70,6 +79,7 @@ def write_model(
         encoding.KEY: setup.task.version,
         **{key: scalars.tagged(getattr(spec, key)) for key in described},
         "env_wrappers": scalars.tagged(_applied(setup)),
+        **({"chosen": repeated} if setup.task.choices else {}),
         **origin,
         **({"simulator": vars(each)} if (each := Settings.of(spec)) else {}),
         "episode_limit_s": spec.limits.episode.total_seconds(),

@@ -11,11 +11,13 @@ from spotrl_trainer.errors import ExportError
 from spotrl_trainer.export.model import NO_SAVED_MODEL, write_model
 from spotrl_trainer.node import tasks
 from spotrl_trainer.node.mailbox import Mailbox
+from spotrl_trainer.rollout.sampler import Policy
+from spotrl_trainer.session.checkpoints import files
 
 
-def verdict(spec: Spec, folder: Path) -> Termination:
+def verdict(spec: Spec, folder: Path, untrained: Policy | None = None) -> Termination:
     try:
-        manifest = write_model(spec, {}, folder, {}, most_steps=10)
+        manifest = write_model(spec, untrained or {}, folder, {}, most_steps=10)
     except ExportError as error:
         return Termination(outcome="user_error", reason=str(error))
     warnings = [note for note in manifest.notes if note.startswith(NO_SAVED_MODEL)]
@@ -24,7 +26,8 @@ def verdict(spec: Spec, folder: Path) -> Termination:
 
 def _beside_training(mailbox: Mailbox) -> Termination:
     making.stand_in_with(EnvSnapshot.read(mailbox.folder))
-    return verdict(mailbox.wait_for(Record).spec, mailbox.folder / "model")
+    spec, folder = mailbox.wait_for(Record).spec, mailbox.folder
+    return verdict(spec, folder / "model", files.read_policy(folder))
 
 
 if __name__ == "__main__":

@@ -20,10 +20,10 @@ _runner: Runner  # In a runner's process.
 class LocalCluster:
     head_id = "head"
 
-    def __init__(self, host: Host, *preload: str) -> None:
-        """One process begins to import these modules, and every runner is a fork of it."""
+    def __init__(self, host: Host, preload: str) -> None:
+        """One process begins to import that module, and every runner is a fork of it."""
         self._node = Node(self.head_id, host.node, host.cpus)
-        forkserver.set_forkserver_preload([__name__, *preload])
+        forkserver.set_forkserver_preload([__name__, preload])
         forkserver.ensure_running()
 
     def nodes(self) -> list[Node]:

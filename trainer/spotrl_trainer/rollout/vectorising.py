@@ -39,13 +39,13 @@ class Cost:
     busy_share: float = 1  # Of a step's time, in which it needs a core.
 
 
-def choose(cost: Cost, batch: int, runners: int) -> int:
+def choose(cost: Cost, batch: int, runners: int, least_steps: int = _LEAST_STEPS_EACH) -> int:
     envs = 1
     while (
         envs < _MOST
         and (envs * cost.step_s * _POLICY_SHARE < _POLICY_CALL_S or 2 * envs * cost.busy_share <= 1)
         and 2 * envs * cost.size_bytes <= _MOST_BYTES
-        and 2 * envs * runners * _LEAST_STEPS_EACH <= batch
+        and 2 * envs * runners * least_steps <= batch
     ):
         envs *= 2
     return envs
@@ -62,16 +62,14 @@ def expected_runners(spec: Spec, cores_here: int) -> int:
     return spec.primary.count * cores_here * (not spec.head_only_learns) + others
 
 
-def measure(
-    make_env: Callable[[dict[str, Any]], making.Env], config: dict[str, Any]
-) -> Cost | None:
+def measure(make_env: Callable[[], making.Env]) -> Cost | None:
     """None unless two of them can live in one process without disturbing each other."""
     try:
         with ExitStack() as stack:
             envs = []
             for _ in range(2):  # The first also pays for imports and caches.
                 before_bytes = _memory_bytes()
-                envs.append(stack.enter_context(make_env(copy.deepcopy(config))))
+                envs.append(stack.enter_context(make_env()))
                 envs[-1].reset()
             size_bytes, started, steps = _memory_bytes() - before_bytes, time.monotonic(), 0
             while (elapsed_s := time.monotonic() - started) < _MEASURING_S:
@@ -86,10 +84,8 @@ def measure(
         return None
 
 
-def measure_simulator(
-    make_env: Callable[[dict[str, Any]], making.Env], config: dict[str, Any]
-) -> Cost:
-    with make_env(copy.deepcopy(config)) as env:
+def measure_simulator(make_env: Callable[[], making.Env]) -> Cost:
+    with make_env() as env:
         env.reset()
         before_s, started, steps = _busy_s(), time.monotonic(), 0
         while (elapsed_s := time.monotonic() - started) < _MEASURING_SIMULATOR_S:

@@ -6,7 +6,8 @@ import gymnasium as gym
 from gymnasium.envs import registration
 
 from spotrl_contract.errors import RefusedError
-from spotrl_contract.spec.checks.validation import check, merge
+from spotrl_contract.spec.checks.validation import check
+from spotrl_contract.spec.overrides import merge
 from spotrl_contract.spec.parse.document import Document
 from spotrl_contract.spec.schema.model import ALGORITHMS, Spec
 from spotrl_contract.spec.schema.sections import Checkpointing, Evaluation, Stop

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spotrl_contract.spec.checks.validation import merge
+from spotrl_contract.spec.overrides import merge
 from spotrl_contract.spec.schema.model import ALGORITHMS
 from spotrl_contract.spec.settings import rllib
 from spotrl_trainer.errors import UserError

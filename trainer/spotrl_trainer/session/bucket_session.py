@@ -10,6 +10,7 @@ from pathlib import Path
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.node_files import CheckpointFacts, Heartbeat, Ready
 from spotrl_contract.protocol.record import Record
+from spotrl_contract.spec.choices import Choices
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.storage import metrics
 from spotrl_contract.storage.bucket import Bucket
@@ -57,7 +58,13 @@ class BucketSession:
             retrying(partial(self._bucket.download, key, folder / name))
         return folder
 
-    def ready(self, spec: Spec, notes: list[str], envs_per_runner: int | None) -> None:
+    def ready(
+        self,
+        spec: Spec,
+        notes: list[str],
+        envs_per_runner: int | None,
+        choices: Choices | None = None,
+    ) -> None:
         for note in notes:
             log.info(note)
         self._mailbox.post(
@@ -68,6 +75,7 @@ class BucketSession:
                 stop=spec.stop,
                 checkpoint=spec.checkpoint,
                 envs_per_runner=envs_per_runner,
+                choices=choices,
             )
         )
 

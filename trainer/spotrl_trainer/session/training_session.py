@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from spotrl_contract.protocol.node_files import CheckpointFacts, Heartbeat
+from spotrl_contract.spec.choices import Choices
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.storage.metrics import Line
 from spotrl_trainer.session.checkpoints.transfer import Downloaded
@@ -21,7 +22,13 @@ class TrainingSession(Protocol):
     def warm_start(self) -> Path | None:
         """A folder with the training state that the spec says to begin from."""
 
-    def ready(self, spec: Spec, notes: list[str], envs_per_runner: int | None) -> None:
+    def ready(
+        self,
+        spec: Spec,
+        notes: list[str],
+        envs_per_runner: int | None,
+        choices: Choices | None = None,
+    ) -> None:
         """`spec` is the one in effect, to which a launcher script may have added."""
 
     def heartbeat(self, heartbeat: Heartbeat) -> None: ...

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from spotrl_contract.spec.choices import Choices
 from spotrl_trainer.rollout.sampler import Policy, Result
 from spotrl_trainer.serialization import Format
 from spotrl_trainer.session.checkpoints.files import State
@@ -21,10 +22,15 @@ class About:
     envs_per_runner: int
     recent_episodes: int  # How many the reported return is the mean of.
     replay_capacity: int  # In steps, or 0 without a buffer.
+    choices: Choices | None = None
 
 
 class Observer(Protocol):
     """The loop's part in an iteration. Either `while` may raise, to abandon it."""
+
+    @property
+    def share_done(self) -> float:
+        """Of the way to the nearest stop rule that can be counted."""
 
     def while_sampling(self) -> None: ...
 

@@ -74,7 +74,8 @@ class Loop:
     def run(self, restored: Downloaded | None) -> Termination:
         notes = self._resume(restored) if restored else self._begin()
         self._send_heartbeat()
-        self._session.ready(self._spec, notes, self._engine.about.envs_per_runner)
+        about = self._engine.about
+        self._session.ready(self._spec, notes, about.envs_per_runner, about.choices)
         try:
             if not restored and self._spec.evaluation and self._schedule.scores_the_start:
                 self._checkpoint(self._score(final=False), final=False)
@@ -98,6 +99,10 @@ class Loop:
             self._side_tasks.finish()
             self._session.finish()
         return ending
+
+    @property
+    def share_done(self) -> float:
+        return self._history.progress.share_of(self._schedule.whole or self._spec.stop)
 
     def while_sampling(self) -> None:
         if self._session.warned_s is not None:

@@ -51,13 +51,20 @@ def _result(task: Ending) -> Termination | None:
 
 class SideTasks:
     def __init__(
-        self, record: Record, profile: Profile, preflight: bool, on_secondary: Submit | None = None
+        self,
+        record: Record,
+        profile: Profile,
+        untrained: Policy | None,
+        on_secondary: Submit | None = None,
     ) -> None:
-        """Recordings are made `on_secondary` if the head cannot make the environment."""
+        """The `untrained` policy, if there is one, has its export tried.
+
+        Recordings are made `on_secondary` if the head cannot make the environment.
+        """
         self.export_warning: str | None = None
         self._record = record
         self._profile = profile
-        self._wants_preflight = preflight and record.spec.export.trial
+        self._untrained = untrained if record.spec.export.trial else None
         self._on_secondary = on_secondary
         self._preflight: Ending | None = None
         self._recording: Ending | None = None
@@ -66,9 +73,9 @@ class SideTasks:
 
     def begin(self, snapshot: EnvSnapshot | None) -> None:
         """At the start of a run, and not of each epoch."""
-        if self._wants_preflight:
+        if self._untrained:
             self._preflight = _here(
-                _run, "export.preflight", self._record, pickle.dumps({}), snapshot
+                _run, "export.preflight", self._record, pickle.dumps(self._untrained), snapshot
             )
 
     def poll(self) -> None:

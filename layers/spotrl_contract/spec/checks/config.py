@@ -17,6 +17,7 @@ _IGNORED = "would be ignored"
 _OF_DQN = ("double_q", "dueling", "epsilon")  # In `model_config`, the learner would not see them.
 _NULL_IS_UNSET = ("image_channels", "num_env_runners", "seed")
 _PER_POLICY = "algorithm_config_overrides_per_module"
+_CHOSEN_FROM = ("PPO", "SAC", "DQN", "TD3")
 _MOST_SUGGESTIONS = 50  # Each takes a millisecond.
 # RLlib's defaults for the batch, the minibatch and the fragment.
 _SIZES = {"PPO": (4000, 128, "auto"), "APPO": (500, None, 50), "IMPALA": (500, None, 50)}
@@ -67,7 +68,12 @@ def _is_already_so(name: str, value: Any) -> bool:
     return value is None or (is_switch and value in rllib.ALREADY_SO.get(name, (False, [], {})))
 
 
-def review(algorithm: str | None, config: dict[str, Any]) -> Review:
+def candidates(config: dict[str, Any]) -> list[str]:
+    """The algorithms that spotrl may choose: those that honour all of these settings."""
+    return [name for name in _CHOSEN_FROM if not review(name, config, is_tuned=True).faults]
+
+
+def review(algorithm: str | None, config: dict[str, Any], is_tuned: bool = False) -> Review:
     config = translated(algorithm, config)
     found, names = Review(settled=config), rllib.known()
     config = {name: value for name, value in config.items() if not _is_seen(str(name), config)}
@@ -94,7 +100,9 @@ def review(algorithm: str | None, config: dict[str, Any]) -> Review:
         why = "has no effect at 0, and every core gets a runner; the least is 1"
         found.idle.append((("config", "num_env_runners"), why))
     if not found.faults:
-        found.faults += ((("config", name), why) for name, why in _clashes(algorithm, settled))
+        found.faults += (
+            (("config", name), why) for name, why in _clashes(algorithm, settled, is_tuned)
+        )
     return found
 
 
@@ -183,7 +191,7 @@ def _instead(name: str, of: str) -> str:
     return next(hints, f"{of} does not read it, so remove it")
 
 
-def _clashes(algorithm: str, config: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _clashes(algorithm: str, config: dict[str, Any], is_tuned: bool) -> Iterator[tuple[str, str]]:
     """Values that are each in order, and that RLlib refuses together."""
     batch, minibatch, fragment = _SIZES.get(algorithm, (0, None, "auto"))
     batch_names = (
@@ -192,9 +200,11 @@ def _clashes(algorithm: str, config: dict[str, Any]) -> Iterator[tuple[str, str]
         "train_batch_size",
     )
     batch_name = next((name for name in batch_names if name in config), batch_names[0])
+    if is_tuned and algorithm == "PPO":  # Whichever is unset is chosen to fit.
+        batch, minibatch = 0, None
     batch, minibatch = config.get(batch_name, batch), config.get("minibatch_size", minibatch)
     fragment = config.get("rollout_fragment_length", fragment)
-    if algorithm in _SIZES and minibatch and minibatch > batch:
+    if algorithm in _SIZES and batch and minibatch and minibatch > batch:
         blamed = "minibatch_size" if "minibatch_size" in config else batch_name
         yield blamed, f"minibatch_size ({minibatch}) must be at most {batch_name} ({batch})"
     if algorithm == "DQN" and config.get("v_min", -10) >= config.get("v_max", 10):

@@ -11,12 +11,15 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from spotrl_contract.errors import RefusedError
+from spotrl_contract.spec import choices
 from spotrl_contract.spec.checks import commands, config, search_checks, simulators
 from spotrl_contract.spec.differences import as_trained
 from spotrl_contract.spec.overrides import override, resolved
 from spotrl_contract.spec.parse.document import Document, Fault, KeyPath, suggest
 from spotrl_contract.spec.schema import paths
 from spotrl_contract.spec.schema.model import Spec
+from spotrl_contract.spec.schema.search import Search
+from spotrl_contract.spec.schema.sections import Evaluation
 from spotrl_contract.spec.schema.values import CHECKPOINT_ID, unquoted_settings
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -35,23 +38,38 @@ _WARM_START = (
     r"|s3://[^/\s]+/(?!runs/)[^/]+/.+"
 )
 _PLACES = "an algorithm's would be config.{key}, and a command's hyperparameters.{key}; or "
-_EXAMPLES = {"algorithm": "PPO", "env": "CartPole-v1", "stop": "{env_steps: 100000}"}
+_EXAMPLES = {"env": "CartPole-v1", "stop": "{env_steps: 100000}"}
 
 
 def check_spec(document: Document) -> tuple[Spec, list[str]]:
     """A new submission, and a warning for each thing in it that will have no effect."""
     raw = document.value if isinstance(document.value, dict) else {}
     given = unquoted_settings(raw["config"]) if isinstance(raw.get("config"), dict) else {}
-    review = config.review(str(raw.get("algorithm")).strip().upper(), given)
+    algorithm = str(raw.get("algorithm")).strip().upper()
+    if not any(raw.get(key) for key in ("algorithm", "command", "entry_point")):
+        algorithm = next(iter(config.candidates(given)), "PPO")
+    review = config.review(algorithm, given, is_tuned=raw.get("defaults") != "rllib")
     spec = check_changed(
         document,
         [*review.faults, *_stray_comma(raw), *_no_warm_start(raw), *_two_seeds(raw, given)],
     )
     spec = spec.model_copy(update={"config": review.settled})
+    if spec.search and not raw["search"].get("space"):
+        spec = _with_adjustments(spec, spec.search)
     if spec.search:
         _refuse(document, list(search_checks.faults(spec, spec.search, varied)))
     idle = [*review.idle, *commands.idle(spec), *_overruled(spec), *_of_search(spec, document)]
     return spec, [document.problem(*each)[:500] for each in idle[:_MOST_PROBLEMS]]
+
+
+def _with_adjustments(spec: Spec, search: Search) -> Spec:
+    """As its space. Exploration lowers the training return, so trials are scored without it."""
+    fixed = {f"adjust.{name}": why for name, why in choices.unadjustable(spec)}
+    if not (space := {key: values for key, values in search.space.items() if key not in fixed}):
+        why = "; ".join(dict.fromkeys(fixed.values()))
+        raise RefusedError(f"search.space: is required, since {why}")
+    own = {"search": search.model_copy(update={"space": space})}
+    return spec.model_copy(update=own | {"evaluation": spec.evaluation or Evaluation()})
 
 
 def varied(spec: Spec, values: dict[str, Any]) -> tuple[Spec, list[str]]:
@@ -68,13 +86,13 @@ def check_changed(document: Document, more: Iterable[Fault] = ()) -> Spec:
     """A stored run's spec keeps its `config`, even one that would be refused today."""
     raw = document.value if isinstance(document.value, dict) else {}
     spec = check(Spec, document, [*_missing(raw), *_unknown_machines(raw), *more])
-    _refuse(document, [*commands.faults(spec), *simulators.faults(spec)])
+    _refuse(document, [*commands.faults(spec), *simulators.faults(spec), *choices.faults(spec)])
     return spec
 
 
 def check(model: type[Model], document: Document, more: Iterable[Fault] = ()) -> Model:
     if not isinstance(document.value, dict):
-        raise RefusedError("the file must hold keys and values, like `algorithm: PPO`")
+        raise RefusedError("the file must hold keys and values, like `env: CartPole-v1`")
     faults = list(more)
     try:
         checked = model.model_validate(document.value, extra="forbid")
@@ -87,15 +105,6 @@ def check(model: type[Model], document: Document, more: Iterable[Fault] = ()) ->
 def _refuse(document: Document, faults: list[Fault]) -> None:
     if faults:
         raise RefusedError(*(document.problem(*fault)[:500] for fault in faults[:_MOST_PROBLEMS]))
-
-
-def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Mappings merge key by key; anything else is replaced."""
-    merged = dict(base)
-    for key, value in changes.items():
-        both = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = merge(base[key], value) if both else value
-    return merged
 
 
 def _explain(model: type[BaseModel], detail: ErrorDetails) -> Fault:
@@ -139,6 +148,8 @@ def _missing(raw: dict[str, Any]) -> Iterator[Fault]:
     for key, example in _EXAMPLES.items():
         if raw.get(key) is None:
             yield (key,), f"is required, like `{key}: {example}`"
+    if raw.get("defaults") == "rllib" and "algorithm" not in given:
+        yield ("algorithm",), "is required with `defaults: rllib`, like `algorithm: PPO`"
     if "hyperparameters" in given:
         yield (
             ("hyperparameters",),
@@ -179,7 +190,7 @@ def _of_search(spec: Spec, document: Document) -> Iterator[Fault]:
         return
     yield from search_checks.idle(spec, spec.search, varied)
     for key in (resolved(each, spec.aliases) for each in spec.search.space):
-        if (path := tuple(key.split("."))) in document.lines and key not in _EXAMPLES:
+        if (path := tuple(key.split("."))) in document.lines and key not in ("algorithm", "env"):
             yield path, "has no effect, since search.space gives its values"
 
 

@@ -18,6 +18,7 @@ from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec.parse import document
 from spotrl_contract.spec.schema.search import Search
 from spotrl_contract.spec.schema.sections import (
+    Adjustments,
     Checkpointing,
     Command,
     Deadline,
@@ -115,6 +116,8 @@ class Spec(Section):
         dict[Channel, Annotated[str, Field(max_length=1024)]], Field(max_length=20)
     ] = {}
     config: Annotated[Arguments, AfterValidator(unquoted_settings)] = {}
+    defaults: Literal["auto", "rllib"] = "auto"  # Of what `config` leaves unset.
+    adjust: Adjustments = Adjustments()
     engine: Literal["auto", "rllib"] = "auto"
     seed: Seeds | None = None
     warm_start: Annotated[str, Field(max_length=1024)] | None = None
@@ -178,6 +181,12 @@ class Spec(Section):
         )
 
     @property
+    def is_tuned(self) -> bool:
+        """Whether spotrl chooses what it leaves unset. Users' own code keeps its own defaults."""
+        is_own = self.command or self.entry_point or "algo_class" in self.config
+        return self.defaults == "auto" and not is_own and self.algorithm in (None, *ALGORITHMS)
+
+    @property
     def head_only_learns(self) -> bool:
         return self.primary.runners == 0
 
@@ -221,6 +230,14 @@ class Spec(Section):
         dollars, price = self.limits.dollars, self.prices.get(instance_type)
         hours = [self.limits.instance_hours, dollars and price and dollars / price]
         return min(filter(None, hours), default=None)
+
+
+def _with_first_defaults(stored: Any) -> Any:
+    return {"defaults": "rllib"} | stored if isinstance(stored, dict) else stored
+
+
+# Formats 1 and 2 have no `defaults`, and their runs began with RLlib's.
+StoredSpec = Annotated[Spec, BeforeValidator(_with_first_defaults)]
 
 
 def name_from_file(path: str) -> str:

@@ -101,12 +101,20 @@ class Distribution(Section):
         return self.listed[int(draw)] if self.listed else draw
 
 
+# The space of a search that names none.
+ADJUSTMENTS = {
+    "adjust.learning_rate": Distribution(loguniform=[0.2, 5]),
+    "adjust.horizon": Distribution(loguniform=[0.1, 3]),
+    "adjust.exploration": Distribution(loguniform=[0.2, 8]),
+}
+
+
 class Search(Section):
     space: Annotated[
         dict[Annotated[str, matching(r"[^.\s]+(\.[^.\s]+)*", "a dotted key")], Distribution],
         Field(min_length=1, max_length=32),
         BeforeValidator(_without_nulls),
-    ]
+    ] = ADJUSTMENTS
     budget: Annotated[Number, Field(ge=1, le=10**6)] | None = None  # In whole trainings.
     trials: Annotated[Count, Field(le=MOST_TRIALS)] | None = None
     parallel: Annotated[Count, Field(le=50)] = 4

@@ -191,6 +191,17 @@ class Evaluation(Section):
     seed: Annotated[Whole, Field(ge=0, lt=2**31)] = 1_000_000
 
 
+Factor = Annotated[Number, Field(ge=0.001, le=1000)]
+
+
+class Adjustments(Section):
+    """Multiplies settings that spotrl has chosen, whichever algorithm they are of."""
+
+    learning_rate: Factor = 1
+    horizon: Factor = 1  # Which is 1 / (1 - gamma).
+    exploration: Factor = 1
+
+
 class Recording(Section):
     info: Annotated[Listed[str], Field(max_length=20)] = []
     videos: bool = True

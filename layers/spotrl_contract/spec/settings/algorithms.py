@@ -11,6 +11,8 @@ from pydantic.fields import FieldInfo
 
 from spotrl_contract.spec.settings import types as t
 
+LAST_LR = 0.05  # With `anneal_lr`. Above zero, so that a finished run can be trained on.
+
 
 def setting(default: Any, meaning: str, *keys: str) -> Any:
     """`keys` are its names in a spec, if the attribute cannot be the only one."""
@@ -145,6 +147,9 @@ class Settings(Group):
         "train_batch_size",
     )
     grad_clip: t.Positive | None = setting(None, "The bound on the gradient's norm")
+    anneal_lr: t.Switch = setting(
+        False, "Learning rates fall to a twentieth on the way to the stop rule, be it steps or time"
+    )
     observation_filter: t.ObservationFilter = setting(
         "NoFilter", "`MeanStdFilter` standardises observations, in the exported model too"
     )
@@ -155,12 +160,18 @@ class Settings(Group):
     normalize_actions: t.Switch = setting(
         True, "The network acts from -1 to 1, which is scaled to the actions' bounds"
     )
+    held_noise_steps: t.Steps = setting(
+        0, "Until so many steps, exploration holds its noise for a while, to find sparse rewards"
+    )
     image_channels: t.ImageChannels | None = setting(
         None, "`first` or `last`. Unset, it is read from the image's shape"
     )
     seed: t.Steps | None = setting(None, "As the spec's own `seed`")
     num_envs_per_env_runner: t.Count = setting(
         1, "Environments that a runner steps together. Unset with PPO, it is chosen by their speed"
+    )
+    stagger_steps: t.Steps = setting(
+        0, "Cuts each environment's first episode within so many steps, to put them out of step"
     )
     num_env_runners: t.Steps | None = setting(None, "The most runners. Unset, each core gets one")
     num_cpus_per_env_runner: t.Amount = setting(1, "Cores for each runner")
@@ -187,6 +198,7 @@ class PPOSettings(Settings):
     num_epochs: t.Count = setting(30, "Passes over each batch")
     minibatch_size: t.Count | None = setting(128, "The steps in each update; `null` is the batch")
     lambda_: t.Share = setting(1.0, "GAE's λ", "lambda_", "lambda")
+    final_lambda: t.Share | None = setting(None, "λ moves to this on the way to the stop rule")
     clip_param: t.Amount = setting(0.3, "How far the probability ratio may move from 1")
     entropy_coeff: t.Coefficient = setting(0.0, "The weight of the entropy bonus")
     vf_loss_coeff: t.Amount = setting(1.0, "The weight of the value loss")
@@ -194,6 +206,11 @@ class PPOSettings(Settings):
     use_kl_loss: t.Switch = setting(True, "Adds an adaptive KL penalty")
     kl_coeff: t.Amount = setting(0.2, "That penalty's first weight")
     kl_target: t.Amount = setting(0.01, "The KL that the weight is adapted towards")
+    normalize_values: t.Switch = setting(
+        False, "The critic learns standardised returns, and `vf_clip_param` is in those units"
+    )
+    action_penalty: t.Amount = setting(0.0, "Penalises a mean action beyond its bounds, squared")
+    policy_init_gain: t.Positive = setting(1.0, "Multiplies the last layers' first weights")
     network: PPONetwork = _group(PPONetwork, "model_config")
 
 

@@ -16,12 +16,19 @@ from spotrl_contract.spec.settings.algorithms import types_of
 Table = dict[str, Any]  # Each key's type.
 
 OWN = "normalize_rewards", "image_channels"  # spotrl's, on both engines.
+_ONLY_ARRAYS = "anneal_lr", "held_noise_steps", "stagger_steps"
+_ONLY_ARRAYS_PPO = "action_penalty", "final_lambda", "normalize_values", "policy_init_gain"
 
 
 @functools.cache
 def known() -> dict[str, Any]:
     """All of RLlib's names, as `python -m spotrl_trainer.engines.rllib.names` prints them."""
     return dict(json.loads(resources.files(__package__).joinpath("rllib.json").read_bytes()))
+
+
+def arrays_only(algorithm: str | None) -> tuple[str, ...]:
+    """The settings that RLlib's engine cannot honour."""
+    return (*_ONLY_ARRAYS, *_ONLY_ARRAYS_PPO) if algorithm == "PPO" else _ONLY_ARRAYS
 
 
 def names(algorithm: str) -> set[str]:
@@ -63,7 +70,7 @@ _SHARED = {
     "policies_to_train": t.Names,
 }  # fmt: skip
 _VTRACE = {
-    **types_of(algorithms.Settings),
+    **{k: v for k, v in types_of(algorithms.Settings).items() if k not in _ONLY_ARRAYS},
     **_from(_ARRAYS["PPO"], "entropy_coeff lr minibatch_size num_epochs vf_loss_coeff"),
     **_all(t.Positive | None, "vtrace_clip_pg_rho_threshold vtrace_clip_rho_threshold"),
     **_all(t.Steps, "broadcast_interval num_aggregator_actors_per_learner"),

@@ -21,7 +21,9 @@ def values(record: Record, spec: Spec, images: dict[str, str]) -> dict[str, list
     shared = trained.images.keys() & images.keys() if trained.version == VERSION else set()
 
     def flat(spec: Spec, images: dict[str, str]) -> dict[str, object]:
-        return differences.flat(spec) | {f"images.{name}": images[name][-12:] for name in shared}
+        unset = {"config.observation_filter": "the chosen one"} if spec.is_tuned else {}
+        digests = {f"images.{name}": images[name][-12:] for name in shared}
+        return unset | differences.flat(spec) | digests
 
     return differences.between(flat(trained.spec, trained.images), flat(spec, images))
 

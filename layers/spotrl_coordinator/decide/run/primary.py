@@ -5,6 +5,7 @@ from datetime import datetime
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.node_files import Heartbeat, IpConfig
 from spotrl_contract.protocol.record import HEAD_HOST, PRIMARY, Head, Job, Record
+from spotrl_contract.spec.choices import settled
 from spotrl_contract.spec.parse import durations
 from spotrl_coordinator.decide import deadlines
 from spotrl_coordinator.decide.draft import OF_COMMAND, Draft, lasting
@@ -38,6 +39,10 @@ def _take_files(draft: Draft, head: Head, boot: Boot, job: Job) -> None:
         for note in boot.ready.notes:
             draft.note("note", note)
         record.envs_per_runner = boot.ready.envs_per_runner
+        if boot.ready.choices:
+            whole = {"stop": record.trial.whole} if record.trial else {}
+            chosen = settled(record.spec, boot.ready.choices).model_copy(update=whole)
+            record.chosen = chosen.model_dump(mode="json", exclude_defaults=True)
         if record.pace and job.phase == "running":  # Or its machine is lost again already.
             record.pace.change_s = (draft.now - job.since).total_seconds()
         if record.spec.entry_point:

@@ -15,32 +15,53 @@ from spotrl_contract.spec.search_plan import ROUNDING, WHOLE
 
 
 class Halving:
-    """It changes the `search_state` that it is given."""
+    """It changes the `state` that it is given."""
 
     def __init__(
-        self, search: Search, search_state: SearchState, seed: int, tell: Callable[[str], None]
+        self, search: Search, state: SearchState, seed: int, tell: Callable[[str], None]
     ) -> None:
         self._search = search
-        self._standing = search_state
+        self._state = state
         self._seed = seed
         self._tell = tell
-        self._rungs = plan.rungs(search)
+
+    @property
+    def _rungs(self) -> list[int]:
+        return plan.rungs(self._search, self._state.late)
 
     def next_trials(self, parallel: int) -> list[Trial]:
         """If there are none, and none is going, the search has its winner."""
         while True:
             chosen = self._affordable(parallel)
-            if chosen or self._standing.going:
+            if chosen or self._state.going:
                 return chosen
+            if self._state.pilots:
+                self._judge_pilots()
+                continue
             self._drop_unaffordable()
             if not (self._promote() or self._begin_round() or self._repeat_finalists()):
                 return []
 
     def _waiting(self) -> list[Trial]:
-        return _best([trial for trial in self._standing.trials if trial.is_due and not trial.wish])
+        trials = self._state.trials[: self._state.pilots or None]
+        return _best([trial for trial in trials if trial.is_due and not trial.wish])
+
+    def _judge_pilots(self) -> None:
+        """A cut among tied trials would be a lottery, so then it is made later."""
+        search, state = self._search, self._state
+        scores = [trial.score for trial in state.trials if trial.score is not None]
+        state.pilots, state.late = 0, plan.are_tied(scores)
+        if not state.late:
+            return
+        state.counts = plan.counts(search, plan.new_trials(search, late=True), late=True)
+        state.trials = state.trials[: state.counts[0]]
+        for trial in state.trials:
+            trial.goal = trial.goal if trial.failure else self._rungs[0]
+        share = f"{self._rungs[0] / WHOLE:.0%}"
+        self._tell(f"the first trials tied, so {len(state.trials)} train to {share} before any cut")
 
     def _affordable(self, parallel: int) -> list[Trial]:
-        going = self._standing.going
+        going = self._state.going
         chosen: list[Trial] = []
         for trial in self._waiting()[: max(parallel - len(going), 0)]:
             if not self._can_pay([*going, *chosen, trial]):
@@ -54,11 +75,11 @@ class Halving:
         Those that are going count at their worst, so a trial starts beside them only if it would
         after them, and otherwise waits. `parallel` thus never changes which trials train.
         """
-        search, search_state = self._search, self._standing
-        left = (search.budget or math.inf) - search_state.spent + ROUNDING
+        search, state = self._search, self._state
+        left = (search.budget or math.inf) - state.spent + ROUNDING
         worst = sum(1 - trial.spent for trial in going)
-        if search_state.rung < len(self._rungs):
-            to_finish = 1 - self._rungs[search_state.rung] / WHOLE
+        if state.rung < len(self._rungs):
+            to_finish = 1 - self._rungs[state.rung] / WHOLE
             worst += plan.fresh_trainings(search) + max(plan.finalists(search) - 1, 0) * to_finish
         return worst <= left
 
@@ -67,19 +88,17 @@ class Halving:
             self._tell(f"trials have overshot their rungs, so {len(waiting)} fewer go on")
             for each in waiting:
                 each.goal = each.reached
-            self._standing.trials = [trial for trial in self._standing.trials if trial.order]
+            self._state.trials = [trial for trial in self._state.trials if trial.order]
 
     def _promote(self) -> bool:
-        search_state = self._standing
-        if search_state.rung + 1 >= len(search_state.counts):
+        state = self._state
+        if state.rung + 1 >= len(state.counts):
             return False
-        rivals = [first for first in search_state.firsts if first.number >= search_state.first]
-        arrived = [
-            t for t in rivals if t.reached == self._rungs[search_state.rung] and not t.failure
-        ]
-        search_state.rung += 1
-        goal = self._rungs[search_state.rung]
-        promoted = _best(arrived)[: search_state.counts[search_state.rung]]
+        rivals = [first for first in state.firsts if first.number >= state.first]
+        arrived = [t for t in rivals if t.reached == self._rungs[state.rung] and not t.failure]
+        state.rung += 1
+        goal = self._rungs[state.rung]
+        promoted = _best(arrived)[: state.counts[state.rung]]
         for each in promoted:
             each.goal = goal
         if arrived:
@@ -87,36 +106,32 @@ class Halving:
         return True
 
     def _begin_round(self) -> bool:
-        search, search_state, tried = self._search, self._standing, len(self._standing.firsts)
-        if search_state.planned_for == [search.budget, search.trials]:
+        search, state, tried = self._search, self._state, len(self._state.firsts)
+        if state.planned_for == [search.budget, search.trials]:
             return False
-        search_state.planned_for = [search.budget, search.trials]
-        if not (count := plan.new_trials(search, tried, search_state.spent)):
+        state.planned_for = [search.budget, search.trials]
+        if not (count := plan.new_trials(search, tried, state.spent, late=state.late)):
             return False
-        search_state.first, search_state.counts, search_state.rung = (
-            tried + 1,
-            plan.counts(search, count),
-            0,
-        )
+        state.first, state.rung = tried + 1, 0
+        state.counts = plan.counts(search, count, state.late)
+        state.pilots = 0 if tried else plan.pilots(search)
         drawn = itertools.islice(plan.proposals(search, self._seed), tried, tried + count)
-        search_state.trials += [
+        state.trials += [
             Trial(number=number, draws=draws, goal=self._rungs[0])
-            for number, draws in enumerate(drawn, search_state.first)
+            for number, draws in enumerate(drawn, state.first)
         ]
         self._tell(f"{count} trials train to {self._rungs[0] / WHOLE:.0%} of a whole training")
         return True
 
     def _repeat_finalists(self) -> bool:
-        search, search_state = self._search, self._standing
-        if search_state.rung == len(self._rungs):
+        search, state = self._search, self._state
+        if state.rung == len(self._rungs):
             return False
-        search_state.rung = len(self._rungs)
-        scored = [
-            first for first in search_state.firsts if first.score is not None and not first.failure
-        ]
-        repeated = {trial.number for trial in search_state.trials if trial.fresh}
+        state.rung = len(self._rungs)
+        scored = [first for first in state.firsts if first.score is not None and not first.failure]
+        repeated = {trial.number for trial in state.trials if trial.fresh}
         new = [t for t in _best(scored)[: plan.finalists(search)] if t.number not in repeated]
-        search_state.trials += [
+        state.trials += [
             Trial(number=each.number, fresh=fresh, draws=each.draws, goal=WHOLE)
             for each in new
             for fresh in range(1, search.seeds + 1)

@@ -70,17 +70,13 @@ def test_it_learns_a_toy_task(trainer, tmp_path, algorithm):
     config = dict.fromkeys(rates, 0.005) | {"gamma": 0.9} | LEARNING[algorithm]
     spec = spotrl.validate(
         {"algorithm": algorithm, "env": "toys:Delayed", "config": config, "seed": 1}
-        | {"env_config": {"discrete": algorithm == "DQN"}, "stop": {"iterations": 1}}
+        | {"env_config": {"discrete": algorithm == "DQN"}, "stop": {"env_steps": 3000}}
+        | {"defaults": "rllib"}
     )
     trained = trainer(spec, tmp_path)
 
-    def score():
-        return np.mean([r["episode_return"] for r in trained.engine.evaluate(50, trained)])
-
-    assert score() < 0.7
-    while trained.engine.steps < 3000:
-        trained.train(1)
-    assert score() > 0.9
+    assert trained.score(50) < 0.7
+    assert trained.train_to_its_stop().score(50) > 0.9
 
 
 def test_it_trains_and_exports_without_rllib(tmp_path):

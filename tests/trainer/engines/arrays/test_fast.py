@@ -42,7 +42,12 @@ def noise_like(tensor):
         ("PPO", layers(vf_share_layers=True, head_fcnet_hiddens=[4]) | BONUS, MASKED),
         ("PPO", layers(fcnet_activation="relu") | {"use_kl_loss": False}, {"actions": "multi"}),
         ("PPO", layers(log_std_clip_param=0.1) | BONUS, BOX),
-        ("PPO", layers(free_log_std=True) | {"use_kl_loss": False, "vf_loss_coeff": 0.3}, BOX),
+        (
+            "PPO",
+            layers(free_log_std=True)
+            | {"action_penalty": 2, "use_kl_loss": False, "vf_loss_coeff": 0.3},
+            BOX,
+        ),
         ("DQN", layers(), MASKED),
         ("DQN", layers() | {"dueling": False, "double_q": False, "td_error_loss_fn": "mse"}, {}),
         ("SAC", layers(fcnet_activation="relu") | {"initial_alpha": 0.5}, BOX),
@@ -59,6 +64,8 @@ def test_the_fast_path_gives_the_gradient_of_the_loss(name, config, env):
     assert type(fast) is not type(plain)
     for parameter in fast.parameters():  # Or targets would equal their networks.
         parameter.add_(0.1 * torch.randn_like(parameter))
+    if config.get("action_penalty"):
+        fast.policy_head.mean[-1].bias.add_(torch.tensor([1, -1]))
     plain.load_state_dict(fast.state_dict())
     batch = batch_for(plain, recipe.encoding)
     with mock.patch.object(torch, "randn_like", noise_like):

@@ -1,9 +1,13 @@
 """Advantages and replayed targets, at terminations, time limits and the edges of a fragment."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 
 from spotrl_contract.spec.settings.algorithms import DQNSettings
+from spotrl_trainer.engines.arrays import value_normalization
 from spotrl_trainer.engines.arrays.algorithms.ppo import gae
 from spotrl_trainer.engines.arrays.buffers.replay import ReplayBuffer
 from spotrl_trainer.engines.arrays.buffers.rollout import Rollout
@@ -127,3 +131,23 @@ def test_steps_are_drawn_by_priority_weighted_against_it_and_keep_it_through_a_r
     )
     second.set_priorities(first.priorities())
     assert second.priorities()["leaves"].tolist() == [1, 1, 1, 1, 2, 5]
+
+
+def test_centering_gives_the_advantages_of_a_critic_with_the_best_offset():
+    rollout, values = fragment(".T.L..", first=1), np.float32([[3, 1, 4, 1, 5, 9]])
+    final, ones, layer = np.float32([2, 6, 5]), np.ones((1, 6), np.float32), torch.nn.Linear(1, 1)
+    advantages, bias = gae(rollout, values, final, 0.9, 0.8)[0], layer.bias.item()
+    weights = gae(replace(rollout, rewards=0 * ones), -ones, -ones[0, :3], 0.9, 0.8)[0]
+    columns = {
+        "advantages": advantages,
+        "returns": advantages + values[0],
+        "offset_weights": weights,
+    }
+    batch = {name: torch.tensor(column) for name, column in columns.items()}
+    with torch.no_grad():
+        value_normalization.center(layer, batch)
+    offset = layer.bias.item() - bias
+    expected = gae(rollout, values + offset, final + offset, 0.9, 0.8)[0]
+    assert expected.mean() == pytest.approx(0, abs=1e-4)
+    assert batch["advantages"].numpy() == pytest.approx(expected, abs=1e-4)
+    assert batch["returns"].numpy() == pytest.approx(expected + values[0] + offset, abs=1e-4)

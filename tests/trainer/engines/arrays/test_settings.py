@@ -30,7 +30,8 @@ OTHER = {
     "observation_filter": "MeanStdFilter", "policy_delay": 3, "reward_scale": 3, "seed": 2,
     "target_entropy": 50, "target_network_update_freq": 7, "target_noise": 0.4, "tau": 0.5,
     "td_error_loss_fn": "mse", "train_batch_size_per_learner": 24, "training_intensity": 4,
-    "use_kl_loss": False, "vf_clip_param": 1e-9, "vf_loss_coeff": 0,
+    "anneal_lr": True, "held_noise_steps": 1000, "normalize_values": True, "policy_init_gain": 0.1,
+    "stagger_steps": 4, "final_lambda": 0, "use_kl_loss": False, "vf_clip_param": 1e-9, "vf_loss_coeff": 0,
     "replay_buffer_config.capacity": 16, "replay_buffer_config.alpha": 0,
     "replay_buffer_config.beta": 1, "replay_buffer_config.type": "EpisodeReplayBuffer",
 }  # fmt: skip
@@ -66,9 +67,14 @@ def pair(algorithm, name):
         base[name.removesuffix("_kwargs")] = "normal_"
     if ".head_fcnet" in name and last != "head_fcnet_hiddens":
         base["model_config.head_fcnet_hiddens"] = [4]
+    if (algorithm, name) == ("PPO", "action_penalty"):
+        base["policy_init_gain"] = 10
+    if name == "stagger_steps":
+        base["num_envs_per_env_runner"] = 2
     if ".fusionnet" in name:
         base["model_config.fusionnet_hiddens"] = [4]
     if ".conv_" in name:
+        base["model_config.conv_filters"] = [[2, 21, 21]]
         env |= IMAGE
     if algorithm != "PPO":
         base["replay_buffer_config.type"] = "PrioritizedEpisodeReplayBuffer"
@@ -92,7 +98,9 @@ def test_each_accepted_setting_changes_what_is_learnt(trainer, tmp_path, algorit
 
     def weights(spec):
         if (key := spec.model_dump_json()) not in learnt:
-            trained = trainer(spec, tmp_path).train(2)
+            trained = trainer(spec, tmp_path)
+            trained.share_done = 0.5
+            trained.train(2)
             learnt[key] = hashlib.sha256(pickle.dumps(trained.state()["weights"])).digest()
         return learnt[key]
 

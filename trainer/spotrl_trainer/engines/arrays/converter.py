@@ -6,6 +6,7 @@ Both are pickles in the layout of RLlib's state. Anything newer passes through u
 from collections.abc import Callable
 from typing import Any
 
+from spotrl_contract.spec import differences
 from spotrl_trainer.engines import weights
 from spotrl_trainer.engines.arrays.buffers.rollout import Rollout
 from spotrl_trainer.envs.normalize import rewards
@@ -61,3 +62,39 @@ def replay_chunk(chunk: Any, unnormalized: Callable[[Rollout], Rollout]) -> tupl
         source=steps["source"],
     )
     return unnormalized(rollout), first_serial
+
+
+def network_of(saved: State) -> dict[str, Any]:
+    """The algorithm and its dense layers, read from the weights, where they were not noted."""
+    by_policy = saved["rllib"]["learner_group"]["learner"]["rl_module"]
+    own = weights.from_rllib(next(iter(by_policy.values())))
+    config: dict[str, Any] = {"model_config": {}}
+    for key, value in weights.acting_of(saved).items():
+        group, _, name = key.rpartition(".")
+        if value != differences.acting({}).get(key, "NoFilter"):
+            (config[group] if group else config)[name] = value
+
+    def sizes(network: str) -> list[int]:
+        return [len(values) for values in own[network] if values.ndim == 2]
+
+    if "target_actor" in own:
+        critics = sizes("critics")
+        config |= {"actor_hiddens": sizes("actor")[:-1], "twin_q": critics.count(1) > 1}
+        return {
+            "algorithm": "TD3",
+            "config": config | {"critic_hiddens": critics[: critics.index(1)]},
+        }
+    if "q_network" in own:
+        layers = sizes("q_network")
+        config["dueling"] = layers[-1] == 1
+        algorithm, hiddens = "DQN", layers[: -1 - config["dueling"]]
+    elif "actor" in own:
+        algorithm, hiddens = "SAC", sizes("actor")[:-1]
+    else:
+        algorithm, hiddens = "PPO", sizes("encoder") if "encoder" in own else []
+        config["model_config"]["vf_share_layers"] = "value_encoder" not in own
+        if own.get("policy_head") and own["policy_head"][0].ndim == 1:
+            config["model_config"]["free_log_std"] = True
+    if hiddens and not any(values.ndim > 2 for network in own.values() for values in network):
+        config["model_config"]["fcnet_hiddens"] = hiddens
+    return {"algorithm": algorithm, "config": config}

@@ -15,11 +15,15 @@ class Categorical:
     def __init__(self, logits: Tensor, sizes: list[int]) -> None:
         parts = logits.split(sizes, 1) if len(sizes) > 1 else [logits]
         self.log_probs = [part.log_softmax(1) for part in parts]
+        self._sizes = sizes
 
-    def sample(self) -> Tensor:
-        """By the Gumbel trick, which is quicker than `multinomial` for a few rows."""
-        noisy = (part - torch.empty_like(part).exponential_().log_() for part in self.log_probs)
-        return torch.stack([part.argmax(1) for part in noisy], 1)
+    def noise(self) -> Tensor:
+        return -torch.empty_like(joined(self.log_probs)).exponential_().log_()
+
+    def sample(self, noise: Tensor) -> Tensor:
+        """By the Gumbel trick."""
+        parts = zip(self.log_probs, noise.split(self._sizes, 1), strict=True)
+        return torch.stack([(part + own).argmax(1) for part, own in parts], 1)
 
     def mode(self) -> Tensor:
         return torch.stack([part.argmax(1) for part in self.log_probs], 1)
@@ -43,8 +47,11 @@ class DiagGaussian:
         self.mean, self.log_std = inputs.chunk(2, 1)
         self.std = self.log_std.exp()
 
-    def sample(self) -> Tensor:
-        return torch.addcmul(self.mean, self.std, torch.randn_like(self.mean))
+    def noise(self) -> Tensor:
+        return torch.randn_like(self.mean)
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return torch.addcmul(self.mean, self.std, noise)
 
     def mode(self) -> Tensor:
         return self.mean

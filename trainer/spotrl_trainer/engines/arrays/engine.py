@@ -21,7 +21,6 @@ from spotrl_trainer.engines.arrays.recipe import Recipe
 from spotrl_trainer.engines.task import Task
 from spotrl_trainer.envs.normalize import rewards
 from spotrl_trainer.envs.normalize.observation_filter import Filter, RunningMeanStd, standardized
-from spotrl_trainer.envs.spaces import encoding
 from spotrl_trainer.errors import MisfitError, UserError
 from spotrl_trainer.node import host
 from spotrl_trainer.rollout.sampler import OutOfTime, Policy, Result, Sampler
@@ -47,6 +46,7 @@ class ArrayEngine:
         self._obs_rms = RunningMeanStd()
         self._return_rms = RunningMeanStd()
         self._observer: Observer | None = None
+        self._share_done = 0.0
         self.steps = 0
         self.algorithm = recipe.build(device)
         self.loop: OnPolicyLoop | OffPolicyLoop
@@ -64,6 +64,7 @@ class ArrayEngine:
             format=serialization.SAFETENSORS,
             spaces=task.spaces([recipe.encoding]),
             notes=task.notes,
+            choices=task.choices,
             envs_per_runner=settings.num_envs_per_env_runner,
             recent_episodes=settings.metrics_num_episodes_for_smoothing,
             replay_capacity=self.loop.capacity,
@@ -80,10 +81,12 @@ class ArrayEngine:
         least_steps = self.steps + max(settings.min_sample_timesteps_per_iteration or 0, 1)
         earliest_end = time.monotonic() + (settings.min_time_s_per_iteration or 0)
         stats: Batch = {}
+        self._share_done = min(observer.share_done, 1)
+        self.algorithm.schedule(self.steps, self._share_done)
         with suppress(OutOfTime):
             while self.steps < least_steps or time.monotonic() < earliest_end:
                 stats = self.loop.learn(self, observer, report=not stats) or stats
-                self.algorithm.schedule(self.steps)
+                self.algorithm.schedule(self.steps, self._share_done)
         values = {name: float(value) for name, value in stats.items()}
         losses = {k: weights.finite_loss(k, v) for k, v in values.items() if k.endswith("loss")}
         others = {k: v for k, v in values.items() if k not in losses and math.isfinite(v)}
@@ -132,7 +135,7 @@ class ArrayEngine:
     def policy(self) -> Policy:
         everything = self.algorithm.get_weights()
         return {
-            encoding.KEY: self._task.version,
+            **self._task.stamp,
             "weights": {name: everything[name] for name in self.algorithm.acting_networks},
             "obs_rms": vars(self._obs_rms),
         }
@@ -141,8 +144,8 @@ class ArrayEngine:
         algorithm = self.algorithm
         weights.require_finite(everything := algorithm.get_weights())
         return {
-            encoding.KEY: self._task.version,
-            weights.ACTING: self._task.acting,
+            **self._task.stamp,
+            **self._task.for_warm_starts,
             "weights": everything,
             "obs_rms": vars(self._obs_rms),
             rewards.KEY: vars(self._return_rms),
@@ -171,7 +174,7 @@ class ArrayEngine:
         weights.require_same_networks(saved["weights"], self.algorithm.get_weights(), refusal)
         weights.require_same_acting(saved, self._task.acting, refusal)
         self.algorithm.set_weights(saved["weights"])
-        self._obs_rms = RunningMeanStd(**saved["obs_rms"])
+        self._obs_rms = RunningMeanStd.restored(saved["obs_rms"])
         self._return_rms = RunningMeanStd(**saved.get(rewards.KEY, {}))
         return saved
 
@@ -179,6 +182,7 @@ class ArrayEngine:
         return {
             "weights": self.algorithm.runner_weights.values.cpu().numpy().copy(),
             "steps": self.steps,
+            "share_done": self._share_done,
             "obs_rms": self._obs_rms,
             "return_rms": self._return_rms,
         }

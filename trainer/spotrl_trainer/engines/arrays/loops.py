@@ -10,6 +10,7 @@ import torch
 from spotrl_contract.spec.settings.algorithms import OffPolicySettings, PPOSettings
 from spotrl_trainer.engines.arrays import converter
 from spotrl_trainer.engines.arrays.algorithms.base import Algorithm, Batch
+from spotrl_trainer.engines.arrays.algorithms.ppo import PPO
 from spotrl_trainer.engines.arrays.buffers.replay import ReplayBuffer
 from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout
 from spotrl_trainer.rollout.sampler import OutOfTime
@@ -51,10 +52,13 @@ class OnPolicyLoop:
         updates = math.ceil(epochs * size / minibatch_size)
         order = torch.cat([torch.randperm(size) for _ in range(epochs + 1)])
         minibatches = order[: updates * minibatch_size].to(self._device).split(minibatch_size)
-        for count, indices in enumerate(minibatches, 1):
-            minibatch = {name: values.index_select(0, indices) for name, values in batch.items()}
-            stats = source.algorithm.update(minibatch, source.steps, report=count == updates)
-            observer.while_learning()
+        algorithm = source.algorithm
+        assert isinstance(algorithm, PPO)
+        with algorithm.learning_from(batch):
+            for count, indices in enumerate(minibatches, 1):
+                minibatch = {name: rows.index_select(0, indices) for name, rows in batch.items()}
+                stats = algorithm.update(minibatch, source.steps, report=count == updates)
+                observer.while_learning()
         return stats
 
     def _collect(self, source: Source) -> Batch:
@@ -67,9 +71,6 @@ class OnPolicyLoop:
             if source.steps - before < (wanted / 2 if before else 1):
                 raise
         batch = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        advantages = batch["advantages"]
-        deviation = max(advantages.std(), np.float32(1e-4))
-        batch["advantages"] = (advantages - advantages.mean()) / deviation
         return {name: torch.from_numpy(values).to(self._device) for name, values in batch.items()}
 
     def save(self) -> None: ...

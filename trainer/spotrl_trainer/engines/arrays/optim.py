@@ -63,8 +63,8 @@ class Adam:
         self._count = flat.values.new_zeros(())
         self._one = flat.values.new_ones(())  # A Python number would be converted at each step.
 
-    def schedule(self, steps: float) -> None:
-        self._lr = scheduled(self._lr_setting, steps)
+    def schedule(self, steps: float, factor: float) -> None:
+        self._lr = factor * scheduled(self._lr_setting, steps)
 
     def step(self) -> None:
         values, grad = self.flat.values, self.flat.grad

@@ -75,7 +75,7 @@ class ArrayActor:
         self._recipe = recipe
         self._algorithm = recipe.networks().eval()
         self._algorithm.set_weights(policy.get("weights", {}))
-        obs_rms = RunningMeanStd(**policy.get("obs_rms", {}))
+        obs_rms = RunningMeanStd.restored(policy.get("obs_rms", {}))
         self._filter = Filter(obs_rms, recipe.encoding.observations.mask_size)
 
     def inference_module(self, name: str) -> InferenceModule:

@@ -34,7 +34,7 @@ class ArrayWorker:
         self._seed = seed
         self._count = recipe.settings.num_envs_per_env_runner
         self._algorithm = recipe.build("cpu")
-        self._envs = Envs(recipe, self._count, number)
+        self._envs = Envs(recipe, self._count, number, recipe.settings.stagger_steps)
         self._rewards = rewards.Rewards(recipe.settings, replays=not recipe.kind.on_policy)
         self._obs: Array | None = None
         self._name = secrets.token_hex(8)
@@ -60,7 +60,8 @@ class ArrayWorker:
             next_obs, step_rewards, terminated, ends = self._envs.step(outputs["actions"].numpy())
             for env, (final, result) in ends.items():
                 final_obs[env, len(rows)] = stored(final[None])[0]
-                results.append(result)
+                if result:
+                    results.append(result)
             rows.append((obs, outputs, step_rewards, terminated))
             obs, taken = stored(next_obs), taken + self._count
         self._obs = obs
@@ -80,7 +81,9 @@ class ArrayWorker:
                         predict(self._recipe, self._algorithm, obs_filter, obs)
                     )
                     if ends or step % 10 == 0:
-                        yield [result for env, (_, result) in ends.items() if env in going]
+                        yield [
+                            result for env, (_, result) in ends.items() if result and env in going
+                        ]
                     if not (going := going - ends.keys()):
                         break
                 if going:
@@ -92,6 +95,7 @@ class ArrayWorker:
 
     def _load(self, policy: Policy) -> Filter:
         self._algorithm.runner_weights.values.numpy()[:] = policy["weights"]
+        self._algorithm.schedule(policy["steps"], policy["share_done"])
         return Filter(policy["obs_rms"], self._recipe.encoding.observations.mask_size)
 
     def _with_learning_rewards(
@@ -118,6 +122,7 @@ class ArrayWorker:
             done=done,
             final_obs=np.stack([final_obs[key] for key in sorted(final_obs)]),
             source=(self._name, self._rollouts),
+            has_fixed_horizon=self._envs.have_one_length,
             **{name: torch.stack([row[name] for row in outputs], 1).numpy() for name in outputs[0]},
         )
 

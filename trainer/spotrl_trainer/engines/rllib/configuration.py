@@ -10,7 +10,7 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.tune.registry import register_env
 
-from spotrl_contract.spec.checks.validation import merge
+from spotrl_contract.spec.overrides import merge
 from spotrl_contract.spec.parse.document import suggest
 from spotrl_trainer.engines.rllib import callbacks, filters, modules, names
 from spotrl_trainer.engines.rllib.multi_agent import DrawnAgents, EncodedAgents

@@ -17,7 +17,6 @@ from spotrl_trainer.engines.rllib.worker import Episodes
 from spotrl_trainer.engines.setup import Setup
 from spotrl_trainer.envs.normalize import rewards
 from spotrl_trainer.envs.normalize.observation_filter import RunningMeanStd
-from spotrl_trainer.envs.spaces import encoding
 from spotrl_trainer.errors import MisfitError
 from spotrl_trainer.rollout.sampler import (
     OutOfTime,
@@ -38,7 +37,7 @@ class RLlibEngine:
         self._sampler = sampler
         self._buffer = self.algorithm.local_replay_buffer
         self._observer: Observer | None = None
-        self._encoding = {encoding.KEY: setup.task.version}
+        self._task = setup.task
         self._returns = RunningMeanStd()
         self._results: list[Result] = []  # Of this iteration.
         self._acts_by = setup.task.acting
@@ -52,6 +51,7 @@ class RLlibEngine:
             format=serialization.PICKLE,
             spaces=setup.task.spaces(setup.encodings.values()),
             notes=setup.notes,
+            choices=setup.task.choices,
             envs_per_runner=config.num_envs_per_env_runner,
             recent_episodes=config.metrics_num_episodes_for_smoothing,
             replay_capacity=0 if self._buffer is None else self._buffer.capacity,
@@ -81,14 +81,14 @@ class RLlibEngine:
         return self._sampler.evaluate(self.policy(), episodes, observer.while_sampling)
 
     def policy(self) -> Policy:
-        return dict(self.algorithm.env_runner.get_state()) | self._encoding
+        return dict(self.algorithm.env_runner.get_state()) | self._task.stamp
 
     def save(self) -> State:
         return {
             **state.capture(self.algorithm),
-            **self._encoding,
+            **self._task.stamp,
             **self._for_runners(),
-            weights.ACTING: self._acts_by,
+            **self._task.for_warm_starts,
             "priorities": replay.priorities(self._buffer),
             "callbacks": callbacks.save(self.algorithm),
         }

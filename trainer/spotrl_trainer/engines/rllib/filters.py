@@ -55,7 +55,7 @@ class Normalize(ConnectorV2):
         return {"known": vars(self._filter.known), "new": vars(self._filter.new)}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self._filter = Filter(RunningMeanStd(**state["known"]), self._untouched)
+        self._filter = Filter(RunningMeanStd.restored(state["known"]), self._untouched)
 
     def merge_states(self, states: list[dict[str, Any]]) -> dict[str, Any]:
         total = sum((RunningMeanStd(**state["new"]) for state in states), self._filter.known)

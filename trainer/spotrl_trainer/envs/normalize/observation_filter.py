@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 CLIP = 10.0
+_ROUNDING = 1e-12  # Of the mean. A deviation below it is no variation.
 
 
 @dataclass(frozen=True)
@@ -13,16 +14,27 @@ class RunningMeanStd:
     count: int = 0
     mean: Any = 0.0
     squares: Any = 0.0  # The sum of squared differences from the mean.
+    epsilon: float = 0  # Added to the deviation. It is a unit, so only stored filters have one.
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> Self:
+        fields: dict[str, Any] = {"epsilon": 1e-6} | saved if saved else {}
+        return cls(**fields)
 
     def __add__(self, other: Self) -> "RunningMeanStd":
         count = self.count + other.count
         shift, weight = other.mean - self.mean, other.count / max(count, 1)
         squares = self.squares + other.squares + shift**2 * self.count * weight
-        return RunningMeanStd(count, self.mean + shift * weight, squares)
+        return RunningMeanStd(count, self.mean + shift * weight, squares, self.epsilon)
 
     @property
     def deviation(self) -> Any:
-        return np.sqrt(self.squares / self.count) + 1e-6 if self.count > 1 else 1.0
+        """What has never varied is measured by its own size."""
+        if self.count < 2:
+            return 1.0
+        deviation, size = np.sqrt(self.squares / self.count) + self.epsilon, np.abs(self.mean)
+        varies = (deviation > _ROUNDING * size) | bool(self.epsilon)
+        return np.where(varies, deviation, np.where(size > 0, size, 1))
 
 
 def standardized(raw: Any, mean: Any, deviation: Any) -> Any:

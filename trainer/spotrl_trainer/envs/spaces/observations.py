@@ -12,7 +12,7 @@ from gymnasium import spaces
 from spotrl_trainer.envs.spaces import conforming, leaves, versions
 from spotrl_trainer.envs.spaces.leaves import Path, Space
 
-_LEAST_PICTURE = 16  # Pixels a side. Beside other things, anything smaller is read as a list.
+LEAST_PICTURE = 16  # Pixels a side. Beside other things, anything smaller is read as a list.
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class Observations:
             axes = _axes(space.shape, self.channels or "last") if rank == 3 and not path else ()
             return Part(space, divisor if scaled else 1, axes)
         axes = _axes(space.shape, self.channels) if 2 <= rank <= 4 else ()
-        large = axes and min(space.shape[axis] for axis in axes[:2]) >= _LEAST_PICTURE
+        large = axes and min(space.shape[axis] for axis in axes[:2]) >= LEAST_PICTURE
         if large and space.dtype == np.uint8 and (rank == 3 or space.high.max() == 255):
             return Part(space, self._brightest(space), axes)
         return Part(space, divisor, axes if rank == 3 and path in self._whole else ())

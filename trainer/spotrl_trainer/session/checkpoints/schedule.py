@@ -14,16 +14,16 @@ class Schedule:
     def __init__(self, settings: Checkpointing, whole: Stop | None = None) -> None:
         """A trial also saves at each tenth of the `whole`, so that all are scored alike."""
         self._settings = settings
-        self._whole = whole
+        self.whole = whole
         self.saved(Progress(), cost_s=0)
 
     @property
     def scores_the_start(self) -> bool:
         """A trial's scores are read between its saves, and its first iteration may pass a tenth."""
-        return self._whole is not None
+        return self.whole is not None
 
     def due(self, progress: Progress, iteration_s: float) -> bool:
-        if tenths(progress, self._whole) > self._saved_tenths:
+        if tenths(progress, self.whole) > self._saved_tenths:
             return True
         if every := self._settings.iterations:
             return progress.iteration - self.saved_iteration >= every
@@ -35,6 +35,6 @@ class Schedule:
 
     def saved(self, progress: Progress, cost_s: float) -> None:
         self.saved_iteration = progress.iteration
-        self._saved_tenths = tenths(progress, self._whole)
+        self._saved_tenths = tenths(progress, self.whole)
         self._saved_at = time.monotonic()
         self._cost_s = cost_s

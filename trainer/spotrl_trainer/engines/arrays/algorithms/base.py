@@ -6,8 +6,9 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from spotrl_contract.spec.settings.algorithms import Settings
+from spotrl_contract.spec.settings.algorithms import LAST_LR, Settings
 from spotrl_trainer.engines.arrays.buffers.rollout import Rollout
+from spotrl_trainer.engines.arrays.noise import HeldNoise
 from spotrl_trainer.engines.arrays.optim import Adam, FlatParameters
 from spotrl_trainer.engines.inference import Inference
 from spotrl_trainer.engines.weights import Weights
@@ -32,6 +33,7 @@ class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
         self.settings = settings
         self.mask_size = encoding.observations.mask_size
         self.scalars: dict[str, float] = {}  # Beside weights and optimisers, what changes.
+        self.held = HeldNoise(settings.held_noise_steps)
 
     @abstractmethod
     def prepare(self) -> Self:
@@ -72,9 +74,11 @@ class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
         """What a runner sends to the head."""
         return rollout
 
-    def schedule(self, steps: int) -> None:
+    def schedule(self, steps: int, share_done: float = 0) -> None:
+        """`share_done` is of the way to the stop rule."""
+        lr_factor = 1 - (1 - LAST_LR) * share_done if self.settings.anneal_lr else 1
         for optimizer in self.optimizers.values():
-            optimizer.schedule(steps)
+            optimizer.schedule(steps, lr_factor)
 
     def infer(self, obs: Tensor) -> Inference:
         """What an exported model computes."""

@@ -1,6 +1,7 @@
 """DDPG (Lillicrap et al., 2016), and TD3 (Fujimoto et al., 2018), which only changes settings."""
 
 import copy
+import math
 from typing import Any, Self
 
 import torch
@@ -88,9 +89,10 @@ class DDPG(Algorithm[DDPGSettings]):
 
     def explore(self, obs: Tensor, steps: int) -> Batch:
         actions = self.predict(obs)
+        noise = self.held(torch.randn_like(actions), steps)
         if steps < self.settings.num_steps_sampled_before_learning_starts:
-            return {"actions": actions.uniform_(-1, 1)}
-        actions.add_(torch.randn_like(actions), alpha=self.settings.exploration_noise)
+            return {"actions": (noise / math.sqrt(2)).erf()}  # Uniform, from -1 to 1.
+        actions.add_(noise, alpha=self.settings.exploration_noise)
         return {"actions": actions.clamp_(-1, 1)}
 
     def predict(self, obs: Tensor) -> Any:

@@ -1,5 +1,8 @@
 """PPO (Schulman et al., 2017), with both the clipped surrogate and the adaptive KL penalty."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +11,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from spotrl_contract.spec.settings.algorithms import PPOSettings
-from spotrl_trainer.engines.arrays import networks
+from spotrl_trainer.engines.arrays import networks, value_normalization
 from spotrl_trainer.engines.arrays.algorithms.base import Algorithm, Batch
 from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout, as_inputs, rows
 from spotrl_trainer.engines.arrays.distributions import Categorical, DiagGaussian
@@ -44,8 +47,14 @@ class PPO(Algorithm[PPOSettings]):
         else:
             self.policy_head = head(sum(self.choices) or 2 * space.shape[0])
         self.value_head = head(1)
+        for own in (self.policy_head, self.value_head):
+            for parameter in list(own.parameters())[-2:]:
+                parameter.data.mul_(settings.policy_init_gain)
+        is_scaled = settings.normalize_actions and not self.choices and space.is_bounded()
+        self.action_penalty = settings.action_penalty if is_scaled else 0
         self.scalars = {"kl_coeff": settings.kl_coeff}
         self.entropy_coeff = scheduled(settings.entropy_coeff, 0)
+        self.lambda_ = settings.lambda_
 
     def prepare(self) -> Self:
         adam = Adam(self.parameters(), self.settings.lr, self.settings.grad_clip)
@@ -74,6 +83,8 @@ class PPO(Algorithm[PPOSettings]):
             + self.scalars["kl_coeff"] * kl
             - self.entropy_coeff * entropy
         )
+        if self.action_penalty:  # Beyond a bound all noise is clipped away, and exploration ends.
+            loss += self.action_penalty * (policy.mean.abs() - 1).relu().square().sum(1).mean()
         explained = 1 - value_errors.var() / (batch["returns"].var() + 1e-6)
         return loss, {
             "policy_loss": policy_loss,
@@ -82,6 +93,19 @@ class PPO(Algorithm[PPOSettings]):
             "entropy": entropy,
             "explained_variance": explained.clamp(min=-1),
         }
+
+    @contextmanager
+    def learning_from(self, batch: Batch) -> Iterator[None]:
+        """Around a batch's epochs."""
+        last_layer: Any = self.value_head[-1]
+        with ExitStack() as stack:
+            if self.settings.normalize_values:
+                value_normalization.center(last_layer, batch)
+                stack.enter_context(value_normalization.standardized(last_layer, batch))
+            advantages = batch["advantages"]
+            deviation = advantages.std(correction=0).clamp(min=1e-4)
+            batch["advantages"] = (advantages - advantages.mean()) / deviation
+            yield
 
     def update(self, batch: Batch, steps: float, report: bool) -> Batch:
         """A batch's last update reports, and its KL adapts the penalty."""
@@ -92,13 +116,17 @@ class PPO(Algorithm[PPOSettings]):
             self.scalars["kl_coeff"] *= 0.5
         return stats
 
-    def schedule(self, steps: int) -> None:
-        super().schedule(steps)
+    def schedule(self, steps: int, share_done: float = 0) -> None:
+        super().schedule(steps, share_done)
+        first, last = self.settings.lambda_, self.settings.final_lambda
+        self.lambda_ = first if last is None else first + (last - first) * share_done
         self.entropy_coeff = scheduled(self.settings.entropy_coeff, steps)
 
     def explore(self, obs: Tensor, steps: int) -> Batch:
         dist_inputs = self.dist_inputs(obs, self.actor(obs))
-        return {"actions": self.distribution(dist_inputs).sample(), "dist_inputs": dist_inputs}
+        policy = self.distribution(dist_inputs)
+        actions = policy.sample(self.held(policy.noise(), steps))
+        return {"actions": actions, "dist_inputs": dist_inputs}
 
     def predict(self, obs: Tensor) -> Any:
         return self.distribution(self.dist_inputs(obs, self.actor(obs))).mode()
@@ -111,9 +139,14 @@ class PPO(Algorithm[PPOSettings]):
         obs, actions, dist_inputs = map(rows, (rollout.obs, rollout.actions, rollout.dist_inputs))
         values = self._values(obs).reshape(rollout.rewards.shape)
         final_values = self._values(rollout.final_obs)
-        advantages = gae(rollout, values, final_values, self.settings.gamma, self.settings.lambda_)
+        gamma, lambda_ = self.settings.gamma, self.lambda_
+        if self.settings.normalize_values:
+            rollout, final_values = value_normalization.without_fixed_ends(
+                rollout, values, final_values
+            )
+        advantages = gae(rollout, values, final_values, gamma, lambda_)
         policy = self.distribution(torch.from_numpy(dist_inputs))
-        return {
+        columns = {
             "obs": obs,
             "actions": actions,
             "dist_inputs": dist_inputs,
@@ -121,6 +154,11 @@ class PPO(Algorithm[PPOSettings]):
             "advantages": rows(advantages),
             "returns": rows(advantages + values),
         }
+        if self.settings.normalize_values:  # The advantages that a value of -1 alone would give.
+            unpaid = replace(rollout, rewards=np.zeros_like(values))
+            constant = np.full_like(values, -1), np.full_like(final_values, -1)
+            columns["offset_weights"] = rows(gae(unpaid, *constant, gamma, lambda_))
+        return columns
 
     def actor(self, obs: Tensor) -> Any:
         return self.policy_head(self.encoder(obs))

@@ -26,6 +26,7 @@ class Rollout:
     final_obs: Array
     source: tuple[str, int]  # The worker, and this rollout's number among that worker's.
     dist_inputs: Array | None = None  # On-policy: of the distribution that gave each action.
+    has_fixed_horizon: bool = False  # Whether all of the worker's episodes have been of one length.
 
     @property
     def last(self) -> Array:

@@ -3,7 +3,7 @@
 from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from spotrl_trainer.engines.arrays.algorithms.base import Batch
 from spotrl_trainer.engines.arrays.algorithms.ppo import PPO
@@ -47,7 +47,11 @@ class FastPPO(PPO):
         if self.choices:  # Masked actions have no probability, and so get zero gradient.
             policy_grad = _categorical_grad(*terms)
         else:
-            policy_grad = self._through_log_std(head_output, *_gaussian_grad(*terms))
+            mean_grad, log_std_grad = _gaussian_grad(*terms)
+            if self.action_penalty:
+                excess = nn.functional.softshrink(policy.mean, 1)
+                mean_grad.add_(excess, alpha=2 * self.action_penalty / size)
+            policy_grad = self._through_log_std(head_output, mean_grad, log_std_grad)
 
         errors = values - batch["returns"][:, None]
         value_grad = torch.where(errors.square() <= settings.vf_clip_param, errors, 0)

@@ -1,21 +1,23 @@
-"""The head's task: starts its runners, waits for its epoch, puts the parts together, and trains."""
+"""Waits for the head's epoch, and puts the parts of its training together."""
 
-import importlib
 import operator
-import os
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from spotrl_contract.protocol.node_files import Progress, Termination
+import torch
+
+from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.protocol.record import Record
 from spotrl_trainer import ray_private
+from spotrl_trainer.engines import choice, task
+from spotrl_trainer.engines.defaults import choosing
 from spotrl_trainer.envs import making
 from spotrl_trainer.envs.env_snapshot import EnvSnapshot
 from spotrl_trainer.envs.spaces import encoding, versions
 from spotrl_trainer.errors import MachineError
-from spotrl_trainer.node import env_vars, gpu, host, tasks, watchdog
+from spotrl_trainer.node import gpu, host, watchdog
 from spotrl_trainer.node.mailbox import Mailbox
 from spotrl_trainer.rollout.crashes import Crash, Crashes
 from spotrl_trainer.rollout.local_cluster import LocalCluster
@@ -32,36 +34,27 @@ from spotrl_trainer.session.profiling import Profile
 from spotrl_trainer.train.loop import Loop
 from spotrl_trainer.train.side_tasks import SideTasks
 
-_ENGINES = "spotrl_trainer.engines.choice"
 
-
-def train(mailbox: Mailbox) -> Termination:
-    loop, restored = _assemble(mailbox)
-    return loop.run(restored)
-
-
-def _assemble(mailbox: Mailbox) -> tuple[Loop, Downloaded | None]:
-    machine = host.Host.find()
-    needs_ray = os.environ[env_vars.NEEDS_RAY]
-    local = None if needs_ray else LocalCluster(machine, __spec__.name, _ENGINES)
-    torch = importlib.import_module("torch")  # While Ray starts, or the runners do the same.
+def assemble(
+    mailbox: Mailbox, machine: host.Host, local: LocalCluster | None
+) -> tuple[Loop, Downloaded | None]:
     torch.set_flush_denormal(True)  # Adam's moments decay into them, which are far slower.
     gpu.require_usable(machine.instance_type)
-    cluster: Any = local or _join_ray(machine, mailbox, _ENGINES)
+    cluster: Any = local or _join_ray(machine, mailbox, choice.__name__)
     pool = Pool(cluster)
-    with pool.gathering():
-        from spotrl_trainer.engines import choice, task
-
     record, bucket, uploads = mailbox.wait_for(Record), host.connect(), Uploads()
     session, spec = BucketSession(record, bucket, uploads, mailbox), record.spec
-    restored = session.restore()
+    whole = record.trial.whole if record.trial else None
+    with pool.gathering():
+        restored = session.restore()
     saved = restored.facts.progress if restored else Progress()
     is_proven = saved.iteration > 0
     crashes = Crashes(max(saved.env_crashes, record.progress.env_crashes), is_proven)
     timeout_s = spec.limits.env_timeout.total_seconds()
     watchdog.start(mailbox, timeout_s, "system_error" if is_proven else "user_error")
     origin = restored.folder if restored else session.warm_start()
-    version = encoding.version_of(files.read_training(origin)[0] if origin else None)
+    state = files.read_training(origin)[0] if origin else None
+    version = encoding.version_of(state)
     # What a run has begun with is not refused later.
     screening = not restored or bool(restored.changed and version == versions.NEWEST)
     with_env: Callable[..., Any] = operator.call
@@ -74,7 +67,12 @@ def _assemble(mailbox: Mailbox) -> tuple[Loop, Downloaded | None]:
         making.stand_in_with(snapshot)
     gpus = torch.cuda.device_count()
     saved_by, changed = (restored.facts.engine, restored.changed) if restored else (None, set())
-    setup = choice.choose(choice.describe(spec, version, screening), gpus, saved_by, changed)
+    choices, notes = choice.choices_in(state) if restored and state else None, list[str]()
+    if spec.is_tuned and not restored:
+        choices, notes = choosing.probe_and_choose(spec, machine.cpus, state, whole, with_env)
+    described = choice.describe(spec, version, screening, choices)
+    described.notes[:0] = notes
+    setup = choice.choose(described, gpus, saved_by, changed)
     setup.vectorise(record.envs_per_runner, machine.cpus, with_env)
     if setup.needs_ray and local:
         pool.close()
@@ -92,10 +90,10 @@ def _assemble(mailbox: Mailbox) -> tuple[Loop, Downloaded | None]:
         SideTasks(
             record,
             Profile(record, bucket, uploads),
-            setup.needs_preflight,
+            setup.task.stamp if setup.needs_preflight else None,
             cluster.submit if only_learns else None,
         ),
-        Schedule(setup.spec.checkpoint, record.trial.whole if record.trial else None),
+        Schedule(setup.spec.checkpoint, whole),
     )
     return loop, restored
 
@@ -123,7 +121,3 @@ def _join_ray(machine: host.Host, mailbox: Mailbox, preload: str) -> Any:
     except Exception as error:
         raise MachineError(f"Ray did not start: {error}") from error
     return RayCluster(preload)
-
-
-if __name__ == "__main__":
-    tasks.run(train)
