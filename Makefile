@@ -8,7 +8,9 @@ SAM_VERSION = 1.170.0
 demo: .venv/with-local
 	$(BIN)/spotrl run examples/cartpole.yaml --interrupt primary@3 --out out/demo
 
+# Tests start hundreds of processes, which should not each compile the source.
 test: lint .venv-sam/installed
+	$(BIN)/python -m compileall -q client functions layers trainer
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 10
 
 test-fast: .venv/with-dev

@@ -15,14 +15,16 @@ _NEEDLESS = "h5py", "jax", "keras", "pandas", "scipy", "tensorboard"
 
 def _import_tensorflow() -> None:
     sys.modules.update(dict.fromkeys(_NEEDLESS))  # type: ignore[arg-type]
-    importlib.import_module("spotrl_trainer.export.saved_model")
+    with tasks.importing():
+        importlib.import_module("spotrl_trainer.export.saved_model")
 
 
 def _export(mailbox: Mailbox) -> Termination:
     """Imports are most of an export's time, so TensorFlow's and torch's run side by side."""
     tensorflow = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
     tensorflow.submit(_import_tensorflow)
-    from spotrl_trainer.export import job
+    with tasks.importing():
+        from spotrl_trainer.export import job
 
     return job.export(mailbox, tensorflow)
 

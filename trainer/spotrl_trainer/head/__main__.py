@@ -12,7 +12,8 @@ def _train(mailbox: Mailbox) -> Termination:
     """Importing torch takes seconds, in which Ray starts or the runners do the same."""
     machine, needs_ray = host.Host.find(), os.environ[env_vars.NEEDS_RAY]
     local = None if needs_ray else LocalCluster(machine, "spotrl_trainer.engines.choice")
-    from spotrl_trainer.head.assembly import assemble
+    with tasks.importing():
+        from spotrl_trainer.head.assembly import assemble
 
     loop, restored = assemble(mailbox, machine, local)
     return loop.run(restored)

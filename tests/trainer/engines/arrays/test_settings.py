@@ -31,7 +31,8 @@ OTHER = {
     "target_entropy": 50, "target_network_update_freq": 7, "target_noise": 0.4, "tau": 0.5,
     "td_error_loss_fn": "mse", "train_batch_size_per_learner": 24, "training_intensity": 4,
     "anneal_lr": True, "held_noise_steps": 1000, "normalize_values": True, "policy_init_gain": 0.1,
-    "stagger_steps": 4, "final_lambda": 0, "use_kl_loss": False, "vf_clip_param": 1e-9, "vf_loss_coeff": 0,
+    "stagger_steps": 4, "final_lambda": 0,
+    "use_kl_loss": False, "vf_clip_param": 1e-9, "vf_loss_coeff": 0,
     "replay_buffer_config.capacity": 16, "replay_buffer_config.alpha": 0,
     "replay_buffer_config.beta": 1, "replay_buffer_config.type": "EpisodeReplayBuffer",
 }  # fmt: skip
