@@ -12,6 +12,8 @@ from spotrl_contract.spec.checks import config
 from spotrl_contract.spec.schema.model import ALGORITHMS
 from spotrl_contract.spec.settings import rllib
 
+FIXED = {"defaults": "rllib"}
+
 
 def spec(algorithm="PPO", **values):
     return {"algorithm": algorithm, "env": "x", "stop": {"iterations": 1}, "config": values}
@@ -21,7 +23,7 @@ def spec(algorithm="PPO", **values):
 def test_every_name_that_rllib_has_is_checked_refused_or_a_hint(algorithm):
     names = rllib.known()
     known = {*names["*"], *names[algorithm]}
-    assert rllib.SETTINGS[algorithm].keys() <= known
+    assert rllib.SETTINGS[algorithm].keys() <= {*known, *rllib.arrays_only(algorithm)}
     for name in known:
         review, kept = (
             config.review(algorithm, {name: "?"}),
@@ -125,9 +127,13 @@ def test_names_that_torch_lacks_and_a_policys_own_settings_are_checked(given, ca
         (spec(lr=[[0, 1], [20, -1]]), "config.lr: must be"),
         (spec(gamma=7), "config.gamma: must be a number from 0 to 1, not 7"),
         (spec(gamma=True), "config.gamma: must be"),
-        (spec(minibatch_size=5000), r"minibatch_size \(5000\) must be at most .* \(4000\)"),
-        (spec(train_batch_size=64), r"config.train_batch_size: minibatch_size \(128\)"),
-        (spec(rollout_fragment_length=3000), "overshoot a batch of 4000"),
+        (
+            spec(minibatch_size=5000) | FIXED,
+            r"minibatch_size \(5000\) must be at most .* \(4000\)",
+        ),
+        (spec(train_batch_size=64) | FIXED, r"config.train_batch_size: minibatch_size \(128\)"),
+        (spec(rollout_fragment_length=3000) | FIXED, "overshoot a batch of 4000"),
+        (spec(train_batch_size=64, minibatch_size=128), r"must be at most train_batch_size \(64"),
         (spec("APPO", minibatch_size=64), "a multiple of rollout_fragment_length"),
         (spec("SAC", rollout_fragment_length=2, n_step=3), "at least n_step"),
         (spec(observation_filter="MeanStd"), "must be NoFilter or MeanStdFilter"),

@@ -30,7 +30,7 @@ def test_a_spec_extends_a_file_that_extends_an_example(tmp_path):
         "CartPole-v1",
         [str(tmp_path / "team/src")],
     )
-    assert [spec.config[key] for key in ("lr", "gamma", "num_epochs")] == [0.25, 0.5, 8]
+    assert (spec.config, spec.seed) == ({"lr": 0.25, "gamma": 0.5}, 1)
     assert spec.stop.model_dump(exclude_none=True) == {"env_steps": 100_000}
     assert Path(spotrl.validate({"extends": "pricing"}).source[0], "tickets.py").exists()
 
@@ -70,7 +70,7 @@ def test_a_plain_upload_may_extend_an_example_but_not_a_file(world):
     world.submit("shipped", extends="cartpole")
     world.submit("own", extends="base.yaml")
     assert "submit with `spotrl run`" in receipt(world, "jobs/own.json")["errors"][0]
-    assert world.until(bool, "shipped").spec.config["num_epochs"] == 8
+    assert world.until(bool, "shipped").spec.stop.episode_return == 475
 
 
 @pytest.mark.parametrize(

@@ -137,7 +137,7 @@ def test_a_change_that_never_trained_costs_no_checkpoint_and_can_be_taken_back(w
 
 
 def test_null_and_nothing_are_values_but_a_default_is_no_change(world, stopped):
-    same = {"observation_filter": "NoFilter"}
+    same = {"normalize_actions": True}
     assert resume(world, env_config={"wind": None, "more": {}}, config=same)["errors"] == []
     assert world.record().changes[0].values == {
         "env_config.more": ["unset", "{}"],

@@ -275,6 +275,6 @@ def test_where_the_first_trials_tie_the_cut_is_made_later(world):
     world.machines.script.adapt = sparse
     record = finish(world)
     firsts = record.search.firsts
-    assert Counter(trial.reached for trial in firsts) == {6: 17, 10: 4}
+    assert Counter(trial.reached for trial in firsts) == {6: 16, 10: 4}
     assert ranked(record.search)[0].trial.draws == max(trial.draws for trial in firsts)
     assert record.search.spent <= 20

@@ -1,7 +1,6 @@
 """One run of real processes on the local cloud, through one fault after another."""
 
 import contextlib
-import pickle
 
 import onnxruntime
 import psutil
@@ -11,6 +10,7 @@ from support.waiting import wait_for
 
 import spotrl
 from spotrl_contract.protocol import keys
+from spotrl_trainer.serialization import SAFETENSORS
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("faults")]
 
@@ -98,7 +98,7 @@ def test_a_run_survives_everything(tmp_path):
         (tmp_path / "pay").touch()
         record, curve, story = run.wait(), run.metrics(), [event.text for event in run.events()]
         final = keys.RunKeys(run.name).checkpoint(record.latest) + "policy.safetensors"
-        seen = pickle.loads(bucket.get(final).body)["env_to_module_connector"]["Normalize"]["known"]
+        seen = SAFETENSORS.loads(bucket.get(final).body)["obs_rms"]
         run.fetch(tmp_path / "out")
 
     assert (record.state, record.interruptions, record.serial) == ("succeeded", 3, 3)

@@ -36,5 +36,5 @@ def test_a_search_loses_a_machine_and_its_host_and_ends_with_a_model_and_its_spe
     assert [row["state"] for row in rows] == ["won", "stopped early"]
     assert (tmp_path / "model/model.onnx").exists()
     best = spotrl.validate(tmp_path / "best.yaml")
-    assert (best.search, best.config["lr"]) == (None, float(rows[0]["config.lr"]))
+    assert (best.search, best.adjust.horizon) == (None, float(rows[0]["adjust.horizon"]))
     assert not left_over()

@@ -196,8 +196,9 @@ def test_a_new_users_first_two_commands(tmp_path, home):
     assert finish(command("init", tmp_path / "job.yaml"))[0] == 2
     code, output = finish(command("check", tmp_path / "job.yaml"))
     assert (code, output.splitlines()[-1]) == (0, "exported and verified: ONNX, SavedModel")
+    assert "chose PPO, because steps are cheap" in output
     assert "it trains on the array engine" in output
-    assert re.search(r"sampled 2,0\d\d steps, at [\d,]+ a second", output)
+    assert re.search(r"sampled 4,096 steps, at [\d,]+ a second", output)
     assert (left_over(), home.exists()) == ([], False)
 
 

@@ -18,7 +18,7 @@ import spotrl
 from spotrl_contract.protocol.record import Record
 from spotrl_trainer.node import source
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("algorithms")]
+pytestmark = pytest.mark.slow
 
 FIRST = ["filtered", "replaying", "seeds.seed2", "launcher"]
 LATER = ["scaled", "scaled-rllib", "planes", "critics", "ignored"]

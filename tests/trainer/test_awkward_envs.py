@@ -12,7 +12,7 @@ from spotrl_contract.protocol.node_files import Evaluated
 from spotrl_trainer.envs import making
 from spotrl_trainer.errors import ExportError, UserError
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("algorithms")]
+pytestmark = pytest.mark.slow
 
 ENGINES = pytest.mark.parametrize("engine", ["auto", "rllib"])
 FILTERED = {"observation_filter": "MeanStdFilter"}

@@ -14,7 +14,7 @@ from spotrl_contract.spec.schema.model import ALGORITHMS
 from spotrl_contract.spec.schema.sections import Evaluation
 from spotrl_trainer.errors import MisfitError
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("spaces")]
+pytestmark = pytest.mark.slow
 
 FALLING = [[0, 0.01], [2000, 0.001]]
 ON_POLICY = {"lr": FALLING, "entropy_coeff": [[0, 0.5], [2000, 0]]}

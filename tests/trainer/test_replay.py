@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.small_specs import spec_for
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("algorithms")]
+pytestmark = pytest.mark.slow
 
 ENGINES = pytest.mark.parametrize("engine", ["auto", "rllib"])
 PRIORITISED, PLAIN = "PrioritizedEpisodeReplayBuffer", "EpisodeReplayBuffer"

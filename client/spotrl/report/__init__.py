@@ -140,7 +140,8 @@ def of_comparison(
 
 def _shared(statuses: list[Record], local: bool, now: datetime) -> dict[str, Any]:
     left_out = {"name", "seed"} if len(statuses) > 1 else set()
-    settings = statuses[0].spec.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
+    said = statuses[0].chosen or statuses[0].spec.model_dump(mode="json", exclude_defaults=True)
+    settings = {key: value for key, value in said.items() if key not in left_out}
     if "environment" in settings:  # This is the file that people share.
         settings["environment"] = dict.fromkeys(settings["environment"], differences.HIDDEN)
     return {

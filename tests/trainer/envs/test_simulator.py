@@ -1,8 +1,10 @@
 """A simulator's process: here, a few lines of C."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 from support import SUPPORT
@@ -99,7 +101,8 @@ print(flush=True), sys.stdin.read()"""
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ["auto", "rllib"])
 def test_a_runner_steps_its_simulators_side_by_side(cluster, engine):
-    cluster.start()
+    with mock.patch.dict(os.environ, SIMULATOR_OF=""):  # Ray outlives this test.
+        cluster.start()
     spec = spec_for("PPO", {"num_envs_per_env_runner": 3}, "corridor:InStep", engine)
     making.stand_in_with(making.snapshot_of(env := make("./corridor {port}")))
     try:

@@ -9,7 +9,7 @@ import spotrl
 from spotrl_trainer.envs import making
 from spotrl_trainer.errors import UserError
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("spaces")]
+pytestmark = pytest.mark.slow
 
 BRIEF = {
     "config.train_batch_size_per_learner": 64,

@@ -12,7 +12,7 @@ from support.small_specs import spec_for
 import spotrl
 from spotrl_trainer.errors import UserError
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("algorithms")]
+pytestmark = pytest.mark.slow
 
 MASKED = {"observations": "masked"}
 LSTM = {

@@ -8,7 +8,7 @@ import pytest
 
 import spotrl
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("algorithms")]
+pytestmark = pytest.mark.slow
 
 
 def play(folder, env, **record):

@@ -10,7 +10,7 @@ from support.small_specs import spec_for
 import spotrl
 from spotrl_trainer.errors import UserError
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("spaces")]
+pytestmark = pytest.mark.slow
 
 NESTED = ["Last Seen", "action.0", "action.1", "arm.angle", "arm.on", "board"]
 LSTM = {"model_config": {"use_lstm": True, "lstm_cell_size": 4, "fcnet_hiddens": [4]}}

@@ -6,7 +6,7 @@ from typing import Any
 
 from spotrl_contract.spec.choices import Choices
 from spotrl_contract.spec.schema.model import Spec
-from spotrl_contract.spec.settings.algorithms import LAST_LR
+from spotrl_contract.spec.settings.algorithms import LAST_LR, PPOSettings
 from spotrl_contract.spec.settings.rllib import arrays_only
 from spotrl_trainer.engines import fitting, task
 from spotrl_trainer.engines.arrays import engine as arrays
@@ -76,15 +76,12 @@ def _on_rllib(task: Task, gpus: int) -> Setup:
 
 def _without_array_settings(task: Task) -> Task:
     """Those that were chosen give way. Those that the user has set are refused."""
-    chosen, config = task.choices.config if task.choices else {}, task.spec.config
-    lacking = arrays_only(task.spec.algorithm)
+    lacking, usual = arrays_only(task.spec.algorithm), PPOSettings.of({})
     for name in lacking:
-        if name in config and config[name] != chosen.get(name):
+        if name in task.given and task.given[name] != getattr(usual, name):
             why = next(obstacles(task, 0), "the primary's several GPUs")
             raise UserError(f"config.{name}: RLlib's engine lacks it, and is needed for {why}")
-    if not task.choices:
-        return task
-    choices, steps = task.choices, task.choices.env_steps
+    choices, steps = task.choices, task.choices and task.choices.env_steps
 
     def portable(settings: dict[str, Any]) -> dict[str, Any]:
         kept = {name: value for name, value in settings.items() if name not in lacking}
@@ -92,6 +89,6 @@ def _without_array_settings(task: Task) -> Task:
             kept["lr"] = [[0, kept["lr"]], [steps, kept["lr"] * LAST_LR]]
         return kept
 
-    spec = task.spec.model_copy(update={"config": portable(config)})
-    choices = choices.model_copy(update={"config": portable(chosen)})
+    spec = task.spec.model_copy(update={"config": portable(task.spec.config)})
+    choices = choices and choices.model_copy(update={"config": portable(choices.config)})
     return replace(task, spec=spec, choices=choices)

@@ -41,6 +41,7 @@ class Task:
     masked: dict[Any, int]  # By agent: the size of a mask that is added to its observations.
     taken_over: list[str]  # The wrappers whose work is left to spotrl's filters.
     choices: Choices | None  # The spec has taken them in.
+    given: dict[str, Any]  # The `config` that the user wrote.
 
     @property
     def version(self) -> int:
@@ -86,7 +87,7 @@ def describe(
     screening: bool,
 ) -> Task:
     """Makes the environment. `screening` refuses what would be ignored or train wrongly."""
-    notes: list[str] = []
+    notes, given = list[str](), spec.config
     spec = _in_effect(settled(spec, choices), notes, screening)
     make_env = _maker(spec, version)
     with closing(make_env(copy.deepcopy(spec.env_config), screening=screening)) as env:
@@ -103,7 +104,7 @@ def describe(
         )
         masked, by_agent = fitter.encodings(env, notes)
     make_env = partial(make_env, masked=masked, keeping=spec.head_only_learns)
-    task = Task(spec, notes, make_env, fitter, by_agent, masked, env.taken_over, choices)
+    task = Task(spec, notes, make_env, fitter, by_agent, masked, env.taken_over, choices, given)
     if screening:
         _screen(task)
     notes += dict.fromkeys(

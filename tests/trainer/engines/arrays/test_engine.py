@@ -18,7 +18,7 @@ from spotrl_trainer.engines.arrays.setup import ArraySetup
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.session.checkpoints import files
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("algorithms")]
+pytestmark = pytest.mark.slow
 
 FILTERED = {"observation_filter": "MeanStdFilter"}
 ALGORITHMS = ["PPO", "DQN", "SAC", "DDPG", "TD3"]

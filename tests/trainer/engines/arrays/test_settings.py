@@ -14,7 +14,7 @@ from spotrl_contract.spec.settings import algorithms, rllib
 from spotrl_trainer.engines import choice
 from spotrl_trainer.engines.arrays.setup import obstacles
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("algorithms")]
+pytestmark = pytest.mark.slow
 
 # Each setting's other value, and what must be set beside it for it to matter.
 IMAGE = {"observations": "image"}

@@ -13,7 +13,7 @@ from support.small_specs import spec_for
 
 from spotrl_trainer.engines.weights import from_rllib
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("arrays")]
+pytestmark = pytest.mark.slow
 
 SIZE = 16
 POLICY = "default_policy"

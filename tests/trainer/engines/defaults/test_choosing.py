@@ -119,7 +119,7 @@ def test_checkpoints_are_evaluated_only_where_that_is_cheap_and_safe():
         ("MountainCar-v0", {}, 200, True),
         ("MountainCarContinuous-v0", {}, 999, True),
         ("toys:Puppet", {}, 5, False),
-        ("toys:Forbidding", {"how": "method"}, 6, False),
+        ("toys:Forbidding", {"how": "method"}, 12, False),
         ("toys:Puppet", {"broken": True}, None, False),
     ],
 )

@@ -8,7 +8,7 @@ import spotrl
 from spotrl_contract.spec.schema.model import ALGORITHMS
 from spotrl_trainer.errors import UserError
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("spaces")]
+pytestmark = pytest.mark.slow
 
 
 def last_result(trained):

@@ -14,7 +14,7 @@ from spotrl_contract.spec.schema.model import ALGORITHMS
 from spotrl_contract.spec.settings import rllib
 from spotrl_trainer.errors import UserError
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("algorithms")]
+pytestmark = pytest.mark.slow
 
 spec_for = partial(small_specs.spec_for, engine="rllib")
 ADAPTED = {

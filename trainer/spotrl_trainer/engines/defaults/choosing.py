@@ -107,6 +107,8 @@ def _situation(spec: Spec, probe: Probe, stop: Stop, runners: int, algorithm: st
         stop.episodes and episode_steps and stop.episodes * episode_steps,
     ]
     steps = min(filter(None, limits), default=0)
+    if stop.episode_return is not None and steps > recipes.USUAL_STEPS:
+        steps = 0  # The other rules are then only a bound.
     return Situation(
         config=spec.config,
         steps=int(steps if steps == stop.env_steps else float(f"{steps:.2g}")) or None,

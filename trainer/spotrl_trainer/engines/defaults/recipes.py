@@ -8,12 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from spotrl_contract.spec.settings.rllib import SETTINGS
 from spotrl_trainer.rollout import vectorising
 
 Config = dict[str, Any]
 
 UPDATE_S = 0.005  # Of an off-policy learner, roughly. A step that takes as long is dear.
-_USUAL_STEPS = 1_000_000  # Stands for a budget that cannot be counted.
+USUAL_STEPS = 1_000_000  # Stands for a budget that cannot be counted.
+_SHORT_STEPS = 100_000
 _ITERATION_S = 10
 _ENVS = "num_envs_per_env_runner"
 
@@ -35,7 +37,7 @@ class Situation:
 
     @property
     def budget(self) -> int:
-        return self.steps or _USUAL_STEPS
+        return self.steps or USUAL_STEPS
 
     @property
     def lr(self) -> float:
@@ -62,6 +64,7 @@ class Situation:
 
 def settings(algorithm: str, situation: Situation) -> Config:
     config = _for_all(situation) | _RECIPES[algorithm](situation)
+    config = {key: value for key, value in config.items() if key in SETTINGS[algorithm]}
     if "rl_module" in situation.config:  # It was written for raw observations, and its own keys.
         return {k: v for k, v in config.items() if k not in ("model_config", "observation_filter")}
     if situation.is_lone_image and "model_config" in config:
@@ -93,12 +96,14 @@ def _power_of_two(about: float, least: int, most: int) -> int:
 
 def _ppo(situation: Situation) -> Config:
     batch, is_image = _ppo_batch(situation), situation.is_lone_image
+    # A short run has few updates, so they must be larger.
+    haste = min(max(math.sqrt(_SHORT_STEPS / situation.budget), 1), 3)
     entropy = 0.02 if situation.is_noisy else 0.01
     config: Config = {
         "train_batch_size_per_learner": batch,
-        "minibatch_size": min(_power_of_two(batch / 16, 128, 2048), batch),
+        "minibatch_size": min(_power_of_two(batch / 16, 128 if haste < 2 else 64, 2048), batch),
         "num_epochs": 4 if is_image else 10,
-        "lr": situation.lr,
+        "lr": situation.lr if is_image else round(haste * situation.lr, 4),
         "anneal_lr": True,
         "lambda_": 0.85 if situation.is_noisy else 0.95,
         "clip_param": 0.2,
