@@ -116,6 +116,14 @@ class PPO(Algorithm[PPOSettings]):
             self.scalars["kl_coeff"] *= 0.5
         return stats
 
+    def step(self, steps: float) -> None:
+        """While noise is held it also keeps its size, or an action's cost would soon end it."""
+        is_searching = steps < self.settings.held_noise_steps
+        if is_searching and isinstance(self.policy_head, networks.FreeLogStd):
+            assert self.policy_head.log_std.grad is not None
+            self.policy_head.log_std.grad.zero_()
+        super().step(steps)
+
     def schedule(self, steps: int, share_done: float = 0) -> None:
         super().schedule(steps, share_done)
         first, last = self.settings.lambda_, self.settings.final_lambda
