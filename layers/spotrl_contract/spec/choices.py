@@ -24,6 +24,8 @@ _SETS_ASIDE = {
     "replay_buffer_config.beta": "replay_buffer_config.type",
     "lambda": "lambda_ final_lambda",
     "lambda_": "final_lambda",
+    "model_config.free_log_std": "log_std_init",
+    "normalize_actions": "action_penalty",
     "model_config.fcnet_kernel_initializer": "model_config.fcnet_kernel_initializer_kwargs",
 }
 _ADJUSTED = {

@@ -210,6 +210,7 @@ class PPOSettings(Settings):
         False, "The critic learns standardised returns, and `vf_clip_param` is in those units"
     )
     action_penalty: t.Amount = setting(0.0, "Penalises a mean action beyond its bounds, squared")
+    log_std_init: t.Number = setting(0.0, "With `free_log_std`, the deviation's first logarithm")
     policy_init_gain: t.Positive = setting(1.0, "Multiplies the last layers' first weights")
     network: PPONetwork = _group(PPONetwork, "model_config")
 

@@ -17,7 +17,9 @@ Table = dict[str, Any]  # Each key's type.
 
 OWN = "normalize_rewards", "image_channels"  # spotrl's, on both engines.
 _ONLY_ARRAYS = "anneal_lr", "held_noise_steps", "stagger_steps"
-_ONLY_ARRAYS_PPO = "action_penalty", "final_lambda", "normalize_values", "policy_init_gain"
+_ONLY_ARRAYS_PPO = (
+    "action_penalty", "final_lambda", "log_std_init", "normalize_values", "policy_init_gain",
+)  # fmt: skip
 
 
 @functools.cache

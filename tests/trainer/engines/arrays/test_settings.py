@@ -32,6 +32,7 @@ OTHER = {
     "td_error_loss_fn": "mse", "train_batch_size_per_learner": 24, "training_intensity": 4,
     "anneal_lr": True, "held_noise_steps": 1000, "normalize_values": True, "policy_init_gain": 0.1,
     "stagger_steps": 4, "final_lambda": 0,
+    "log_std_init": -1,
     "use_kl_loss": False, "vf_clip_param": 1e-9, "vf_loss_coeff": 0,
     "replay_buffer_config.capacity": 16, "replay_buffer_config.alpha": 0,
     "replay_buffer_config.beta": 1, "replay_buffer_config.type": "EpisodeReplayBuffer",
@@ -70,6 +71,8 @@ def pair(algorithm, name):
         base["model_config.head_fcnet_hiddens"] = [4]
     if (algorithm, name) == ("PPO", "action_penalty"):
         base["policy_init_gain"] = 10
+    if name == "log_std_init":
+        base["model_config.free_log_std"] = True
     if name == "stagger_steps":
         base["num_envs_per_env_runner"] = 2
     if ".fusionnet" in name:

@@ -52,6 +52,12 @@ def test_a_setting_that_rllibs_engine_lacks_is_refused(trainer, tmp_path):
         trainer(spec, tmp_path)
 
 
+@pytest.mark.parametrize("name", ["action_penalty", "log_std_init"])
+def test_a_setting_for_amounts_is_refused_with_choices(trainer, tmp_path, name):
+    with pytest.raises(UserError, match=f"config.{name}: would be ignored"):
+        trainer(untuned(config={name: 1}), tmp_path)
+
+
 def test_a_warm_start_takes_its_sources_algorithm_and_network(trainer, tmp_path):
     network = {"model_config": {"fcnet_hiddens": [5], "fcnet_activation": "elu"}}
     source = trainer(untuned(algorithm="DQN", defaults="rllib", config=network), tmp_path)

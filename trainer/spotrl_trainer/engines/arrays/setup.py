@@ -10,7 +10,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from spotrl_contract.spec.settings import algorithms, rllib
-from spotrl_contract.spec.settings.algorithms import OffPolicySettings
+from spotrl_contract.spec.settings.algorithms import OffPolicySettings, PPOSettings
 from spotrl_trainer.engines import weights
 from spotrl_trainer.engines.arrays import converter, worker
 from spotrl_trainer.engines.arrays.algorithms.base import Algorithm
@@ -22,7 +22,7 @@ from spotrl_trainer.engines.setup import Setup
 from spotrl_trainer.engines.task import Task
 from spotrl_trainer.envs.normalize.observation_filter import Filter, RunningMeanStd
 from spotrl_trainer.envs.trajectory import Recorded, Trajectory
-from spotrl_trainer.errors import ExportError
+from spotrl_trainer.errors import ExportError, UserError
 from spotrl_trainer.rollout.sampler import Plan, Policy, Sampler
 
 _ACTION_SPACES = {
@@ -40,6 +40,8 @@ class ArraySetup(Setup):
         super().__init__(task, {None: weights.ONLY_POLICY})
         self.recipe = Recipe(task.spec, _settings(task), task.make_env, task.by_agent[None])
         self._device = "cuda" if gpus else "cpu"
+        if task.fitter.screening and isinstance(settings := self.recipe.settings, PPOSettings):
+            _refuse_idle(task, settings)
 
     @property
     def vectorisable_batch(self) -> int | None:
@@ -115,6 +117,17 @@ def _settings(task: Task) -> algorithms.Settings:
     assert task.spec.algorithm
     config = task.spec.config | {"model_config": task.network}
     return algorithms.BY_NAME[task.spec.algorithm].of(config)
+
+
+def _refuse_idle(task: Task, settings: PPOSettings) -> None:
+    has_amounts = isinstance(task.by_agent[None].actions.space, spaces.Box)
+    needs = {
+        "action_penalty": (has_amounts and settings.normalize_actions, "scaled amounts as actions"),
+        "log_std_init": (settings.network.free_log_std, "`model_config.free_log_std`"),
+    }
+    for name, (is_met, what) in needs.items():
+        if task.given.get(name) and not is_met:
+            raise UserError(f"config.{name}: would be ignored without {what}; remove it")
 
 
 def obstacles(task: Task, gpus: int) -> Iterator[str]:

@@ -147,7 +147,7 @@ def _network_of(source: State, spec: Spec) -> dict[str, Any]:
 
 def _on_its_network(config: dict[str, Any], algorithm: str, network: Any) -> dict[str, Any]:
     """A trained policy needs neither first weights nor help in finding a reward."""
-    dropped = {*differences.network(config), "model_config", "held_noise_steps"}
+    dropped = {*differences.network(config), "model_config", "held_noise_steps", "log_std_init"}
     kept = {key: value for key, value in config.items() if key not in dropped}
     pair = {algorithm, network["algorithm"]}
     is_alike = len(pair) == 1 or pair <= _ACTOR_CRITICS or pair == {"DDPG", "TD3"}

@@ -123,6 +123,8 @@ def _ppo(situation: Situation) -> Config:
     }
     if situation.amounts:
         config["action_penalty"] = 0.1
+        # Beyond two amounts, the noise of a whole action stays as large as theirs.
+        config["log_std_init"] = round(min(0.5 * math.log(2 / situation.amounts), 0), 2)
         config["model_config"]["free_log_std"] = True
     if situation.is_long_and_clean:  # At first the critic knows too little to be trusted.
         config |= {"gamma": 0.9999, "lambda_": 0.975, "final_lambda": 0.85}

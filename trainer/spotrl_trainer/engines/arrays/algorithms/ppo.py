@@ -44,6 +44,7 @@ class PPO(Algorithm[PPOSettings]):
         self.policy_head: nn.Sequential | networks.FreeLogStd
         if network.free_log_std:
             self.policy_head = networks.FreeLogStd(head(space.shape[0]), space.shape[0])
+            self.policy_head.log_std.data.fill_(settings.log_std_init)
         else:
             self.policy_head = head(sum(self.choices) or 2 * space.shape[0])
         self.value_head = head(1)
