@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_ZETA_EXPONENT, _LONGEST_HOLD = 2, 100
+_LONGEST_HOLD = 64  # Lengths are log-uniform, since no one time scale suits every task.
 
 
 class HeldNoise:
@@ -25,6 +25,6 @@ class HeldNoise:
         held = fresh if self._held is None else self._held
         self._held = torch.where(torch.from_numpy(is_over)[:, None], fresh, held)
         holds = np.random.random(count) > steps / self._until_steps
-        lengths = np.where(holds, np.random.zipf(_ZETA_EXPONENT, count).clip(1, _LONGEST_HOLD), 1)
+        lengths = np.where(holds, np.floor(_LONGEST_HOLD ** np.random.random(count)), 1)
         self._steps_left = np.where(is_over, lengths, self._steps_left) - 1
         return self._held
