@@ -93,6 +93,7 @@ class Strikes:
             at = head.started_at + timedelta(seconds=later)
             ask = IpConfig(address="10.0.0.9", port=1, started_at=at, replaces_epoch=epoch)
             boot = keys.RunKeys(record.name).boot(head.job, HEAD_HOST, f"{at:%Y%m%dT%H%M%S%f}-dead")
+            self._world.spotless = False
             self._world.s3.write(boot + keys.IP, ask.to_bytes())
 
     def _trouble(self) -> None:
