@@ -112,7 +112,8 @@ def test_every_run_resumes_exports_warm_starts_and_evaluates(
         for state in (*warm, resumed.state()):
             np.testing.assert_equal(state["weights"], weights)
             if "observation_filter" in record.spec.config:
-                np.testing.assert_equal(state["obs_rms"], filters["Normalize"]["known"])
+                known = filters["Normalize"]["known"] | {"epsilon": 1e-6}
+                np.testing.assert_equal(state["obs_rms"], known)
         if "arrays" in was:
             np.testing.assert_equal(resumed.state()["optimizers"], was["arrays"]["optimizers"])
             numbers = {RENAMED.get(k, k): v for k, v in was["arrays"]["numbers"].items()}
