@@ -3,9 +3,9 @@
 import sys
 
 import pytest
-from support.in_process import set_up
 
 import spotrl
+from spotrl_trainer.engines.defaults import choosing
 from spotrl_trainer.envs import making
 from spotrl_trainer.errors import UserError
 
@@ -81,4 +81,4 @@ def test_a_missing_package_is_named_as_a_requirement(monkeypatch, name, wrappers
 def test_minigrid_without_its_wrapper_is_told_of_it():
     spec = spotrl.validate({"extends": "minigrid", "env_wrappers": None})
     with pytest.raises(UserError, match=r"observation.mission .*`env_wrappers: \[minigrid\]`"):
-        set_up(spec)
+        choosing.probe_and_choose(spec, cores=1)

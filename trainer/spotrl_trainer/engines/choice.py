@@ -86,7 +86,7 @@ def _without_array_settings(task: Task) -> Task:
     def portable(settings: dict[str, Any]) -> dict[str, Any]:
         kept = {name: value for name, value in settings.items() if name not in lacking}
         if steps and settings.get("anneal_lr") and "lr" in kept:
-            kept["lr"] = [[0, kept["lr"]], [steps, kept["lr"] * LAST_LR]]
+            kept["lr"] = [[0, kept["lr"]], [steps, float(f"{kept['lr'] * LAST_LR:.3g}")]]
         return kept
 
     spec = task.spec.model_copy(update={"config": portable(task.spec.config)})

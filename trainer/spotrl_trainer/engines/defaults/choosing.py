@@ -51,6 +51,8 @@ def choose(
     """`source` is a warm start's checkpoint. A search's trial goes by the `whole` stop rule."""
     stop, step_s = whole or spec.stop, probe.step_s / runners
     assert stop
+    for both in probe.spaces.values():
+        encoding.require_fixed_size(*both)
     network = _network_of(source, spec) if source else None
     algorithm, why = _algorithm(spec, probe, step_s, network)
     situation = _situation(spec, probe, stop, runners, algorithm)
