@@ -8,7 +8,8 @@ from typing import Any
 import spotrl
 from benchmarks.engine_tasks import CARTPOLE
 from spotrl_trainer.engines import choice
-from spotrl_trainer.rollout.sampler import Plan, Policy, Result, RolloutFragment
+from spotrl_trainer.envs.results import Result
+from spotrl_trainer.rollout.sampler import Plan, Policy, RolloutFragment
 
 _SEEDS, _ITERATIONS, _EPISODES = 20, 12, 16
 

@@ -20,6 +20,8 @@ import gymnasium as gym
 import numpy as np
 from scipy.stats import trim_mean
 
+import spotrl
+
 _EPISODES = 20
 # The steps, and the return of the PPO that RL Baselines3 Zoo (DLR-RM) tuned for each task.
 TASKS = {
@@ -49,8 +51,8 @@ def in_other_units(task: str, unit: float) -> gym.Env[Any, Any]:
     return gym.wrappers.TransformReward(env, lambda reward: float(reward) / unit)
 
 
-def ours(task: str, seed: int, unit: float) -> float:
-    """By the exported model, on the export's episodes."""
+def ours(task: str, seed: int, unit: float) -> tuple[float, list[str]]:
+    """By the exported model, on the export's episodes; and each diagnosis that it was ever given."""
     spec: dict[str, Any] = {"env": task, "seed": seed, "stop": {"env_steps": TASKS[task][0]}}
     spec |= {"record": {"videos": False}, "export": {"episodes": _EPISODES}}
     if unit != 1:
@@ -62,10 +64,14 @@ def ours(task: str, seed: int, unit: float) -> float:
         command = [program, "run", str(path), "--out", f"{folder}/out"]
         subprocess.check_output(command, env=os.environ | {"SPOTRL_HOME": folder})
         card = json.loads(Path(folder, "out/model/card.json").read_text())
-        return float(card["episode_return"] * unit)
+        with spotrl.connect(home=folder) as client:
+            run = client.run("spec")
+            assert isinstance(run, spotrl.Run)
+            warned = [event.text for event in run.events() if event.kind == "warning"]
+        return float(card["episode_return"] * unit), warned
 
 
-def peer(task: str, seed: int, unit: float) -> float:
+def peer(task: str, seed: int, unit: float) -> tuple[float, list[str]]:
     """Stable-Baselines3's PPO with its defaults, in a process of its own."""
     script = f"""if True:
         import sys; sys.modules["tensorflow"] = None
@@ -75,7 +81,7 @@ def peer(task: str, seed: int, unit: float) -> float:
         torch.set_num_threads(1)
         model = PPO("MlpPolicy", "{task}", seed={seed}).learn({TASKS[task][0]})
         print(evaluate_policy(model, gym.make("{task}"), {_EPISODES}, warn=False)[0])"""
-    return float(subprocess.check_output([sys.executable, "-c", script]).split()[-1])
+    return float(subprocess.check_output([sys.executable, "-c", script]).split()[-1]), []
 
 
 def random_play(task: str) -> float:
@@ -102,9 +108,10 @@ def main() -> None:
 
     def scored(run: tuple[int, str]) -> tuple[str, float]:
         (seed, task), started = run, time.monotonic()
-        found = (peer if given.peer else ours)(task, seed, given.unit)
+        found, warned = (peer if given.peer else ours)(task, seed, given.unit)
         score = (found - floors[task]) / (TASKS[task][1] - floors[task])
         line = {"task": task, "seed": seed, "return": round(found, 1), "score": round(score, 3)}
+        line |= {"diagnoses": warned}
         print(json.dumps(line | {"seconds": round(time.monotonic() - started)}), flush=True)
         return task, score
 

@@ -73,7 +73,7 @@ def test_every_run_lists_reports_fetches_and_can_be_warm_started_from(stored, re
 def test_every_run_resumes_exports_warm_starts_and_evaluates(
     trainer, stored, tmp_path, monkeypatch, run
 ):
-    from spotrl_trainer.evaluate.playback import load_onnx
+    from spotrl_trainer.evaluate.playback import Onnx
     from spotrl_trainer.export.model import write_model
     from spotrl_trainer.session.checkpoints import files
 
@@ -97,7 +97,7 @@ def test_every_run_resumes_exports_warm_starts_and_evaluates(
         noise = np.random.default_rng(0).standard_normal((50, *shape))
         values = 1000 + 50 * noise if "scaled" in run else noise > 0 if run == "planes" else noise
         seen = {"observation": values.astype(dtype)}
-        old, new = (load_onnx(m / "model.onnx")(seen) for m in (old_model, tmp_path / "model"))
+        old, new = (Onnx(m / "model.onnx")(seen) for m in (old_model, tmp_path / "model"))
         np.testing.assert_allclose(new["action"], old["action"], atol=1e-6)
 
         specs = (record.spec.model_copy(update={"engine": name}) for name in ("auto", "rllib"))

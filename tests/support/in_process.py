@@ -15,13 +15,15 @@ import numpy as np
 import psutil
 import ray
 
+from spotrl_contract.spec.parse.table import Table
 from spotrl_trainer import ray_private
-from spotrl_trainer.engines import choice, weights
+from spotrl_trainer.engines import choice, imitating, weights
 from spotrl_trainer.engines.arrays import converter
 from spotrl_trainer.engines.arrays.setup import ArraySetup
 from spotrl_trainer.engines.defaults import choosing
 from spotrl_trainer.envs.spaces import encoding, versions
 from spotrl_trainer.node.ray_node import NODE_LABEL
+from spotrl_trainer.serialization import SAFETENSORS
 from spotrl_trainer.session.checkpoints import files
 from spotrl_trainer.session.checkpoints.replay_log import ReplayLog
 from support import SUPPORT
@@ -130,6 +132,11 @@ class Trainer:
         task.notes[:0] = notes
         self.spec, self.setup = spec, choice.choose(task, 0, saved_by, changed)
         self.history = history or files.History(task.spaces(self.setup.encodings.values()))
+        if spec.imitation and not restore:
+            table = spec.imitation.demonstrations and Table(Path(spec.imitation.demonstrations))
+            *start, self.note = imitating.imitate(self.setup.task, table, self.setup.needs_ray)
+            (warm_start := folder / "imitation").mkdir()
+            files.write_training(warm_start, *start, SAFETENSORS)
         if not (on_arrays := isinstance(self.setup, ArraySetup)):
             cluster.start()
         self.sampler = sampler(self.setup.plan())

@@ -65,14 +65,12 @@ def test_it_is_learnt_and_the_model_knows_it(
 def test_a_normaliser_in_the_spec_is_taken_over_and_the_model_takes_raw_observations(
     trainer, tmp_path
 ):
-    from spotrl_trainer.evaluate.playback import load_onnx
+    from spotrl_trainer.evaluate.playback import Onnx
 
     wrappers = ["gymnasium.wrappers:NormalizeObservation", "gymnasium.wrappers:OrderEnforcing"]
     card = learnt(trainer(quiz("Gauge", wrappers=wrappers), tmp_path)).export(tmp_path)
     assert card["env_wrappers"] == [{wrappers[1]: {}}]
-    actions = load_onnx(tmp_path / "model/model.onnx")(
-        {"observation": np.float32([[1000], [1001]])}
-    )
+    actions = Onnx(tmp_path / "model/model.onnx")({"observation": np.float32([[1000], [1001]])})
     assert actions["action"].tolist() == [0, 1]
     assert spotrl.evaluate(tmp_path / "model", 1) == [10]
 
@@ -132,7 +130,9 @@ def test_what_is_not_finite_is_named_with_its_place(trainer, tmp_path, engine, f
 def test_every_checkpoint_and_the_model_meet_the_same_episodes_and_training_does_not(
     trainer, tmp_path
 ):
-    from spotrl_trainer.evaluate import playback
+    from spotrl_trainer.envs import episodes
+    from spotrl_trainer.envs.env_spec import EnvSpec
+    from spotrl_trainer.evaluate.playback import ModelPlayer
 
     scores = []
     for engine in ("rllib", "auto"):
@@ -143,9 +143,10 @@ def test_every_checkpoint_and_the_model_meet_the_same_episodes_and_training_does
             scores.append(score(trained, episodes=6))
             np.testing.assert_equal((random.getstate(), np.random.get_state()), before)
     card = trained.export(tmp_path)
-    played = playback.play(tmp_path / "model", card, 6, seed=1_000_000, copies=2)
-    assert scores == pytest.approx([np.mean(played.returns)] * 4)
-    assert len(set(played.returns)) == 6
+    model = ModelPlayer.of_card(tmp_path / "model", card)
+    returns = [e.total for e in episodes.play(EnvSpec.of_card(card), model, 6, 1_000_000, copies=2)]
+    assert scores == pytest.approx([np.mean(returns)] * 4)
+    assert len(set(returns)) == 6
 
 
 def test_a_model_that_plays_far_worse_than_its_checkpoint_did_is_not_published(

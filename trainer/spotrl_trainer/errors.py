@@ -23,6 +23,10 @@ class ExportError(UserError):
     """This policy cannot be made into a model, however well it is trained."""
 
 
+class BaselineError(UserError):
+    """The fault is in a rule or in another run's model, and not in the environment."""
+
+
 class MisfitError(UserError):
     """A resume has changed what the checkpoint depends on. The coordinator undoes that."""
 

@@ -99,13 +99,13 @@ class Client:
         choose, target = run_list.choosing(since, state, tag, sort), self._target
         return choose(target.read(lambda bucket: run_list.read_all(bucket, target.readers)))
 
-    def compare(self, *names: str) -> Comparison:
+    def compare(self, *names: str, by: str = "episode_return") -> Comparison:
         materials = {
             name: [each for run in self._runs_of(name) for each in run._compared()]
             for name in names
         }
         rows = list(map(self._summary, materials))
-        return Comparison(rows, materials, isinstance(self._target, Local))
+        return Comparison(rows, materials, isinstance(self._target, Local), by)
 
     def delete(
         self,

@@ -1,12 +1,15 @@
 """The runs of one spec with several seeds, taken as one."""
 
 from pathlib import Path
+from typing import Any
 
 from spotrl import report
 from spotrl.api.run import Run
 from spotrl.artifacts import tracking
+from spotrl.artifacts.models import Evaluation
 from spotrl.backends import inbox
 from spotrl.backends.targets import Local, Target
+from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol.record import Record
 
 
@@ -34,6 +37,12 @@ class Group:
         inbox.ask(self._target, self.name, "delete")
         for run in self.runs:
             self._target.forget(run.name)
+
+    def evaluate(self, episodes: int = 20, **options: Any) -> list[Evaluation]:
+        """One for each run, on the same episodes."""
+        for flag in (flag for flag in ("video", "trace") if options.get(flag)):
+            raise RefusedError(f"--{flag} is for one run; name one, like {self.runs[0].name}")
+        return [run.evaluate(episodes, **options) for run in self.runs]
 
     def sync(self, to: str) -> list[tracking.Synced]:
         return [run.sync(to) for run in self.runs]

@@ -9,6 +9,7 @@ from typing import Any
 
 from spotrl import report
 from spotrl.artifacts import playing, results, tracking
+from spotrl.artifacts.models import Evaluation, Order
 from spotrl.backends import inbox, logs
 from spotrl.backends.targets import Local, Target
 from spotrl.history import costs
@@ -84,16 +85,14 @@ class Run:
         self._ask("export", {"checkpoint": checkpoint})
 
     def evaluate(
-        self,
-        episodes: int = 20,
-        *,
-        checkpoint: str | None = None,
-        overrides: Mapping[str, Any] | None = None,
-        video: str | Path | None = None,
-    ) -> list[float]:
-        """Plays its model or a checkpoint on this machine, with the run's own code."""
-        options = {"episodes": episodes, "overrides": dict(overrides or {}), "video": video}
-        return playing.evaluate(self._target, self.status(), checkpoint, **options)
+        self, episodes: int = 20, *, checkpoint: str | None = None, **options: Any
+    ) -> Evaluation:
+        """Plays its model or a checkpoint on this machine, with the run's own code.
+
+        The options are those of `spotrl.evaluate`.
+        """
+        order = Order.of(episodes, **options)
+        return playing.evaluate(self._target, self.status(), checkpoint, order)
 
     def sync(self, to: str) -> tracking.Synced:
         """Copies what is new of its settings, metrics and model. `to` is "mlflow"."""

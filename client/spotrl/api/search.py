@@ -9,6 +9,7 @@ from typing import Any
 from spotrl import report
 from spotrl.api.run import Run
 from spotrl.artifacts import results, tracking
+from spotrl.artifacts.models import Evaluation
 from spotrl.backends.targets import Local
 from spotrl.history import leaderboard
 from spotrl.report import Material
@@ -37,7 +38,7 @@ class Search(Run):
     def metrics(self) -> list[dict[str, Any]]:
         return self.winner().metrics() if self._leader() else []
 
-    def evaluate(self, episodes: int = 20, **options: Any) -> list[float]:
+    def evaluate(self, episodes: int = 20, **options: Any) -> Evaluation:
         return self.winner().evaluate(episodes, **options)
 
     def sync(self, to: str) -> tracking.Synced:

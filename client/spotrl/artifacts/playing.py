@@ -3,28 +3,32 @@
 import importlib.util
 import os
 import pickle
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import warnings
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from spotrl.artifacts import models
+from spotrl.artifacts.models import Evaluation, Order
 from spotrl.backends.targets import Target
 from spotrl.history import run_list
 from spotrl_contract.errors import RefusedError, SpotrlError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Record
-from spotrl_contract.storage import folders
+from spotrl_contract.spec.schema.model import RANDOM
+from spotrl_contract.storage import folders, record_store
 from spotrl_contract.storage.bucket import Bucket
 from spotrl_trainer.node import env_vars, ml_root, source
 
 _ONE_HOST = {"current_host": "algo-1", "hosts": ["algo-1"], "network_interface_name": "lo"}
 
 
-def evaluate(target: Target, record: Record, choice: str | None, **options: Any) -> list[float]:
+def evaluate(target: Target, record: Record, choice: str | None, order: Order) -> Evaluation:
     """Without a `choice`, its model if it has one, and else its best checkpoint."""
     if record.spec.command:
         remedy = (
@@ -37,8 +41,9 @@ def evaluate(target: Target, record: Record, choice: str | None, **options: Any)
     if not checkpoint and (choice or not model):
         kept = ", ".join(checkpoint.id for checkpoint in record.checkpoints) or "none"
         raise RefusedError(f"{record.name} has no checkpoint {choice or 'yet'}; it has: {kept}")
-    models.check(options["overrides"], options["video"])
-    options["video"] = options["video"] and Path(options["video"]).resolve()
+    for name in order.inputs.keys() - record.spec.inputs.keys():
+        have = ", ".join(record.spec.inputs) or "none"
+        raise RefusedError(f"--input {name}: {record.name} has no such input; it has: {have}")
     if model and (not choice or (checkpoint and checkpoint.id == model.checkpoint)):
         manifest, name = model.prefix + keys.MODEL_MANIFEST, "model"
     else:
@@ -49,26 +54,55 @@ def evaluate(target: Target, record: Record, choice: str | None, **options: Any)
         manifest, name = place + keys.CHECKPOINT_MANIFEST, "checkpoint"
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
-        target.read(partial(_bring, record, root))
+        order = target.read(partial(_with_baselines, record, order, root))
+        target.read(partial(_bring, record, order.inputs, root))
         target.read(lambda bucket: folders.fetch(bucket, manifest, root / name))
         if name == "checkpoint":
             (root / "spec.json").write_text(record.spec.model_dump_json())
             _run("spotrl_trainer.export.local", record, root)
-        (root / "order").write_bytes(pickle.dumps(options))
+        (root / "order").write_bytes(pickle.dumps(replace(order, inputs={})))
         _run(__name__, record, root)
         answer, notes = pickle.loads((root / "answer").read_bytes())
     for note in notes:
         warnings.warn(note, stacklevel=3)
     if isinstance(answer, SpotrlError):
         raise answer
-    return list(answer)
+    assert isinstance(answer, Evaluation)
+    return answer
 
 
-def _bring(record: Record, root: Path, bucket: Bucket) -> None:
+def _with_baselines(record: Record, order: Order, root: Path, bucket: Bucket) -> Order:
+    """With each model that is in the bucket brought here."""
+    own = record.spec.baselines | {RANDOM: RANDOM}
+
+    def local(number: int, given: str) -> str:
+        if re.fullmatch(r"[\w.-]+", given := own.get(given, given)) and given != RANDOM:
+            found = record_store.load(bucket, given)
+            model = found and found[0].model
+            if not (model and bucket.head(model.prefix + keys.ONNX_MODEL)):
+                what = "has no model of a single policy" if found else models.NO_BASELINE
+                raise RefusedError(f"--against {given}: {what}")
+            if found and found[0].spec.env_wrappers != record.spec.env_wrappers:
+                raise RefusedError(f"--against {given}: its model needs other env_wrappers")
+            given = f"s3://{bucket.name}/{model.prefix}{keys.ONNX_MODEL}"
+        if not given.startswith("s3://"):
+            return given
+        bucket.download(bucket.key_of(given), path := root / f"baseline{number}.onnx")
+        return str(path)
+
+    named = enumerate((order.against or {name: name for name in own}).items())
+    brought = {name: local(number, given) for number, (name, given) in named}
+    return replace(order, against=brought) if order.against else replace(order, baselines=brought)
+
+
+def _bring(record: Record, inputs: dict[str, Path], root: Path, bucket: Bucket) -> None:
     """As a machine has them under /opt/ml."""
     source.install(bucket, record.spec.source, root / "code", root)
     for name, address in record.spec.inputs.items():
         holder = bucket
+        if name in inputs:
+            shutil.copytree(inputs[name], root / "input/data" / name)
+            continue
         if (bucket_name := address.split("/")[2]) != bucket.name:  # Only a stack has others.
             holder = Bucket(bucket.client, bucket_name)
         folders.fetch_all(holder, holder.key_of(address), root / "input/data" / name)
@@ -95,14 +129,12 @@ def _run(module: str, record: Record, root: Path) -> None:
 
 
 def _play(root: Path) -> None:
-    answer: list[float] | SpotrlError
-    with warnings.catch_warnings(record=True) as caught:
-        try:
-            answer = models.evaluate(root / "model", **pickle.loads((root / "order").read_bytes()))
-        except SpotrlError as error:
-            answer = SpotrlError(str(error))
-    notes = [str(each.message) for each in caught if each.filename == __file__]
-    (root / "answer").write_bytes(pickle.dumps((answer, notes)))
+    answer: tuple[Evaluation | SpotrlError, list[str]]
+    try:
+        answer = models.play(root / "model", pickle.loads((root / "order").read_bytes()))
+    except SpotrlError as error:
+        answer = (RefusedError if isinstance(error, RefusedError) else SpotrlError)(str(error)), []
+    (root / "answer").write_bytes(pickle.dumps(answer))
 
 
 if __name__ == "__main__":

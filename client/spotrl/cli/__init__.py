@@ -9,7 +9,7 @@ import warnings
 import typer
 
 import spotrl
-from spotrl.cli import specs, stacks, steering, viewing
+from spotrl.cli import judging, specs, stacks, steering, viewing
 from spotrl.cli.output import say
 
 app = typer.Typer(
@@ -24,7 +24,7 @@ for command in (
     steering.submit, steering.run, steering.stop, steering.resume, steering.export,
     steering.delete, steering.restore, viewing.audit,
     viewing.list_runs, viewing.status, viewing.watch, viewing.logs,
-    viewing.fetch, viewing.report, viewing.compare, viewing.evaluate, viewing.sync,
+    viewing.fetch, viewing.report, judging.compare, judging.evaluate, viewing.sync,
     stacks.doctor,
 ):  # fmt: skip
     app.command(command.__name__.removesuffix("_runs"))(command)

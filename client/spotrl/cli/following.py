@@ -80,4 +80,6 @@ def follow_and_fetch(
     for traceback in {status.traceback for status in statuses if status.traceback}:
         say(traceback, error=True)
     say(f"results are in {folder}; open {folder / 'report.html'}")
+    for status in (status for status in statuses if status.verdict):
+        say(f"{status.name}: {status.verdict}" if len(statuses) > 1 else f"{status.verdict}")
     raise typer.Exit(0 if all(map(goal, statuses)) else 1)

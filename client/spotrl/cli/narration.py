@@ -11,6 +11,7 @@ from spotrl.history import costs, leaderboard
 from spotrl.text import clock, length
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Job, Record
 from spotrl_contract.storage.metrics import Line
+from spotrl_contract.text import figure
 
 _PROGRESS_EVERY_S = 2
 _MOST_TRIALS = 10
@@ -39,8 +40,11 @@ def machine(record: Record, job: Job) -> str:
     return f"{doing}, {kind}{', as a standby' * (job.role == 'standby')}"
 
 
-def progress_line(line: Line) -> str:
-    score = "none yet" if line["episode_return"] is None else f"{line['episode_return']:.1f}"
+def progress_line(line: Line, record: Record) -> str:
+    score = "none yet" if line["episode_return"] is None else figure(line["episode_return"])
+    known = ((name, own.training) for name, own in record.baselines.items())
+    if levels := ", ".join(f"{name} {figure(own.mean)}" for name, own in known if own):
+        score += f" [{levels}]"
     text = f"iteration {line['iteration']}, {line['env_steps']:,} steps, return {score}"
     nodes = sorted(line.get("steps_by_node", {}).items())
     shares = ", ".join(f"{node} {steps}" for node, steps in nodes)
@@ -66,7 +70,7 @@ class View:
         is_due = ending or moved or time.monotonic() - self.read_at > _PROGRESS_EVERY_S
         if record.epoch and is_due:
             shown, self.curve, self.read_at = self.curve[-1:], self.run.metrics(), time.monotonic()
-            texts = [progress_line(line) for line in shown + self.curve[-1:]]
+            texts = [progress_line(line, record) for line in shown + self.curve[-1:]]
             if with_progress and len(set(texts)) > len(shown):
                 yield datetime.fromtimestamp(self.curve[-1]["time"], UTC), texts[-1]
         steps, logged = record.progress.env_steps, [line["env_steps"] for line in self.curve[-1:]]
@@ -116,10 +120,11 @@ def standings(search: Record) -> str:
 
 def summary(record: Record) -> Iterator[str]:
     yield f"{record.name}: {record.state}" + (f": {record.reason}" if record.reason else "")
+    yield from filter(None, [record.verdict])
     yield (
         leaderboard.spending(record)
         if record.search
-        else progress_line(record.progress.model_dump())
+        else progress_line(record.progress.model_dump(), record)
     )
     yield f"{interruptions(record)}, {costs.bill([record], datetime.now(UTC)).summary}"
     yield from (f"deadline: {text}" for text in deadline(record))

@@ -11,9 +11,15 @@ from spotrl.cli.arguments import Json, Set, SpecFile, overrides_of
 from spotrl.cli.output import say
 
 
-def init(spec: Annotated[Path, typer.Argument(metavar="SPEC")] = Path("job.yaml")) -> None:
+def init(
+    spec: Annotated[Path, typer.Argument(metavar="SPEC")] = Path("job.yaml"),
+    env: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Also write src/NAME.py, an env and a rule.")
+    ] = None,
+) -> None:
     """Write a commented spec."""
-    say(f"wrote {spotrl.init(spec)}; try: spotrl run {spec}")
+    code = f" and {spec.parent / 'src' / env.partition(':')[0]}.py" if env else ""
+    say(f"wrote {spotrl.init(spec, env=env)}{code}; try: spotrl run {spec}")
 
 
 def validate(spec: SpecFile, set_: Set = None) -> None:

@@ -1,24 +1,19 @@
-"""Commands that show a run, or bring and play its results."""
+"""Commands that show a run, or bring its results."""
 
 import json
-import statistics
-from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import spotrl
 from spotrl.cli.arguments import (
-    Checkpoint,
     Json,
     Name,
     Out,
-    Set,
     StackName,
     States,
     check_out,
-    overrides_of,
     runs_of,
     single,
 )
@@ -124,62 +119,6 @@ def report(name: Name, out: Out = None, stack: StackName = None) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(page, "utf-8")
     say(f"open {path}")
-
-
-def compare(
-    names: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs, groups or searches.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where comparison.html goes.")] = Path(
-        "out"
-    ),
-    stack: StackName = None,
-    as_json: Json = False,
-) -> None:
-    """Print runs' results and the settings that differ, and write a report with their curves."""
-    from spotrl.cli import tables
-
-    check_out(out, takes_model=False)
-    with spotrl.connect(stack) as client:
-        found = client.compare(*names)
-    out.mkdir(parents=True, exist_ok=True)
-    (path := out / "comparison.html").write_text(found.report(), "utf-8")
-    if as_json:
-        rows = [{k: v for k, v in vars(s).items() if k[0] != "_"} for s in found.summaries]
-        whole = {"runs": rows, "settings": found.settings, "report": str(path)}
-        print(json.dumps(whole, indent=2, default=datetime.isoformat))
-        return
-    header = ["setting", *(summary.name for summary in found.summaries)]
-    settings = tables.aligned([header, *([key, *each] for key, each in found.settings.items())])
-    differing = settings if found.settings else "no setting differs"
-    say(f"{tables.of_runs(found.summaries)}\n\n{differing}\n\nopen {path}")
-
-
-def evaluate(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, or a run.")],
-    episodes: Annotated[int, typer.Option(min=1)] = 20,
-    source: Annotated[
-        list[Path] | None, typer.Option(metavar="DIR", help="The env's code, for a folder.")
-    ] = None,
-    checkpoint: Checkpoint = None,
-    set_: Set = None,
-    video: Annotated[
-        Path | None, typer.Option(metavar="FILE.mp4", help="Film the first episode.")
-    ] = None,
-    stack: StackName = None,
-    as_json: Json = False,
-) -> None:
-    """Play an exported model or a run's checkpoint, with no cluster."""
-    options: dict[str, Any] = {"overrides": overrides_of(set_), "video": video}
-    has_card = any(Path(model, inner, "card.json").exists() for inner in (".", "model"))
-    if "/" in model or source or (has_card and not (checkpoint or stack)):
-        if checkpoint or stack:
-            raise spotrl.RefusedError("--checkpoint and --stack are for a run, and --source is not")
-        returns = spotrl.evaluate(model, episodes, source or [], **options)
-    else:
-        with spotrl.connect(stack) as client:
-            returns = single(client.run(model)).evaluate(episodes, checkpoint=checkpoint, **options)
-    mean, spread = statistics.fmean(returns), statistics.pstdev(returns)
-    text = f"return {mean:.1f} ± {spread:.1f} over {episodes} episodes"
-    say(json.dumps({"episode_return": mean, "returns": returns}) if as_json else text)
 
 
 def sync(

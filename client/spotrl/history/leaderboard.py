@@ -8,6 +8,7 @@ from statistics import median
 from typing import Any
 
 from spotrl.text import length, plain
+from spotrl_contract import text
 from spotrl_contract.protocol.node_files import DIVERGED
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.protocol.search import Trial
@@ -15,8 +16,6 @@ from spotrl_contract.search import ranking
 from spotrl_contract.search.ranking import Entry
 from spotrl_contract.spec import search_plan
 from spotrl_contract.spec.search_plan import WHOLE
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ def _inert(cell: object) -> object:
     """Or a terminal would obey it, or a spreadsheet run it."""
     if not isinstance(cell, str):
         return cell
-    return f"'{text}" if (text := plain(cell)).startswith(_FORMULA_STARTS) else text
+    return text.cell(plain(cell))
 
 
 def _row(search: Record, entry: Entry, is_first: bool) -> Row:

@@ -11,7 +11,7 @@ import jinja2
 
 from spotrl.history import costs, leaderboard
 from spotrl.history.run_list import Summary
-from spotrl.report import charts, spending, timeline, trials
+from spotrl.report import charts, episode, spending, timeline, trials
 from spotrl.text import length, plain
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Event, Record
@@ -40,6 +40,7 @@ class Material:
     curve: list[Line]
     events: list[Event]
     card: str
+    test_episode: str
     videos: dict[str, str]  # By caption, in base 64.
     no_video: str
 
@@ -56,12 +57,14 @@ def gather(bucket: Bucket, record: Record, curve: list[Line], most_videos: int) 
         caption = f"After {int(name):,} steps" if name.isdecimal() else "The exported policy"
         if stored := bucket.get(key):
             videos[caption] = base64.b64encode(stored.body).decode()
-    card = text(f"{record.model.prefix}card.json") if record.model else ""
+    names = keys.CARD, keys.TEST_EPISODE
+    card, test_episode = (text(record.model.prefix + n) if record.model else "" for n in names)
     return Material(
         record,
         curve,
         record_store.events(bucket, record),
         card,
+        test_episode,
         videos,
         text(prefix + keys.NO_VIDEO),
     )
@@ -74,6 +77,8 @@ def of_run(material: Material, local: bool) -> str:
         **vars(material),
         **_shared([record], local, now),
         returns=charts.returns(record, curve, material.events),
+        evaluations=charts.evaluations(record, curve),
+        episode=[] if record.spec.command else episode.charts(material.test_episode),
         losses=charts.of_group(curve, "losses") + charts.of_group(curve, "learner"),
         measures=[
             chart
@@ -120,6 +125,7 @@ def of_comparison(
     materials: dict[str, list[Material]],
     summaries: list[Summary],
     settings: dict[str, list[str]],
+    verdicts: list[str],
     local: bool,
 ) -> str:
     now, records = (
@@ -134,6 +140,7 @@ def of_comparison(
         **_shared(records, local, now),
         summaries=summaries,
         differing=settings,
+        verdicts=verdicts,
         charts=spending.side_by_side(runs),
     )
 

@@ -57,6 +57,7 @@ class Axis:
 class Series:
     line: list[Point]
     band: list[Point] = field(default_factory=list)
+    name: str = ""  # For a legend.
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Chart:
     changes: list[tuple[float, str]] = field(default_factory=list)  # By resumes.
     best: Point | None = None
     series: list[Series] = field(default_factory=list)  # Each in a colour of its own.
+    levels: dict[str, float] = field(default_factory=dict)  # Baselines.
     dots: list[Dot] = field(default_factory=list)
     x_ticks: dict[float, str] = field(default_factory=dict)  # If given, they span the axis.
 
@@ -86,6 +88,7 @@ class Chart:
         every += [self.best] if self.best else []
         every += [point for each in self.series for point in (*each.line, *each.band)]
         every += [(dot.x, dot.y) for dot in self.dots]
+        every += [(0, level) for level in self.levels.values()]
         places = [0, *(x for x, _ in (*every, *self.marks, *self.changes))]
         self.x = Axis(self.x_ticks or places, _LEFT, _RIGHT)
         self.x_ticks = self.x_ticks or {tick: number(tick) for tick in self.x.ticks}
@@ -125,12 +128,25 @@ def returns(record: Record, curve: list[Line], events: list[Event]) -> list[Char
             marks=[(place(time), text) for time, text in spread(lost, _MOST_POINTS)],
             changes=[(place(time), text) for time, text in changes],
             best=(place(at_best["time"]), at_best["episode_return"]) if at_best else None,
+            levels=_levels(record, "training"),
         )
         for against, label, place in (
             ("steps", "steps", steps),
             ("time", f"{unit} since submission", lambda time: (time - start) / size),
         )
     ]
+
+
+def evaluations(record: Record, curve: list[Line]) -> Chart | None:
+    lines = (line for line in curve if "episode_return" in line.get("evaluation", {}))
+    points = [(line["env_steps"], line["evaluation"]["episode_return"]) for line in lines]
+    title, levels = "Evaluation, without exploration", _levels(record, "evaluation")
+    return Chart(title, "steps", points, levels=levels) if points else None
+
+
+def _levels(record: Record, kind: str) -> dict[str, float]:
+    found = {name: getattr(reference, kind) for name, reference in record.baselines.items()}
+    return {name: returns.mean for name, returns in found.items() if returns}
 
 
 def of_group(curve: list[Line], group: str, prefix: str = "") -> list[Chart]:

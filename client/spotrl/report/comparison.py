@@ -3,6 +3,7 @@
 from typing import Any
 
 from spotrl import report
+from spotrl.history import group_verdicts
 from spotrl.history.run_list import Summary
 from spotrl.report import Material
 from spotrl_contract.errors import RefusedError
@@ -15,7 +16,7 @@ from spotrl_contract.spec.schema.model import Spec
 
 class Comparison:
     def __init__(
-        self, summaries: list[Summary], materials: dict[str, list[Material]], local: bool
+        self, summaries: list[Summary], materials: dict[str, list[Material]], local: bool, by: str
     ) -> None:
         if not materials:
             raise RefusedError("name the runs to compare")
@@ -23,6 +24,7 @@ class Comparison:
         self.summaries = summaries
         # By dotted key on which they differ: each one's value, as text.
         self.settings = differences.between(*map(_settings, self.summaries))
+        self.verdicts = group_verdicts.of(summaries, by, list(self.settings))
 
     def __repr__(self) -> str:
         return f"Comparison({', '.join(map(repr, self._materials))})"
@@ -32,7 +34,10 @@ class Comparison:
 
     def report(self) -> str:
         """An HTML page, which needs no other file."""
-        return report.of_comparison(self._materials, self.summaries, self.settings, self._local)
+        texts = [verdict["text"] for verdict in self.verdicts]
+        return report.of_comparison(
+            self._materials, self.summaries, self.settings, texts, self._local
+        )
 
 
 def _settings(summary: Summary) -> dict[str, Any]:

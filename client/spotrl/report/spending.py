@@ -56,7 +56,7 @@ def side_by_side(entries: dict[str, list[Run]]) -> list[Chart]:
         series = []
         for runs in entries.values():
             lines = [[(place(r, n), n["episode_return"]) for n in r.lines] for r in runs if r.lines]
-            series.append(charts.pooled(lines) if len(lines) > 1 else Series(*lines or [[]]))
+            series.append(charts.pooled(lines) if len(lines) > 1 else Series((lines or [[]])[0]))
         return Chart(f"Return against {against}", unit, [], series=series)
 
     return [

@@ -8,7 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from spotrl.submit.packaging.files import Selection
+from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec.parse.document import Fault, KeyPath
+from spotrl_contract.spec.parse.table import Table
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_trainer.node import launchers
 
@@ -28,6 +30,13 @@ def faults(spec: Spec) -> Iterator[Fault]:
             yield ("inputs", name), f"{place} is neither a folder nor an s3:// address"
     for name in (name for name, secret in spec.secrets.items() if os.environ.get(name) == secret):
         yield ("secrets", name), "is the secret itself, and would be stored; give its name"
+    if (
+        table := spec.imitation and spec.imitation.demonstrations
+    ) and table not in spec.stored_files:
+        try:
+            Table(Path(table))
+        except RefusedError as refusal:
+            yield ("warm_start", "demonstrations"), f"{Path(table).name}: {refusal}"
     yield from _needed_and_left_out(spec, [folder for folder in local if folder.is_dir()])
     if len(local) < len(spec.source):
         return
@@ -50,10 +59,17 @@ def faults(spec: Spec) -> Iterator[Fault]:
 
 
 def _needed_and_left_out(spec: Spec, folders: list[Path]) -> Iterator[Fault]:
-    module = (spec.env or "").rpartition(":")[0].replace(".", "/")
-    of_env: list[tuple[KeyPath, str]] = [(("env",), f"{module}{end}") for end in _MODULE_ENDS]
+    code: dict[KeyPath, str | None] = {
+        ("env",): spec.env,
+        ("warm_start", "imitate"): spec.imitation.imitate if spec.imitation else None,
+        **{("baselines", name): given for name, given in spec.baselines.items()},
+    }
+    modules = {key: (name or "").rpartition(":")[0].replace(".", "/") for key, name in code.items()}
+    files = [
+        (key, module + end) for key, module in modules.items() if module for end in _MODULE_ENDS
+    ]
     for selection in map(Selection, folders):
-        for key, name in [*_scripts(spec), *of_env * bool(module)]:
+        for key, name in [*_scripts(spec), *files]:
             path = selection.folder / name
             reasons = filter(None, map(selection.left_out.get, (path, *path.parents)))
             if path.is_file() and path not in selection.files and (reason := next(reasons, None)):

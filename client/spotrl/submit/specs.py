@@ -1,7 +1,9 @@
 """The client's share of reading a spec: the file, overrides, and local folders."""
 
 import json
+import keyword
 import re
+import sys
 import warnings
 from collections.abc import Iterable, Mapping
 from importlib import resources
@@ -23,12 +25,33 @@ from spotrl_contract.spec.schema.model import Spec, name_from_file
 SpecLike = str | Path | Mapping[str, Any]
 
 
-def init(path: str | Path = "job.yaml") -> Path:
-    """Writes a commented spec, unless the file exists."""
-    if Path(path).exists():
-        raise RefusedError(f"{path} exists; name another file")
-    Path(path).write_text(resources.files(__package__).joinpath("starter.yaml").read_text())
+def init(path: str | Path = "job.yaml", *, env: str | None = None) -> Path:
+    """Writes a commented spec and, with `env`, a skeleton of that name in `src` beside it."""
+    shipped = resources.files(__package__)
+    files = {Path(path): shipped.joinpath("starter.yaml").read_text()}
+    if env is not None:
+        module, kind = _skeleton_names(env)
+        code = shipped.joinpath("starter_env.py.txt").read_text()
+        files[Path(path).parent / f"src/{module}.py"] = code.replace("class Env", f"class {kind}")
+        own = shipped.joinpath("starter_env.yaml").read_text().replace("MODULE", module)
+        spec = files[Path(path)]
+        replaced = spec[spec.index("env:") : spec.index("\n# spotrl chooses")]
+        files[Path(path)] = spec.replace(replaced, own.replace("CLASS", kind))
+    for file in filter(Path.exists, files):
+        raise RefusedError(f"{file} exists; choose another name")
+    for file, text in files.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
     return Path(path)
+
+
+def _skeleton_names(env: str) -> tuple[str, str]:
+    module, _, kind = env.partition(":")
+    kind = kind or module.title().replace("_", "")
+    is_taken = module in {*sys.stdlib_module_names, "gym", "gymnasium", "numpy", "torch", "spotrl"}
+    if is_taken or not all(n.isidentifier() and not keyword.iskeyword(n) for n in (module, kind)):
+        raise RefusedError(f"--env {env}: must be a new module's name, like tank or tank:Tank")
+    return module, kind
 
 
 def validate(spec: SpecLike, overrides: Mapping[str, Any] | None = None) -> Spec:

@@ -33,6 +33,9 @@ TRAINING_STATE = "training.safetensors"
 PICKLED_TRAINING_STATE = "training.pkl"  # RLlib's, and any of formats 1 and 2.
 LISTING = "files.json"
 MODEL_MANIFEST = "model.json"
+CARD = "card.json"
+ONNX_MODEL = "model.onnx"
+TEST_EPISODE = "episode.json"
 NO_VIDEO = "note.txt"
 
 RequestKind = Literal["stop", "resume", "export"]

@@ -124,11 +124,29 @@ class Progress(BaseModel):
         return None
 
 
+class Returns(BaseModel):
+    """Of some episodes."""
+
+    mean: FiniteFloat
+    deviation: FiniteFloat
+    episodes: Amount
+
+
+class Reference(BaseModel):
+    """What a baseline scores, to read a run's curves by."""
+
+    training: Returns | None = None
+    evaluation: Returns | None = None  # On the evaluation's own episodes.
+
+
 class Heartbeat(File):
     progress: Progress | None = None
     last_env_crash: Traceback | None = None
     export_warning: Sentence | None = None
     warnings: dict[Sentence, Sentence] = Field(
+        default={}, max_length=10, exclude_if=lambda v: not v
+    )
+    baselines: dict[Sentence, Reference] = Field(
         default={}, max_length=10, exclude_if=lambda v: not v
     )
     # A command that has reported nothing, and so cannot be said to stall.
@@ -197,10 +215,18 @@ class CheckpointManifest(CheckpointFacts, Manifest):
     files: Annotated[dict[RelativePath, Digest], Field(min_length=1, max_length=MOST_FILES)]
 
 
-class ModelManifest(Manifest):
+class Scores(BaseModel):
+    """How a model did on the export's episodes. Its card has the rest."""
+
+    episode_return: FiniteFloat | None
+    info: dict[Sentence, FiniteFloat] = Field(default={}, max_length=21, exclude_if=lambda v: not v)
+    verdict: Sentence | None = Field(default=None, exclude_if=lambda v: not v)
+    worse_than: list[Sentence] = Field(default=[], max_length=10, exclude_if=lambda v: not v)
+
+
+class ModelManifest(Scores, Manifest):
     checkpoint: CheckpointId | None = Field(
         default=None, exclude_if=lambda v: not v
     )  # A command's.
-    episode_return: FiniteFloat | None
     notes: Annotated[list[Sentence], Field(max_length=20)] = []
     checked: bool = Field(default=True, exclude_if=lambda v: v)  # Against the trained policy.

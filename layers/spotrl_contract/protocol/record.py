@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.file import File
-from spotrl_contract.protocol.node_files import Progress
+from spotrl_contract.protocol.node_files import Progress, Reference, Scores
 from spotrl_contract.protocol.search import Membership, SearchState
 from spotrl_contract.protocol.usage import Usage
 from spotrl_contract.spec import differences
@@ -137,10 +137,9 @@ class ExportOrder(BaseModel):
     checkpoint: str
 
 
-class Model(BaseModel):
+class Model(Scores):
     prefix: str
     checkpoint: str
-    episode_return: float | None
 
 
 class Wait(BaseModel):
@@ -206,6 +205,7 @@ class Record(File):
     latest: str | None = None
     best: str | None = None
     model: Model | None = None
+    baselines: dict[str, Reference] = Field(default={}, exclude_if=lambda v: not v)
 
     id: str
     group: str | None = None
@@ -259,6 +259,15 @@ class Record(File):
     @property
     def ended(self) -> bool:
         return self.state in ("succeeded", "failed", "stopped")
+
+    @property
+    def verdict(self) -> str | None:
+        """Whether its policy beats the baselines. An earlier ending's model says nothing of it."""
+        return self.model.verdict if self.model and self.state == "succeeded" else None
+
+    @property
+    def outcome(self) -> str:
+        return f"{self.state}: {self.reason}" + (f". {self.verdict}" if self.verdict else "")
 
     @property
     def is_busy(self) -> bool:

@@ -11,7 +11,7 @@ from spotrl_contract.spec.schema.model import Spec
 HIDDEN = "(hidden)"
 
 _LONGEST_VALUE = 200
-_FREE = ("config", "env_config", "hyperparameters")
+_FREE = {"config", "env_config", "hyperparameters"}
 # So that spelling one of these out is not taken for a change.
 _DEFAULTS = {
     "config.model_config.use_lstm": False,
@@ -59,7 +59,7 @@ def flat(spec: Spec) -> dict[str, Any]:
 
 
 def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
-    is_users = len(path) > 1 and path[0] in _FREE  # There, null and nothing are values too.
+    is_users = not _FREE.isdisjoint(path[:-1])  # There, null and nothing are values too.
     if (isinstance(value, dict) and value) or path == ("secondary",):
         for key, each in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _leaves(each, (*path, str(key)))

@@ -50,7 +50,7 @@ def _over(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
 
 
 def anchored(spec: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """With the folders that it names made absolute."""
+    """With the paths that it names made absolute."""
 
     def place(value: Any) -> Any:
         if isinstance(value, list):
@@ -60,7 +60,10 @@ def anchored(spec: dict[str, Any], folder: Path) -> dict[str, Any]:
         local = isinstance(value, str) and not value.startswith("s3://") and "\0" not in value
         return str(_from(folder, value).resolve()) if local else value
 
-    return spec | {key: place(spec[key]) for key in ("source", "inputs") if key in spec}
+    own: dict[str, Any] = {key: place(spec[key]) for key in ("source", "inputs") if key in spec}
+    if isinstance(start := spec.get("warm_start"), dict) and start.get("demonstrations"):
+        own["warm_start"] = start | {"demonstrations": place(start["demonstrations"])}
+    return spec | own
 
 
 def _find(name: str, folder: Path | None) -> Path:

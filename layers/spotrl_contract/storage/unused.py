@@ -43,7 +43,7 @@ def find(bucket: Bucket, records: Iterable[Record], now: datetime) -> Unused:
     archives, folders = set[str](), set[str]()
     for record in records:
         for spec in (record.spec, *([record.undo.spec] if record.undo else [])):
-            archives |= set(map(bucket.key_of, [*spec.source, spec.warm_start or ""]))
+            archives |= set(map(bucket.key_of, spec.stored_files))
             folders |= set(map(bucket.key_of, spec.inputs.values()))
     entries = [*bucket.entries(keys.SOURCES), *bucket.entries(keys.INPUTS)]
     new = [entry.key for entry in entries if now - entry.modified_at < GRACE]

@@ -19,10 +19,11 @@ def session_tags(record: Record) -> dict[str, str]:
 
 
 def faults(spec: Spec) -> Iterator[str]:
-    if (count := len(_reads(spec))) > MOST_READS:
+    runs = [spec.warm_start_checkpoint, *spec.baselines.values()]  # Not yet frozen.
+    if (count := len({*_reads(spec), *(n for n in runs if n and ":" not in n)})) > MOST_READS:
         yield (
-            f"inputs: with the stack's IsolateRuns, source, warm_start and inputs may name "
-            f"{MOST_READS} places in all, not {count}; put some in one folder"
+            f"inputs: with the stack's IsolateRuns, source, warm_start, baselines and inputs may "
+            f"name {MOST_READS} places in all, not {count}; put some in one folder"
         )
     for name, address in spec.inputs.items():
         if not _TAG_VALUE.fullmatch(_prefix(address)):
@@ -33,8 +34,7 @@ def faults(spec: Spec) -> Iterator[str]:
 
 
 def _reads(spec: Spec) -> list[str]:
-    named = [*spec.source, spec.warm_start, *spec.inputs.values()]
-    return list(dict.fromkeys(filter(None, named)))
+    return list(dict.fromkeys([*spec.stored_files, *spec.inputs.values()]))
 
 
 def _prefix(address: str) -> str:

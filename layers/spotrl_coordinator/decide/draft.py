@@ -16,12 +16,12 @@ from spotrl_contract.spec.schema.instance_types import has_local_disk
 from spotrl_coordinator.decide import deadlines
 from spotrl_coordinator.decide.facts import Boot, Observation, newest_by_host
 
-OF_COMMAND = "head."
+OF_HEAD = "head."
 
 
 def lasting(warnings: dict[str, str]) -> dict[str, str]:
-    """What a command did is still true once its run has ended."""
-    return {key: text for key, text in warnings.items() if key.startswith(OF_COMMAND)}
+    """What the head has found is still true once its run has ended."""
+    return {key: text for key, text in warnings.items() if key.startswith(OF_HEAD)}
 
 
 class Draft:

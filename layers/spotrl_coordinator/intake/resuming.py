@@ -15,7 +15,7 @@ from spotrl_contract.spec.schema.model import Spec
 from spotrl_coordinator.cloud import Cloud
 from spotrl_coordinator.decide.facts import Request
 from spotrl_coordinator.decide.run import changes
-from spotrl_coordinator.intake import search_changes, vetting
+from spotrl_coordinator.intake import freezing, search_changes, vetting
 
 
 def understand(cloud: Cloud, record: Record, asked: Document, stamp: str) -> Request:
@@ -31,8 +31,9 @@ def understand(cloud: Cloud, record: Record, asked: Document, stamp: str) -> Req
         "seed": _seed(record, spec),
         "prices": _prices(record, spec),
         "warm_start": _warm_start(cloud, record, spec),
+        "baselines": freezing.baselines(cloud.bucket, spec),
         "source": [
-            address if address in record.spec.source else vetting.freeze_source(cloud, address)
+            address if address in record.spec.source else freezing.source(cloud.bucket, address)
             for address in spec.source
         ],
     }
@@ -106,10 +107,10 @@ def _prices(record: Record, spec: Spec) -> dict[str, float]:
     return {name: price for name, price in record.spec.prices.items() if name in used} | spec.prices
 
 
-def _warm_start(cloud: Cloud, record: Record, spec: Spec) -> str | None:
+def _warm_start(cloud: Cloud, record: Record, spec: Spec) -> object:
     if record.latest or spec.warm_start == record.spec.warm_start:
         return record.spec.warm_start
-    return vetting.freeze_warm_start(cloud, spec)
+    return freezing.warm_start(cloud.bucket, spec)
 
 
 def _misfits(record: Record, spec: Spec, images: dict[str, str]) -> Iterator[str]:

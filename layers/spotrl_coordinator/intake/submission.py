@@ -17,7 +17,7 @@ from spotrl_contract.storage.bucket import Stored
 from spotrl_coordinator import audit
 from spotrl_coordinator.cloud import Cloud, logger
 from spotrl_coordinator.decide.search import controller
-from spotrl_coordinator.intake import creation, receipts, vetting
+from spotrl_coordinator.intake import creation, freezing, receipts, vetting
 from spotrl_coordinator.intake.creation import claim
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -46,9 +46,13 @@ def _start(cloud: Cloud, upload: Stored) -> Receipt:
         raise RefusedError(f"a spec's file name must end in {', '.join(_SUFFIXES)}")
     spec, warnings = check_spec(presets.extended(paths.read_spec(upload.body)))
     images = vetting.vet(cloud, spec, {})
-    sources = [vetting.freeze_source(cloud, address) for address in spec.source]
-    warm_start = vetting.freeze_warm_start(cloud, spec)
-    spec = spec.model_copy(update={"source": sources, "warm_start": warm_start})
+    sources = [freezing.source(cloud.bucket, address) for address in spec.source]
+    frozen = {
+        "source": sources,
+        "warm_start": freezing.warm_start(cloud.bucket, spec),
+        "baselines": freezing.baselines(cloud.bucket, spec),
+    }
+    spec = spec.model_copy(update=frozen)
     identity = hashlib.sha256(repr((upload.key, upload.body, sources)).encode()).hexdigest()
     maker = _Maker(cloud, spec, images, identity, upload)
     # Names like `job.seed1` are kept for the runs of groups.

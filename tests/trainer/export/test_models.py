@@ -56,12 +56,12 @@ def test_each_kind_of_policy_exports_and_plays(trainer, tmp_path, algorithm, con
 
 
 def test_probabilities_are_those_of_the_allowed_actions(trainer, tmp_path):
-    from spotrl_trainer.evaluate.playback import load_onnx
+    from spotrl_trainer.evaluate.playback import Onnx
 
     spec = spec_for("PPO", **MASKED)
     trainer(spec, tmp_path).train(1).export(tmp_path)
     batch = {"z": np.zeros((1, 2), np.float32), "action_mask": np.array([[1, 0, 1]])}
-    chances = load_onnx(tmp_path / "model/model.onnx")(batch)["probabilities"][0]
+    chances = Onnx(tmp_path / "model/model.onnx")(batch)["probabilities"][0]
     assert (chances[1], chances.sum()) == (0, pytest.approx(1))
     script = "import spotrl, sys; spotrl.evaluate(sys.argv[1], 1, ['tests/support/source'])"
     script += "; print('ray' in sys.modules)"

@@ -19,6 +19,7 @@ from spotrl_trainer.engines.fitting import Family, Fitter
 from spotrl_trainer.engines.weights import ACTING
 from spotrl_trainer.envs import making, wrappers
 from spotrl_trainer.envs.env_snapshot import EnvSnapshot
+from spotrl_trainer.envs.env_spec import EnvSpec
 from spotrl_trainer.envs.external.simulator import Settings
 from spotrl_trainer.envs.normalize import normalizers
 from spotrl_trainer.envs.spaces import encoding, versions
@@ -47,6 +48,27 @@ class Task:
     def version(self) -> int:
         """Of the encoding."""
         return self.fitter.version
+
+    @property
+    def env_spec(self) -> EnvSpec:
+        spec = self.spec
+        assert spec.env
+        return EnvSpec(
+            name=spec.env,
+            config=spec.env_config,
+            wrappers=spec.env_wrappers,
+            masked=self.masked,
+            simulator=Settings.of(spec),
+            version=self.version,
+            episode_limit_s=spec.limits.episode.total_seconds(),
+            info_signs=spec.info_signs,
+        )
+
+    @property
+    def expected_steps(self) -> int | None:
+        """That the stop rule allows, if they can be told."""
+        counted = self.spec.stop.env_steps if self.spec.stop else None
+        return (self.choices and self.choices.env_steps) or counted
 
     @property
     def network(self) -> dict[str, Any]:

@@ -1,52 +1,57 @@
-"""Plays an exported model in the user's own environment, from its card, with onnxruntime alone.
+"""Plays an exported model with onnxruntime alone.
 
 It knows only the names of inputs and outputs, and so shares no mistake with the trainer.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnxruntime
 from gymnasium import spaces
 
-from spotrl_contract.spec.parse import scalars
-from spotrl_trainer.envs import agents, episode_limit, making, seeding
-from spotrl_trainer.envs.external.simulator import Settings
-from spotrl_trainer.envs.spaces import encoding, leaves, versions
-from spotrl_trainer.envs.spaces.leaves import MASK, STATE_IN, STATE_OUT, Space
-from spotrl_trainer.errors import ExportError
-from spotrl_trainer.evaluate.video import VideoRecorder
-
-CARD = "card.json"
+from spotrl_contract.protocol import keys
+from spotrl_trainer.envs.players import Act, Seat
+from spotrl_trainer.envs.spaces import leaves
+from spotrl_trainer.envs.spaces.leaves import STATE_IN, STATE_OUT, Space
+from spotrl_trainer.errors import BaselineError, ExportError
 
 Model = Callable[[dict[str, Any]], dict[str, Any]]
 
-
-def load_onnx(path: Path) -> Model:
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # One observation is too little to share out.
-    session = onnxruntime.InferenceSession(path, options)
-    names = [output.name for output in session.get_outputs()]
-    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+_TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 
 
-class Player:
-    """One agent through one episode. `inputs` is the card's: each one's shape and type."""
+class Onnx:
+    """A `Model`. Its `inputs` are as the card has them: each one's shape and type."""
+
+    def __init__(self, path: Path) -> None:
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # One observation is too little to share out.
+        self._session = onnxruntime.InferenceSession(path, options)
+        self._outputs = [output.name for output in self._session.get_outputs()]
+        self.inputs = {
+            own.name: {"shape": own.shape[1:], "dtype": _TYPES.get(own.type, own.type[7:-1])}
+            for own in self._session.get_inputs()
+        }
+
+    def __call__(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
+
+
+class Agent:
+    """One agent through one episode."""
 
     def __init__(self, model: Model, inputs: dict[str, Any], obs: Space, actions: Space) -> None:
-        self.actions = actions
+        self._actions = actions
         self._model = model
         self._inputs = inputs
         self._input_names = leaves.input_names(obs, actions)
         self._output_names = leaves.output_names(actions)
         self._boxes = {p for p, each in leaves.of(actions).items() if isinstance(each, spaces.Box)}
-        states = inputs.keys() - self._input_names.values()
+        states = [name for name in inputs if name.startswith(STATE_IN)]
         self._state = {name: np.zeros(inputs[name]["shape"]) for name in states}
 
     def batch_for(self, observation: Any) -> dict[str, Any]:
@@ -61,101 +66,55 @@ class Player:
         outputs = self._model(self.batch_for(observation))
         self._state = {name: outputs[name.replace(STATE_IN, STATE_OUT)][0] for name in self._state}
         values = {path: outputs[name][0] for path, name in self._output_names.items()}
-        return leaves.nested(self.actions, values | {p: np.asarray(values[p]) for p in self._boxes})
+        boxes = {path: np.asarray(values[path]) for path in self._boxes}
+        return leaves.nested(self._actions, values | boxes)
 
 
-@dataclass
-class Played:
-    returns: list[float] = field(default_factory=list)
-    by_policy: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
-    was_cut: bool = False
-    notes: list[str] = field(default_factory=list)
+@dataclass(frozen=True)
+class ModelPlayer:
+    by_agent: dict[Any, Onnx]
+    checking: bool = False  # Whether an action outside its space raises.
+
+    @classmethod
+    def of_card(cls, folder: Path, card: dict[str, Any], checking: bool = False) -> Self:
+        models = [
+            (p["agents"], Onnx(folder / p["folder"] / keys.ONNX_MODEL)) for p in card["policies"]
+        ]
+        return cls({agent: model for agents, model in models for agent in agents}, checking)
+
+    def __call__(self, seat: Seat) -> Act:
+        model = self.by_agent[seat.agent]
+        agent = Agent(model, model.inputs, seat.observations, seat.actions)
+
+        def checked(observation: Any) -> Any:
+            if not seat.actions.contains(action := agent.act(observation)):
+                raise ExportError(f"the ONNX model's action {action!r} is outside {seat.actions}")
+            return action
+
+        return checked if self.checking else agent.act
 
 
-def play(
-    folder: Path,
-    card: dict[str, Any],
-    episodes: int,
-    most_steps: int = episode_limit.MOST_STEPS,
-    checking: bool = False,
-    video: Path | None = None,
-    seed: int = 0,
-    copies: int = 1,
-) -> Played:
-    """Episodes are seeded from `seed`, and a `video` is of the first.
+class OtherModel:
+    """Another run's, which may have been trained for other spaces."""
 
-    With `checking`, an action outside its space raises.
-    """
-    entries = {agent: policy for policy in card["policies"] for agent in policy["agents"]}
-    models = {p["folder"]: load_onnx(folder / p["folder"] / "model.onnx") for p in card["policies"]}
-    played = Played()
-    with seeding.repeatable(seed), closing(_turns(card, episodes, copies)) as turns:
-        for env, episode in turns:
-            own = making.agent_spaces(env)
-            players = {
-                a: Player(models[p["folder"]], p["inputs"], *own[a]) for a, p in entries.items()
-            }
-            steps = episode_limit.steps(card.get("episode_limit_s", 300), most_steps)
-            if video and not played.returns:
-                steps = _filmed(steps, VideoRecorder(env.render, video), played.notes)
-            sums, played.was_cut = _episode(env, players, seed + episode, steps, checking)
-            played.returns.append(sum(sums.values()))
-            for policy in card["policies"]:
-                played.by_policy[policy["folder"]].append(sum(sums[a] for a in policy["agents"]))
-            if played.was_cut:
-                break
-    return played
+    def __init__(self, key: str, path: Path) -> None:
+        self._key = key
+        try:
+            self._model = Onnx(path)
+        except Exception as error:
+            raise BaselineError(f"{key}: is not an ONNX model ({error})") from None
 
+    def __call__(self, seat: Seat) -> Act:
+        act = ModelPlayer({seat.agent: self._model}, checking=True)(seat)
 
-def _turns(
-    card: dict[str, Any], episodes: int, copies: int
-) -> Generator[tuple[Any, int], None, None]:
-    """Each episode's environment and number, laid out as an evaluation has them."""
-    added = (policy for policy in card["policies"] if policy.get("mask_is_added"))
-    masked = {agent: p["inputs"][MASK]["shape"][0] for p in added for agent in p["agents"]}
-    simulator = Settings(**card["simulator"]) if "simulator" in card else None
-    version = card.get(encoding.KEY, versions.FIRST)
-    for copy in range(copies):
-        given, wrappers = scalars.untagged((card["env_config"], card.get("env_wrappers", [])))
-        config = making.Config(given)
-        config.worker_index, config.vector_index = 1, copy
-        env = making.make(card["env"], config, wrappers, masked, simulator, version=version)
-        with closing(env):
-            yield from ((env, episode) for episode in range(copy, episodes, copies))
+        def fitting(observation: Any) -> Any:
+            try:
+                return act(observation)
+            except (ExportError, KeyError, ValueError) as error:
+                takes = {name: own["shape"] for name, own in self._model.inputs.items()}
+                raise BaselineError(
+                    f"{self._key}: its model, which takes {takes}, does not fit this environment's "
+                    f"{seat.observations} and {seat.actions} ({error})"
+                ) from None
 
-
-def _filmed(steps: Iterable[int], recorder: VideoRecorder, notes: list[str]) -> Iterator[int]:
-    with closing(recorder):
-        for step in steps:
-            recorder.shoot()
-            notes[:] = filter(None, [recorder.note])
-            yield step
-
-
-def _episode(
-    env: Any, players: dict[Any, Player], seed: int, steps: Iterable[int], checking: bool
-) -> tuple[dict[Any, float], bool]:
-    """Each agent's return, and whether the episode was cut."""
-    sums, obs = defaultdict[Any, float](float), env.reset(seed=seed)[0]
-    obs = {None: obs} if None in players else obs
-    for _ in steps:
-        actions = {agent: players[agent].act(value) for agent, value in obs.items()}
-        if checking:
-            for agent, action in actions.items():
-                if not (space := players[agent].actions).contains(action):
-                    raise ExportError(f"the ONNX model's action {action!r} is outside {space}")
-        obs, rewards, done = _step(env, actions)
-        for agent, reward in rewards.items():
-            sums[agent] += float(reward)
-        if agents.ALL in done:
-            return sums, False
-        obs = {agent: value for agent, value in obs.items() if agent not in done}
-    return sums, True
-
-
-def _step(env: Any, actions: dict[Any, Any]) -> tuple[dict[Any, Any], dict[Any, Any], set[Any]]:
-    if None in actions:
-        obs, reward, terminated, truncated, _ = env.step(actions[None])
-        return {None: obs}, {None: reward}, {agents.ALL} if terminated or truncated else set()
-    obs, rewards, *ends, _ = env.step(actions)
-    return obs, rewards, {agent for flags in ends for agent in flags if flags[agent]}
+        return fitting

@@ -51,6 +51,7 @@ def export(mailbox: Mailbox, tensorflow: Executor) -> Termination:
             origin,
             evaluated=evaluated,
             tensorflow=tensorflow,
+            baselines=_forked(1 + len(record.spec.baselines)),
         )
         manifest = _played_and_filmed(record, weights, write)
     key = keys.RunKeys(record.name).model(host.Host.find().job) + keys.MODEL_MANIFEST
@@ -58,11 +59,18 @@ def export(mailbox: Mailbox, tensorflow: Executor) -> Termination:
     return Termination(outcome="finished", reason="the model is written")
 
 
+def _forked(processes: int) -> Executor:
+    """They fork now, before torch or an environment has started a thread."""
+    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"))
+    pool.submit(int)
+    return pool
+
+
 def _played_and_filmed(
     record: Record, weights: dict[str, Any], write: Callable[[], ModelManifest]
 ) -> ModelManifest:
     # Rendering can crash or hang, which must not cost the model.
-    filming = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+    filming = _forked(1)
     recorder = filming.submit(recording.capture, record, weights, "final")
     manifest = write()
     try:

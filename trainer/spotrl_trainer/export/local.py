@@ -11,5 +11,6 @@ from spotrl_trainer.session.checkpoints import files
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     spec = Spec.model_validate_json((folder / "spec.json").read_bytes())
-    spec = spec.model_copy(update={"export": Export(episodes=1)})
+    brief = Export(episodes=1, env_config=spec.export.env_config)
+    spec = spec.model_copy(update={"export": brief})
     write_model(spec, files.read_policy(folder / "checkpoint"), folder / "model", {})

@@ -4,15 +4,18 @@ import itertools
 import json
 import re
 import tarfile
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import closing
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
-from spotrl_contract.protocol.node_files import CheckpointFacts, Evaluated, ModelManifest
+from spotrl_contract.protocol import keys
+from spotrl_contract.protocol.node_files import CheckpointFacts, Evaluated, ModelManifest, Scores
 from spotrl_contract.spec.choices import settled
 from spotrl_contract.spec.parse import scalars
 from spotrl_contract.spec.schema.model import Spec
@@ -20,12 +23,13 @@ from spotrl_contract.storage import folders
 from spotrl_trainer.engines import choice
 from spotrl_trainer.engines.inference import Actor
 from spotrl_trainer.engines.setup import Setup
-from spotrl_trainer.envs import episode_limit, seeding
+from spotrl_trainer.envs import episode_limit, episodes, seeding
+from spotrl_trainer.envs.env_spec import EnvSpec
 from spotrl_trainer.envs.external.simulator import Settings
 from spotrl_trainer.envs.spaces import encoding
 from spotrl_trainer.envs.trajectory import Trajectory
-from spotrl_trainer.evaluate import playback
-from spotrl_trainer.export import onnx_model, shortfall
+from spotrl_trainer.evaluate.playback import ModelPlayer, Onnx
+from spotrl_trainer.export import onnx_model, shortfall, testing
 from spotrl_trainer.export.policy import Policy
 from spotrl_trainer.export.verification import SavedModel, verified_saved_model, verify
 from spotrl_trainer.node.redaction import redact
@@ -45,8 +49,14 @@ _LIBRARIES = ("ray", "torch", "gymnasium", "onnx", "onnxruntime")
 class _Here(Executor):
     def submit(self, work: Callable[..., Any], /, *arguments: Any, **_: Any) -> Future[Any]:
         future = Future[Any]()
-        future.set_result(work(*arguments))
+        try:
+            future.set_result(work(*arguments))
+        except Exception as error:
+            future.set_exception(error)
         return future
+
+
+HERE = _Here()
 
 
 def write_model(
@@ -57,24 +67,68 @@ def write_model(
     most_steps: int = episode_limit.MOST_STEPS,
     trained: CheckpointFacts | None = None,
     evaluated: Evaluated | None = None,
-    tensorflow: Executor | None = None,
+    tensorflow: Executor = HERE,
+    baselines: Executor | None = None,
 ) -> ModelManifest:
     """With `trained`, the environment is a stand-in, and so says nothing of the return.
 
-    SavedModels are written by `tensorflow`, or else here. Raises ExportError if the model plays
-    far worse than was `evaluated`.
+    SavedModels are written by `tensorflow`, and there is a verdict only if `baselines` can play
+    them. Raises ExportError if the model plays far worse than was `evaluated`.
     """
     setup = choice.for_policy(spec, weights)
-    repeated = settled(spec, setup.task.choices).model_dump(
-        mode="json", include=_REPEATS, exclude_defaults=True
-    )
+    card = _card(setup, settled(spec, setup.task.choices), origin)
     spec, notes = setup.spec, list[str]()
-    described = ("algorithm", "env", "env_config", "config", "seed")
+    env = replace(setup.task.env_spec, wrappers=_applied(setup))
+    test = testing.Test(spec, env.changed(testing.env_config(spec)), most_steps)
     with seeding.repeatable(0):
-        actor = setup.actor(weights)
+        actor, started = setup.actor(weights), time.monotonic()
         trajectory = _play(actor, spec.export.episodes, most_steps)
-    policies = list(_write_policies(setup, actor, trajectory, folder, notes, tensorflow or _Here()))
-    card: dict[str, Any] = {
+    if baselines:
+        episode_s = (time.monotonic() - started) / max(len(trajectory.returns), 1)
+        test.start_baselines(baselines, episode_s * spec.export.episodes)
+    policies = list(_write_policies(setup, actor, trajectory, folder, notes, tensorflow))
+    card["policies"] = [entry for entry, _ in policies]
+    test.play(model := ModelPlayer.of_card(folder, card, checking=True))
+    if was_cut := test.played[-1].was_cut:
+        notes.append(episode_limit.note("the export"))
+    if trained:
+        mean, count, source = _known_return(spec, trained)
+        scores = Scores(episode_return=mean)
+        notes.append(f"it was checked on observations from training; its return is from {source}")
+    else:
+        _hold_to_its_checkpoint(test, env, model, evaluated, [] if was_cut else trajectory.returns)
+        (scores, judged), count = test.judge(folder, notes), len(test.played)
+        card, source = card | judged, "this model's own play"
+    taken_over = setup.task.taken_over
+    notes += [f"it takes observations without {name}" for name in taken_over if "Obs" in name]
+    for entry, writing in policies:
+        own = (sum(e.returns[agent] for agent in entry["agents"]) for e in test.played)
+        entry["episode_return"] = None if trained else fmean(own)
+        if (saved_model := writing.result()).failure:
+            notes.append(redact(f"{NO_SAVED_MODEL}: {saved_model.failure}"))
+        else:
+            entry["largest_error"]["saved_model"] = saved_model.error
+    if test.env.config != env.config:
+        card["test_env_config"] = scalars.tagged(test.env.config)
+    versions = {name: metadata.version(name) for name in _LIBRARIES}
+    card |= {
+        "episode_return": scores.episode_return,
+        "episodes": count,
+        "first_seed": test.seed,
+        "return_from": source,
+        "versions": versions | {"tensorflow": saved_model.version},
+        "notes": notes,
+    }
+    (folder / keys.CARD).write_text(json.dumps(card, indent=1, default=repr))
+    _pack_for_serving(folder)
+    return ModelManifest(files=folders.digests(folder), notes=notes[:20], **dict(scores))
+
+
+def _card(setup: Setup, chosen: Spec, origin: dict[str, Any]) -> dict[str, Any]:
+    """Its part that is known before anything is played."""
+    spec, described = setup.spec, ("algorithm", "env", "env_config", "config", "seed")
+    repeated = chosen.model_dump(mode="json", include=_REPEATS, exclude_defaults=True)
+    return {
         "format": 1,
         encoding.KEY: setup.task.version,
         **{key: scalars.tagged(getattr(spec, key)) for key in described},
@@ -83,36 +137,9 @@ def write_model(
         **origin,
         **({"simulator": vars(each)} if (each := Settings.of(spec)) else {}),
         "episode_limit_s": spec.limits.episode.total_seconds(),
-        "policies": [entry for entry, _ in policies],
+        "info_signs": spec.info_signs,
+        "rules": {name: rule for name, rule in spec.baselines.items() if "://" not in rule},
     }
-    played = playback.play(folder, card, spec.export.episodes, most_steps, checking=True)
-    if played.was_cut:
-        notes.append(episode_limit.note("the export"))
-    if not trained:
-        _hold_to_its_checkpoint(folder, card, evaluated, trajectory.returns, played)
-    taken_over = setup.task.taken_over
-    notes += [f"it takes observations without {name}" for name in taken_over if "Obs" in name]
-    for entry, writing in policies:
-        entry["episode_return"] = None if trained else fmean(played.by_policy[entry["folder"]])
-        if (saved_model := writing.result()).failure:
-            notes.append(redact(f"{NO_SAVED_MODEL}: {saved_model.failure}"))
-        else:
-            entry["largest_error"]["saved_model"] = saved_model.error
-    own = fmean(played.returns), len(played.returns), "this model's own play"
-    mean, episodes, source = _known_return(spec, trained) if trained else own
-    if trained:
-        notes.append(f"it was checked on observations from training; its return is from {source}")
-    versions = {name: metadata.version(name) for name in _LIBRARIES}
-    card |= {
-        "episode_return": mean,
-        "episodes": episodes,
-        "return_from": source,
-        "versions": versions | {"tensorflow": saved_model.version},
-        "notes": notes,
-    }
-    (folder / playback.CARD).write_text(json.dumps(card, indent=1, default=repr))
-    _pack_for_serving(folder)
-    return ModelManifest(files=folders.digests(folder), episode_return=mean, notes=notes[:20])
 
 
 def _applied(setup: Setup) -> list[Any]:
@@ -125,24 +152,31 @@ def _applied(setup: Setup) -> list[Any]:
 
 
 def _hold_to_its_checkpoint(
-    folder: Path,
-    card: dict[str, Any],
+    test: testing.Test,
+    env: EnvSpec,
+    model: ModelPlayer,
     evaluated: Evaluated | None,
     engines_own: list[float],
-    played: playback.Played,
 ) -> None:
     """Without an evaluation from training, the engine's play of the first episodes stands in."""
+    if evaluated and test.spec.evaluation:
+        env = env.changed(test.spec.evaluation.env_config)
 
-    def play(episodes: int, **layout: Any) -> list[float]:
-        return playback.play(folder, card, episodes, **layout).returns
+    def play(count: int, seed: int, copies: int) -> list[float]:
+        return [e.total for e in episodes.play(env, model, count, seed, copies=copies)]
 
-    if evaluated:
-        returns = play(evaluated.episodes, seed=evaluated.seed, copies=evaluated.copies)
-        shortfall.refuse(evaluated, returns, play)
-    elif (engines_own := engines_own[: len(played.returns)]) and not played.was_cut:
+    if not evaluated and (engines_own := engines_own[: len(test.played)]):
         spread = {"episode_return": fmean(engines_own), "deviation": pstdev(engines_own)}
         evaluated = Evaluated(seed=0, episodes=len(engines_own), copies=1, **spread)
-        shortfall.refuse(evaluated, played.returns[: len(engines_own)], play)
+    if evaluated:
+        is_played = (env.config, evaluated.seed, evaluated.copies) == (
+            test.env.config,
+            test.seed,
+            1,
+        )
+        known = [episode.total for episode in test.played[: evaluated.episodes] if is_played]
+        layout = evaluated.episodes, evaluated.seed, evaluated.copies
+        shortfall.refuse(evaluated, known or play(*layout), play)
 
 
 def _known_return(spec: Spec, facts: CheckpointFacts) -> tuple[float | None, int | None, str]:
@@ -174,9 +208,9 @@ def _write_policies(
             notes.append(f"export.probabilities has no effect on the actions {encoded.actions.raw}")
         place = "." if agents == [None] else re.sub(r"\W", "_", name, flags=re.ASCII)
         (folder / place).mkdir(parents=True, exist_ok=True)
-        onnx_model.write(policy, path := folder / place / "model.onnx")
+        onnx_model.write(policy, path := folder / place / keys.ONNX_MODEL)
         saved_model = tensorflow.submit(verified_saved_model, path, policy.inputs, encoded, steps)
-        error = verify("ONNX", playback.load_onnx(path), policy.inputs, encoded, steps)
+        error = verify("ONNX", Onnx(path), policy.inputs, encoded, steps)
         entry = {
             "folder": place,
             "agents": agents,
@@ -191,13 +225,13 @@ def _write_policies(
         yield entry, saved_model
 
 
-def _play(actor: Actor, episodes: int, most_steps: int) -> Trajectory:
+def _play(actor: Actor, count: int, most_steps: int) -> Trajectory:
     """The engine's own play, which the files must repeat."""
     trajectory = Trajectory(_MOST_COMPARED)
     with closing(actor.play(trajectory, itertools.count())) as steps:
         for _ in episode_limit.steps(_COMPARING_S, min(most_steps, _MOST_COMPARED)):
             next(steps)
-            if len(trajectory.returns) >= episodes:
+            if len(trajectory.returns) >= count:
                 break
     return trajectory
 

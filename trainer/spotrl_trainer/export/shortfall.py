@@ -13,7 +13,7 @@ from spotrl_trainer.errors import ExportError
 _SHARE = 0.1  # Of the return. Anything less is not far below.
 _FOR_A_SPREAD = 20  # Episodes.
 
-Play = Callable[..., list[float]]  # The returns, from `episodes`, `seed` and `copies`.
+Play = Callable[[int, int, int], list[float]]  # From the episodes, the first seed and the copies.
 
 
 def refuse(reference: Evaluated, returns: list[float], play: Play) -> None:
@@ -24,7 +24,7 @@ def refuse(reference: Evaluated, returns: list[float], play: Play) -> None:
     luck = 3 * reference.deviation / math.sqrt(reference.episodes)
     if gap <= max(_SHARE * abs(reference.episode_return), luck, 1e-6):
         return
-    more = play(_FOR_A_SPREAD, seed=reference.seed + reference.episodes, copies=1)
+    more = play(_FOR_A_SPREAD, reference.seed + reference.episodes, 1)
     if gap > 5 * pstdev(returns + more) * math.sqrt(2 / reference.episodes):
         raise ExportError(
             f"the model is not published: it scores {fmean(returns):.4g}, where its checkpoint "

@@ -9,7 +9,7 @@ import numpy as np
 from spotrl_trainer.envs.spaces import leaves
 from spotrl_trainer.envs.spaces.encoding import Encoding
 from spotrl_trainer.errors import ExportError
-from spotrl_trainer.evaluate.playback import Model, Player
+from spotrl_trainer.evaluate.playback import Agent, Model
 
 _BATCH_SIZES = (7, 256)
 _TOLERANCE = 1e-4  # Of an amount's size.
@@ -25,9 +25,9 @@ def verify(
     batches, singly, actions = [], [], encoding.actions.raw
     for first, observation, _ in steps:
         if first:
-            player = Player(model, inputs, encoding.observations.raw, actions)
-        batches.append(player.batch_for(observation))
-        singly.append(player.act(observation))
+            agent = Agent(model, inputs, encoding.observations.raw, actions)
+        batches.append(agent.batch_for(observation))
+        singly.append(agent.act(observation))
     columns = {key: np.concatenate([batch[key] for batch in batches]) for key in inputs}
     batched = [
         [

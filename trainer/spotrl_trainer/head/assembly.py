@@ -11,7 +11,7 @@ import torch
 from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.protocol.record import Record
 from spotrl_trainer import ray_private
-from spotrl_trainer.engines import choice, task
+from spotrl_trainer.engines import choice, imitating, task
 from spotrl_trainer.engines.defaults import choosing
 from spotrl_trainer.envs import making
 from spotrl_trainer.envs.env_snapshot import EnvSnapshot
@@ -24,6 +24,7 @@ from spotrl_trainer.rollout.local_cluster import LocalCluster
 from spotrl_trainer.rollout.pool import Pool
 from spotrl_trainer.rollout.pool_sampler import PoolSampler
 from spotrl_trainer.rollout.sampler import patience_s
+from spotrl_trainer.serialization import SAFETENSORS
 from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints import files
 from spotrl_trainer.session.checkpoints.replay_log import ReplayLog
@@ -32,7 +33,7 @@ from spotrl_trainer.session.checkpoints.transfer import Downloaded
 from spotrl_trainer.session.checkpoints.uploads import Uploads
 from spotrl_trainer.session.profiling import Profile
 from spotrl_trainer.train.loop import Loop
-from spotrl_trainer.train.side_tasks import SideTasks
+from spotrl_trainer.train.side_tasks import SideTasks, SurveyOrder
 
 
 def assemble(
@@ -74,6 +75,11 @@ def assemble(
     described.notes[:0] = notes
     setup = choice.choose(described, gpus, saved_by, changed)
     setup.vectorise(record.envs_per_runner, machine.cpus, with_env)
+    if spec.imitation and not restored:
+        learn = partial(imitating.imitate, setup.task, session.demonstrations(), setup.needs_ray)
+        start, history, note = with_env(learn)
+        files.write_training(session.own_warm_start(), start, history, SAFETENSORS)
+        setup.notes.append(note)
     if setup.needs_ray and local:
         pool.close()
         pool = Pool(_join_ray(machine, mailbox, type(setup).__module__))
@@ -92,10 +98,24 @@ def assemble(
             Profile(record, bucket, uploads),
             setup.task.stamp if setup.needs_preflight else None,
             cluster.submit if only_learns else None,
+            _survey_order(setup.task) if spec.baselines or not record.trial else None,
         ),
         Schedule(setup.spec.checkpoint, whole),
     )
     return loop, restored
+
+
+def _survey_order(described: task.Task) -> SurveyOrder:
+    """A run that is counted in iterations may be over in a moment, as a check is."""
+    spec = described.spec
+    is_brief = spec.stop and spec.stop.iterations
+    return SurveyOrder(
+        env=described.env_spec,
+        baselines=spec.baselines,
+        evaluation=spec.evaluation,
+        steps=0 if is_brief else described.expected_steps or 0,
+        longest_s=2 if is_brief else 20,
+    )
 
 
 def _kept_snapshot(restored: Downloaded | None) -> EnvSnapshot | None:

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
+from spotrl_trainer.envs.results import Result
 from spotrl_trainer.errors import MachineError
 from spotrl_trainer.node.watchdog import STARTING_S
 from spotrl_trainer.rollout.cluster import Cluster, RunnerLostError
 from spotrl_trainer.rollout.crashes import Crash
-from spotrl_trainer.rollout.sampler import Plan, Policy, Result, RolloutFragment
+from spotrl_trainer.rollout.sampler import Plan, Policy, RolloutFragment
 
 log = logging.getLogger(__name__)
 

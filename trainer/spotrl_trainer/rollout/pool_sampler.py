@@ -10,10 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 from spotrl_trainer.envs.env_snapshot import EnvSnapshot
+from spotrl_trainer.envs.results import Result
 from spotrl_trainer.rollout import shares
 from spotrl_trainer.rollout.crashes import Crash, Crashes
 from spotrl_trainer.rollout.pool import Member, Pool
-from spotrl_trainer.rollout.sampler import OutOfTime, Plan, Policy, Result, RolloutFragment, Sampled
+from spotrl_trainer.rollout.sampler import OutOfTime, Plan, Policy, RolloutFragment, Sampled
 
 Arrival = tuple[Member, RolloutFragment]
 

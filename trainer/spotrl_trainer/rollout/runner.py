@@ -12,9 +12,10 @@ from typing import Any, TypeVar
 from spotrl_trainer.envs import env_snapshot
 from spotrl_trainer.envs.compat import old_libraries
 from spotrl_trainer.envs.external import simulator
+from spotrl_trainer.envs.results import Result
 from spotrl_trainer.node import output_throttle
 from spotrl_trainer.rollout.crashes import Crash
-from spotrl_trainer.rollout.sampler import Policy, Result, RolloutFragment, Worker
+from spotrl_trainer.rollout.sampler import Policy, RolloutFragment, Worker
 
 Outcome = TypeVar("Outcome")
 

@@ -1,25 +1,20 @@
 """The seam between an engine and the machines: a batch of so many steps from these weights."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
-from statistics import fmean
 from typing import Any, Protocol, Self
-
-import numpy as np
 
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_trainer.envs.env_snapshot import EnvSnapshot, Moment
+from spotrl_trainer.envs.results import Result
 from spotrl_trainer.rollout.crashes import Crashes
 
 _MOST_RUNNERS = 10_000
 _WATCH_MARGIN = timedelta(seconds=10)
 
 Policy = dict[str, Any]  # An engine's weights and filters.
-Result = dict[str, float]  # A finished episode's return, and numbers from its last `info`.
 
 
 class OutOfTime(BaseException):
@@ -113,20 +108,3 @@ def patience_s(spec: Spec, envs: int) -> float:
         (spec.simulator.start_within * envs + _WATCH_MARGIN) if spec.simulator else timedelta()
     )
     return (spec.limits.env_timeout + starting).total_seconds()
-
-
-def info_numbers(info: Mapping[str, Any], keys: list[str]) -> Result:
-    """What is not a finite number is left out, since nothing in `info` may end a run."""
-    found = {}
-    for key in keys:
-        with suppress(KeyError, TypeError, ValueError):
-            found[key] = float(np.asarray(info[key]).item())
-    return {key: value for key, value in found.items() if math.isfinite(value)}
-
-
-def means(results: Iterable[Result]) -> Result:
-    values = defaultdict(list)
-    for result in results:
-        for key, value in result.items():
-            values[key].append(value)
-    return {key: fmean(value) for key, value in values.items()}

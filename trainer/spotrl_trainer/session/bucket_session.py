@@ -7,19 +7,24 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.node_files import CheckpointFacts, Heartbeat, Ready
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.spec.choices import Choices
+from spotrl_contract.spec.parse.table import Table
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.storage import metrics
 from spotrl_contract.storage.bucket import Bucket
+from spotrl_trainer.errors import UserError
 from spotrl_trainer.node.mailbox import Mailbox
 from spotrl_trainer.session.checkpoints import transfer
 from spotrl_trainer.session.checkpoints.uploads import Uploads, retrying
 from spotrl_trainer.session.metrics_log import MetricsLog
 
 log = logging.getLogger(__name__)
+
+_START = "warm_start"
 
 
 class BucketSession:
@@ -49,14 +54,29 @@ class BucketSession:
         return None
 
     def warm_start(self) -> Path | None:
-        address, folder = self._record.spec.warm_start, self._mailbox.folder / "warm_start"
-        if not address:
-            return None
-        key = self._bucket.key_of(address)
-        if not folder.exists():
-            name = keys.PICKLED_TRAINING_STATE if key.endswith(".pkl") else keys.TRAINING_STATE
-            retrying(partial(self._bucket.download, key, folder / name))
+        address, folder = self._record.spec.warm_start_checkpoint, self._mailbox.folder / _START
+        if address and not folder.exists():
+            name = keys.PICKLED_TRAINING_STATE if address.endswith(".pkl") else keys.TRAINING_STATE
+            self._download(address, folder / name)
+        return folder if folder.exists() else None
+
+    def own_warm_start(self) -> Path:
+        """A folder for the head to write one into."""
+        (folder := self._mailbox.folder / _START).mkdir()
         return folder
+
+    def demonstrations(self) -> Table | None:
+        imitation, path = self._record.spec.imitation, self._mailbox.folder / "demonstrations"
+        if not (imitation and imitation.demonstrations):
+            return None
+        self._download(imitation.demonstrations, path)
+        try:
+            return Table(path)
+        except RefusedError as refusal:
+            raise UserError(f"warm_start.demonstrations: {refusal}") from None
+
+    def _download(self, address: str, path: Path) -> None:
+        retrying(partial(self._bucket.download, self._bucket.key_of(address), path))
 
     def ready(
         self,

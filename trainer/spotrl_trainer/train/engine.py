@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from spotrl_contract.spec.choices import Choices
-from spotrl_trainer.rollout.sampler import Policy, Result
+from spotrl_trainer.envs.results import Result
+from spotrl_trainer.rollout.sampler import Policy
 from spotrl_trainer.serialization import Format
 from spotrl_trainer.session.checkpoints.files import State
 

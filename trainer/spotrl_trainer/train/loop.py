@@ -22,13 +22,15 @@ from spotrl_contract.spec.schema.model import POLICY_RETURN, Spec
 from spotrl_contract.spec.schema.sections import Evaluation
 from spotrl_trainer.envs import episode_limit, seeding
 from spotrl_trainer.envs.normalize import rewards
+from spotrl_trainer.envs.results import Result, means
 from spotrl_trainer.errors import MisfitError, UserError
-from spotrl_trainer.rollout.sampler import OutOfTime, Result, Sampler, means
+from spotrl_trainer.rollout.sampler import OutOfTime, Sampler
 from spotrl_trainer.session.checkpoints import files
 from spotrl_trainer.session.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.session.checkpoints.schedule import Schedule
 from spotrl_trainer.session.checkpoints.transfer import Downloaded
 from spotrl_trainer.session.training_session import TrainingSession
+from spotrl_trainer.train.diagnosis import Diagnosis
 from spotrl_trainer.train.engine import Engine
 from spotrl_trainer.train.side_tasks import SideTasks
 
@@ -65,6 +67,7 @@ class Loop:
         self._side_tasks = side_tasks
         self._history = files.History(engine.about.spaces)
         self._schedule = schedule
+        self._diagnosis = Diagnosis(lambda: side_tasks.survey)
         self._heartbeat_at = 0.0
         self._evaluate_at = 0.0
         self._evaluated: Evaluated | None = None  # Since the last checkpoint.
@@ -77,7 +80,8 @@ class Loop:
         about = self._engine.about
         self._session.ready(self._spec, notes, about.envs_per_runner, about.choices)
         try:
-            if not restored and self._spec.evaluation and self._schedule.scores_the_start:
+            scores_the_start = self._schedule.scores_the_start or self._spec.imitation
+            if not restored and self._spec.evaluation and scores_the_start:
                 self._checkpoint(self._score(final=False), final=False)
             reason = self._train()
             if not (restored or self._has_updated):
@@ -200,6 +204,9 @@ class Loop:
             "sampling_s": round(sampled.sampling_s, 3),
             "runner_s": round(sampled.runner_s, 4),
         }
+        returns = [result["episode_return"] for result in history.recent_results]
+        learner = measures.get("learner", {})
+        self._diagnosis.after_iteration(history.progress, self.share_done, returns, learner)
         groups = measures | {"policy_return": by_policy, "info": recent}
         self._session.log(line | {name: values for name, values in groups.items() if values})
         return iteration_s
@@ -268,6 +275,7 @@ class Loop:
             pause_s = max(pause_s, _PAUSE_AFTER_A_CUT * (time.monotonic() - started))
             log.warning(episode_limit.note("an evaluation"))
         else:
+            self._diagnosis.after_evaluation([result["episode_return"] for result in results])
             self._evaluated = Evaluated(
                 seed=settings.seed,
                 episodes=settings.episodes,
@@ -291,6 +299,9 @@ class Loop:
                 progress=progress.model_copy(update=so_far),
                 last_env_crash=crashes.last,
                 export_warning=self._side_tasks.export_warning,
+                # A search expects some of its trials to learn nothing.
+                warnings={} if self._schedule.whole else self._diagnosis.findings,
+                baselines=self._side_tasks.survey.baselines,
             )
         )
         self._heartbeat_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""What goes on beside training: a trial export, videos and trajectories, and the profile."""
+"""What goes on beside training: the baselines, a trial export, recordings, and the profile."""
 
 import pickle
 import subprocess
@@ -6,11 +6,15 @@ import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from spotrl_contract.protocol.node_files import Progress, Termination
 from spotrl_contract.protocol.record import Record
+from spotrl_contract.spec.schema.sections import Evaluation
 from spotrl_trainer.envs.env_snapshot import EnvSnapshot
+from spotrl_trainer.envs.env_spec import EnvSpec
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.node import tasks
 from spotrl_trainer.node.mailbox import Mailbox
@@ -18,11 +22,32 @@ from spotrl_trainer.rollout.sampler import Policy
 from spotrl_trainer.serialization import PICKLE
 from spotrl_trainer.session.checkpoints import files
 from spotrl_trainer.session.profiling import Profile
+from spotrl_trainer.train.diagnosis import Survey
+
+SURVEY_ORDER = "order"
 
 _LAST_RECORDING_S = 90
+_LAST_SURVEY_S = 30
 
 Ending = Future[Termination | None]
-Submit = Callable[..., Ending]  # Takes a function and its arguments, and calls it somewhere.
+Submit = Callable[..., Future[Any]]  # Calls a function with its arguments, somewhere.
+
+
+@dataclass(frozen=True)
+class SurveyOrder:
+    env: EnvSpec
+    baselines: dict[str, str]
+    evaluation: Evaluation | None
+    steps: int  # That the run is expected to take.
+    longest_s: float  # For each play. A tenth of it is spent, however few the steps.
+
+
+def _survey(order: SurveyOrder) -> tuple[Termination | None, Survey | None]:
+    with tempfile.TemporaryDirectory() as folder:
+        mailbox = Mailbox(Path(folder))
+        (mailbox.folder / SURVEY_ORDER).write_bytes(pickle.dumps(order))
+        subprocess.run(tasks.command("evaluate.survey", mailbox), check=False)
+        return mailbox.read(Termination), mailbox.read(Survey)
 
 
 def _run(
@@ -38,8 +63,8 @@ def _run(
         return mailbox.read(Termination)
 
 
-def _here(work: Callable[..., Termination | None], *arguments: object) -> Ending:
-    future = Ending()
+def _here(work: Callable[..., Any], *arguments: object) -> Future[Any]:
+    future = Future[Any]()
     threading.Thread(target=lambda: future.set_result(work(*arguments)), daemon=True).start()
     return future
 
@@ -56,12 +81,15 @@ class SideTasks:
         profile: Profile,
         untrained: Policy | None,
         on_secondary: Submit | None = None,
+        survey: SurveyOrder | None = None,
     ) -> None:
         """The `untrained` policy, if there is one, has its export tried.
 
-        Recordings are made `on_secondary` if the head cannot make the environment.
+        Episodes are played `on_secondary` if the head cannot make the environment.
         """
         self.export_warning: str | None = None
+        self.survey = Survey()
+        self._surveying = (on_secondary or _here)(_survey, survey) if survey else None
         self._record = record
         self._profile = profile
         self._untrained = untrained if record.spec.export.trial else None
@@ -79,7 +107,20 @@ class SideTasks:
             )
 
     def poll(self) -> None:
-        """Raises UserError if no model at all can be made."""
+        """Raises UserError if a baseline is broken, or no model at all can be made."""
+        self._take_survey()
+        self._take_preflight()
+
+    def _take_survey(self) -> None:
+        if not (self._surveying and self._surveying.done()):
+            return
+        task, self._surveying = self._surveying, None
+        ending, survey = (None, None) if task.exception() else task.result()
+        if ending and ending.outcome == "user_error":
+            raise UserError(ending.reason, ending.traceback)
+        self.survey = survey or self.survey
+
+    def _take_preflight(self) -> None:
         if not (self._preflight and self._preflight.done()):
             return
         ending, self._preflight = _result(self._preflight), None
@@ -106,6 +147,9 @@ class SideTasks:
             self._start_recording(progress, policy)
         if self._on_secondary and self._recording:
             wait([self._recording], _LAST_RECORDING_S)
+        if self._surveying:
+            wait([self._surveying], _LAST_SURVEY_S)
+        self._take_survey()
 
     def finish(self) -> None:
         self._profile.finish()

@@ -16,16 +16,18 @@ from spotrl.submit.packaging.files import Selection
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.spec.schema.model import Spec
+from spotrl_contract.spec.schema.sections import Imitation
 from spotrl_contract.storage import folders, unused
 from spotrl_contract.storage.bucket import Bucket
 
 MAX_BYTES = 1024**3
+_ARCHIVE = ".tar.gz"
 _LEVEL = 3  # Of gzip. Its default takes many times as long over a package's libraries.
 
 
 def uploaded(spec: Spec, target: Target) -> Spec:
     """The spec with an s3:// address in place of every folder."""
-    for address in [*spec.source, *spec.inputs.values(), spec.warm_start or ""]:
+    for address in [*spec.stored_files, *spec.inputs.values()]:
         if address.startswith("s3://"):
             target.attempt(partial(_claim, address=address))
     local = [Path(address) for address in spec.source if not address.startswith("s3://")]
@@ -39,7 +41,12 @@ def uploaded(spec: Spec, target: Target) -> Spec:
     for each in spec.source:
         source.append(_address(target, _code, each, "source"))
     inputs = {name: _address(target, _data, value, "inputs") for name, value in spec.inputs.items()}
-    return spec.model_copy(update={"source": source, "inputs": inputs, "requirements": []})
+    own: dict[str, object] = {"source": source, "inputs": inputs, "requirements": []}
+    if (
+        table := spec.imitation and spec.imitation.demonstrations
+    ) and table not in spec.stored_files:
+        own["warm_start"] = Imitation(demonstrations=target.attempt(partial(_file, Path(table))))
+    return spec.model_copy(update=own)
 
 
 def _address(target: Target, upload: Callable[..., str], place: str, of: str) -> str:
@@ -55,10 +62,13 @@ def _code(folder: Path, files: list[Path], bucket: Bucket) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch) / "source.tar.gz"
         pack(folder, archive, files)
-        key = _key_of(archive)
-        _claim(bucket, key)
-        if bucket.head(key) is None:
-            bucket.upload(archive, key)
+        return _file(archive, bucket, _ARCHIVE)
+
+
+def _file(path: Path, bucket: Bucket, suffix: str = ".csv") -> str:
+    _claim(bucket, key := _key_of(path, suffix))
+    if bucket.head(key) is None:
+        bucket.upload(path, key)
     return f"s3://{bucket.name}/{key}"
 
 
@@ -79,11 +89,11 @@ def key_for(folder: Path) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         selection = Selection(folder)
         pack(selection.folder, archive := Path(scratch) / "source.tar.gz", selection.files)
-        return _key_of(archive)
+        return _key_of(archive, _ARCHIVE)
 
 
-def _key_of(archive: Path) -> str:
-    return f"{keys.SOURCES}{folders.digest(archive).sha256[:32]}.tar.gz"
+def _key_of(path: Path, suffix: str) -> str:
+    return f"{keys.SOURCES}{folders.digest(path).sha256[:32]}{suffix}"
 
 
 def _claim(bucket: Bucket, address: str) -> None:

@@ -14,11 +14,12 @@ _ARGUMENTS = '"$@"'
 _OF_COMMANDS = ("checkpoint.path", "checkpoint.quiet", "checkpoint.ignore", "metrics")
 _OF_ENGINES = (
     "config", "engine", "env_config", "env_wrappers", "evaluation",
-    "export.episodes", "export.probabilities", "export.trial", "limits.env_timeout",
-    "limits.episode", "record",
+    "export.env_config", "export.episodes", "export.probabilities", "export.trial",
+    "limits.env_timeout", "limits.episode", "record",
 )  # fmt: skip
 _REFUSED = {
     "algorithm": "the command chooses this; remove one of the two",
+    "baselines": "spotrl cannot play a command's policy; remove this",
     "entry_point": "cannot go with `command`; remove one of the two",
     "env": "the command chooses this; remove one of the two",
     "primary.runners": "a command has no runners; remove this",

@@ -18,7 +18,8 @@ Vary = Callable[[Spec, Values], tuple[Spec, list[str]]]  # Gives a trial's spec,
 _COMPANIONS = 8  # A value may need others beside it, as a minibatch needs a batch.
 _SAMPLE = 40
 _SHARED = (
-    "aliases", "checkpoint.best_by", "config.seed", "deadline", "export", "extends",
+    "aliases", "baselines", "checkpoint.best_by", "config.seed", "deadline",
+    "evaluation.env_config", "export", "extends",
     "hyperparameters.rl.training.config.seed", "hyperparameters.rl.training.stop", "inputs",
     "limits.dollars", "limits.instance_hours", "name", "prices", "requirements", "search",
     "secrets", "seed", "source", "stop", "tags", "warm_start",

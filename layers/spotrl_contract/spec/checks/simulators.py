@@ -21,5 +21,9 @@ def faults(spec: Spec) -> Iterator[Fault]:
         yield ("env",), "needs a program to talk to, like `simulator: ./racer --port {port}`"
     if spec.head_only_learns and not spec.secondary:
         yield ("primary", "runners"), "nothing would sample; add a `secondary`"
+    tested = {("baselines",): spec.baselines, ("export", "env_config"): spec.export.env_config}
+    for path in (path for path, given in tested.items() if given and spec.head_only_learns):
+        why = "with `primary.runners: 0` the export plays no episodes"
+        yield path, f"{why}; remove this, and use `spotrl evaluate` where the environment runs"
     if spec.head_only_learns and spec.primary.count > 1:
         yield ("primary", "count"), "with `runners: 0` its other machines would idle; make it 1"

@@ -17,7 +17,7 @@ from spotrl_contract.spec.differences import as_trained
 from spotrl_contract.spec.overrides import override, resolved
 from spotrl_contract.spec.parse.document import Document, Fault, KeyPath, suggest
 from spotrl_contract.spec.schema import paths
-from spotrl_contract.spec.schema.model import Spec
+from spotrl_contract.spec.schema.model import BY_KEYS, BY_NAME, Spec
 from spotrl_contract.spec.schema.search import Search
 from spotrl_contract.spec.schema.sections import Evaluation
 from spotrl_contract.spec.schema.values import CHECKPOINT_ID, unquoted_settings
@@ -86,7 +86,8 @@ def check_changed(document: Document, more: Iterable[Fault] = ()) -> Spec:
     """A stored run's spec keeps its `config`, even one that would be refused today."""
     raw = document.value if isinstance(document.value, dict) else {}
     spec = check(Spec, document, [*_missing(raw), *_unknown_machines(raw), *more])
-    _refuse(document, [*commands.faults(spec), *simulators.faults(spec), *choices.faults(spec)])
+    checks = commands.faults, simulators.faults, choices.faults
+    _refuse(document, [fault for faults in checks for fault in faults(spec)])
     return spec
 
 
@@ -108,7 +109,7 @@ def _refuse(document: Document, faults: list[Fault]) -> None:
 
 
 def _explain(model: type[BaseModel], detail: ErrorDetails) -> Fault:
-    path = tuple(part for part in detail["loc"] if part != "[key]")
+    path = tuple(part for part in detail["loc"] if part not in ("[key]", BY_NAME, BY_KEYS))
     key = str(path[-1]) if path else ""
     if path[:1] == ("environment",) and detail["type"] != "value_error":  # Refusals are logged.
         return path, "must be names with text, like `environment: {LEVEL: hard}`"
@@ -163,10 +164,15 @@ def _stray_comma(raw: dict[str, Any]) -> Iterator[Fault]:
 
 
 def _no_warm_start(raw: dict[str, Any]) -> Iterator[Fault]:
+    if isinstance(raw.get("warm_start"), dict):
+        return
     source = str(raw.get("warm_start") or "").strip()
     is_a_file = re.search(r"\.(ckpt|h5|onnx|pt|pth|safetensors|tar\.gz|zip)$", source)
     if source and (is_a_file or not re.fullmatch(_WARM_START, source)):
-        forms = "RUN, RUN@latest, RUN@ID, or the s3:// address of a run or a checkpoint of spotrl"
+        forms = (
+            "RUN, RUN@latest, RUN@ID, the s3:// address of a run or a checkpoint of spotrl, "
+            "{imitate: module:function} or {demonstrations: FILE}"
+        )
         yield ("warm_start",), f"must be {forms}, not {source!r}"
 
 

@@ -9,7 +9,9 @@ from typing import Annotated, Any, Literal
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    Discriminator,
     Field,
+    Tag,
     ValidationInfo,
     field_validator,
 )
@@ -18,12 +20,14 @@ from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec.parse import document
 from spotrl_contract.spec.schema.search import Search
 from spotrl_contract.spec.schema.sections import (
+    CODE,
     Adjustments,
     Checkpointing,
     Command,
     Deadline,
     Evaluation,
     Export,
+    Imitation,
     Limits,
     Machines,
     Metrics,
@@ -51,6 +55,7 @@ from spotrl_contract.spec.schema.values import (
 )
 
 ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "DDPG", "TD3")
+RANDOM = "random"  # The baseline that every run has.
 POLICY_RETURN = "policy_return."  # And a policy's name.
 
 Channel = Annotated[str, matching(r"[A-Za-z0-9_.-]{1,64}", "up to 64 letters, digits and - _ .")]
@@ -94,6 +99,30 @@ def _secret_name(value: str) -> str:
 SecretName = Annotated[str, AfterValidator(_secret_name)]
 
 
+def _baselines(value: Any) -> Any:
+    if not isinstance(value, dict):
+        raise ValueError("must give each a name, like `baselines: {rule: battery:rule}`")
+    if RANDOM in value:
+        raise ValueError(f"{RANDOM} play is always one; remove it, or choose another name")
+    return value
+
+
+Baseline = Annotated[
+    str,
+    matching(
+        rf"{CODE}|[A-Za-z0-9][\w.-]{{0,63}}|s3://\S{{1,1000}}",
+        "module:function, module:Class or a run's name",
+    ),
+]
+Baselines = Annotated[dict[Channel, Baseline], Field(max_length=5), BeforeValidator(_baselines)]
+# pydantic puts these tags into an error's path, and `checks` takes them out again.
+BY_NAME, BY_KEYS = "[name]", "[keys]"
+WarmStart = Annotated[
+    Annotated[str, Field(max_length=1024), Tag(BY_NAME)] | Annotated[Imitation, Tag(BY_KEYS)],
+    Discriminator(lambda value: BY_KEYS if isinstance(value, dict | Imitation) else BY_NAME),
+]
+
+
 class Spec(Section):
     name: RunName | None = None
     extends: str | None = None  # Resolved before the rest is checked, and so never stored.
@@ -120,7 +149,8 @@ class Spec(Section):
     adjust: Adjustments = Adjustments()
     engine: Literal["auto", "rllib"] = "auto"
     seed: Seeds | None = None
-    warm_start: Annotated[str, Field(max_length=1024)] | None = None
+    warm_start: WarmStart | None = None
+    baselines: Baselines = {}
     stop: Stop | None = None  # A launcher script may bring its own, and a command needs none.
     search: Search | None = None
     checkpoint: Checkpointing = Checkpointing()
@@ -141,7 +171,7 @@ class Spec(Section):
     def _algorithm(cls, value: str) -> str:
         if value.upper() in ALGORITHMS:
             return value.upper()
-        if not re.fullmatch(r"[\w.]+:[\w.]+", value):
+        if not re.fullmatch(CODE, value):
             raise ValueError(f"must be {', '.join(ALGORITHMS)} or module:Class, not {value!r}")
         return value
 
@@ -214,8 +244,30 @@ class Spec(Section):
 
     @property
     def info_keys(self) -> list[str]:
-        names = {*self.record.info, self.checkpoint.best_by.removeprefix("-")}
-        return sorted(n for n in names - {"episode_return"} if not n.startswith(POLICY_RETURN))
+        return list(self.info_signs)
+
+    @property
+    def info_signs(self) -> dict[str, int]:
+        """By key of an episode's last `info`: 1 if higher is better, and -1 if lower is."""
+        named = [*self.record.info, self.checkpoint.best_by]
+        signs = {name.removeprefix("-"): -1 if name.startswith("-") else 1 for name in named}
+        own = (n for n in signs if n != "episode_return" and not n.startswith(POLICY_RETURN))
+        return {name: signs[name] for name in sorted(own)}
+
+    @property
+    def imitation(self) -> Imitation | None:
+        return self.warm_start if isinstance(self.warm_start, Imitation) else None
+
+    @property
+    def warm_start_checkpoint(self) -> str | None:
+        return self.warm_start if isinstance(self.warm_start, str) else None
+
+    @property
+    def stored_files(self) -> list[str]:
+        """The address of each single file that its machines read, once it has been submitted."""
+        start = self.imitation.demonstrations if self.imitation else self.warm_start_checkpoint
+        named = [*self.source, start, *self.baselines.values()]
+        return [address for address in named if address and address.startswith("s3://")]
 
     @property
     def instances(self) -> int:

@@ -17,6 +17,7 @@ from spotrl_contract.spec.parse import durations
 from spotrl_contract.spec.parse.durations import Duration
 from spotrl_contract.spec.schema.instance_types import has_gpu
 from spotrl_contract.spec.schema.values import (
+    Arguments,
     Count,
     InstanceTypes,
     Listed,
@@ -28,6 +29,7 @@ from spotrl_contract.spec.schema.values import (
 )
 
 PORT = "{port}"  # In a simulator's command.
+CODE = r"[\w.]+:[\w.]+"
 _ITERATIONS = re.compile(r"([1-9]\d{0,8}) ?iterations?")
 
 
@@ -189,6 +191,20 @@ class Evaluation(Section):
     episodes: Annotated[Count, Field(le=1000)] = 10
     every: Duration | None = None  # Unset, every checkpoint is evaluated.
     seed: Annotated[Whole, Field(ge=0, lt=2**31)] = 1_000_000
+    env_config: Arguments = {}  # Merged over the spec's.
+
+
+class Imitation(Section):
+    """A warm start from what someone else does."""
+
+    imitate: Annotated[str, matching(CODE, "a rule, like module:function")] | None = None
+    demonstrations: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
+
+    @model_validator(mode="after")
+    def _has_one(self) -> Self:
+        if bool(self.imitate) == bool(self.demonstrations):
+            raise ValueError("needs either `imitate: module:function` or `demonstrations: FILE`")
+        return self
 
 
 Factor = Annotated[Number, Field(ge=0.001, le=1000)]
@@ -203,7 +219,7 @@ class Adjustments(Section):
 
 
 class Recording(Section):
-    info: Annotated[Listed[str], Field(max_length=20)] = []
+    info: Annotated[Listed[str], Field(max_length=20)] = []  # After a `-`, lower is better.
     videos: bool = True
     trajectories: Annotated[Whole, Field(ge=0, le=100)] = 0  # Episodes, each time.
     every: Duration = timedelta(minutes=5)
@@ -213,6 +229,7 @@ class Recording(Section):
 class Export(Section):
     checkpoint: Literal["best", "latest"] = "best"
     episodes: Annotated[Count, Field(le=1000)] = 20
+    env_config: Arguments | None = None  # Merged over the spec's. Unset, it is the evaluation's.
     probabilities: bool = False
     trial: bool = True
     instance_type: InstanceTypes = ["ml.m5.large", "ml.c5.xlarge"]

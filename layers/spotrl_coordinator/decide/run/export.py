@@ -1,7 +1,7 @@
 """The export job turns one checkpoint into a model. The record's pointer publishes it."""
 
 from spotrl_contract.protocol import keys
-from spotrl_contract.protocol.node_files import ModelManifest
+from spotrl_contract.protocol.node_files import ModelManifest, Scores
 from spotrl_contract.protocol.record import EXPORT, ExportOrder, Job, Model
 from spotrl_coordinator.decide.draft import Draft
 from spotrl_coordinator.decide.run import checkpoints
@@ -36,7 +36,7 @@ def take(draft: Draft, job: Job, manifest: ModelManifest, checkpoint: str) -> No
     draft.record.model = Model(
         prefix=keys.RunKeys(draft.record.name).model(job.name),
         checkpoint=checkpoint,
-        episode_return=manifest.episode_return,
+        **manifest.model_dump(include=set(Scores.model_fields)),
     )
     for note in manifest.notes:
         draft.note("note", note, job)

@@ -78,7 +78,7 @@ def settle(draft: Draft) -> None:
         draft.note("phase", phase)
     if record.ended:
         checkpoints.close(record)
-        draft.note("end", f"{record.state}: {record.reason}")
+        draft.note("end", record.outcome)
 
 
 def _state(record: Record) -> State:

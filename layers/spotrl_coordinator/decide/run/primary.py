@@ -8,7 +8,7 @@ from spotrl_contract.protocol.record import HEAD_HOST, PRIMARY, Head, Job, Recor
 from spotrl_contract.spec.choices import settled
 from spotrl_contract.spec.parse import durations
 from spotrl_coordinator.decide import deadlines
-from spotrl_coordinator.decide.draft import OF_COMMAND, Draft, lasting
+from spotrl_coordinator.decide.draft import OF_HEAD, Draft, lasting
 from spotrl_coordinator.decide.facts import Boot
 from spotrl_coordinator.decide.run import checkpoints, export
 
@@ -71,9 +71,10 @@ def _take_heartbeat(draft: Draft, heartbeat: Heartbeat) -> None:
     record, progress = draft.record, heartbeat.progress
     if heartbeat.export_warning:
         draft.warnings["export"] = heartbeat.export_warning
-    draft.warnings |= {OF_COMMAND + key: text for key, text in heartbeat.warnings.items()}
+    draft.warnings |= {OF_HEAD + key: text for key, text in heartbeat.warnings.items()}
     for key in lasting(record.warnings).keys() - draft.warnings.keys():
         del record.warnings[key]
+    record.baselines = heartbeat.baselines or record.baselines
     if progress is None:
         return
     before = record.progress
@@ -151,6 +152,8 @@ def grant(draft: Draft) -> None:
     )
     latest = record.checkpoint("latest")
     start = "the weights of its warm start" if record.spec.warm_start else "zero"
+    if imitation := record.spec.imitation:
+        start = f"an imitation of {imitation.imitate or 'its demonstrations'}"
     if latest:
         start = f"checkpoint {latest.id} (iteration {latest.progress.iteration})"
     draft.note("epoch", f"leads epoch {record.epoch} at {ask.address}, from {start}", job)

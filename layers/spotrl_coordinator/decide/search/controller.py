@@ -211,7 +211,7 @@ def _settle(draft: Draft, search_state: SearchState) -> None:
     record.waiting = draft.waits[:_MOST_WAITS]
     record.warnings = lasting(record.warnings) | draft.warnings
     if record.ended:
-        draft.note("end", f"{record.state}: {record.reason}")
+        draft.note("end", record.outcome)
 
 
 def _state(record: Record, search_state: SearchState) -> State:

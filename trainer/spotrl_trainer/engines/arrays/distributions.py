@@ -32,6 +32,11 @@ class Categorical:
         parts = [part.gather(1, actions[:, n : n + 1]) for n, part in enumerate(self.log_probs)]
         return joined(parts).sum(1)
 
+    def mean_log_prob(self, above: float) -> Tensor:
+        """Over the choices whose own is `above` this, which leaves out masked ones."""
+        log_probs = joined(self.log_probs)
+        return torch.where(allowed := log_probs > above, log_probs, 0).sum(1) / allowed.sum(1)
+
     def entropy(self) -> Tensor:
         return -joined([part.exp() * part for part in self.log_probs]).sum(1)
 

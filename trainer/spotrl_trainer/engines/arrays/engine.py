@@ -5,30 +5,34 @@ import time
 from collections.abc import Callable, Iterable, Set
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from spotrl_contract.spec import differences
 from spotrl_contract.spec.settings.algorithms import OffPolicySettings, PPOSettings
 from spotrl_trainer import serialization
 from spotrl_trainer.engines import weights
-from spotrl_trainer.engines.arrays import converter
+from spotrl_trainer.engines.arrays import converter, imitation
 from spotrl_trainer.engines.arrays.algorithms.base import Batch
-from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout
+from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout, as_inputs, rows
 from spotrl_trainer.engines.arrays.loops import OffPolicyLoop, OnPolicyLoop
 from spotrl_trainer.engines.arrays.recipe import Recipe
 from spotrl_trainer.engines.task import Task
 from spotrl_trainer.envs.normalize import rewards
 from spotrl_trainer.envs.normalize.observation_filter import Filter, RunningMeanStd, standardized
+from spotrl_trainer.envs.results import Result
 from spotrl_trainer.errors import MisfitError, UserError
 from spotrl_trainer.node import host
-from spotrl_trainer.rollout.sampler import OutOfTime, Policy, Result, Sampler
+from spotrl_trainer.rollout.sampler import OutOfTime, Policy, Sampler
 from spotrl_trainer.session.checkpoints.files import State
 from spotrl_trainer.train.engine import About, Measures, Observer
 
 NAME = "arrays"
 _VERSION = "2"  # Of what `save` writes.
+_LEAST_STATES, _MOST_STATES = 16, 128  # To judge the policy's variety by.
 _SMALL_UPDATE = 3e6  # Parameters times rows. Each fourfold of it doubles the useful threads.
 
 
@@ -47,17 +51,19 @@ class ArrayEngine:
         self._return_rms = RunningMeanStd()
         self._observer: Observer | None = None
         self._share_done = 0.0
+        self._anchor: imitation.Anchor | None = None
+        self._last_obs: Array | None = None  # Some of the newest, as the network takes them.
         self.steps = 0
         self.algorithm = recipe.build(device)
         self.loop: OnPolicyLoop | OffPolicyLoop
-        rows = settings.train_batch_size_per_learner
+        size = settings.train_batch_size_per_learner
         if isinstance(settings, OffPolicySettings):
             self.loop = OffPolicyLoop(settings, recipe.seed, device)
         else:
             assert isinstance(settings, PPOSettings)
-            self.loop, rows = OnPolicyLoop(settings, device), settings.minibatch_size or rows
+            self.loop, size = OnPolicyLoop(settings, device), settings.minibatch_size or size
         if "OMP_NUM_THREADS" not in task.spec.environment:
-            torch.set_num_threads(self._useful_threads(rows))
+            torch.set_num_threads(self._useful_threads(size))
         self.about = About(
             name=NAME,
             version=_VERSION,
@@ -70,10 +76,10 @@ class ArrayEngine:
             replay_capacity=self.loop.capacity,
         )
 
-    def _useful_threads(self, rows: int) -> int:
+    def _useful_threads(self, size: int) -> int:
         """While it learns, runners mostly wait. But a small update is slower on several threads."""
         parameters = sum(adam.flat.values.numel() for adam in self.algorithm.optimizers.values())
-        return min(max(int(math.sqrt(parameters * rows / _SMALL_UPDATE)), 1), host.cpus())
+        return min(max(int(math.sqrt(parameters * size / _SMALL_UPDATE)), 1), host.cpus())
 
     @torch.no_grad()
     def iterate(self, observer: Observer) -> Measures:
@@ -81,6 +87,8 @@ class ArrayEngine:
         least_steps = self.steps + max(settings.min_sample_timesteps_per_iteration or 0, 1)
         earliest_end = time.monotonic() + (settings.min_time_s_per_iteration or 0)
         stats: Batch = {}
+        if self._anchor and self.steps >= self._anchor.until_steps:
+            self._set_anchor(None)
         self._share_done = min(observer.share_done, 1)
         self.algorithm.schedule(self.steps, self._share_done)
         with suppress(OutOfTime):
@@ -90,7 +98,33 @@ class ArrayEngine:
         values = {name: float(value) for name, value in stats.items()}
         losses = {k: weights.finite_loss(k, v) for k, v in values.items() if k.endswith("loss")}
         others = {k: v for k, v in values.items() if k not in losses and math.isfinite(v)}
-        return {"losses": losses, "learner": others}
+        return {"losses": losses, "learner": others | self._variety()}
+
+    def _variety(self) -> dict[str, float]:
+        """The share of states in which the policy does one and the same thing."""
+        if self._last_obs is None or len(self._last_obs) < _LEAST_STATES:
+            return {}
+        obs = self._last_obs
+        inputs = self._as_inputs(obs, is_filtered=self.algorithm.on_policy)
+        actions = self.algorithm.predict(inputs).cpu().numpy()
+        if actions.dtype.kind != "f":
+            return {"same_action": float((actions == np.median(actions, 0)).mean(0).min())}
+        space, is_scaled = self._recipe.encoding.actions.space, self._settings.normalize_actions
+        if not (is_scaled and space.is_bounded()):
+            return {}
+        shares = [(side * actions > 0.95).mean(0) for side in (1, -1)]
+        return {"at_bound": float(np.maximum(*shares).min())}
+
+    def _as_inputs(self, obs: Array, is_filtered: bool = False) -> torch.Tensor:
+        if self._recipe.filtered and not is_filtered:
+            obs = standardized(obs, *self._scaling())
+        return as_inputs(torch.from_numpy(obs).to(self._device))
+
+    def _set_anchor(self, saved: State | None) -> None:
+        self._anchor = anchor = imitation.Anchor(**saved) if saved else None
+        self.algorithm.anchor = (
+            partial(anchor.pull, self.algorithm, self._as_inputs) if anchor else None
+        )
 
     def sample(self, steps: int, **options: Any) -> list[Any]:
         assert self._observer
@@ -102,6 +136,9 @@ class ArrayEngine:
             self.steps += fragment.steps
             self._obs_rms += obs_rms
             self._return_rms += return_rms
+        if rollouts:
+            obs = rollouts[-1]["obs"] if self.algorithm.on_policy else rows(rollouts[-1].obs)
+            self._last_obs = obs[:: max(len(obs) // _MOST_STATES, 1)]
         return rollouts
 
     def normalized(self, batch: dict[str, Array]) -> dict[str, Array]:
@@ -153,6 +190,7 @@ class ArrayEngine:
             "optimizers": {name: adam.save() for name, adam in algorithm.optimizers.items()},
             "scalars": algorithm.get_scalars(),
             "loop": self.loop.save(),
+            imitation.KEY: self._anchor and vars(self._anchor),
         }
 
     def restore(self, saved: State, chunks: Iterable[Any | None], changed: Set[str]) -> None:
@@ -163,10 +201,12 @@ class ArrayEngine:
         for name, adam in algorithm.optimizers.items():
             adam.restore(saved["optimizers"][name])
         algorithm.schedule(self.steps)
+        self._set_anchor(None if differences.of_steps(changed) else saved.get(imitation.KEY))
         self.loop.restore(saved["loop"], chunks, changed, self)
 
     def warm_start(self, saved: State) -> None:
         self._load_networks(saved, weights.unfit_warm_start)
+        self._set_anchor(saved[imitation.KEY] if self._task.spec.imitation else None)
 
     def _load_networks(self, saved: State, refusal: Callable[[str], UserError]) -> State:
         saved = converter.training_state(saved)

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from spotrl_trainer.engines.arrays.buffers.rollout import Array
 from spotrl_trainer.engines.arrays.recipe import Recipe
 from spotrl_trainer.envs import making
-from spotrl_trainer.rollout.sampler import Result, info_numbers
+from spotrl_trainer.envs.results import Result, info_numbers
 
 
 def _reset(env: Any, seed: int | None = None) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from spotrl_contract.spec.overrides import merge
 from spotrl_contract.spec.schema.sections import Evaluation
 from spotrl_trainer.engines.arrays.algorithms.base import Algorithm
 from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout, as_inputs
@@ -19,7 +20,8 @@ from spotrl_trainer.engines.arrays.recipe import Recipe
 from spotrl_trainer.envs import episode_limit, seeding
 from spotrl_trainer.envs.normalize import rewards
 from spotrl_trainer.envs.normalize.observation_filter import Filter, RunningMeanStd
-from spotrl_trainer.rollout.sampler import Policy, Result, RolloutFragment
+from spotrl_trainer.envs.results import Result
+from spotrl_trainer.rollout.sampler import Policy, RolloutFragment
 
 _LONGEST_EXTRA_S = 0.25  # With slow environments, the learner should not wait for a full rollout.
 
@@ -72,8 +74,10 @@ class ArrayWorker:
     def evaluate(self, policy: Policy, episodes: int) -> Iterator[list[Result]]:
         """Only each environment's first episode of a round counts, or short ones would win."""
         spec, obs_filter = self._recipe.spec, self._load(policy)
-        count, seed = seeding.copies(episodes, self._count), (spec.evaluation or Evaluation()).seed
-        with seeding.repeatable(seed), closing(Envs(self._recipe, count, runner=1)) as envs:
+        settings, count = spec.evaluation or Evaluation(), seeding.copies(episodes, self._count)
+        held_out = {"env_config": merge(spec.env_config, settings.env_config)}
+        recipe, seed = replace(self._recipe, spec=spec.model_copy(update=held_out)), settings.seed
+        with seeding.repeatable(seed), closing(Envs(recipe, count, runner=1)) as envs:
             for played in range(0, episodes, count):
                 obs, going = envs.reset(seed + played), set(range(count))
                 for step in episode_limit.steps(spec.limits.episode.total_seconds()):

@@ -124,6 +124,7 @@ def _situation(spec: Spec, probe: Probe, stop: Stop, runners: int, algorithm: st
         amounts=max(map(spaces.flatdim, actions)) if is_continuous else 0,
         has_numbers=any(map(_has_numbers, observations)),
         is_lone_image=all(bool(own.only and own.images) for own in observations),
+        imitates=spec.imitation is not None,
     )
 
 

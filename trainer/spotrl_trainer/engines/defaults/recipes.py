@@ -16,6 +16,7 @@ Config = dict[str, Any]
 UPDATE_S = 0.005  # Of an off-policy learner, roughly. A step that takes as long is dear.
 USUAL_STEPS = 1_000_000  # Stands for a budget that cannot be counted.
 _SHORT_STEPS = 100_000
+_NEAR_A_RULE = -1.0  # The log-deviation that still explores, and leaves a rule recognisable.
 _ITERATION_S = 10
 _ENVS = "num_envs_per_env_runner"
 
@@ -34,6 +35,7 @@ class Situation:
     amounts: int  # In an action, if it has nothing else.
     has_numbers: bool  # In its observations, as opposed to pictures and categories.
     is_lone_image: bool
+    imitates: bool
 
     @property
     def budget(self) -> int:
@@ -77,7 +79,7 @@ def _for_all(situation: Situation) -> Config:
     config: Config = {"gamma": _discount(situation), "normalize_rewards": True}
     if situation.has_numbers:
         config["observation_filter"] = "MeanStdFilter"
-    if situation.is_sparse:
+    if situation.is_sparse and not situation.imitates:
         config["held_noise_steps"] = int(0.3 * situation.budget)
     return config
 
@@ -124,7 +126,8 @@ def _ppo(situation: Situation) -> Config:
     if situation.amounts:
         config["action_penalty"] = 0.1
         # Beyond two amounts, the noise of a whole action stays as large as theirs.
-        config["log_std_init"] = round(min(0.5 * math.log(2 / situation.amounts), 0), 2)
+        log_std = min(0.5 * math.log(2 / situation.amounts), _NEAR_A_RULE * situation.imitates)
+        config["log_std_init"] = round(log_std, 2)
         config["model_config"]["free_log_std"] = True
     if situation.is_long_and_clean:  # At first the critic knows too little to be trusted.
         config |= {"gamma": 0.9999, "lambda_": 0.975, "final_lambda": 0.85}
@@ -203,11 +206,12 @@ def _td3(situation: Situation) -> Config:
 def _dqn(situation: Situation) -> Config:
     config = _off_policy(situation, batch=128, least_updates=0.25)
     updates_per_step = config["training_intensity"] / config["train_batch_size_per_learner"]
+    first_epsilon = 0.2 if situation.imitates else 1
     return config | {
         "lr": situation.lr,
         "anneal_lr": True,
         "n_step": min(situation.fragment or 3, 3),
-        "epsilon": [[0, 1], [max(situation.budget // 10, 1), 0.05]],
+        "epsilon": [[0, first_epsilon], [max(situation.budget // 10, 1), 0.05]],
         "target_network_update_freq": round(25 / updates_per_step),
         "model_config": {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu"},
     }

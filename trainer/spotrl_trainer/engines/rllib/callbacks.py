@@ -13,7 +13,7 @@ from ray.rllib.utils import force_list
 from spotrl_contract.spec.schema.model import POLICY_RETURN
 from spotrl_trainer import ray_private
 from spotrl_trainer.engines.rllib.curriculum import Curriculum
-from spotrl_trainer.rollout.sampler import Result, means
+from spotrl_trainer.envs.results import Result, means
 
 _OF_SPOTRLS_PARTS = (
     "on_checkpoint_loaded on_env_runners_recreated on_evaluate_end on_evaluate_start"

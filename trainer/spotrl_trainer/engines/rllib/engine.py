@@ -17,13 +17,9 @@ from spotrl_trainer.engines.rllib.worker import Episodes
 from spotrl_trainer.engines.setup import Setup
 from spotrl_trainer.envs.normalize import rewards
 from spotrl_trainer.envs.normalize.observation_filter import RunningMeanStd
+from spotrl_trainer.envs.results import Result
 from spotrl_trainer.errors import MisfitError
-from spotrl_trainer.rollout.sampler import (
-    OutOfTime,
-    Policy,
-    Result,
-    Sampler,
-)
+from spotrl_trainer.rollout.sampler import OutOfTime, Policy, Sampler
 from spotrl_trainer.session.checkpoints.files import State
 from spotrl_trainer.train.engine import About, Measures, Observer
 

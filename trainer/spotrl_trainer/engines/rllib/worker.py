@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from spotrl_contract.spec.overrides import merge
 from spotrl_contract.spec.schema.model import POLICY_RETURN, Spec
 from spotrl_contract.spec.schema.sections import Evaluation
 from spotrl_trainer.engines.rllib import curriculum, env_runners
 from spotrl_trainer.envs import episode_limit
 from spotrl_trainer.envs.normalize import rewards
 from spotrl_trainer.envs.normalize.observation_filter import RunningMeanStd
-from spotrl_trainer.rollout.sampler import Policy, Result, RolloutFragment, info_numbers
+from spotrl_trainer.envs.results import Result, info_numbers
+from spotrl_trainer.rollout.sampler import Policy, RolloutFragment
 
 _CONNECTORS = "env_to_module_connector"
 
@@ -58,8 +60,9 @@ class EpisodeWorker:
 
     def evaluate(self, policy: Policy, episodes: int) -> Iterator[list[Result]]:
         returns, limit_s = _Returns(self._spec.info_keys), self._spec.limits.episode.total_seconds()
-        seed = (self._spec.evaluation or Evaluation()).seed
-        chunks = env_runners.evaluate(self._config, policy, episodes, seed, limit_s)
+        settings, config = self._spec.evaluation or Evaluation(), self._config.copy(False)
+        config.env_config = merge(config.env_config, settings.env_config)
+        chunks = env_runners.evaluate(config, policy, episodes, settings.seed, limit_s)
         yield from map(returns.add, chunks)
         yield [{**each, episode_limit.CUT: 1} for each in returns.under_way.values()]
 

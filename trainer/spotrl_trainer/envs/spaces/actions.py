@@ -129,6 +129,13 @@ class Actions:
         chooses = isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
         return sum(sum(leaf.counts) for leaf in self.leaves.values()) if chooses else 0
 
+    def encode(self, action: Any) -> Any:
+        """A joined one, as `decode` takes it."""
+        values = [(np.ravel(leaves.at(action, path)), leaf) for path, leaf in self.leaves.items()]
+        return np.concatenate(
+            [own.astype(np.int64) - leaf.bounds[0] if leaf.counts else own for own, leaf in values]
+        )
+
     def decode(self, action: Any) -> Any:
         if self.is_joined:
             return self.decode_rows(np.reshape(action, (1, -1)))[0]

@@ -1,6 +1,7 @@
 """What every algorithm provides. The same class acts in runners and learns on the head."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
@@ -13,6 +14,8 @@ from spotrl_trainer.engines.arrays.optim import Adam, FlatParameters
 from spotrl_trainer.engines.inference import Inference
 from spotrl_trainer.engines.weights import Weights
 from spotrl_trainer.envs.spaces.encoding import Encoding
+
+INSIDE = 0.98  # Of a bound, for imitation. At the bound itself, tanh has no gradient left.
 
 Batch = dict[str, Tensor]
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
@@ -33,6 +36,7 @@ class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
         self.settings = settings
         self.mask_size = encoding.observations.mask_size
         self.scalars: dict[str, float] = {}  # Beside weights and optimisers, what changes.
+        self.anchor: Callable[[float], None] | None = None  # Adds to an update's gradients.
         self.held = HeldNoise(settings.held_noise_steps)
 
     @abstractmethod
@@ -51,9 +55,18 @@ class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
     def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
         """The loss, and figures to log. Off-policy, these include each step's "td_error"."""
 
+    @abstractmethod
+    def imitation_loss(self, obs: Tensor, actions: Tensor) -> Tensor:
+        """It is least where the policy takes these actions."""
+
+    def copy_to_targets(self) -> None:
+        """After imitation, for an algorithm whose acting network has a target network."""
+
     def update(self, batch: Batch, steps: float, report: bool) -> Batch:
         """One gradient step. Only with `report` need it return more than "td_error"."""
         stats = self.backward(batch, report)
+        if self.anchor:
+            self.anchor(steps)
         self.step(steps)
         return stats
 
@@ -107,3 +120,8 @@ class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
         for name, arrays in weights.items():
             for parameter, values in zip(getattr(self, name).parameters(), arrays, strict=True):
                 parameter.copy_(torch.tensor(values))
+
+
+def regression_loss(predicted: Tensor, actions: Tensor) -> Tensor:
+    """Nearly L1, since a squared error would blur a rule's thresholds."""
+    return nn.functional.smooth_l1_loss(predicted, actions, beta=0.1)

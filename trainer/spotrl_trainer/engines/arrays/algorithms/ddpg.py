@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from spotrl_contract.spec.settings.algorithms import DDPGSettings
 from spotrl_trainer.engines.arrays import networks
-from spotrl_trainer.engines.arrays.algorithms.base import Algorithm, Batch
+from spotrl_trainer.engines.arrays.algorithms.base import INSIDE, Algorithm, Batch, regression_loss
 from spotrl_trainer.engines.arrays.algorithms.sac import q_values
 from spotrl_trainer.engines.arrays.optim import Adam, FlatParameters
 from spotrl_trainer.engines.weights import Weights
@@ -60,6 +60,12 @@ class DDPG(Algorithm[DDPGSettings]):
             "critic_loss": critic_loss,
             "actor_loss": actor_loss,
         }
+
+    def imitation_loss(self, obs: Tensor, actions: Tensor) -> Tensor:
+        return regression_loss(self.actor(obs).tanh(), actions * INSIDE)
+
+    def copy_to_targets(self) -> None:
+        self.target_actor.load_state_dict(self.actor.state_dict())
 
     def smoothed(self, actions: Tensor) -> Tensor:
         """TD3's target policy smoothing."""

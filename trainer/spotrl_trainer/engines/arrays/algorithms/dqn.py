@@ -17,6 +17,8 @@ from spotrl_trainer.envs.spaces.encoding import Encoding
 
 Heads = Callable[[Tensor], list[Tensor]]
 
+_MARGIN = 0.1  # Normalised returns have a deviation of about 1.
+
 
 class QNetwork(nn.Module):
     """Its heads give Q-values or, if it is duelling, advantages and the state's value."""
@@ -61,6 +63,15 @@ class DQN(Algorithm[DQNSettings]):
         is_huber = self.settings.td_error_loss_fn == "huber"
         loss = (batch["weights"] * (huber(td_error) if is_huber else td_error.square())).mean()
         return loss, {"td_error": td_error, "qf_loss": loss}
+
+    def imitation_loss(self, obs: Tensor, actions: Tensor) -> Tensor:
+        """The large-margin loss of DQfD (Hester et al., 2018)."""
+        q = self.q_values(self.q_network, obs)
+        margins = torch.full_like(q, _MARGIN).scatter(1, actions, 0)
+        return ((q + margins).amax(1) - q_of(q, actions)).mean()
+
+    def copy_to_targets(self) -> None:
+        self.target_network.load_state_dict(self.q_network.state_dict())
 
     def step(self, steps: float) -> None:
         super().step(steps)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from spotrl_contract.spec.settings.algorithms import PPOSettings
 from spotrl_trainer.engines.arrays import networks, value_normalization
-from spotrl_trainer.engines.arrays.algorithms.base import Algorithm, Batch
+from spotrl_trainer.engines.arrays.algorithms.base import Algorithm, Batch, regression_loss
 from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout, as_inputs, rows
 from spotrl_trainer.engines.arrays.distributions import Categorical, DiagGaussian
 from spotrl_trainer.engines.arrays.optim import Adam, scheduled
@@ -21,6 +21,7 @@ from spotrl_trainer.engines.weights import Weights
 from spotrl_trainer.envs.spaces.encoding import Encoding
 
 _MASKED_LOGIT = -1e9  # Finite, because entropy and KL would be NaN with infinite logits.
+_SMOOTHING = 0.1
 _VALUES_AT_ONCE = 2**22  # Of observations, in one pass of the critic.
 
 
@@ -94,6 +95,14 @@ class PPO(Algorithm[PPOSettings]):
             "entropy": entropy,
             "explained_variance": explained.clamp(min=-1),
         }
+
+    def imitation_loss(self, obs: Tensor, actions: Tensor) -> Tensor:
+        policy = self.distribution(self.dist_inputs(obs, self.policy_head(self.encoder(obs))))
+        if not self.choices:
+            return regression_loss(policy.mean, actions)
+        # Label smoothing leaves the policy something to explore with.
+        uniform = policy.mean_log_prob(_MASKED_LOGIT / 2)
+        return -torch.mean(policy.log_prob(actions) + _SMOOTHING * uniform)
 
     @contextmanager
     def learning_from(self, batch: Batch) -> Iterator[None]:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from spotrl_contract.spec.settings.algorithms import SACNetwork, SACSettings
 from spotrl_trainer.engines.arrays import networks
-from spotrl_trainer.engines.arrays.algorithms.base import Algorithm, Batch
+from spotrl_trainer.engines.arrays.algorithms.base import INSIDE, Algorithm, Batch, regression_loss
 from spotrl_trainer.engines.arrays.algorithms.dqn import huber
 from spotrl_trainer.engines.arrays.distributions import LOG_SQRT_2PI
 from spotrl_trainer.engines.arrays.optim import Adam, FlatParameters
@@ -89,6 +89,9 @@ class SAC(Algorithm[SACSettings]):
             "alpha_loss": alpha_loss,
             "entropy": -log_prob.mean(),
         }
+
+    def imitation_loss(self, obs: Tensor, actions: Tensor) -> Tensor:
+        return regression_loss(self.actor(obs)[:, : self.action_size].tanh(), actions * INSIDE)
 
     def sample(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         """Reparameterised actions from a Gaussian squashed by tanh, and their log-probabilities."""

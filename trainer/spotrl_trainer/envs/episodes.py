@@ -1,0 +1,104 @@
+"""Plays seeded episodes in the user's own environment, one step at a time, for any player."""
+
+import copy
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from spotrl_trainer.envs import agents, episode_limit, making, seeding
+from spotrl_trainer.envs.env_spec import EnvSpec
+from spotrl_trainer.envs.players import Player, Seat
+from spotrl_trainer.envs.results import info_numbers
+
+ByAgent = dict[Any, Any]  # A single agent is named None.
+
+
+class Step(NamedTuple):
+    episode: int
+    number: int
+    observations: ByAgent  # As they were acted on.
+    actions: ByAgent
+    rewards: ByAgent
+    terminated: bool
+    truncated: bool
+    info: dict[str, float]
+
+
+@dataclass
+class Episode:
+    number: int
+    returns: dict[Any, float] = field(default_factory=lambda: defaultdict(float))  # By agent.
+    info: dict[str, float] = field(default_factory=dict)
+    steps: int = 0
+    was_cut: bool = True
+
+    @property
+    def total(self) -> float:
+        return sum(self.returns.values())
+
+
+Watcher = Callable[[Any, Step], None]  # It is given the environment too.
+
+
+def play(
+    spec: EnvSpec,
+    player: Player,
+    count: int,
+    seed: int = 0,
+    *,
+    copies: int = 1,
+    most_steps: int = episode_limit.MOST_STEPS,
+    watchers: Iterable[Watcher] = (),
+    until: Callable[[], bool] = lambda: False,
+) -> Generator[Episode, None, None]:
+    """Episode `n` has the seed `seed + n`, on the copy that an evaluation would give it.
+
+    One is cut at its limit, or as soon as `until` holds, and none follows it.
+    """
+    with seeding.repeatable(seed):
+        for index in range(copies):
+            with closing(spec.make(index)) as env:
+                for number in range(index, count, copies):
+                    episode = Episode(number)
+                    limit = episode_limit.steps(spec.episode_limit_s, most_steps)
+                    steps = _steps(spec, env, player, episode, seed + number, bool(watchers))
+                    for _, step in zip(limit, steps, strict=False):
+                        for watcher in watchers:
+                            watcher(env, step)
+                        if until():
+                            break
+                    yield episode
+                    if episode.was_cut or until():
+                        return
+
+
+def _steps(
+    spec: EnvSpec, env: Any, player: Player, episode: Episode, seed: int, copying: bool
+) -> Generator[Step, None, None]:
+    obs = env.reset(seed=seed)[0]
+    acts = {
+        agent: player(Seat(agent, *both, agent in spec.masked, seed))
+        for agent, both in making.agent_spaces(env).items()
+    }
+    obs, info_keys = {None: obs} if None in acts else obs, list(spec.info_signs)
+    while episode.was_cut:
+        actions = {agent: acts[agent](own) for agent, own in obs.items()}
+        before = copy.deepcopy((obs, actions)) if copying else (obs, actions)
+        obs, rewards, terminated, truncated, infos = _step(env, actions)
+        for agent, reward in rewards.items():
+            episode.returns[agent] += float(reward)
+        ends = bool(terminated.get(agents.ALL)), bool(truncated.get(agents.ALL))
+        episode.info = info_numbers(ChainMap(*infos.values()), info_keys) if info_keys else {}
+        episode.steps, episode.was_cut = episode.steps + 1, not any(ends)
+        obs = {a: own for a, own in obs.items() if not (terminated.get(a) or truncated.get(a))}
+        yield Step(episode.number, episode.steps - 1, *before, rewards, *ends, episode.info)
+
+
+def _step(env: Any, actions: ByAgent) -> tuple[ByAgent, ...]:
+    if None not in actions:
+        return tuple(env.step(actions))
+    obs, reward, terminated, truncated, info = env.step(actions[None])
+    flags = {agents.ALL: terminated}, {agents.ALL: truncated}
+    return {None: obs}, {None: reward}, *flags, {None: info}

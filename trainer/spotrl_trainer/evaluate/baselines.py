@@ -1,0 +1,77 @@
+"""The players that a run's policy is held against."""
+
+import tempfile
+import time
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spotrl_contract.spec.schema.model import RANDOM, Spec
+from spotrl_trainer.envs import episodes
+from spotrl_trainer.envs.env_spec import EnvSpec
+from spotrl_trainer.envs.episodes import Episode, Step
+from spotrl_trainer.envs.players import Player, RandomPlay, Rule
+from spotrl_trainer.envs.spaces import columns
+from spotrl_trainer.evaluate.playback import OtherModel
+
+_MOST_POINTS, _MOST_ACTIONS = 500, 4
+
+
+def of(spec: Spec) -> dict[str, str]:
+    return spec.baselines | {RANDOM: RANDOM}
+
+
+def random_limit_s(models_s: float) -> float:
+    """Random episodes may last far longer than a model's. Those that end in time are judged."""
+    return max(2 * models_s, 10)
+
+
+def player(key: str, given: str) -> Player:
+    """`given` is `random`, a rule, or the address or the path of a model."""
+    if given == RANDOM:
+        return RandomPlay()
+    if not given.startswith("s3://"):
+        return OtherModel(key, Path(given)) if given.endswith(".onnx") else Rule(key, given)
+    from spotrl_trainer.node import host  # A model's folder is played without boto3.
+    from spotrl_trainer.session.checkpoints.uploads import retrying
+
+    with tempfile.TemporaryDirectory() as scratch:
+        bucket, path = host.connect(), Path(scratch, "model")
+        retrying(partial(bucket.download, bucket.key_of(given), path))
+        return OtherModel(key, path)
+
+
+@dataclass
+class FirstEpisode:
+    """A watcher. It keeps no observations, which may be the user's private data."""
+
+    returns: list[float] = field(default_factory=list)  # So far, after each step.
+    actions: dict[str, list[float]] = field(default_factory=dict)
+
+    def __call__(self, env: Any, step: Step) -> None:
+        if step.episode or step.number >= _MOST_POINTS:
+            return
+        self.returns.append(sum(self.returns[-1:]) + float(np.sum([*step.rewards.values()])))
+        if None in step.actions:
+            named = columns.values("action", env.action_space, step.actions[None])
+            for name in list(named)[:_MOST_ACTIONS]:
+                self.actions.setdefault(name, []).append(float(named[name]))
+
+
+def play(
+    env: EnvSpec, key: str, given: str, count: int, seed: int, limit_s: float, most_steps: int
+) -> tuple[list[Episode], FirstEpisode]:
+    first, until = FirstEpisode(), time.monotonic() + limit_s
+    played = episodes.play(
+        env,
+        player(key, given),
+        count,
+        seed,
+        most_steps=most_steps,
+        watchers=[first],
+        until=lambda: time.monotonic() > until,
+    )
+    return list(played), first

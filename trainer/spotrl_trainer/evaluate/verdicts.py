@@ -1,0 +1,77 @@
+"""Holds a model's episodes against each baseline's, as the card and its one sentence have it."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from spotrl_contract.spec.schema.model import RANDOM
+from spotrl_contract.text import figure
+from spotrl_trainer.envs.episodes import Episode
+from spotrl_trainer.evaluate import intervals
+
+Entry = dict[str, Any]  # The card's `baselines.NAME`.
+
+
+def entry(ours: Sequence[Episode], theirs: Sequence[Episode], signs: dict[str, int]) -> Entry | str:
+    """Over the episodes that both have finished; or else why there is no verdict."""
+    pairs = [both for both in zip(ours, theirs, strict=False) if not any(e.was_cut for e in both)]
+    if not pairs:
+        return "since no episode ended for both"
+    found = _compared([(one.total, other.total) for one, other in pairs], "episode_return", 1)
+    by_key = {
+        key: [
+            (one.info[key], other.info[key])
+            for one, other in pairs
+            if key in one.info.keys() & other.info
+        ]
+        for key in signs
+    }
+    info = {key: _compared(both, "mean", signs[key]) for key, both in by_key.items() if both}
+    return found | {"episodes": len(pairs)} | ({"info": info} if info else {})
+
+
+def _compared(pairs: list[tuple[float, float]], name: str, sign: int) -> Entry:
+    ours, theirs = zip(*pairs, strict=True)
+    difference = intervals.paired(ours, theirs)
+    return {
+        name: fmean(theirs),
+        "difference": difference.mean,
+        "interval": difference.interval and list(difference.interval),
+        "verdict": difference.verdict(sign),
+    }
+
+
+def failed(name: str, error: Exception, notes: list[str]) -> str:
+    notes.append(f"{label(name)} could not be played: {str(error) or type(error).__name__}")
+    return "which failed"
+
+
+def judged(entries: dict[str, Entry | str]) -> dict[str, Entry]:
+    return {name: found for name, found in entries.items() if isinstance(found, dict)}
+
+
+def label(name: str) -> str:
+    return "random play" if name == RANDOM else name
+
+
+def with_interval(found: Entry, sign: int = 1) -> str:
+    if not found["interval"]:
+        return "too few episodes to tell"
+    low, high = sorted(sign * end for end in found["interval"])
+    return f"95% interval {figure(low)} to {figure(high)}"
+
+
+def sentence(episode_return: float, episodes: int, entries: dict[str, Entry | str]) -> str:
+    def clause(name: str, found: Entry | str) -> str:
+        if isinstance(found, str):
+            return f"has no verdict against {label(name)}, {found}"
+        difference, verdict = found["difference"], found["verdict"]
+        if verdict == "unclear":
+            gap = f"difference {figure(difference)}, {with_interval(found)}"
+            return f"is not clearly better or worse than {label(name)} ({gap})"
+        interval = with_interval(found, 1 if difference > 0 else -1)
+        return f"is {verdict} than {label(name)} by {figure(abs(difference))} ({interval})"
+
+    clauses = [clause(name, found) for name, found in entries.items()]
+    played = f"over {episodes} test episode{'s' if episodes != 1 else ''}"
+    return f"The policy returns {figure(episode_return)} {played}, and {'; it '.join(clauses)}."
