@@ -26,19 +26,21 @@ class Aim(gym.Env[Any, Any]):
 
     observation_space = gym.spaces.Box(-1, 1, (2,), np.float32)
 
-    def __init__(self, fault: str = "", split: str = "train") -> None:
+    def __init__(self, fault: str = "", split: str = "train", is_choice: bool = False) -> None:
         self._fault, self._split = fault, split
-        is_choice = fault in ("safe_trap", "hidden_target", "constant_observation", "wrong_units")
+        is_choice |= fault in ("safe_trap", "hidden_target", "constant_observation", "wrong_units")
         self.action_space = gym.spaces.Discrete(5) if is_choice else gym.spaces.Box(-1, 1, (1,))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
-        self._steps = 0
+        self._steps, self._missed = 0, 0.0
         return self._observe(), {}
 
     def step(self, action: Any) -> Any:
         reward, self._steps = self._reward(action), self._steps + 1
-        return self._observe(), reward, False, self._steps == 20 and self._fault != "no_end", {}
+        self._missed -= reward
+        truncated = self._steps == 20 and self._fault != "no_end"
+        return self._observe(), reward, False, truncated, {"missed": self._missed}
 
     def _reward(self, action: Any) -> float:
         target, fault = self._target, self._fault

@@ -52,7 +52,7 @@ def in_other_units(task: str, unit: float) -> gym.Env[Any, Any]:
 
 
 def ours(task: str, seed: int, unit: float) -> tuple[float, list[str]]:
-    """By the exported model, on the export's episodes; and each diagnosis that it was ever given."""
+    """The exported model's return, and each diagnosis that the run was ever given."""
     spec: dict[str, Any] = {"env": task, "seed": seed, "stop": {"env_steps": TASKS[task][0]}}
     spec |= {"record": {"videos": False}, "export": {"episodes": _EPISODES}}
     if unit != 1:

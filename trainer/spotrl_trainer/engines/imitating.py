@@ -1,9 +1,7 @@
 """Turns a rule or demonstrations into a warm start, which either engine can take."""
 
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,39 +11,45 @@ from spotrl_contract.spec.parse.table import Table
 from spotrl_contract.spec.settings import algorithms
 from spotrl_trainer.engines import demonstrations
 from spotrl_trainer.engines.arrays import imitation
-from spotrl_trainer.engines.arrays.engine import ArrayEngine
+from spotrl_trainer.engines.arrays.algorithms.ppo import PPO
+from spotrl_trainer.engines.arrays.optim import FlatParameters
+from spotrl_trainer.engines.arrays.recipe import Recipe
 from spotrl_trainer.engines.arrays.setup import ArraySetup, obstacles
+from spotrl_trainer.engines.arrays.worker import ArrayWorker
 from spotrl_trainer.engines.demonstrations import Pair
 from spotrl_trainer.engines.task import Task
-from spotrl_trainer.envs.normalize.observation_filter import Filter
+from spotrl_trainer.envs.normalize import rewards
+from spotrl_trainer.envs.normalize.observation_filter import Filter, RunningMeanStd
 from spotrl_trainer.errors import UserError
-from spotrl_trainer.rollout.sampler import Policy, RolloutFragment, Worker
 from spotrl_trainer.session.checkpoints.files import History, State
 
 _USUAL_STEPS = 200_000  # Stands for a budget that cannot be counted.
 _PLAYED_SHARE, _LEAST_PLAYED, _MOST_PLAYED = 0.1, 500, 30_000
 _MOST_ROWS = 100_000
 _MOST_BYTES, _ANCHOR_BYTES = 2**29, 2**24  # The anchor is in every checkpoint.
-_ANCHORED_SHARE = 0.3  # Of the budget.
-_WARM_UP_SHARE, _MOST_WARM_UP = 0.05, 20_000
+_ANCHORED_SHARE, _LEAST_ANCHORED = 0.3, 30_000  # A short run does not make a critic learn sooner.
+_CANNOT = "warm_start: a rule or demonstrations cannot be imitated"
 
 
-def imitate(task: Task, table: Table | None, warm_up: bool) -> tuple[State, History, str]:
-    """With a note. RLlib's engine has no anchor, and so needs its critic to `warm_up` here."""
+def imitate(task: Task, table: Table | None, on_rllib: bool) -> tuple[State, History, str]:
+    """With a note for the user."""
     setup, budget = _on_arrays(task), task.expected_steps or _USUAL_STEPS
     recipe, given = setup.recipe, task.spec.imitation
     assert given
+    if on_rllib and not recipe.kind.on_policy:  # It has no anchor, and would forget at once.
+        raise UserError(f"{_CANNOT} by {task.spec.algorithm} with {next(obstacles(task, 2))}")
     most = _MOST_BYTES // (8 * recipe.encoding.observations.size)
+    steps, played = min(max(int(_PLAYED_SHARE * budget), _LEAST_PLAYED), _MOST_PLAYED, most), 0
     if table:
         pairs = demonstrations.of_table(table, recipe.encoding, min(_MOST_ROWS, most))
-        note = f"it imitates {len(pairs):,} rows of its demonstrations"
     else:
-        steps = min(max(int(_PLAYED_SHARE * budget), _LEAST_PLAYED), _MOST_PLAYED, most)
         pairs = demonstrations.of_rule(given.imitate or "", task.env_spec, recipe.encoding, steps)
-        note = f"it imitates {given.imitate}, from {len(pairs):,} steps that `stop` does not count"
-    state = _cloned(setup, pairs, int(_ANCHORED_SHARE * budget))
-    if warm_up:
-        state = _warmed_up(setup, state, min(_WARM_UP_SHARE * budget, _MOST_WARM_UP))
+        played = len(pairs)
+    state = _cloned(setup, pairs, max(int(_ANCHORED_SHARE * budget), _LEAST_ANCHORED))
+    if recipe.kind.on_policy:
+        state, played = _with_critic(recipe, state, steps), played + steps
+    note = f"it has imitated {len(pairs):,} steps of {given.imitate or 'its demonstrations'}"
+    note += f", and played {played:,} for that, which `stop` does not count" if played else ""
     return state, History(task.spaces([recipe.encoding])), note
 
 
@@ -54,22 +58,14 @@ def _on_arrays(task: Task) -> ArraySetup:
     spec = task.spec
     algorithm = "PPO" if spec.algorithm in ("APPO", "IMPALA") else spec.algorithm or ""
     known = algorithms.types_of(algorithms.BY_NAME.get(algorithm, algorithms.Settings))
-    kept = {*known, "rl_module", "num_atoms"} - {"replay_buffer_config"}
-    config = {key: value for key, value in spec.config.items() if key in kept}
+    config = {key: value for key, value in spec.config.items() if key in {*known, "rl_module"}}
     if algorithm != spec.algorithm:  # RLlib gives these two one encoder, unless it is told.
-        shared = {"vf_share_layers": True} | (config.get("model_config") or {})
-        config |= {"model_config": shared, **_WARM_UP_FOR_VTRACE}
+        config["model_config"] = {"vf_share_layers": True} | (config.get("model_config") or {})
     changes = {"algorithm": algorithm, "config": config, "engine": "auto"}
     twin = replace(task, spec=spec.model_copy(update=changes), notes=[])
     if obstacle := next(obstacles(twin, 0), None):
-        raise UserError(f"warm_start: a rule or demonstrations cannot be imitated with {obstacle}")
+        raise UserError(f"{_CANNOT} with {obstacle}")
     return ArraySetup(twin, 0)
-
-
-_WARM_UP_FOR_VTRACE = {
-    "lr": 1e-3, "num_epochs": 10, "train_batch_size_per_learner": 1000, "vf_clip_param": 1e9,
-    "rollout_fragment_length": "auto", "min_time_s_per_iteration": 0,
-}  # fmt: skip
 
 
 def _cloned(setup: ArraySetup, pairs: list[Pair], anchored_steps: int) -> State:
@@ -97,29 +93,19 @@ def _cloned(setup: ArraySetup, pairs: list[Pair], anchored_steps: int) -> State:
     }
 
 
-def _warmed_up(setup: ArraySetup, state: State, steps: float) -> State:
-    with closing(setup.plan().make_worker(1, setup.recipe.seed)) as worker:
-        alone: Any = _Alone(worker)
-        engine: ArrayEngine = setup.engine(alone)
-        engine.warm_start(state | {imitation.KEY: state[imitation.KEY] | {"until_steps": 10**15}})
-        while engine.steps < steps:
-            engine.iterate(alone)
-    return engine.save()
-
-
-class _Alone:
-    """A sampler of one worker, and an observer with nothing to do."""
-
-    share_done = 0.0
-
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
-
-    def sample(
-        self, policy: Policy, steps: int, poll: Callable[[], None], **options: Any
-    ) -> list[RolloutFragment]:
-        return [self._worker.sample(policy, steps, **options)]
-
-    def while_sampling(self, *_: Any) -> None: ...
-
-    while_learning = keep = while_sampling
+def _with_critic(recipe: Recipe, state: State, steps: int) -> State:
+    """It is fitted to the clone's own play, with exploration."""
+    algorithm, obs_rms = recipe.networks(), RunningMeanStd(**state["obs_rms"])
+    algorithm.set_weights(state["weights"])
+    flat = FlatParameters(algorithm.parameters()).values.numpy()
+    policy = {"weights": flat, "steps": 0, "share_done": 0}
+    with closing(ArrayWorker(recipe, 1, recipe.seed)) as worker:
+        moments = {"obs_rms": obs_rms, "return_rms": RunningMeanStd()}
+        rollout, new, return_rms = worker.collect(policy | moments, steps).data
+    assert isinstance(algorithm, PPO)
+    imitation.fit_critic(algorithm, rollout)
+    return state | {
+        "weights": algorithm.get_weights(),
+        "obs_rms": vars(obs_rms + new),
+        rewards.KEY: vars(return_rms),
+    }

@@ -4,8 +4,9 @@ The anchor is the cloning loss, added to each update with a weight that decays, 
 (Schmitt et al., 2018). At first it holds the policy still, which warms the critic up.
 """
 
+import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,30 +15,50 @@ import torch
 from torch import Tensor
 
 from spotrl_trainer.engines.arrays.algorithms.base import Algorithm
-from spotrl_trainer.engines.arrays.buffers.rollout import Array
+from spotrl_trainer.engines.arrays.algorithms.ppo import PPO
+from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout, as_inputs
 from spotrl_trainer.engines.arrays.optim import Adam
 
 KEY = "anchor"  # In a checkpoint.
 
-_UPDATES, _MINIBATCH, _LR = 4000, 256, 5e-3
-_MOST_EPOCHS = 1000
+# A closer fit saturates the network, which then never gets far beyond the rule.
+_UPDATES, _MINIBATCH, _LR = 1200, 256, 1e-3
+_SWEEPS, _CRITIC_LR = 30, 5e-3
 _LONGEST_S = 60
-_FIRST_WEIGHT, _LAST_WEIGHT = 3.0, 0.01
+_FIRST_WEIGHT, _LAST_WEIGHT = 0.3, 0.01
 
 
 def clone(algorithm: Algorithm[Any], obs: Tensor, actions: Tensor) -> None:
-    """For networks that have no optimisers yet."""
-    lr = _LR if obs.ndim == 2 else _LR / 10
-    adam, started = Adam(algorithm.parameters(), lr, clip=1), time.monotonic()
-    updates = min(_UPDATES, _MOST_EPOCHS * max(len(obs) // _MINIBATCH, 1))
-    for update in range(updates):
-        if (done := max(update / updates, (time.monotonic() - started) / _LONGEST_S)) > 1:
-            break
+    adam = Adam(algorithm.parameters(), _LR, clip=1)
+    for done in _shares_done(_UPDATES):
         rows = torch.randint(len(obs), (_MINIBATCH,))
         adam.flat.grad.zero_()
         algorithm.imitation_loss(obs[rows], actions[rows]).backward()
         adam.schedule(0, 1 - done)
         adam.step()
+
+
+@torch.no_grad()
+def fit_critic(ppo: PPO, rollout: Rollout) -> None:
+    """Fitted value iteration. Layers that the policy shares stay as they are."""
+    critic = [ppo.value_head] if ppo.value_encoder is None else [ppo.value_encoder, ppo.value_head]
+    adam = Adam((own for part in critic for own in part.parameters()), _CRITIC_LR, clip=None)
+    for done in _shares_done(_SWEEPS):
+        adam.schedule(0, 1 - done)
+        batch = {name: torch.from_numpy(own) for name, own in ppo.postprocess(rollout).items()}
+        with ppo.learning_from(batch), torch.enable_grad():
+            for rows in torch.randperm(len(batch["obs"])).split(_MINIBATCH):
+                errors = ppo.critic(as_inputs(batch["obs"][rows]))[:, 0] - batch["returns"][rows]
+                adam.flat.grad.zero_()
+                errors.square().mean().backward()
+                adam.step()
+
+
+def _shares_done(rounds: int) -> Iterator[float]:
+    """A large network gets fewer rounds, in the same time."""
+    started = time.monotonic()
+    shares = (max(n / rounds, (time.monotonic() - started) / _LONGEST_S) for n in range(rounds))
+    return itertools.takewhile(lambda share: share < 1, shares)
 
 
 @dataclass(frozen=True)
@@ -47,12 +68,12 @@ class Anchor:
     until_steps: int
 
     def pull(
-        self, algorithm: Algorithm[Any], as_inputs: Callable[[Array], Tensor], steps: float
+        self, algorithm: Algorithm[Any], filtered: Callable[[Array], Tensor], steps: float
     ) -> None:
         """Adds to the gradients that are there."""
         rows = np.random.randint(len(self.obs), size=_MINIBATCH)
         weight = _FIRST_WEIGHT * (_LAST_WEIGHT / _FIRST_WEIGHT) ** (steps / self.until_steps)
-        obs = as_inputs(self.obs[rows])
+        obs = filtered(self.obs[rows])
         actions = torch.from_numpy(self.actions[rows]).to(obs.device)
         with torch.enable_grad():
             (weight * algorithm.imitation_loss(obs, actions)).backward()

@@ -44,6 +44,12 @@ class ArrayWorker:
 
     @torch.no_grad()
     def sample(self, policy: Policy, steps: int, up_to: int = 0, **_: Any) -> RolloutFragment:
+        fragment = self.collect(policy, steps, up_to)
+        rollout, *moments = fragment.data
+        return replace(fragment, data=(self._algorithm.postprocess(rollout), *moments))
+
+    @torch.no_grad()
+    def collect(self, policy: Policy, steps: int, up_to: int = 0) -> RolloutFragment:
         """It goes on `up_to` that many steps, for as long as that is quick."""
         obs_filter, enough_at = self._load(policy), time.monotonic() + _LONGEST_EXTRA_S
         on_policy = self._algorithm.on_policy
@@ -68,8 +74,7 @@ class ArrayWorker:
             obs, taken = stored(next_obs), taken + self._count
         self._obs = obs
         rollout, return_rms = self._with_learning_rewards(self._stacked(rows, final_obs), policy)
-        data = self._algorithm.postprocess(rollout), obs_filter.new, return_rms
-        return RolloutFragment(data, taken, results)
+        return RolloutFragment((rollout, obs_filter.new, return_rms), taken, results)
 
     def evaluate(self, policy: Policy, episodes: int) -> Iterator[list[Result]]:
         """Only each environment's first episode of a round counts, or short ones would win."""

@@ -162,7 +162,8 @@ def _evaluation(spec: Spec, probe: Probe, situation: Situation) -> Evaluation | 
     if spec.simulator or not (probe.cost and probe.episode_steps):
         return None
     steps = _EVALUATED_EPISODES * probe.episode_steps
-    if steps > 2 * _EVALUATING_SHARE * situation.budget:
+    # A clone must be scored, so that no worse policy is taken for the best.
+    if steps > 2 * _EVALUATING_SHARE * situation.budget and not situation.imitates:
         return None
     every_s = round(steps * (probe.step_s + _LEARNING_S) / _EVALUATING_SHARE)
     return Evaluation(episodes=_EVALUATED_EPISODES, every=timedelta(seconds=max(every_s, 1)))

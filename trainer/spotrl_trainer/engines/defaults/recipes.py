@@ -16,7 +16,6 @@ Config = dict[str, Any]
 UPDATE_S = 0.005  # Of an off-policy learner, roughly. A step that takes as long is dear.
 USUAL_STEPS = 1_000_000  # Stands for a budget that cannot be counted.
 _SHORT_STEPS = 100_000
-_NEAR_A_RULE = -1.0  # The log-deviation that still explores, and leaves a rule recognisable.
 _ITERATION_S = 10
 _ENVS = "num_envs_per_env_runner"
 
@@ -126,8 +125,7 @@ def _ppo(situation: Situation) -> Config:
     if situation.amounts:
         config["action_penalty"] = 0.1
         # Beyond two amounts, the noise of a whole action stays as large as theirs.
-        log_std = min(0.5 * math.log(2 / situation.amounts), _NEAR_A_RULE * situation.imitates)
-        config["log_std_init"] = round(log_std, 2)
+        config["log_std_init"] = round(min(0.5 * math.log(2 / situation.amounts), 0), 2)
         config["model_config"]["free_log_std"] = True
     if situation.is_long_and_clean:  # At first the critic knows too little to be trusted.
         config |= {"gamma": 0.9999, "lambda_": 0.975, "final_lambda": 0.85}

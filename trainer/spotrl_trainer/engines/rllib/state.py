@@ -68,16 +68,19 @@ def warm_start(algorithm: Any, saved: State) -> list[str]:
 
 def _from_arrays(given: weights.Weights, ours: dict[str, Any], notes: list[str]) -> dict[str, Any]:
     """`ours`, with the array engine's weights in their places."""
+    targets = {name: name.removeprefix("_old_") for name in ours if name.startswith("_old_")}
+    ours = {name: values for name, values in ours.items() if name not in targets}  # APPO has them.
     own = weights.from_rllib(ours)
     if weights.has_fused_critics(own) and "actor" in given and not weights.has_fused_critics(given):
         given = own | {"actor": given["actor"]}
         notes.append("warm_start: the critics start anew, since that run's are the array engine's")
     require_same_networks(given, own, unfit_warm_start)
-    return ours | {
+    named = ours | {
         name: values
         for network, names in weights.rllib_names(ours).items()
         for name, values in zip(names, given[network], strict=True)
     }
+    return named | {name: named[online] for name, online in targets.items()}
 
 
 def weights_of(state: State) -> Any:
