@@ -140,6 +140,15 @@ def returns(spec: dict[str, Any], steps: int) -> Results:
         yield {"engine": engine, "seed": seed, "return": last and last.score}
 
 
+def teams() -> Results:
+    """The same chosen settings and steps on each engine."""
+    spec = {"env": "mpe2.simple_spread_v3:parallel_env", "seed": 1, "stop": {"env_steps": 30_000}}
+    for engine in ("auto", "rllib"):
+        lines, _ = _run(spec | _TRAINING_ONLY | {"engine": engine})
+        speed = _steps_per_s(lines, 2000)
+        yield {"engine": engine, "steps_per_s": speed, "return": lines[-1]["episode_return"]}
+
+
 def _cartpole_s(steps: int = 100_000) -> float:
     env, started = gym.make("CartPole-v1"), time.monotonic()
     env.reset()
@@ -154,6 +163,7 @@ PARTS: dict[str, Callable[[], Results]] = {
     "runners-ppo": partial(runners, "PPO"),
     "runners-sac": partial(runners, "SAC"),
     "head": head,
+    "teams": teams,
     "returns-ppo": partial(returns, CARTPOLE, 40_000),
     "returns-sac": partial(returns, PENDULUM, 3_600),
 }

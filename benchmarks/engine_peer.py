@@ -12,7 +12,7 @@ import gymnasium as gym
 import torch
 
 import spotrl
-from benchmarks.engine_tasks import TASKS, Pictures
+from benchmarks.engine_tasks import TASKS, Pictures, vector_cartpole
 
 
 def _parameters(policy: Any) -> int:
@@ -22,6 +22,23 @@ def _parameters(policy: Any) -> int:
     leaves = importlib.import_module("jax").tree.leaves
     states = [getattr(policy, f"{name}_state", None) for name in ("actor", "vf", "qf")]
     return sum(leaf.size for state in states if state for leaf in leaves(state.params))
+
+
+def _vector(count: int) -> Any:
+    """The least that Stable-Baselines3 needs around it. It learns from reset steps too."""
+    from stable_baselines3.common.vec_env import VecEnv
+
+    env, infos = vector_cartpole(count), [dict[str, Any]() for _ in range(count)]
+
+    def step(_: Any, actions: Any) -> Any:
+        obs, rewards, terminated, truncated, _ = env.step(actions)
+        return obs, rewards, terminated | truncated, infos
+
+    methods: dict[str, Any] = dict.fromkeys(VecEnv.__abstractmethods__, lambda *_: [None] * count)
+    methods |= {"step": step, "reset": lambda _: env.reset()[0]}
+    return type("Vector", (VecEnv,), methods)(
+        count, env.single_observation_space, env.single_action_space
+    )
 
 
 def main(library: str, name: str, threads: str) -> None:
@@ -34,11 +51,14 @@ def main(library: str, name: str, threads: str) -> None:
     spec = spotrl.validate(task.spec | {"stop": {"env_steps": task.steps}})
     images = spec.env == "engine_tasks:Pictures"
     make = Pictures if images else partial(gym.make, spec.env or "")
-    envs = make_vec_env(make, spec.config.get("num_envs_per_env_runner", 1))
+    count = spec.config.get("num_envs_per_env_runner", 1)
+    envs = _vector(count) if name == "ppo-vector" else make_vec_env(make, count)
     if "observation_filter" in spec.config:
         envs = VecNormalize(envs, norm_reward=spec.config.get("normalize_rewards", False))
-    algorithm = getattr(importlib.import_module(library), spec.algorithm or "")
-    model = algorithm("CnnPolicy" if images else "MlpPolicy", envs, **task.peers)
+    kind, policy = spec.algorithm or "", "CnnPolicy" if images else "MlpPolicy"
+    if library == "sb3_contrib":
+        kind, policy = "RecurrentPPO", "MlpLstmPolicy"
+    model = getattr(importlib.import_module(library), kind)(policy, envs, **task.peers)
     model.learn(task.warm_up)
     started, before = time.monotonic(), model.num_timesteps
     model.learn(task.steps - before, reset_num_timesteps=False)

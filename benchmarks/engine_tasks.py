@@ -33,6 +33,10 @@ def slow_pendulum() -> gym.Env[Any, Any]:
     return gym.wrappers.TransformReward(gym.make("Pendulum-v1"), after_a_while)
 
 
+def vector_cartpole(num_envs: int) -> Any:
+    return gym.make_vec("CartPole-v1", num_envs, "vector_entry_point")
+
+
 @dataclass(frozen=True)
 class Task:
     spec: dict[str, Any]
@@ -107,6 +111,44 @@ TASKS = {
         49_152,
         122_880,
         _BOTH,
+    ),
+    "ppo-walker": Task(HOPPER | {"env": "Walker2d-v5"}, _MUJOCO, 8192, 61_440, threads=(1,)),
+    "ppo-ant": Task(HOPPER | {"env": "Ant-v5"}, _MUJOCO, 8192, 49_152, threads=(1,)),
+    "ppo-vector": Task(
+        _fixed(
+            "PPO",
+            "engine_tasks:vector_cartpole",
+            64,
+            num_envs_per_env_runner=1024,
+            num_env_runners=1,
+            train_batch_size_per_learner=32_768,
+            minibatch_size=2048,
+            num_epochs=4,
+            lambda_=0.95,
+            lr=1e-3,
+            use_kl_loss=False,
+            vf_clip_param=1e4,
+        ),
+        {"n_steps": 32, "batch_size": 2048, "n_epochs": 4, "learning_rate": 1e-3},
+        131_072,
+        1_310_720,
+    ),
+    "ppo-memory": Task(
+        _fixed(
+            "PPO",
+            "CartPole-v1",
+            64,
+            **_PPO,
+            train_batch_size_per_learner=2048,
+            num_epochs=8,
+            model_config={"use_lstm": True, "lstm_cell_size": 64, "max_seq_len": 128},
+        ),
+        {"n_steps": 128, "batch_size": 256, "n_epochs": 8}
+        | {"policy_kwargs": {"lstm_hidden_size": 64, "net_arch": [64, 64]}},
+        4096,
+        24_576,
+        ("sb3_contrib",),
+        threads=(1,),
     ),
     "hopper": Task(  # To a trained policy, and so the one by which whole commands are compared.
         HOPPER,

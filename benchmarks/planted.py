@@ -46,7 +46,8 @@ class Aim(gym.Env[Any, Any]):
         target, fault = self._target, self._fault
         if isinstance(self.action_space, gym.spaces.Discrete):
             hit = float(action == int((target + 1) * 2.5))
-            return (0.0 if action == 2 else 21 * hit - 20) if fault == "safe_trap" else hit
+            is_lucky = hit and self.np_random.random() < 0.5
+            return (0.0 if action == 2 else 41.0 * is_lucky - 20) if fault == "safe_trap" else hit
         aim = 0 if fault == "ignored_action" else float(action[0])
         miss = abs(aim - (-target if self._split != "train" else target))
         return float(

@@ -130,7 +130,7 @@ class Trainer:
         saved_by = state and ("arrays" if "arrays" in state or "rllib" not in state else "rllib")
         task = choice.describe(spec, version, not restore, choices)
         task.notes[:0] = notes
-        self.spec, self.setup = spec, choice.choose(task, 0, saved_by, changed)
+        self.spec, self.setup = spec, choice.choose(task, 0, saved_by, changed, source)
         self.history = history or files.History(task.spaces(self.setup.encodings.values()))
         if spec.imitation and not restore:
             table = spec.imitation.demonstrations and Table(Path(spec.imitation.demonstrations))

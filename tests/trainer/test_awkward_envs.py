@@ -82,8 +82,7 @@ def test_a_normaliser_in_the_spec_is_taken_over_and_the_model_takes_raw_observat
         ("Gauge", ["awkward:Running", "awkward:Delayed"], "Running learns statistics"),
         ("by_a_closure", [], "TransformObservation learns statistics"),
         ("bent", [], "TransformObservation changes what NormalizeObservation gives"),
-        ("sb3_vector", [], "DummyVecEnv is a vector environment"),
-        ("gymnasium_vector", ["awkward:Noisy"], "SyncVectorEnv is a vector environment"),
+        ("sb3_vector", [], "VecNormalize learns statistics"),
     ],
 )
 def test_what_cannot_be_trained_rightly_is_refused(env, wrappers, cause):

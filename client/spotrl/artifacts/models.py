@@ -43,6 +43,9 @@ class Evaluation(list[float]):
                 if own := entry.get("info", {}).get(key):
                     gap = f"difference {figure(own['difference'])}, {verdicts.with_interval(own)}"
                     yield f"  {verdicts.label(name)}: {figure(own['mean'])} ({gap})"
+        for name, entry in self.baselines.items():
+            for seat, own in entry.get("seats", {}).items():
+                yield f"as {seat} against {verdicts.label(name)}: {verdicts.outcomes(own)}"
         yield self.verdict
 
 

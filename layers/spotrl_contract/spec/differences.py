@@ -17,6 +17,7 @@ _DEFAULTS = {
     "config.model_config.use_lstm": False,
     "config.normalize_actions": True,
     "config.observation_filter": "NoFilter",
+    "export.episodes": 20,
 }
 # They decide what a score means.
 _SCORING = re.compile(
@@ -42,7 +43,7 @@ _ACTING = {
 }
 # They decide what the weights mean. Anything else that does so is found by the head.
 _NETWORKS = re.compile(
-    r"algorithm|defaults|engine|config\.(image_channels|normalize_actions|observation_filter"
+    r"algorithm|defaults|engine|self_play|config\.(image_channels|normalize_actions|observation_filter"
     r"|(model_config\.)?(\w+_(activation|hiddens|use_layernorm)|conv_filters|dueling|free_log_std"
     r"|lstm_cell_size|num_atoms|twin_q|use_lstm|v_max|v_min|vf_share_layers))"
 )

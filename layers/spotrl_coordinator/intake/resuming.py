@@ -118,6 +118,8 @@ def _misfits(record: Record, spec: Spec, images: dict[str, str]) -> Iterator[str
     if bool(spec.command) != bool(record.spec.command):
         yield "command: cannot come or go, since the checkpoint would not fit; start a new run"
         return
+    if spec.self_play and spec.baselines != record.spec.baselines:
+        yield "baselines: a game's scores are against them; try others with `spotrl evaluate`"
     for key in differences.of_networks(changed):
         yield (
             f"{key}: cannot change, since the checkpoint was made with {changed[key][0]}. "

@@ -148,10 +148,6 @@ def sb3_vector():
     return VecNormalize(DummyVecEnv([Unlimited]))
 
 
-def gymnasium_vector():
-    return gym.vector.SyncVectorEnv([Quiz])
-
-
 class Lucky(Quiz):
     """Its luck is from the global generators. How long an episode is depends on the actions."""
 

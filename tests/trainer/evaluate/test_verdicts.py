@@ -68,7 +68,7 @@ def model(trainer, tmp_path_factory):
         }
     )
     policy = trainer(spec, folder).engine.policy()
-    return folder, write_model(spec, policy, folder, {}, baselines=HERE)
+    return folder, write_model(spec, policy, folder, {}, players=HERE)
 
 
 def test_the_card_holds_the_model_against_each_baseline(model):

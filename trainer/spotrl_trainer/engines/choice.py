@@ -10,7 +10,7 @@ from spotrl_contract.spec.settings.algorithms import LAST_LR, PPOSettings
 from spotrl_contract.spec.settings.rllib import arrays_only
 from spotrl_trainer.engines import fitting, task
 from spotrl_trainer.engines.arrays import engine as arrays
-from spotrl_trainer.engines.arrays.setup import ArraySetup, obstacles
+from spotrl_trainer.engines.arrays.setup import for_task, obstacles
 from spotrl_trainer.engines.setup import Setup
 from spotrl_trainer.engines.task import Task
 from spotrl_trainer.envs.spaces import encoding, versions
@@ -19,7 +19,7 @@ from spotrl_trainer.rollout.sampler import Policy
 from spotrl_trainer.session.checkpoints.files import State
 
 # All that the array engine's policy has ever held. RLlib's also has counters.
-_IN_ARRAY_POLICY = {"weights", "obs_rms", "rl_module", "env_to_module_connector"}
+_IN_ARRAY_POLICY = {"weights", "obs_rms", "policies", "rl_module", "env_to_module_connector"}
 
 
 def describe(
@@ -32,20 +32,38 @@ def describe(
 
 
 def choose(
-    task: Task, gpus: int = 0, saved_by: str | None = None, changed: Set[str] = frozenset()
+    task: Task,
+    gpus: int = 0,
+    saved_by: str | None = None,
+    changed: Set[str] = frozenset(),
+    source: State | None = None,
 ) -> Setup:
-    """A run stays with the engine that wrote its checkpoint. A new one is told which, and why."""
+    """A run stays with the engine that wrote its checkpoint. A new one is told which, and why.
+
+    `source` is a warm start's checkpoint.
+    """
     # A run on arrays may be resumed on several GPUs, and then uses one.
     if saved_by == arrays.NAME and changed and (obstacle := next(obstacles(task, 0), None)):
         raise MisfitError(f"it is the array engine's, which cannot honour {obstacle}")
     if saved_by:
-        return ArraySetup(task, gpus) if saved_by == arrays.NAME else _on_rllib(task, gpus)
-    if obstacle := next(obstacles(task, gpus), None):
+        return for_task(task, gpus) if saved_by == arrays.NAME else _on_rllib(task, gpus)
+    # The engines lay out the weights of teams and of LSTMs differently.
+    is_bound = source and (None not in task.by_agent or task.network.get("use_lstm"))
+    obstacle = next(obstacles(task, 0 if task.spec.self_play else gpus), None)
+    if is_bound and source and "rllib" in source:
+        obstacle = obstacle or "its warm start"
+    elif is_bound and obstacle:
+        raise UserError(
+            f"warm_start: its weights fit only the array engine, which lacks {obstacle}"
+        )
+    if obstacle and task.spec.self_play:
+        raise UserError(f"self_play: needs the array engine, which cannot honour {obstacle}")
+    if obstacle:
         setup = _on_rllib(task, gpus)
         task.notes.append(f"it trains on RLlib's own, slower engine, because of {obstacle}")
         return setup
     task.notes.append("it trains on the array engine")
-    return ArraySetup(task, gpus)
+    return for_task(task, gpus)
 
 
 def for_policy(spec: Spec, policy: Policy) -> Setup:

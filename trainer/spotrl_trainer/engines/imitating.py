@@ -1,5 +1,6 @@
 """Turns a rule or demonstrations into a warm start, which either engine can take."""
 
+import itertools
 from contextlib import closing
 from dataclasses import replace
 
@@ -59,11 +60,15 @@ def _on_arrays(task: Task) -> ArraySetup:
     algorithm = "PPO" if spec.algorithm in ("APPO", "IMPALA") else spec.algorithm or ""
     known = algorithms.types_of(algorithms.BY_NAME.get(algorithm, algorithms.Settings))
     config = {key: value for key, value in spec.config.items() if key in {*known, "rl_module"}}
-    if algorithm != spec.algorithm:  # RLlib gives these two one encoder, unless it is told.
+    if spec.algorithm == "IMPALA":  # RLlib gives it one encoder, unless it is told.
         config["model_config"] = {"vf_share_layers": True} | (config.get("model_config") or {})
     changes = {"algorithm": algorithm, "config": config, "engine": "auto"}
     twin = replace(task, spec=spec.model_copy(update=changes), notes=[])
-    if obstacle := next(obstacles(twin, 0), None):
+    lacking = [
+        *(["several agents"] if None not in task.by_agent else []),
+        *(["config.model_config.use_lstm"] if task.network.get("use_lstm") else []),
+    ]
+    if obstacle := next(itertools.chain(lacking, obstacles(twin, 0)), None):
         raise UserError(f"{_CANNOT} with {obstacle}")
     return ArraySetup(twin, 0)
 
@@ -72,9 +77,8 @@ def _cloned(setup: ArraySetup, pairs: list[Pair], anchored_steps: int) -> State:
     recipe, space = setup.recipe, setup.recipe.encoding.actions.space
     obs, actions = (np.stack(column) for column in zip(*pairs, strict=True))
     if isinstance(space, spaces.Box):
-        if recipe.settings.normalize_actions and space.is_bounded():
-            half_range = (space.high - space.low) / 2
-            actions = (actions - space.low) / np.where(half_range > 0, half_range, 1) - 1
+        middle, half_range = recipe.action_scaling or (0, 1)
+        actions = (actions - middle) / np.where(half_range > 0, half_range, 1)
         actions = actions.astype(np.float32)
     obs_filter = Filter(untouched=recipe.encoding.observations.mask_size)
     inputs = obs_filter(obs, learn=True) if recipe.filtered else obs

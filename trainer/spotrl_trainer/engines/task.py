@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from spotrl_trainer.envs.env_snapshot import EnvSnapshot
 from spotrl_trainer.envs.env_spec import EnvSpec
 from spotrl_trainer.envs.external.simulator import Settings
 from spotrl_trainer.envs.normalize import normalizers
+from spotrl_trainer.envs.players import Player, RandomPlay
 from spotrl_trainer.envs.spaces import encoding, versions
 from spotrl_trainer.envs.spaces.encoding import Encoding
 from spotrl_trainer.errors import UserError
@@ -30,6 +31,10 @@ from spotrl_trainer.session.checkpoints.files import State
 CHOICES, NETWORK = "choices", "network"  # Keys in checkpoints.
 
 _FROM_SCRIPT = "spotrl_trainer.sagemaker_rl.experiment:as_spec"
+
+
+def _only_random() -> list[Player]:
+    return [RandomPlay()]
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,8 @@ class Task:
     taken_over: list[str]  # The wrappers whose work is left to spotrl's filters.
     choices: Choices | None  # The spec has taken them in.
     given: dict[str, Any]  # The `config` that the user wrote.
+    vector_size: int | None = None  # Of a vector environment that is asked for one.
+    opponents: Callable[[], list[Player]] = _only_random  # The fixed ones, in a game.
 
     @property
     def version(self) -> int:
@@ -62,6 +69,7 @@ class Task:
             version=self.version,
             episode_limit_s=spec.limits.episode.total_seconds(),
             info_signs=spec.info_signs,
+            is_game=spec.self_play,
         )
 
     @property
@@ -127,6 +135,8 @@ def describe(
         masked, by_agent = fitter.encodings(env, notes)
     make_env = partial(make_env, masked=masked, keeping=spec.head_only_learns)
     task = Task(spec, notes, make_env, fitter, by_agent, masked, env.taken_over, choices, given)
+    if env.vector and not (masked or spec.head_only_learns):
+        task = replace(task, vector_size=env.vector.count)
     if screening:
         _screen(task)
     notes += dict.fromkeys(
@@ -142,6 +152,8 @@ def _screen(task: Task) -> None:
     is_wider = any(abs(box.low + 1).max() or abs(box.high - 1).max() for box in boxes)
     if fitter.family.squashes and is_wider and not task.spec.config.get("normalize_actions", True):
         problems.append(f"config.normalize_actions: {fitter.algorithm} needs it, for these bounds")
+    if task.spec.self_play and len(task.by_agent) < 2:
+        problems.append("self_play: needs a game of several agents, such as one of PettingZoo's")
     if problems:
         raise UserError("; ".join(problems))
 

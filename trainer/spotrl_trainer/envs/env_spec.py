@@ -23,6 +23,7 @@ class EnvSpec:
     version: int  # Of the encoding.
     episode_limit_s: float
     info_signs: dict[str, int]
+    is_game: bool
 
     @classmethod
     def of_card(cls, card: dict[str, Any]) -> Self:
@@ -37,6 +38,7 @@ class EnvSpec:
             version=card.get(encoding.KEY, versions.FIRST),
             episode_limit_s=card.get("episode_limit_s", 300),
             info_signs=card.get("info_signs", {}),
+            is_game=card.get("self_play", False),
         )
 
     def changed(self, env_config: dict[str, Any]) -> Self:

@@ -2,12 +2,12 @@
 
 import copy
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from spotrl_trainer.envs import agents, episode_limit, making, seeding
+from spotrl_trainer.envs import agents, episode_limit, games, making, seeding
 from spotrl_trainer.envs.env_spec import EnvSpec
 from spotrl_trainer.envs.players import Player, Seat
 from spotrl_trainer.envs.results import info_numbers
@@ -24,6 +24,7 @@ class Step(NamedTuple):
     terminated: bool
     truncated: bool
     info: dict[str, float]
+    seat: Any
 
 
 @dataclass
@@ -33,10 +34,15 @@ class Episode:
     info: dict[str, float] = field(default_factory=dict)
     steps: int = 0
     was_cut: bool = True
+    seat: Any = None  # In a game: the player's own.
 
     @property
     def total(self) -> float:
-        return sum(self.returns.values())
+        return sum(self.returns.values()) if self.seat is None else self.returns[self.seat]
+
+    @property
+    def rivals(self) -> list[float]:
+        return [own for agent, own in self.returns.items() if agent != self.seat]
 
 
 Watcher = Callable[[Any, Step], None]  # It is given the environment too.
@@ -48,6 +54,7 @@ def play(
     count: int,
     seed: int = 0,
     *,
+    opponents: Sequence[Player] = (),
     copies: int = 1,
     most_steps: int = episode_limit.MOST_STEPS,
     watchers: Iterable[Watcher] = (),
@@ -63,8 +70,10 @@ def play(
                 for number in range(index, count, copies):
                     episode = Episode(number)
                     limit = episode_limit.steps(spec.episode_limit_s, most_steps)
-                    steps = _steps(spec, env, player, episode, seed + number, bool(watchers))
-                    for _, step in zip(limit, steps, strict=False):
+                    own = steps(
+                        spec, env, player, episode, seed + number, opponents, bool(watchers)
+                    )
+                    for _, step in zip(limit, own, strict=False):
                         for watcher in watchers:
                             watcher(env, step)
                         if until():
@@ -74,13 +83,23 @@ def play(
                         return
 
 
-def _steps(
-    spec: EnvSpec, env: Any, player: Player, episode: Episode, seed: int, copying: bool
+def steps(
+    spec: EnvSpec,
+    env: Any,
+    player: Player,
+    episode: Episode,
+    seed: int,
+    opponents: Sequence[Player] = (),
+    copying: bool = True,
 ) -> Generator[Step, None, None]:
-    obs = env.reset(seed=seed)[0]
+    """Of one episode, which it fills in. Without `copying`, the next step may change a step."""
+    obs, by_agent = env.reset(seed=seed)[0], making.agent_spaces(env)
+    if opponents:
+        episode.seat, player = games.lineup(episode.number, list(by_agent), player, opponents)
+        episode.returns.update(dict.fromkeys(by_agent, 0.0))
     acts = {
         agent: player(Seat(agent, *both, agent in spec.masked, seed))
-        for agent, both in making.agent_spaces(env).items()
+        for agent, both in by_agent.items()
     }
     obs, info_keys = {None: obs} if None in acts else obs, list(spec.info_signs)
     while episode.was_cut:
@@ -93,7 +112,9 @@ def _steps(
         episode.info = info_numbers(ChainMap(*infos.values()), info_keys) if info_keys else {}
         episode.steps, episode.was_cut = episode.steps + 1, not any(ends)
         obs = {a: own for a, own in obs.items() if not (terminated.get(a) or truncated.get(a))}
-        yield Step(episode.number, episode.steps - 1, *before, rewards, *ends, episode.info)
+        yield Step(
+            episode.number, episode.steps - 1, *before, rewards, *ends, episode.info, episode.seat
+        )
 
 
 def _step(env: Any, actions: ByAgent) -> tuple[ByAgent, ...]:

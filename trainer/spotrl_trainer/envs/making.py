@@ -15,7 +15,7 @@ from gymnasium import spaces
 
 from spotrl_contract.spec.checks.simulators import ADDRESS, RPC
 from spotrl_trainer import serialization
-from spotrl_trainer.envs import agents, env_snapshot, seeding
+from spotrl_trainer.envs import agents, env_snapshot, seeding, vector
 from spotrl_trainer.envs.compat import old_libraries, packages
 from spotrl_trainer.envs.compat.adapter import Adapter
 from spotrl_trainer.envs.env_snapshot import EnvSnapshot
@@ -39,6 +39,7 @@ class Config(dict[str, Any]):
     """As RLlib hands it to an environment, which may ask for its place among the runners."""
 
     worker_index = vector_index = num_workers = 0
+    num_envs = 1  # Asked of a vector environment's factory.
 
 
 def resolve(key: str, name: str) -> Any:
@@ -70,17 +71,21 @@ def make(
 ) -> Any:
     """A Gymnasium environment, or `Agents`. `masked` has the size of each agent's added mask.
 
-    Its `taken_over` names the wrappers whose work is left to spotrl's filters. With `screening`,
-    one that would train or export wrongly is refused.
+    Its `taken_over` names the wrappers whose work is left to spotrl's filters, and its `vector` is
+    the batch that it is the first of, if that may be stepped in its place. With `screening`, one
+    that would train or export wrongly is refused.
     """
     env_vars.restore_home()
     placed = Config(ml_root.relocated(config))
     vars(placed).update(getattr(config, "__dict__", {}))
     taken_over = _snapshot.taken_over if _snapshot else []
 
+    made: list[Any] = []
+
     def create() -> Any:
         with packages.needed_by("env"):
-            env = _wrapped(create_as_written(name, placed), wrappers, screening)
+            env = _wrapped(create_as_written(name, placed), wrappers)
+        made[:] = [env]
         if version > versions.SECOND and not agents.kind_of(env):
             taken_over[:] = normalizers.take_over(env)
         if screening and not agents.kind_of(env):
@@ -109,6 +114,8 @@ def make(
         env = seeding.isolated(watchdog.watched(here)())
         env.reset, env.step = watchdog.watched(env.reset), watchdog.watched(env.step)
     env.taken_over = taken_over
+    is_whole = made and isinstance(made[0], vector.FirstOf) and not (masked or keeping or simulator)
+    env.vector = made[0].vector if is_whole else None
     return env
 
 
@@ -150,7 +157,7 @@ def create_as_written(name: str, config: dict[str, Any]) -> Any:
     module, _, inner = name.rpartition(":")
     if module and inner.replace(".", "_").isidentifier():
         found = resolve("env", name)  # PettingZoo's are modules, each with a function `env`.
-        return call(resolve("env", f"{name}.env") if inspect.ismodule(found) else found, config)
+        return _sized(resolve("env", f"{name}.env") if inspect.ismodule(found) else found, config)
     if module := module or packages.registrar_of(inner) or "":
         resolve("env", module)  # It registers the id.
     if inner not in gym.registry and importlib.util.find_spec("gym"):
@@ -164,32 +171,31 @@ def create_as_written(name: str, config: dict[str, Any]) -> Any:
         raise UserError(f"env: {error}") from error
 
 
-def _wrapped(env: Any, wrappers: Wrappers, screening: bool) -> Any:
+def _wrapped(env: Any, wrappers: Wrappers) -> Any:
     for name, arguments in (pair for wrapper in wrappers for pair in wrapper.items()):
-        if screening:
-            _refuse_vector(env)
         wrapper = resolve("env_wrappers", name)
         if isinstance(wrapper, type) and issubclass(wrapper, gym.Wrapper):
             if agents.kind_of(env):
                 raise UserError(f"env_wrappers: {name} is for one agent, and this has several")
+            env = _as_one(env)
             env = env if isinstance(env, gym.Env) else Adapter(env)
         with packages.needed_by("env_wrappers"):
             env = wrapper(env, **ml_root.relocated(arguments))
-    if screening:
-        _refuse_vector(env)
-    return env
+    return _as_one(env)
 
 
-def _refuse_vector(env: Any) -> None:
-    """It has the methods of a plain one, and would take an action's numbers for several actions."""
-    core = getattr(env, "unwrapped", env)
-    is_plain = "Env" in (kind.__name__ for kind in type(core).__mro__)  # gym's, or Gymnasium's.
-    signs = ["single_action_space", "step_async", *([] if is_plain else ["num_envs"])]
-    if any(hasattr(core, sign) for sign in signs):
-        raise UserError(
-            f"env: {type(core).__name__} is a vector environment, which takes a batch of actions; "
-            "give the one environment inside it, and spotrl makes the copies"
-        )
+def _as_one(env: Any) -> Any:
+    return vector.FirstOf(whole) if (whole := vector.of(env)) else env
+
+
+def _sized(factory: Callable[..., Any], config: dict[str, Any]) -> Any:
+    """A factory of vector environments is told how many are wanted, unless the spec tells it."""
+    if vector.SIZE in inspect.signature(factory).parameters and vector.SIZE not in config:
+        env = call(partial(factory, num_envs=getattr(config, vector.SIZE, 1)), config)
+        if vector.of(env):
+            return env
+        _close(env)  # The parameter means something else.
+    return call(factory, config)
 
 
 def call(factory: Callable[..., Any], config: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import secrets
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -40,6 +41,11 @@ def repeatable(seed: int) -> Iterator[None]:
         _lend_to(None)
         _for_copies = outer
         _set_state(before)
+
+
+def seed_process(seed: int | None) -> None:
+    """Also without one, since forked processes begin with the same state."""
+    _seed(secrets.randbits(32) if seed is None else seed)
 
 
 def copies(episodes: int, most: int) -> int:

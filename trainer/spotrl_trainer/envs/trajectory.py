@@ -8,6 +8,8 @@ from typing import Any
 
 import gymnasium as gym
 
+from spotrl_trainer.envs.episodes import Step
+
 
 @dataclass
 class Trajectory:
@@ -23,6 +25,13 @@ class Trajectory:
     def begin(self, observations: dict[Any, Any]) -> None:
         self._seen, self._return = copy.deepcopy(observations), 0.0
         self._acted: set[Any] = set()
+
+    def add(self, step: Step) -> None:
+        if not step.number:
+            self.begin({})
+        self._seen |= step.observations
+        reward, ended = float(sum(step.rewards.values())), step.terminated or step.truncated
+        self.step(step.actions, {}, reward, ended)
 
     def step(self, actions: dict[Any, Any], observations: Any, reward: float, ended: bool) -> None:
         for agent, action in actions.items():

@@ -24,6 +24,11 @@ def of(spec: Spec) -> dict[str, str]:
     return spec.baselines | {RANDOM: RANDOM}
 
 
+def players(named: dict[str, str]) -> list[Player]:
+    """With random play."""
+    return [*(player(f"baselines.{name}", given) for name, given in named.items()), RandomPlay()]
+
+
 def random_limit_s(models_s: float) -> float:
     """Random episodes may last far longer than a model's. Those that end in time are judged."""
     return max(2 * models_s, 10)

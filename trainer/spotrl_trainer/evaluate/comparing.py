@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -47,21 +47,33 @@ def compare(
         tracer, film = Trace(table.file, list(env.info_signs)), _Film(video)
         tracing: list[Watcher] = [tracer] if trace else []
         model, started = ModelPlayer.of_card(folder, card), time.monotonic()
-        with closing(film):
-            watchers: list[Watcher] = [*tracing, film] if video else tracing
-            ours = list(episodes.play(env, model, len(seeds), seeds.start, watchers=watchers))
+        stack.callback(film.close)
+        first: list[Watcher] = [*tracing, film] if video else tracing
+        ours = (
+            []
+            if env.is_game
+            else list(episodes.play(env, model, len(seeds), seeds.start, watchers=first))
+        )
         random_s = baselines.random_limit_s(time.monotonic() - started)
-        for tracer.policy, given in against.items():
-            name, until = tracer.policy, time.monotonic() + random_s
-            options: dict[str, Any] = {"watchers": tracing if is_asked else []}
-            if given == RANDOM and not is_asked:
+        for name, given in against.items():
+            tracer.baseline, until = name, time.monotonic() + random_s
+            options: dict[str, Any] = {"watchers": (tracing if is_asked else []) if ours else first}
+            if given == RANDOM and not (is_asked or env.is_game):
                 options["until"] = lambda until=until: time.monotonic() > until
             try:
-                player = asked.get(name) or baselines.player(f"baselines.{name}", given)
-                theirs = list(episodes.play(env, player, len(ours), seeds.start, **options))
-                entries[name] = verdicts.entry(ours, theirs, env.info_signs)
+                other = asked.get(name) or baselines.player(f"baselines.{name}", given)
+                if env.is_game:
+                    games = list(
+                        episodes.play(
+                            env, model, len(seeds), seeds.start, opponents=[other], **options
+                        )
+                    )
+                    entries[name], ours = verdicts.match(games), ours + games
+                else:
+                    theirs = list(episodes.play(env, other, len(ours), seeds.start, **options))
+                    entries[name] = verdicts.entry(ours, theirs, env.info_signs)
             except Exception as error:
-                if is_asked:
+                if is_asked or (given == RANDOM and not ours):
                     raise
                 entries[name] = verdicts.failed(name, error, notes)
         if trace:  # Only now, so that a failure leaves an earlier file as it was.

@@ -13,6 +13,7 @@ import onnxruntime
 from gymnasium import spaces
 
 from spotrl_contract.protocol import keys
+from spotrl_trainer.envs import games
 from spotrl_trainer.envs.players import Act, Seat
 from spotrl_trainer.envs.spaces import leaves
 from spotrl_trainer.envs.spaces.leaves import STATE_IN, STATE_OUT, Space
@@ -44,7 +45,16 @@ class Onnx:
 class Agent:
     """One agent through one episode."""
 
-    def __init__(self, model: Model, inputs: dict[str, Any], obs: Space, actions: Space) -> None:
+    def __init__(
+        self,
+        model: Model,
+        inputs: dict[str, Any],
+        obs: Space,
+        actions: Space,
+        generator: np.random.Generator | None = None,
+    ) -> None:
+        """With a `generator`, a choice is drawn by the model's probabilities, if it gives any."""
+        self._generator = generator
         self._actions = actions
         self._model = model
         self._inputs = inputs
@@ -65,6 +75,13 @@ class Agent:
     def act(self, observation: Any) -> Any:
         outputs = self._model(self.batch_for(observation))
         self._state = {name: outputs[name.replace(STATE_IN, STATE_OUT)][0] for name in self._state}
+        if (
+            self._generator
+            and "probabilities" in outputs
+            and isinstance(self._actions, spaces.Discrete)
+        ):
+            choice = games.drawn(outputs["probabilities"][0], self._generator)
+            return np.int64(self._actions.start) + choice
         values = {path: outputs[name][0] for path, name in self._output_names.items()}
         boxes = {path: np.asarray(values[path]) for path in self._boxes}
         return leaves.nested(self._actions, values | boxes)
@@ -74,17 +91,23 @@ class Agent:
 class ModelPlayer:
     by_agent: dict[Any, Onnx]
     checking: bool = False  # Whether an action outside its space raises.
+    mixes: bool = False
 
     @classmethod
     def of_card(cls, folder: Path, card: dict[str, Any], checking: bool = False) -> Self:
         models = [
             (p["agents"], Onnx(folder / p["folder"] / keys.ONNX_MODEL)) for p in card["policies"]
         ]
-        return cls({agent: model for agents, model in models for agent in agents}, checking)
+        return cls(
+            {agent: model for agents, model in models for agent in agents},
+            checking,
+            card.get("self_play", False),
+        )
 
     def __call__(self, seat: Seat) -> Act:
         model = self.by_agent[seat.agent]
-        agent = Agent(model, model.inputs, seat.observations, seat.actions)
+        generator = seat.generator(games.DRAWS) if self.mixes else None
+        agent = Agent(model, model.inputs, seat.observations, seat.actions, generator)
 
         def checked(observation: Any) -> Any:
             if not seat.actions.contains(action := agent.act(observation)):
@@ -105,7 +128,9 @@ class OtherModel:
             raise BaselineError(f"{key}: is not an ONNX model ({error})") from None
 
     def __call__(self, seat: Seat) -> Act:
-        act = ModelPlayer({seat.agent: self._model}, checking=True)(seat)
+        act = ModelPlayer({seat.agent: self._model}, checking=True, mixes=seat.agent is not None)(
+            seat
+        )
 
         def fitting(observation: Any) -> Any:
             try:

@@ -33,11 +33,18 @@ def survey(order: SurveyOrder) -> Survey:
     """Raises BaselineError."""
     players = {n: baselines.player(f"baselines.{n}", own) for n, own in order.baselines.items()}
     watch, other, references = signs.Watch(), signs.Watch(), {}
-    for name, player in (players | {RANDOM: RandomPlay()}).items():
+    players[RANDOM] = RandomPlay()
+    opponents = list(players.values()) if order.env.is_game else []
+    for name, player in players.items():
         watchers = [watch] if name == RANDOM else []
-        options: dict[str, Any] = {"watchers": watchers, "until": _budget(order)}
+        options: dict[str, Any] = {
+            "watchers": watchers,
+            "until": _budget(order),
+            "opponents": opponents,
+        }
         played = list(episodes.play(order.env, player, _EPISODES, _SEED, **options))
-        references[name] = Reference(training=_ended(played), evaluation=_evaluated(order, player))
+        evaluation = _evaluated(order, player, opponents)
+        references[name] = Reference(training=_ended(played), evaluation=evaluation)
     enough = min(len(watch.rewards), _REPEATED_STEPS)
     again: dict[str, Any] = {"watchers": [other], "until": lambda: len(other.rewards) >= enough}
     list(episodes.play(order.env, RandomPlay(stream=1), _EPISODES, _SEED, **again))
@@ -49,12 +56,13 @@ def survey(order: SurveyOrder) -> Survey:
     )
 
 
-def _evaluated(order: SurveyOrder, player: Player) -> Returns | None:
+def _evaluated(order: SurveyOrder, player: Player, opponents: list[Player]) -> Returns | None:
     """Only if all of the evaluation's episodes fit into the budget."""
     if not (settings := order.evaluation):
         return None
     env, until = order.env.changed(settings.env_config), _budget(order)
-    found = _ended(list(episodes.play(env, player, settings.episodes, settings.seed, until=until)))
+    layout = env, player, settings.episodes, settings.seed
+    found = _ended(list(episodes.play(*layout, opponents=opponents, until=until)))
     return found if found and found.episodes == settings.episodes else None
 
 

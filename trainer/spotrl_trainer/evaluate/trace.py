@@ -16,7 +16,7 @@ class Trace:
     """A watcher. With several agents there is a row for each that acts or is rewarded."""
 
     def __init__(self, file: IO[str], info_keys: list[str]) -> None:
-        self.policy = "policy"  # Whose steps come next.
+        self.baseline = "policy"  # Whose steps come next; in a game, as the opponent.
         self._file = file
         self._info_keys = info_keys
         self._writer: csv.DictWriter[str] | None = None
@@ -25,7 +25,6 @@ class Trace:
         spaces = making.agent_spaces(env)
         self._writer = self._writer or self._begin(spaces)
         shared = {
-            "policy": cell(self.policy),
             "episode": step.episode,
             "step": step.number,
             "terminated": int(step.terminated),
@@ -34,6 +33,9 @@ class Trace:
         }
         for agent in step.actions | {a: own for a, own in step.rewards.items() if own}:
             row = shared | {"reward": step.rewards.get(agent, 0)}
+            row["policy"] = (
+                "policy" if agent is not None and agent == step.seat else cell(self.baseline)
+            )
             if agent is not None:
                 row["agent"] = cell(str(agent))
             if agent in step.actions:

@@ -30,6 +30,30 @@ def entry(ours: Sequence[Episode], theirs: Sequence[Episode], signs: dict[str, i
     return found | {"episodes": len(pairs)} | ({"info": info} if info else {})
 
 
+def match(games: Sequence[Episode]) -> Entry | str:
+    """Of games against one opponent. A win is a higher return than any other seat's."""
+    if not (games := [game for game in games if not game.was_cut]):
+        return "since no game ended"
+    found = _compared([(game.total, fmean(game.rivals)) for game in games], "episode_return", 1)
+    seats = dict.fromkeys(game.seat for game in games)
+    by_seat = {str(seat): _outcomes([g for g in games if g.seat == seat]) for seat in seats}
+    return found | _outcomes(games) | {"seats": by_seat, "episodes": len(games)}
+
+
+def _outcomes(games: Sequence[Episode]) -> Entry:
+    leads = [game.total - max(game.rivals) for game in games]
+    shares = (
+        fmean(lead > 0 for lead in leads),
+        leads.count(0) / len(leads),
+        fmean(lead < 0 for lead in leads),
+    )
+    return dict(zip(("wins", "draws", "losses"), shares, strict=True))
+
+
+def outcomes(found: Entry) -> str:
+    return ", ".join(f"{name} {found[name]:.0%}" for name in ("wins", "draws", "losses"))
+
+
 def _compared(pairs: list[tuple[float, float]], name: str, sign: int) -> Entry:
     ours, theirs = zip(*pairs, strict=True)
     difference = intervals.paired(ours, theirs)
@@ -66,6 +90,9 @@ def sentence(episode_return: float, episodes: int, entries: dict[str, Entry | st
         if isinstance(found, str):
             return f"has no verdict against {label(name)}, {found}"
         difference, verdict = found["difference"], found["verdict"]
+        if "wins" in found:
+            claim = "not clearly better or worse" if verdict == "unclear" else verdict
+            return f"is {claim} than {label(name)} ({outcomes(found)})"
         if verdict == "unclear":
             gap = f"difference {figure(difference)}, {with_interval(found)}"
             return f"is not clearly better or worse than {label(name)} ({gap})"

@@ -51,7 +51,7 @@ def export(mailbox: Mailbox, tensorflow: Executor) -> Termination:
             origin,
             evaluated=evaluated,
             tensorflow=tensorflow,
-            baselines=_forked(1 + len(record.spec.baselines)),
+            players=_forked(1 + len(record.spec.baselines)),
         )
         manifest = _played_and_filmed(record, weights, write)
     key = keys.RunKeys(record.name).model(host.Host.find().job) + keys.MODEL_MANIFEST

@@ -28,6 +28,7 @@ from spotrl_trainer.envs.env_spec import EnvSpec
 from spotrl_trainer.envs.external.simulator import Settings
 from spotrl_trainer.envs.spaces import encoding
 from spotrl_trainer.envs.trajectory import Trajectory
+from spotrl_trainer.evaluate import baselines
 from spotrl_trainer.evaluate.playback import ModelPlayer, Onnx
 from spotrl_trainer.export import onnx_model, shortfall, testing
 from spotrl_trainer.export.policy import Policy
@@ -41,7 +42,7 @@ _COMPARING_S = 30
 # A model travels, so its card says nothing of machines, addresses or variables.
 _REPEATS = {
     "algorithm", "config", "defaults", "engine", "env", "env_config", "env_wrappers", "evaluation",
-    "seed", "simulator", "stop",
+    "seed", "self_play", "simulator", "stop",
 }  # fmt: skip
 _LIBRARIES = ("ray", "torch", "gymnasium", "onnx", "onnxruntime")
 
@@ -68,12 +69,12 @@ def write_model(
     trained: CheckpointFacts | None = None,
     evaluated: Evaluated | None = None,
     tensorflow: Executor = HERE,
-    baselines: Executor | None = None,
+    players: Executor | None = None,
 ) -> ModelManifest:
     """With `trained`, the environment is a stand-in, and so says nothing of the return.
 
-    SavedModels are written by `tensorflow`, and there is a verdict only if `baselines` can play
-    them. Raises ExportError if the model plays far worse than was `evaluated`.
+    SavedModels are written by `tensorflow`, and there is a verdict only if `players` can play
+    the baselines. Raises ExportError if the model plays far worse than was `evaluated`.
     """
     setup = choice.for_policy(spec, weights)
     card = _card(setup, settled(spec, setup.task.choices), origin)
@@ -82,10 +83,10 @@ def write_model(
     test = testing.Test(spec, env.changed(testing.env_config(spec)), most_steps)
     with seeding.repeatable(0):
         actor, started = setup.actor(weights), time.monotonic()
-        trajectory = _play(actor, spec.export.episodes, most_steps)
-    if baselines:
+        trajectory = _play(actor, spec.test_episodes, most_steps)
+    if players:
         episode_s = (time.monotonic() - started) / max(len(trajectory.returns), 1)
-        test.start_baselines(baselines, episode_s * spec.export.episodes)
+        test.start_baselines(players, episode_s * spec.test_episodes)
     policies = list(_write_policies(setup, actor, trajectory, folder, notes, tensorflow))
     card["policies"] = [entry for entry, _ in policies]
     test.play(model := ModelPlayer.of_card(folder, card, checking=True))
@@ -103,7 +104,9 @@ def write_model(
     notes += [f"it takes observations without {name}" for name in taken_over if "Obs" in name]
     for entry, writing in policies:
         own = (sum(e.returns[agent] for agent in entry["agents"]) for e in test.played)
-        entry["episode_return"] = None if trained else fmean(own)
+        entry["episode_return"] = (
+            None if trained else scores.episode_return if env.is_game else fmean(own)
+        )
         if (saved_model := writing.result()).failure:
             notes.append(redact(f"{NO_SAVED_MODEL}: {saved_model.failure}"))
         else:
@@ -138,6 +141,7 @@ def _card(setup: Setup, chosen: Spec, origin: dict[str, Any]) -> dict[str, Any]:
         **({"simulator": vars(each)} if (each := Settings.of(spec)) else {}),
         "episode_limit_s": spec.limits.episode.total_seconds(),
         "info_signs": spec.info_signs,
+        "self_play": spec.self_play,
         "rules": {name: rule for name, rule in spec.baselines.items() if "://" not in rule},
     }
 
@@ -162,8 +166,13 @@ def _hold_to_its_checkpoint(
     if evaluated and test.spec.evaluation:
         env = env.changed(test.spec.evaluation.env_config)
 
+    if env.is_game and not (evaluated and test.has_met_all):
+        return
+    opponents = baselines.players(test.spec.baselines) if env.is_game else []
+
     def play(count: int, seed: int, copies: int) -> list[float]:
-        return [e.total for e in episodes.play(env, model, count, seed, copies=copies)]
+        played = episodes.play(env, model, count, seed, opponents=opponents, copies=copies)
+        return [episode.total for episode in played]
 
     if not evaluated and (engines_own := engines_own[: len(test.played)]):
         spread = {"episode_return": fmean(engines_own), "deviation": pstdev(engines_own)}
@@ -174,7 +183,11 @@ def _hold_to_its_checkpoint(
             test.seed,
             1,
         )
-        known = [episode.total for episode in test.played[: evaluated.episodes] if is_played]
+        known = [
+            episode.total
+            for episode in test.played[: evaluated.episodes]
+            if is_played and not env.is_game
+        ]
         layout = evaluated.episodes, evaluated.seed, evaluated.copies
         shortfall.refuse(evaluated, known or play(*layout), play)
 
@@ -194,19 +207,21 @@ def _write_policies(
     tensorflow: Executor,
 ) -> Iterator[tuple[dict[str, Any], Future[SavedModel]]]:
     """Yields each one's entry in the card, and its SavedModel, which is still being written."""
-    settings = setup.spec.export
+    settings, is_game = setup.spec.export, setup.spec.self_play
     for name, encoded in sorted(setup.encodings.items()):
         agents = [agent for agent, policy in setup.policy_of.items() if policy == name]
         steps = [step for agent in agents for step in trajectory.steps[agent]]
         if not steps:  # Its agents join later than the play went, or only now and then.
-            tried = _play(actor.with_drawn_observations(), settings.episodes, _MOST_COMPARED)
+            tried = _play(actor.with_drawn_observations(), setup.spec.test_episodes, _MOST_COMPARED)
             steps = [step for agent in agents for step in tried.steps[agent]]
             notes.append(f"{name} never acted, so it was checked on random observations")
         played = [observation for _, observation, _ in steps]
-        policy = Policy(actor.inference_module(name), encoded, settings.probabilities, played)
+        policy = Policy(
+            actor.inference_module(name), encoded, settings.probabilities or is_game, played
+        )
         if settings.probabilities and "probabilities" not in policy.outputs:
             notes.append(f"export.probabilities has no effect on the actions {encoded.actions.raw}")
-        place = "." if agents == [None] else re.sub(r"\W", "_", name, flags=re.ASCII)
+        place = "." if agents == [None] or is_game else re.sub(r"\W", "_", name, flags=re.ASCII)
         (folder / place).mkdir(parents=True, exist_ok=True)
         onnx_model.write(policy, path := folder / place / keys.ONNX_MODEL)
         saved_model = tensorflow.submit(verified_saved_model, path, policy.inputs, encoded, steps)

@@ -3,6 +3,7 @@
 import operator
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from spotrl_trainer.envs import making
 from spotrl_trainer.envs.env_snapshot import EnvSnapshot
 from spotrl_trainer.envs.spaces import encoding, versions
 from spotrl_trainer.errors import MachineError
+from spotrl_trainer.evaluate import baselines
 from spotrl_trainer.node import gpu, host, watchdog
 from spotrl_trainer.node.mailbox import Mailbox
 from spotrl_trainer.rollout.crashes import Crash, Crashes
@@ -73,7 +75,8 @@ def assemble(
         choices, notes = choosing.probe_and_choose(spec, machine.cpus, state, whole, with_env)
     described = choice.describe(spec, version, screening, choices)
     described.notes[:0] = notes
-    setup = choice.choose(described, gpus, saved_by, changed)
+    described = replace(described, opponents=partial(baselines.players, spec.baselines))
+    setup = choice.choose(described, gpus, saved_by, changed, state)
     setup.vectorise(record.envs_per_runner, machine.cpus, with_env)
     if spec.imitation and not restored:
         learn = partial(imitating.imitate, setup.task, session.demonstrations(), setup.needs_ray)

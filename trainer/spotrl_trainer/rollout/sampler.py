@@ -38,7 +38,7 @@ class Worker(Protocol):
     def sample(self, policy: Policy, steps: int, **options: Any) -> RolloutFragment:
         """At least this many, going on with the episodes of the last fragment."""
 
-    def evaluate(self, policy: Policy, episodes: int) -> Iterator[list[Result]]:
+    def evaluate(self, policy: Policy, episodes: int, /) -> Iterator[list[Result]]:
         """Without exploration. It yields often, and so shows that it does not hang."""
 
     def close(self) -> None: ...

@@ -10,7 +10,7 @@ import random
 import re
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +19,10 @@ import psutil
 from gymnasium.utils.env_checker import data_equivalence
 
 from spotrl_contract.spec.schema.model import Spec
-from spotrl_trainer.envs import making
+from spotrl_trainer.envs import agents, making
+from spotrl_trainer.envs.one_agent import AsOneAgent
 
-_MOST = 32
+_MOST, _MOST_IN_A_VECTOR = 32, 1024
 _POLICY_CALL_S = 0.001
 _POLICY_SHARE = 0.1  # Of a runner's time in the environments; below it, more would gain little.
 # In a batch. Shorter fragments lean too much on the value function: see docs/performance.md.
@@ -37,13 +38,18 @@ class Cost:
     step_s: float
     size_bytes: int
     busy_share: float = 1  # Of a step's time, in which it needs a core.
+    is_vector: bool = False
 
 
 def choose(cost: Cost, batch: int, runners: int, least_steps: int = _LEAST_STEPS_EACH) -> int:
     envs = 1
     while (
-        envs < _MOST
-        and (envs * cost.step_s * _POLICY_SHARE < _POLICY_CALL_S or 2 * envs * cost.busy_share <= 1)
+        envs < (_MOST_IN_A_VECTOR if cost.is_vector else _MOST)
+        and (
+            cost.is_vector
+            or envs * cost.step_s * _POLICY_SHARE < _POLICY_CALL_S
+            or 2 * envs * cost.busy_share <= 1
+        )
         and 2 * envs * cost.size_bytes <= _MOST_BYTES
         and 2 * envs * runners * least_steps <= batch
     ):
@@ -69,7 +75,7 @@ def measure(make_env: Callable[[], making.Env]) -> Cost | None:
             envs = []
             for _ in range(2):  # The first also pays for imports and caches.
                 before_bytes = _memory_bytes()
-                envs.append(stack.enter_context(make_env()))
+                envs.append(_steppable(stack.enter_context(closing(make_env()))))
                 envs[-1].reset()
             size_bytes, started, steps = _memory_bytes() - before_bytes, time.monotonic(), 0
             while (elapsed_s := time.monotonic() - started) < _MEASURING_S:
@@ -77,22 +83,27 @@ def measure(make_env: Callable[[], making.Env]) -> Cost | None:
                 _step(envs[1])
             steps_compared = min(steps, _COMPARED_STEPS)
             alone, together = (_played(envs[0], each, steps_compared) for each in (None, envs[1]))
-            return (
-                Cost(elapsed_s / steps, size_bytes) if data_equivalence(alone, together) else None
-            )
+            is_vector = bool(getattr(envs[0], "vector", None))
+            cost = Cost(elapsed_s / steps, size_bytes, is_vector=is_vector)
+            # EnvPool takes no seed at a reset, and a vector's parts are independent by design.
+            return cost if is_vector or data_equivalence(alone, together) else None
     except Exception:
         return None
 
 
 def measure_simulator(make_env: Callable[[], making.Env]) -> Cost:
-    with make_env() as env:
-        env.reset()
+    with closing(make_env()) as made:
+        (env := _steppable(made)).reset()
         before_s, started, steps = _busy_s(), time.monotonic(), 0
         while (elapsed_s := time.monotonic() - started) < _MEASURING_SIMULATOR_S:
             steps += 1
             _step(env)
         size_bytes = _memory_bytes() - psutil.Process().memory_info().rss
         return Cost(elapsed_s / steps, size_bytes, (_busy_s() - before_s) / elapsed_s)
+
+
+def _steppable(env: Any) -> Any:
+    return AsOneAgent(env) if isinstance(env, agents.Agents) else env
 
 
 def _family() -> list[psutil.Process]:

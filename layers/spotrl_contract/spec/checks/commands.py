@@ -23,6 +23,7 @@ _REFUSED = {
     "entry_point": "cannot go with `command`; remove one of the two",
     "env": "the command chooses this; remove one of the two",
     "primary.runners": "a command has no runners; remove this",
+    "self_play": "the command chooses this; remove one of the two",
     "simulator": "a command starts its own; or run it as `secondary.command`",
     "stop.policy_return": "a command has one return; use stop.episode_return",
     "warm_start": "a command loads its own weights; give it their folder in `inputs`",

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec import choices
-from spotrl_contract.spec.checks import commands, config, search_checks, simulators
+from spotrl_contract.spec.checks import commands, config, games, search_checks, simulators
 from spotrl_contract.spec.differences import as_trained
 from spotrl_contract.spec.overrides import override, resolved
 from spotrl_contract.spec.parse.document import Document, Fault, KeyPath, suggest
@@ -86,7 +86,7 @@ def check_changed(document: Document, more: Iterable[Fault] = ()) -> Spec:
     """A stored run's spec keeps its `config`, even one that would be refused today."""
     raw = document.value if isinstance(document.value, dict) else {}
     spec = check(Spec, document, [*_missing(raw), *_unknown_machines(raw), *more])
-    checks = commands.faults, simulators.faults, choices.faults
+    checks = commands.faults, simulators.faults, games.faults, choices.faults
     _refuse(document, [fault for faults in checks for fault in faults(spec)])
     return spec
 

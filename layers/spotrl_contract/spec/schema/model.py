@@ -151,6 +151,7 @@ class Spec(Section):
     seed: Seeds | None = None
     warm_start: WarmStart | None = None
     baselines: Baselines = {}
+    self_play: bool = False
     stop: Stop | None = None  # A launcher script may bring its own, and a command needs none.
     search: Search | None = None
     checkpoint: Checkpointing = Checkpointing()
@@ -253,6 +254,11 @@ class Spec(Section):
         signs = {name.removeprefix("-"): -1 if name.startswith("-") else 1 for name in named}
         own = (n for n in signs if n != "episode_return" and not n.startswith(POLICY_RETURN))
         return {name: signs[name] for name in sorted(own)}
+
+    @property
+    def test_episodes(self) -> int:
+        """A game is short, and its outcome says little."""
+        return self.export.episodes or (200 if self.self_play else 20)
 
     @property
     def imitation(self) -> Imitation | None:

@@ -88,6 +88,9 @@ class PPONetwork(Network):
     vf_share_layers: t.Switch = setting(False, "One encoder for the policy and the value function")
     free_log_std: t.Switch = setting(False, "A deviation that does not depend on the observation")
     log_std_clip_param: t.Positive = setting(20.0, "The bound on the deviation's logarithm")
+    use_lstm: t.Switch = setting(False, "An LSTM after the encoder, to remember what was observed")
+    lstm_cell_size: t.Count = setting(256, "Its size")
+    max_seq_len: t.Count = setting(20, "The steps that its gradient goes back through")
 
 
 class DQNNetwork(Network):

@@ -41,7 +41,7 @@ class ArrayEngine:
 
     def __init__(self, task: Task, recipe: Recipe, sampler: Sampler, device: str) -> None:
         if recipe.seed is not None:
-            torch.manual_seed(recipe.seed)
+            torch.manual_seed(recipe.seed + recipe.seed_offset)
         self._task = task
         self._recipe = recipe
         self._settings = settings = recipe.settings
@@ -89,12 +89,25 @@ class ArrayEngine:
         stats: Batch = {}
         if self._anchor and self.steps >= self._anchor.until_steps:
             self._set_anchor(None)
-        self._share_done = min(observer.share_done, 1)
-        self.algorithm.schedule(self.steps, self._share_done)
+        self.schedule(self.steps, observer.share_done)
         with suppress(OutOfTime):
             while self.steps < least_steps or time.monotonic() < earliest_end:
                 stats = self.loop.learn(self, observer, report=not stats) or stats
                 self.algorithm.schedule(self.steps, self._share_done)
+        return self._measures(stats)
+
+    def schedule(self, steps: int, share_done: float) -> None:
+        self.steps, self._share_done = steps, min(share_done, 1)
+        self.algorithm.schedule(steps, self._share_done)
+
+    @torch.no_grad()
+    def learn_from(self, data: list[Any], steps: int, observer: Observer) -> Measures:
+        """As a member of a team, whose engine has sampled."""
+        assert isinstance(self.loop, OnPolicyLoop)
+        self.steps, parts = steps, self._taken(data)
+        return self._measures(self.loop.train(self, parts, observer)) if parts else {}
+
+    def _measures(self, stats: Batch) -> Measures:
         values = {name: float(value) for name, value in stats.items()}
         losses = {k: weights.finite_loss(k, v) for k, v in values.items() if k.endswith("loss")}
         others = {k: v for k, v in values.items() if k not in losses and math.isfinite(v)}
@@ -102,15 +115,18 @@ class ArrayEngine:
 
     def _variety(self) -> dict[str, float]:
         """The share of states in which the policy does one and the same thing."""
-        if self._last_obs is None or len(self._last_obs) < _LEAST_STATES:
+        if (
+            self._last_obs is None
+            or self.algorithm.state_size
+            or len(self._last_obs) < _LEAST_STATES
+        ):
             return {}
         obs = self._last_obs
         inputs = self._as_inputs(obs, is_filtered=self.algorithm.on_policy)
         actions = self.algorithm.predict(inputs).cpu().numpy()
         if actions.dtype.kind != "f":
             return {"same_action": float((actions == np.median(actions, 0)).mean(0).min())}
-        space, is_scaled = self._recipe.encoding.actions.space, self._settings.normalize_actions
-        if not (is_scaled and space.is_bounded()):
+        if not self._recipe.action_scaling:
             return {}
         shares = [(side * actions > 0.95).mean(0) for side in (1, -1)]
         return {"at_bound": float(np.maximum(*shares).min())}
@@ -129,11 +145,15 @@ class ArrayEngine:
     def sample(self, steps: int, **options: Any) -> list[Any]:
         assert self._observer
         poll = self._observer.while_sampling
+        fragments = self._sampler.sample(self.for_runners(), steps, poll, **options)
+        self.steps += sum(fragment.steps for fragment in fragments)
+        return self._taken([fragment.data for fragment in fragments])
+
+    def _taken(self, data: list[Any]) -> list[Any]:
+        """The rollouts, once their moments have been added."""
         rollouts = []
-        for fragment in self._sampler.sample(self._for_runners(), steps, poll, **options):
-            rollout, obs_rms, return_rms = fragment.data
+        for rollout, obs_rms, return_rms in data:
             rollouts.append(rollout)
-            self.steps += fragment.steps
             self._obs_rms += obs_rms
             self._return_rms += return_rms
         if rollouts:
@@ -167,7 +187,7 @@ class ArrayEngine:
         return Filter(self._obs_rms, observations.mask_size).scaling(observations.space.shape or ())
 
     def evaluate(self, episodes: int, observer: Observer) -> list[Result]:
-        return self._sampler.evaluate(self._for_runners(), episodes, observer.while_sampling)
+        return self._sampler.evaluate(self.for_runners(), episodes, observer.while_sampling)
 
     def policy(self) -> Policy:
         everything = self.algorithm.get_weights()
@@ -218,7 +238,7 @@ class ArrayEngine:
         self._return_rms = RunningMeanStd(**saved.get(rewards.KEY, {}))
         return saved
 
-    def _for_runners(self) -> Policy:
+    def for_runners(self) -> Policy:
         return {
             "weights": self.algorithm.runner_weights.values.cpu().numpy().copy(),
             "steps": self.steps,

@@ -1,18 +1,49 @@
-"""Several environments, stepped together. One whose episode ends begins the next in that step."""
+"""A batch of environments: arrays in, and arrays out, with a row for each."""
 
 import copy
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 
 from spotrl_trainer.engines.arrays.buffers.rollout import Array
 from spotrl_trainer.engines.arrays.recipe import Recipe
-from spotrl_trainer.envs import making
+from spotrl_trainer.envs import vector
 from spotrl_trainer.envs.results import Result, info_numbers
+from spotrl_trainer.errors import UserError
+
+_LEAST_NATIVE = 8  # Environments. Below it, NumPy's overhead outweighs a vector form's gain.
+
+Ends = dict[int, tuple[Array, Result | None]]
+
+
+class Stepped(NamedTuple):
+    obs: Array  # Where an episode has ended, the next one's first.
+    rewards: Any
+    terminated: Any
+    ends: Ends  # By row: an ended episode's last observation and, unless it was cut, its result.
+    skipped: Array | None = None  # Rows whose step was only a reset. Each is also in `ends`.
+
+
+def for_training(recipe: Recipe, runner: int) -> "Copies | Vectors":
+    spec, count = recipe.spec, recipe.settings.num_envs_per_env_runner
+    is_plain = not (spec.env_wrappers or spec.simulator or spec.head_only_learns or spec.info_keys)
+    if recipe.vector_size:
+        batches = [recipe.env(runner, 0, count).vector]
+        while sum(batch.count for batch in batches) < count:
+            batches.append(recipe.env(runner, len(batches), count).vector)
+        return Vectors(recipe, batches)
+    if (
+        is_plain
+        and recipe.may_be_native
+        and count >= _LEAST_NATIVE
+        and (native := vector.native(spec.env or "", copy.deepcopy(spec.env_config), count))
+    ):
+        return Vectors(recipe, [native])
+    return Copies(recipe, count, runner, recipe.settings.stagger_steps)
 
 
 def _reset(env: Any, seed: int | None = None) -> Any:
@@ -23,39 +54,14 @@ def _step(env: Any, action: Any) -> Any:
     return env.step(action)
 
 
-class Envs:
-    def __init__(self, recipe: Recipe, count: int, runner: int, stagger_steps: int = 0) -> None:
-        """Each first episode is cut somewhere within `stagger_steps`.
-
-        Episodes of one length would otherwise keep in step, and a batch see only part of them.
-        """
-
-        def make(index: int) -> Any:
-            own = making.Config(copy.deepcopy(recipe.spec.env_config))
-            own.worker_index, own.vector_index = runner, index
-            return recipe.make_env(own)
-
-        # A thread that waits for its simulator lets the others go on.
-        is_apart = recipe.spec.simulator and count > 1
-        self._map: Callable[..., Iterator[Any]] = ThreadPoolExecutor(count).map if is_apart else map
-        self._envs = list(self._map(make, range(count)))
-        observations, actions = recipe.encoding.observations, recipe.encoding.actions
+class _Batch:
+    def __init__(self, recipe: Recipe, count: int) -> None:
+        observations = recipe.encoding.observations
+        self.count = count
         self._encode, self._dtype = observations.quick_encoder()
         self._shape = count, *(observations.space.shape or ())
-        self._decode = actions.decode_rows
-        self._middle = self._half_range = None
-        space = actions.space
-        if (
-            recipe.settings.normalize_actions
-            and isinstance(space, spaces.Box)
-            and space.is_bounded()
-        ):
-            self._half_range = (space.high - space.low) / 2
-            self._middle = space.low + self._half_range
+        self._decode = recipe.decode
         self._info_keys = recipe.spec.info_keys
-        self.returns = [0.0] * count  # Of the episodes under way.
-        shares = (np.arange(count) + np.random.random()) / count if stagger_steps else np.zeros(0)
-        self._cut_at = {n: math.ceil(share * stagger_steps) for n, share in enumerate(shares)}
         self._steps = 0
         self._began_at = [0] * count
         self._lengths: set[int] = set()  # Of the episodes that have ended by themselves.
@@ -63,6 +69,25 @@ class Envs:
     @property
     def have_one_length(self) -> bool:
         return len(self._lengths) == 1
+
+
+class Copies(_Batch):
+    """One whose episode ends begins the next in that step."""
+
+    def __init__(self, recipe: Recipe, count: int, runner: int, stagger_steps: int = 0) -> None:
+        """Each first episode is cut somewhere within `stagger_steps`.
+
+        Episodes of one length would otherwise keep in step, and a batch see only part of them.
+        """
+
+        super().__init__(recipe, count)
+        # A thread that waits for its simulator lets the others go on.
+        is_apart = recipe.spec.simulator and count > 1
+        self._map: Callable[..., Iterator[Any]] = ThreadPoolExecutor(count).map if is_apart else map
+        self._envs = list(self._map(partial(recipe.env, runner), range(count)))
+        self.returns = [0.0] * count  # Of the episodes under way.
+        shares = (np.arange(count) + np.random.random()) / count if stagger_steps else np.zeros(0)
+        self._cut_at = {n: math.ceil(share * stagger_steps) for n, share in enumerate(shares)}
 
     def reset(self, seed: int | None) -> Array:
         obs = np.empty(self._shape, self._dtype)
@@ -72,15 +97,11 @@ class Envs:
         self.returns = [0.0] * len(self._envs)
         return obs
 
-    def step(
-        self, actions: Array
-    ) -> tuple[Array, list[float], list[bool], dict[int, tuple[Array, Result | None]]]:
-        """Observations, rewards and terminations; and, by index, each ended episode's last
-        observation and, unless it was cut, its result."""
+    def step(self, actions: Array) -> Stepped:
         obs, encode, returns = np.empty(self._shape, self._dtype), self._encode, self.returns
-        rewards, terminations, ends = [], [], dict[int, tuple[Array, Result | None]]()
+        rewards, terminations, ends = [], [], Ends()
         self._steps += 1
-        outcomes = self._map(_step, self._envs, self._for_envs(actions))
+        outcomes = self._map(_step, self._envs, self._decode(actions))
         for index, (observation, reward, terminated, truncated, info) in enumerate(outcomes):
             obs[index] = encode(observation) if encode else observation
             rewards.append(float(reward))
@@ -98,9 +119,9 @@ class Envs:
             for index, observation in zip(ends, self._map(_reset, ended), strict=True):
                 obs[index] = encode(observation) if encode else observation
                 self._began_at[index] = self._steps
-        return obs, rewards, terminations, ends
+        return Stepped(obs, rewards, terminations, ends)
 
-    def _stagger(self, obs: Array, ends: dict[int, tuple[Array, Result | None]]) -> None:
+    def _stagger(self, obs: Array, ends: Ends) -> None:
         for index, at in list(self._cut_at.items()):
             if index not in ends and at <= self._steps:
                 ends[index], self.returns[index] = (obs[index].copy(), None), 0.0
@@ -111,6 +132,61 @@ class Envs:
         for env in self._envs:
             env.close()
 
-    def _for_envs(self, actions: Array) -> Any:
-        scaled = actions if self._middle is None else self._middle + actions * self._half_range
-        return self._decode(scaled)
+
+class Vectors(_Batch):
+    """The user's own vector environments, which mostly are one."""
+
+    def __init__(self, recipe: Recipe, batches: list[vector.Vector]) -> None:
+        super().__init__(recipe, sum(batch.count for batch in batches))
+        firsts = np.cumsum([0, *(batch.count for batch in batches)]).tolist()
+        self._batches = list(zip(firsts, batches, strict=False))
+        self._returns = np.zeros(self.count)
+
+    def reset(self, seed: int | None) -> Array:
+        obs = np.empty(self._shape, self._dtype)
+        for first, batch in self._batches:
+            self._fill(obs[first:], batch, batch.reset(None if seed is None else seed + first)[0])
+        return obs
+
+    def step(self, actions: Array) -> Stepped:
+        obs, decoded, ends = np.empty(self._shape, self._dtype), self._decode(actions), Ends()
+        rewards, terminated = np.empty(self.count), np.empty(self.count, bool)
+        skipped = None
+        self._steps += 1
+        for first, batch in self._batches:
+            rows = slice(first, first + batch.count)
+            own = batch.step(batch.batch(decoded[rows]))
+            self._fill(obs[rows], batch, own.observations)
+            rewards[rows], terminated[rows] = own.rewards, own.terminated
+            if own.skipped is not None:
+                skipped = np.zeros(self.count, bool) if skipped is None else skipped
+                skipped[rows] = own.skipped
+                rewards[skipped] = 0
+            self._returns[rows] += rewards[rows]
+            for index, final in own.finals.items():
+                info = info_numbers(own.info_of(index), self._info_keys) if self._info_keys else {}
+                ends[first + index] = self._ended(first + index, final, info)
+        for row in [] if skipped is None else np.flatnonzero(skipped).tolist():
+            ends[row], self._began_at[row] = (obs[row], None), self._steps
+        if not (np.isfinite(rewards).all() and np.isfinite(obs).all()):
+            raise UserError(
+                "env: its `step` gave a NaN or an infinity; it must give finite numbers"
+            )
+        return Stepped(obs, rewards, terminated, ends, skipped)
+
+    def close(self) -> None:
+        for _, batch in self._batches:
+            batch.env.close()
+
+    def _ended(self, row: int, final: Any, info: Result) -> tuple[Array, Result]:
+        result = {"episode_return": float(self._returns[row]), **info}
+        self._lengths.add(self._steps - self._began_at[row])
+        self._returns[row], self._began_at[row] = 0, self._steps
+        return np.asarray(self._encode(final) if self._encode else final, self._dtype), result
+
+    def _fill(self, rows: Array, batch: vector.Vector, observations: Any) -> None:
+        if not self._encode:
+            rows[: batch.count] = observations
+            return
+        for index in range(batch.count):
+            rows[index] = self._encode(batch.row(observations, index))

@@ -1,6 +1,6 @@
 """How sampled steps become updates: in epochs over a batch, or through a replay buffer."""
 
-import math
+import itertools
 from collections.abc import Iterable, Set
 from typing import Any, Protocol
 
@@ -20,14 +20,17 @@ _UPDATES_PER_ROLLOUT = 32  # Enough that a round trip to a runner costs little b
 _LONGEST_ROLLOUT = 256
 
 
-class Source(Protocol):
-    """The engine, as its loop sees it."""
-
-    algorithm: Algorithm[Any]
+class Sampling(Protocol):
     steps: int  # That the run has sampled.
 
     def sample(self, steps: int, **options: Any) -> list[Any]:
         """Postprocessed rollouts of at least this many steps, or of fewer once time is up."""
+
+
+class Source(Sampling, Protocol):
+    """The engine, as its loop sees it."""
+
+    algorithm: Algorithm[Any]
 
     def normalized(self, batch: dict[str, Array]) -> dict[str, Array]:
         """Raw observations and rewards, by the statistics as they now are."""
@@ -46,22 +49,9 @@ class OnPolicyLoop:
 
     def learn(self, source: Source, observer: Observer, report: bool) -> Batch:
         """One batch, and its epochs. Returns the last update's figures."""
-        batch = self._collect(source)
-        size = len(batch["advantages"])
-        minibatch_size, epochs = self._settings.minibatch_size or size, self._settings.num_epochs
-        updates = math.ceil(epochs * size / minibatch_size)
-        order = torch.cat([torch.randperm(size) for _ in range(epochs + 1)])
-        minibatches = order[: updates * minibatch_size].to(self._device).split(minibatch_size)
-        algorithm = source.algorithm
-        assert isinstance(algorithm, PPO)
-        with algorithm.learning_from(batch):
-            for count, indices in enumerate(minibatches, 1):
-                minibatch = {name: rows.index_select(0, indices) for name, rows in batch.items()}
-                stats = algorithm.update(minibatch, source.steps, report=count == updates)
-                observer.while_learning()
-        return stats
+        return self.train(source, self.collect(source), observer)
 
-    def _collect(self, source: Source) -> Batch:
+    def collect(self, source: Sampling) -> list[Any]:
         settings, before, parts = self._settings, source.steps, []
         wanted = settings.train_batch_size_per_learner
         try:
@@ -70,8 +60,21 @@ class OnPolicyLoop:
         except OutOfTime:  # Many epochs over a few last steps could undo what has been learnt.
             if source.steps - before < (wanted / 2 if before else 1):
                 raise
-        batch = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        return {name: torch.from_numpy(values).to(self._device) for name, values in batch.items()}
+        return parts
+
+    def train(self, source: Source, parts: list[dict[str, Array]], observer: Observer) -> Batch:
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        batch = {name: torch.from_numpy(rows).to(self._device) for name, rows in columns.items()}
+        algorithm, stats = source.algorithm, Batch()
+        assert isinstance(algorithm, PPO)
+        if not len(batch["obs"]):
+            return stats
+        with algorithm.learning_from(batch):
+            minibatches = itertools.chain(algorithm.minibatches(batch), [{}])
+            for minibatch, following in itertools.pairwise(minibatches):
+                stats = algorithm.update(minibatch, source.steps, report=not following)
+                observer.while_learning()
+        return stats
 
     def save(self) -> None: ...
 

@@ -1,28 +1,26 @@
 """The array engine's side of `Setup`, and what in a task it cannot honour."""
 
-from collections.abc import Generator, Iterator
-from contextlib import closing
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from gymnasium import spaces
-from torch import Tensor
 
 from spotrl_contract.spec.settings import algorithms, rllib
 from spotrl_contract.spec.settings.algorithms import OffPolicySettings, PPOSettings
-from spotrl_trainer.engines import weights
+from spotrl_trainer.engines import policies, weights
 from spotrl_trainer.engines.arrays import converter, worker
-from spotrl_trainer.engines.arrays.algorithms.base import Algorithm
+from spotrl_trainer.engines.arrays.actor import ArrayActor, acting_by
 from spotrl_trainer.engines.arrays.engine import ArrayEngine
-from spotrl_trainer.engines.arrays.envs import Envs
 from spotrl_trainer.engines.arrays.recipe import ALGORITHMS, Recipe
-from spotrl_trainer.engines.inference import Inference, InferenceModule
+from spotrl_trainer.engines.arrays.teams.engine import POLICIES, TeamEngine
+from spotrl_trainer.engines.arrays.teams.worker import Team, TeamWorker
 from spotrl_trainer.engines.setup import Setup
 from spotrl_trainer.engines.task import Task
-from spotrl_trainer.envs.normalize.observation_filter import Filter, RunningMeanStd
-from spotrl_trainer.envs.trajectory import Recorded, Trajectory
-from spotrl_trainer.errors import ExportError, UserError
+from spotrl_trainer.envs import making
+from spotrl_trainer.errors import UserError
 from spotrl_trainer.rollout.sampler import Plan, Policy, Sampler
 
 _ACTION_SPACES = {
@@ -37,16 +35,28 @@ class ArraySetup(Setup):
     needs_ray = False
 
     def __init__(self, task: Task, gpus: int) -> None:
-        super().__init__(task, {None: weights.ONLY_POLICY})
-        self.recipe = Recipe(task.spec, _settings(task), task.make_env, task.by_agent[None])
+        super().__init__(task, _policies(task))
+        self.recipe = Recipe(
+            task.spec,
+            _settings(task),
+            task.make_env,
+            next(iter(task.by_agent.values())),
+            vector_size=task.vector_size,
+            may_be_native=not (task.masked or task.given.get("stagger_steps")),
+        )
+        if (size := task.vector_size) and size > 1:
+            self.set_envs_per_runner(
+                size * math.ceil(self.recipe.settings.num_envs_per_env_runner / size)
+            )
         self._device = "cuda" if gpus else "cpu"
-        if task.fitter.screening and isinstance(settings := self.recipe.settings, PPOSettings):
-            _refuse_idle(task, settings)
+        if task.fitter.screening:
+            _refuse_idle(task, self.recipe.settings)
 
     @property
     def vectorisable_batch(self) -> int | None:
         settings = self.recipe.settings
-        return settings.train_batch_size_per_learner if self.recipe.kind.on_policy else None
+        is_free = self.recipe.kind.on_policy and (self.task.vector_size or 1) == 1
+        return settings.train_batch_size_per_learner if is_free else None
 
     def set_envs_per_runner(self, envs: int) -> None:
         settings = self.recipe.settings.model_copy(update={"num_envs_per_env_runner": envs})
@@ -65,52 +75,52 @@ class ArraySetup(Setup):
             seed=recipe.seed,
         )
 
-    def engine(self, sampler: Sampler) -> ArrayEngine:
+    def engine(self, sampler: Sampler) -> ArrayEngine | TeamEngine:
         return ArrayEngine(self.task, self.recipe, sampler, self._device)
 
-    def actor(self, policy: Policy) -> "ArrayActor":
-        return ArrayActor(self.recipe, converter.policy(policy))
+    def actor(self, policy: Policy) -> ArrayActor:
+        acting = acting_by(self.recipe, converter.policy(policy))
+        return ArrayActor({weights.ONLY_POLICY: acting}, self.policy_of, self.task.env_spec)
 
 
-class ArrayActor:
-    def __init__(self, recipe: Recipe, policy: Policy) -> None:
-        self._recipe = recipe
-        self._algorithm = recipe.networks().eval()
-        self._algorithm.set_weights(policy.get("weights", {}))
-        obs_rms = RunningMeanStd.restored(policy.get("obs_rms", {}))
-        self._filter = Filter(obs_rms, recipe.encoding.observations.mask_size)
+class TeamSetup(ArraySetup):
+    def plan(self) -> Plan:
+        return replace(super().plan(), make_worker=partial(TeamWorker, self._team))
 
-    def inference_module(self, name: str) -> InferenceModule:
-        recipe = self._recipe
-        shape = recipe.encoding.observations.space.shape or ()
-        scaling = self._filter.scaling(shape) if recipe.filtered else None
-        return _ArrayInference(self._algorithm, scaling, recipe.settings.normalize_actions)
+    def engine(self, sampler: Sampler) -> TeamEngine:
+        return TeamEngine(self.task, self._team, sampler, self._device)
 
-    def play(self, trajectory: Trajectory, seeds: Iterator[int]) -> Generator[None, None, None]:
-        def make_env(config: dict[str, Any]) -> Recorded:
-            return Recorded(self._recipe.make_env(config), trajectory, seeds)
+    def actor(self, policy: Policy) -> ArrayActor:
+        saved, recipes = policy.get(POLICIES, {}), self._team.recipes
+        by_policy = {name: acting_by(own, saved.get(name, {})) for name, own in recipes.items()}
+        return ArrayActor(by_policy, self.policy_of, self.task.env_spec)
 
-        with closing(Envs(replace(self._recipe, make_env=make_env), 1, runner=1)) as envs:
-            obs = envs.reset(None)
-            while True:
-                obs, *_ = envs.step(
-                    worker.predict(self._recipe, self._algorithm, self._filter, obs)
-                )
-                yield
-
-    def with_drawn_observations(self) -> "ArrayActor":
-        raise ExportError("the policy took no step")
+    @property
+    def _team(self) -> Team:
+        task, names = self.task, self.spec.config.get("policies_to_train")
+        recipes = {name: replace(self.recipe, encoding=own) for name, own in self.encodings.items()}
+        trained = list(recipes if names is None else names)
+        return Team(recipes, self.policy_of, trained, task.env_spec, task.opponents)
 
 
-class _ArrayInference(InferenceModule):
-    is_traceable = True
+def for_task(task: Task, gpus: int) -> ArraySetup:
+    return (ArraySetup if None in task.by_agent else TeamSetup)(task, gpus)
 
-    def __init__(self, algorithm: Algorithm[Any], scaling: Any, normalize_actions: bool) -> None:
-        super().__init__(scaling, normalize_actions)
-        self.algorithm = algorithm
 
-    def forward(self, obs: Tensor, *states: Tensor) -> Inference:
-        return self.algorithm.infer(obs)
+def _policies(task: Task) -> dict[Any, str]:
+    if None in task.by_agent:
+        return {None: weights.ONLY_POLICY}
+    if task.spec.self_play:
+        policy_of = dict.fromkeys(task.by_agent, policies.SELF_PLAY)
+    else:
+        named = task.spec.config.get("policy_mapping_fn")
+        mapping = making.resolve("config.policy_mapping_fn", named) if named else None
+        policy_of = policies.assigned(task.by_agent, mapping)
+    firsts = {name: agent for agent, name in reversed(policy_of.items())}
+    for agent, name in policy_of.items():
+        if task.by_agent[agent] != task.by_agent[firsts[name]]:
+            raise UserError(f"env: {firsts[name]} and {agent} share a policy, but not their spaces")
+    return policy_of
 
 
 def _settings(task: Task) -> algorithms.Settings:
@@ -119,12 +129,25 @@ def _settings(task: Task) -> algorithms.Settings:
     return algorithms.BY_NAME[task.spec.algorithm].of(config)
 
 
-def _refuse_idle(task: Task, settings: PPOSettings) -> None:
-    has_amounts = isinstance(task.by_agent[None].actions.space, spaces.Box)
+def _refuse_idle(task: Task, settings: algorithms.Settings) -> None:
+    is_single, size = None in task.by_agent, task.vector_size
     needs = {
-        "action_penalty": (has_amounts and settings.normalize_actions, "scaled amounts as actions"),
-        "log_std_init": (settings.network.free_log_std, "`model_config.free_log_std`"),
+        "held_noise_steps": (is_single, "a single agent"),
+        "stagger_steps": (is_single and not size, "copies of a plain environment of one agent"),
     }
+    if isinstance(settings, PPOSettings):
+        has_amounts = any(isinstance(e.actions.space, spaces.Box) for e in task.by_agent.values())
+        needs |= {
+            "action_penalty": (
+                has_amounts and settings.normalize_actions,
+                "scaled amounts as actions",
+            ),
+            "log_std_init": (settings.network.free_log_std, "`model_config.free_log_std`"),
+        }
+    if task.given.get("num_envs_per_env_runner", 0) % (size or 1):
+        raise UserError(
+            f"config.num_envs_per_env_runner: must be a multiple of the env's own {size}"
+        )
     for name, (is_met, what) in needs.items():
         if task.given.get(name) and not is_met:
             raise UserError(f"config.{name}: would be ignored without {what}; remove it")
@@ -138,24 +161,28 @@ def obstacles(task: Task, gpus: int) -> Iterator[str]:
     if not spec.algorithm or spec.algorithm not in ALGORITHMS:
         yield f"algorithm: {spec.algorithm}"
         return
+    honoured = {*algorithms.types_of(algorithms.BY_NAME[spec.algorithm])}
     if None not in task.by_agent:
-        yield "the environment's several agents"
-    honoured = algorithms.types_of(algorithms.BY_NAME[spec.algorithm])
+        honoured |= {"policy_mapping_fn", "policies_to_train"}
+        if spec.algorithm != "PPO":
+            yield "the environment's several agents"
     defaults = rllib.known()["defaults"][spec.algorithm]
     for name, value in spec.config.items():
         if name not in honoured and value != defaults.get(name, ...):
             yield f"config.{name}"
     if gpus > 1:
         yield "the primary's several GPUs"
-    if task.network.get("use_lstm"):
+    if task.network.get("use_lstm") and spec.algorithm != "PPO":
         yield "config.model_config.use_lstm"
+    for name in (name for name in task.network if name.startswith("lstm_") and "_init" in name):
+        yield f"config.model_config.{name}"
     if isinstance(settings := _settings(task), OffPolicySettings):
         yield from _of_buffer(settings, spec.config.get("replay_buffer_config") or {})
-    encoding = task.by_agent[None]
-    if not isinstance(encoding.actions.space, _ACTION_SPACES.get(spec.algorithm, spaces.Box)):
-        yield f"the action space {encoding.actions.raw}"
-    if encoding.observations.images and spec.algorithm not in _ACTION_SPACES:
-        yield "images as observations, for this algorithm"
+    for encoding in task.by_agent.values():
+        if not isinstance(encoding.actions.space, _ACTION_SPACES.get(spec.algorithm, spaces.Box)):
+            yield f"the action space {encoding.actions.raw}"
+        if encoding.observations.images and spec.algorithm not in _ACTION_SPACES:
+            yield "images as observations, for this algorithm"
 
 
 def _of_buffer(settings: OffPolicySettings, given: dict[str, Any]) -> Iterator[str]:

@@ -27,7 +27,7 @@ from spotrl_trainer.rollout import vectorising
 from spotrl_trainer.session.checkpoints.files import State
 
 _LEARNING_S = 1e-4  # PPO's, for each step.
-_EVALUATED_EPISODES = 16
+_EVALUATED_EPISODES, _EVALUATED_GAMES = 16, 200
 _EVALUATING_SHARE = 0.1  # Of the training time.
 _ACTOR_CRITICS = {"PPO", "APPO", "IMPALA"}
 
@@ -125,6 +125,9 @@ def _situation(spec: Spec, probe: Probe, stop: Stop, runners: int, algorithm: st
         has_numbers=any(map(_has_numbers, observations)),
         is_lone_image=all(bool(own.only and own.images) for own in observations),
         imitates=spec.imitation is not None,
+        is_team=None not in probe.spaces,
+        is_game=spec.self_play,
+        vector_size=probe.vector_size,
     )
 
 
@@ -159,7 +162,15 @@ def _on_its_network(config: dict[str, Any], algorithm: str, network: Any) -> dic
 
 def _evaluation(spec: Spec, probe: Probe, situation: Situation) -> Evaluation | None:
     """Training returns are of different episodes, so their best is partly the luckiest."""
-    if spec.simulator or not (probe.cost and probe.episode_steps):
+    if spec.self_play and not spec.simulator:
+        every_s = round(
+            _EVALUATED_GAMES
+            * (probe.usual_steps or 100)
+            * (probe.step_s + 3 * _LEARNING_S)
+            / _EVALUATING_SHARE
+        )
+        return Evaluation(episodes=_EVALUATED_GAMES, every=timedelta(seconds=max(every_s, 1)))
+    if spec.simulator or situation.is_team or not (probe.cost and probe.episode_steps):
         return None
     steps = _EVALUATED_EPISODES * probe.episode_steps
     # A clone must be scored, so that no worse policy is taken for the best.

@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 from spotrl_trainer.envs import making, seeding
+from spotrl_trainer.envs.one_agent import AsOneAgent
 from spotrl_trainer.envs.spaces import masks
 from spotrl_trainer.envs.spaces.leaves import MASK, Space
 from spotrl_trainer.rollout import vectorising
@@ -32,15 +33,15 @@ class Probe:
     is_sparse: bool = False  # Whether random play meets no reward that depends on the state.
     own_share: float | None = None  # Of the rewards' variance: what the actions cause, if known.
     cost: vectorising.Cost | None = None  # Unless copies would disturb each other.
+    vector_size: int | None = None  # Of a vector environment that is asked for one.
 
 
 def probe_env(make_env: Callable[[], Any], is_simulator: bool) -> Probe:
     with seeding.repeatable(0), closing(make_env()) as env:
         by_agent = making.agent_spaces(env)
-        if None not in by_agent:
-            return Probe(by_agent)
-        step_s, episodes = _play(env)
-        is_sparse, own_share = _shuffle(env, step_s)
+        is_single, size = None in by_agent, env.vector.count if env.vector else None
+        step_s, episodes = _play(env if is_single else AsOneAgent(env))
+        is_sparse, own_share = _shuffle(env, step_s) if is_single else (False, None)
         limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
     lengths = [steps for steps, _ in episodes]
     is_fixed = len(lengths) > 1 and len(set(lengths)) == 1
@@ -48,7 +49,8 @@ def probe_env(make_env: Callable[[], Any], is_simulator: bool) -> Probe:
     measure = vectorising.measure_simulator if is_simulator else vectorising.measure
     usual = sum(lengths) / len(lengths) if lengths else None
     limit = max(cut, default=limit)
-    return Probe(by_agent, step_s, limit, usual, is_sparse, own_share, measure(make_env))
+    step_s /= size or 1
+    return Probe(by_agent, step_s, limit, usual, is_sparse, own_share, measure(make_env), size)
 
 
 def _play(env: Any) -> tuple[float, list[tuple[int, bool]]]:

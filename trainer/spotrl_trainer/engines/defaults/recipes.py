@@ -16,6 +16,7 @@ Config = dict[str, Any]
 UPDATE_S = 0.005  # Of an off-policy learner, roughly. A step that takes as long is dear.
 USUAL_STEPS = 1_000_000  # Stands for a budget that cannot be counted.
 _SHORT_STEPS = 100_000
+_GAME_ENTROPY = 0.05
 _ITERATION_S = 10
 _ENVS = "num_envs_per_env_runner"
 
@@ -34,7 +35,10 @@ class Situation:
     amounts: int  # In an action, if it has nothing else.
     has_numbers: bool  # In its observations, as opposed to pictures and categories.
     is_lone_image: bool
-    imitates: bool
+    imitates: bool = False
+    is_team: bool = False
+    is_game: bool = False
+    vector_size: int | None = None
 
     @property
     def budget(self) -> int:
@@ -58,6 +62,16 @@ class Situation:
     def fragment(self) -> int | None:
         length = self.given("rollout_fragment_length")
         return length if isinstance(length, int) else None
+
+    @property
+    def has_memory(self) -> bool:
+        return bool((self.given("model_config") or {}).get("use_lstm"))
+
+    @property
+    def envs(self) -> int | None:
+        """That a runner steps together, where it is not for spotrl to choose."""
+        fixed = self.vector_size if (self.vector_size or 0) > 1 else None
+        return int(self.given(_ENVS) or fixed or 0) or None
 
     def given(self, *keys: str) -> Any:
         return next((self.config[key] for key in keys if self.config.get(key)), None)
@@ -129,6 +143,12 @@ def _ppo(situation: Situation) -> Config:
         config["model_config"]["free_log_std"] = True
     if situation.is_long_and_clean:  # At first the critic knows too little to be trusted.
         config |= {"gamma": 0.9999, "lambda_": 0.975, "final_lambda": 0.85}
+    if situation.has_memory:  # The critic's gradient teaches the memory what to keep.
+        config["model_config"] |= {"lstm_cell_size": 64, "max_seq_len": 16, "vf_share_layers": True}
+        config |= {"minibatch_size": min(2 * config["minibatch_size"], batch), "grad_clip": 0.5}
+    if situation.is_game:  # A high entropy bonus keeps self-play from going round in circles.
+        config |= {"gamma": 0.997, "entropy_coeff": _GAME_ENTROPY, "num_epochs": 4}
+        config["model_config"] |= {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu"}
     return config | _ppo_envs(situation, batch)
 
 
@@ -139,18 +159,29 @@ def _ppo_batch(situation: Situation) -> int:
     about = (8 if situation.is_noisy else 4) * math.sqrt(situation.budget)
     batch = _power_of_two(max(about, 64 * situation.runners), 256, 2**15)
     batch = max(batch, situation.given("minibatch_size") or 0)
-    at_once = (situation.fragment or 1) * (situation.given(_ENVS) or 1)
+    batch = max(
+        batch, 16 * (situation.envs or 0) * situation.runners if situation.vector_size else 0
+    )
+    at_once = (situation.fragment or 1) * (situation.envs or 1)
     return int(at_once * math.ceil(batch / at_once))
 
 
 def _ppo_envs(situation: Situation, batch: int) -> Config:
     """Sixteen make the policy's calls cheap. Noise averages out over twice as many."""
-    config, runners = {}, situation.runners
-    if situation.cost and not situation.fragment and not situation.given("batch_mode"):
-        least_steps = max(batch // (32 if situation.is_noisy else 16) // runners, 32)
+    config, runners = Config(), situation.runners
+    if (situation.vector_size or 0) > 1:
+        config[_ENVS] = situation.vector_size
+    elif situation.cost and not situation.fragment and not situation.given("batch_mode"):
+        most = 1024 if situation.vector_size else 32 if situation.is_noisy else 16
+        least_steps = max(batch // most // runners, 32)
         config[_ENVS] = vectorising.choose(situation.cost, batch, runners, least_steps)
-    copies = runners * (situation.given(_ENVS) or config.get(_ENVS, 1))
-    if (steps := situation.episode_steps) and 1 < copies < situation.budget / (4 * steps):
+    copies = runners * (situation.envs or config.get(_ENVS, 1))
+    is_plain = not (situation.is_team or situation.vector_size)
+    if (
+        is_plain
+        and (steps := situation.episode_steps)
+        and 1 < copies < situation.budget / (4 * steps)
+    ):
         config["stagger_steps"] = steps
     return config
 

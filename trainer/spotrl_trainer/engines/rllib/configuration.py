@@ -12,6 +12,7 @@ from ray.tune.registry import register_env
 
 from spotrl_contract.spec.overrides import merge
 from spotrl_contract.spec.parse.document import suggest
+from spotrl_trainer.engines import policies
 from spotrl_trainer.engines.rllib import callbacks, filters, modules, names
 from spotrl_trainer.engines.rllib.multi_agent import DrawnAgents, EncodedAgents
 from spotrl_trainer.engines.rllib.sampler_bridge import ManyAgentBridge, OneAgentBridge
@@ -118,9 +119,7 @@ def _assign_policies(
             del settings[name]
         return {None: DEFAULT_MODULE_ID}
     mapping = settings.pop("policy_mapping_fn", _own_policy)
-    policy_of = {agent: mapping(agent, None) for agent in agents}
-    if any(mapping(agent, None) != policy_of[agent] for agent in list(agents) * 20):
-        raise UserError("config.policy_mapping_fn: must give an agent the same policy every time")
+    policy_of = policies.assigned(agents, mapping)
     config.multi_agent(policies=set(policy_of.values()), policy_mapping_fn=mapping)
     buffer = settings.get("replay_buffer_config")
     if buffer and isinstance(buffer["type"], str) and "." not in buffer["type"]:

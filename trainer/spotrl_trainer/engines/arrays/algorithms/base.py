@@ -36,6 +36,7 @@ class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
         self.settings = settings
         self.mask_size = encoding.observations.mask_size
         self.scalars: dict[str, float] = {}  # Beside weights and optimisers, what changes.
+        self.state_size = 0  # Of a recurrent policy.
         self.anchor: Callable[[float], None] | None = None  # Adds to an update's gradients.
         self.held = HeldNoise(settings.held_noise_steps)
 
@@ -50,6 +51,10 @@ class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
     @abstractmethod
     def predict(self, obs: Tensor) -> Tensor:
         """Actions without exploration."""
+
+    def act(self, obs: Tensor, states: Tensor, steps: int | None) -> tuple[Batch, Tensor]:
+        """As `explore` or, without `steps`, as `predict`; and the next states."""
+        return {"actions": self.predict(obs)} if steps is None else self.explore(obs, steps), states
 
     @abstractmethod
     def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
@@ -85,7 +90,7 @@ class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
 
     def postprocess(self, rollout: Rollout) -> Any:
         """What a runner sends to the head."""
-        return rollout
+        return rollout.without_skipped()
 
     def schedule(self, steps: int, share_done: float = 0) -> None:
         """`share_done` is of the way to the stop rule."""
@@ -93,7 +98,7 @@ class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
         for optimizer in self.optimizers.values():
             optimizer.schedule(steps, lr_factor)
 
-    def infer(self, obs: Tensor) -> Inference:
+    def infer(self, obs: Tensor, *states: Tensor) -> Inference:
         """What an exported model computes."""
         return Inference(actions=[self.predict(obs)])
 

@@ -1,9 +1,10 @@
 """PPO (Schulman et al., 2017), with both the clipped surrogate and the adaptive KL penalty."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -20,14 +21,14 @@ from spotrl_trainer.engines.inference import Inference
 from spotrl_trainer.engines.weights import Weights
 from spotrl_trainer.envs.spaces.encoding import Encoding
 
-_MASKED_LOGIT = -1e9  # Finite, because entropy and KL would be NaN with infinite logits.
+MASKED_LOGIT = -1e9  # Finite, because entropy and KL would be NaN with infinite logits.
 _SMOOTHING = 0.1
 _VALUES_AT_ONCE = 2**22  # Of observations, in one pass of the critic.
 
 
 class PPO(Algorithm[PPOSettings]):
     on_policy = True
-    acting_networks = "encoder", "policy_head"
+    acting_networks: ClassVar[tuple[str, ...]] = "encoder", "policy_head"
 
     def __init__(self, settings: PPOSettings, encoding: Encoding, like: Weights | None) -> None:
         super().__init__(settings, encoding, like)
@@ -38,9 +39,11 @@ class PPO(Algorithm[PPOSettings]):
             None if network.vf_share_layers else networks.encoder(encoding.observations, network)
         )
 
+        features = self.add_memory(self.encoder.features)
+
         def head(outputs: int) -> nn.Sequential:
             layer_norm = network.head_fcnet_use_layernorm
-            return networks.head(self.encoder.features, outputs, network, layer_norm)
+            return networks.head(features, outputs, network, layer_norm)
 
         self.policy_head: nn.Sequential | networks.FreeLogStd
         if network.free_log_std:
@@ -58,6 +61,10 @@ class PPO(Algorithm[PPOSettings]):
         self.entropy_coeff = scheduled(settings.entropy_coeff, 0)
         self.lambda_ = settings.lambda_
 
+    def add_memory(self, features: int) -> int:
+        """Returns the size of what the heads are given."""
+        return features
+
     def prepare(self) -> Self:
         adam = Adam(self.parameters(), self.settings.lr, self.settings.grad_clip)
         self.optimizers = {"all": adam}
@@ -66,8 +73,7 @@ class PPO(Algorithm[PPOSettings]):
 
     def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
         settings, obs, advantages = self.settings, as_inputs(batch["obs"]), batch["advantages"]
-        features = self.encoder(obs)
-        value_features = features if self.value_encoder is None else self.value_encoder(obs)
+        features, value_features = self.features(obs, batch)
         policy = self.distribution(self.dist_inputs(obs, self.policy_head(features)))
         values = self.value_head(value_features)[:, 0]
 
@@ -96,12 +102,28 @@ class PPO(Algorithm[PPOSettings]):
             "explained_variance": explained.clamp(min=-1),
         }
 
+    def features(self, obs: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """For the policy's head, and for the value's."""
+        features = self.encoder(obs)
+        return features, features if self.value_encoder is None else self.value_encoder(obs)
+
+    def minibatches(self, batch: Batch) -> Iterator[Batch]:
+        """Of all epochs."""
+        for indices in self.shuffled(len(batch["obs"]), self.settings.minibatch_size):
+            on_device = indices.to(batch["obs"].device)
+            yield {name: values.index_select(0, on_device) for name, values in batch.items()}
+
+    def shuffled(self, count: int, at_once: int | None) -> Sequence[Tensor]:
+        epochs, at_once = self.settings.num_epochs, min(at_once or count, count)
+        order = torch.cat([torch.randperm(count) for _ in range(epochs + 1)])
+        return torch.split(order[: math.ceil(epochs * count / at_once) * at_once], at_once)
+
     def imitation_loss(self, obs: Tensor, actions: Tensor) -> Tensor:
         policy = self.distribution(self.dist_inputs(obs, self.policy_head(self.encoder(obs))))
         if not self.choices:
             return regression_loss(policy.mean, actions)
         # Label smoothing leaves the policy something to explore with.
-        uniform = policy.mean_log_prob(_MASKED_LOGIT / 2)
+        uniform = policy.mean_log_prob(MASKED_LOGIT / 2)
         return -torch.mean(policy.log_prob(actions) + _SMOOTHING * uniform)
 
     @contextmanager
@@ -141,7 +163,9 @@ class PPO(Algorithm[PPOSettings]):
         self.entropy_coeff = scheduled(self.settings.entropy_coeff, steps)
 
     def explore(self, obs: Tensor, steps: int) -> Batch:
-        dist_inputs = self.dist_inputs(obs, self.actor(obs))
+        return self.sampled(self.dist_inputs(obs, self.actor(obs)), steps)
+
+    def sampled(self, dist_inputs: Tensor, steps: int) -> Batch:
         policy = self.distribution(dist_inputs)
         actions = policy.sample(self.held(policy.noise(), steps))
         return {"actions": actions, "dist_inputs": dist_inputs}
@@ -149,14 +173,13 @@ class PPO(Algorithm[PPOSettings]):
     def predict(self, obs: Tensor) -> Any:
         return self.distribution(self.dist_inputs(obs, self.actor(obs))).mode()
 
-    def infer(self, obs: Tensor) -> Inference:
-        return Inference(dist_inputs=self.masked(obs, self.actor(obs), _MASKED_LOGIT))
+    def infer(self, obs: Tensor, *states: Tensor) -> Inference:
+        return Inference(dist_inputs=self.masked(obs, self.actor(obs), MASKED_LOGIT))
 
     def postprocess(self, rollout: Rollout) -> dict[str, Array]:
         assert rollout.dist_inputs is not None
         obs, actions, dist_inputs = map(rows, (rollout.obs, rollout.actions, rollout.dist_inputs))
-        values = self._values(obs).reshape(rollout.rewards.shape)
-        final_values = self._values(rollout.final_obs)
+        values, final_values = self.values_of(rollout)
         gamma, lambda_ = self.settings.gamma, self.lambda_
         if self.settings.normalize_values:
             rollout, final_values = value_normalization.without_fixed_ends(
@@ -176,7 +199,13 @@ class PPO(Algorithm[PPOSettings]):
             unpaid = replace(rollout, rewards=np.zeros_like(values))
             constant = np.full_like(values, -1), np.full_like(final_values, -1)
             columns["offset_weights"] = rows(gae(unpaid, *constant, gamma, lambda_))
-        return columns
+        kept = slice(None) if rollout.skipped is None else ~rows(rollout.skipped)
+        return {name: column[kept] for name, column in columns.items()}
+
+    def values_of(self, rollout: Rollout) -> tuple[Array, Array]:
+        """Of its steps, and of its final observations."""
+        values = self._values(rows(rollout.obs)).reshape(rollout.rewards.shape)
+        return values, self._values(rollout.final_obs)
 
     def actor(self, obs: Tensor) -> Any:
         return self.policy_head(self.encoder(obs))
@@ -187,7 +216,7 @@ class PPO(Algorithm[PPOSettings]):
 
     def dist_inputs(self, obs: Tensor, head_output: Tensor) -> Tensor:
         if self.choices:
-            return self.masked(obs, head_output, _MASKED_LOGIT)
+            return self.masked(obs, head_output, MASKED_LOGIT)
         (mean, log_std), bound = head_output.chunk(2, 1), self.settings.network.log_std_clip_param
         return torch.cat([mean, log_std.clamp(-bound, bound)], 1)
 

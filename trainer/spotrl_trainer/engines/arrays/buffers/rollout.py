@@ -8,6 +8,8 @@ import torch
 
 Array = np.ndarray[Any, Any]
 
+_STEP_FIELDS = "obs", "actions", "rewards", "terminated"
+
 
 @dataclass(frozen=True)
 class Rollout:
@@ -27,12 +29,27 @@ class Rollout:
     source: tuple[str, int]  # The worker, and this rollout's number among that worker's.
     dist_inputs: Array | None = None  # On-policy: of the distribution that gave each action.
     has_fixed_horizon: bool = False  # Whether all of the worker's episodes have been of one length.
+    skipped: Array | None = None  # Steps that were only a reset. Each is also `done`.
+    states: Array | None = None  # A recurrent policy's, before each step.
+    next_states: Array | None = None  # And after it.
 
     @property
     def last(self) -> Array:
         last = self.done.copy()
         last[:, -1] = True
         return last
+
+    def without_skipped(self) -> "Rollout":
+        """As one environment's, whose episodes are cut where a real one's steps end."""
+        if self.skipped is None:
+            return self
+        kept, last = ~self.skipped, self.last
+        return Rollout(
+            **{name: getattr(self, name)[kept][None] for name in _STEP_FIELDS},
+            done=last[kept][None],
+            final_obs=self.final_obs[kept[last]],
+            source=self.source,
+        )
 
 
 def rows(values: Array) -> Array:
