@@ -42,6 +42,9 @@ class Kuhn:
 
     agents = possible_agents = ("first", "second")
 
+    def __init__(self) -> None:
+        self._deck = random.Random()
+
     def get_observation_space(self, agent: str) -> gym.Space[Any]:
         return gym.spaces.Discrete(3 * len(_HISTORIES))
 
@@ -49,7 +52,9 @@ class Kuhn:
         return gym.spaces.Discrete(2)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        self._cards, self._history = random.Random(seed).sample(range(3), 2), ""
+        if seed is not None:
+            self._deck.seed(seed)
+        self._cards, self._history = self._deck.sample(range(3), 2), ""
         return self._turn(), {}
 
     def step(self, actions: dict[str, int]) -> Any:

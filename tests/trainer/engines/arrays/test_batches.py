@@ -94,7 +94,7 @@ def test_only_the_policies_to_train_change(trainer, tmp_path):
 
 
 def test_self_play_learns_a_mixed_strategy_and_is_judged_against_its_opponents(trainer, tmp_path):
-    spec = untuned("benchmarks.games:Kuhn", 30_000, self_play=True)
+    spec = untuned("benchmarks.games:Kuhn", 40_000, self_play=True)
     saved = trainer(spec, tmp_path).train(3).save(tmp_path / "saved")
     trained = trainer(spec, tmp_path, restore=saved)
     assert len(trained.engine.pool.versions) == 3

@@ -16,7 +16,6 @@ Config = dict[str, Any]
 UPDATE_S = 0.005  # Of an off-policy learner, roughly. A step that takes as long is dear.
 USUAL_STEPS = 1_000_000  # Stands for a budget that cannot be counted.
 _SHORT_STEPS = 100_000
-_GAME_ENTROPY = 0.05
 _ITERATION_S = 10
 _ENVS = "num_envs_per_env_runner"
 
@@ -147,7 +146,10 @@ def _ppo(situation: Situation) -> Config:
         config["model_config"] |= {"lstm_cell_size": 64, "max_seq_len": 16, "vf_share_layers": True}
         config |= {"minibatch_size": min(2 * config["minibatch_size"], batch), "grad_clip": 0.5}
     if situation.is_game:  # A high entropy bonus keeps self-play from going round in circles.
-        config |= {"gamma": 0.997, "entropy_coeff": _GAME_ENTROPY, "num_epochs": 4}
+        bonus = (
+            config["entropy_coeff"] if situation.amounts else [[0, 0.3], [situation.budget, 0.06]]
+        )
+        config |= {"gamma": 0.997, "entropy_coeff": bonus, "num_epochs": 3}
         config["model_config"] |= {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu"}
     return config | _ppo_envs(situation, batch)
 
@@ -156,7 +158,7 @@ def _ppo_batch(situation: Situation) -> int:
     """A larger budget buys both larger batches and more of them. Noise needs larger ones."""
     if given := situation.given("train_batch_size_per_learner", "train_batch_size"):
         return int(given)
-    about = (8 if situation.is_noisy else 4) * math.sqrt(situation.budget)
+    about = (8 if situation.is_noisy or situation.is_game else 4) * math.sqrt(situation.budget)
     batch = _power_of_two(max(about, 64 * situation.runners), 256, 2**15)
     batch = max(batch, situation.given("minibatch_size") or 0)
     batch = max(

@@ -29,7 +29,7 @@ from spotrl_trainer.rollout.sampler import Policy, RolloutFragment
 
 EARLIER = " earlier"  # Among the policies for runners: a version from the pool.
 
-_AGAINST_EARLIER = 0.25  # The share of games.
+_AGAINST_EARLIER = 0.1  # The share of games. More would pull a mixed strategy off its balance.
 _SCORING_SHARE = 0.1  # Of the time that sampling takes.
 _MOST_SCORED = 50  # Games in one fragment.
 
