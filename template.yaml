@@ -47,13 +47,18 @@ Parameters:
     Type: String
     Default: ""
     Description: Goes with SubnetIds. One of the groups must allow all traffic from itself.
+  ZoneNames:
+    Type: String
+    Default: ""
+    AllowedPattern: "([\\w-]+(,[\\w-]+)+)?"
+    Description: Two to six zones for the stack's VPC, with commas between them. Unset, the region's.
   NotificationEmail:
     Type: String
     Default: ""
     Description: Receives alarms, and a message when a run ends, stalls or falls back to on-demand.
   IsolateRuns:
     Type: String
-    Default: "false"
+    Default: "true"
     AllowedValues: ["false", "true"]
     Description: A job can reach only its own run's files, and the sources and inputs that it names.
   KeepDeletedDays:
@@ -112,6 +117,7 @@ Rules:
 
 Conditions:
   MakeNetwork: !Equals [!Ref SubnetIds, ""]
+  HasZones: !Not [!Equals [!Ref ZoneNames, ""]]
   HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
   HasRegistries: !Not [!Equals [!Ref AllowedRegistries, ""]]
   HasInputBuckets: !Not [!Equals [!Join ["", !Ref InputBuckets], ""]]
@@ -250,6 +256,136 @@ Resources:
           Properties:
             Schedule: rate(1 minute)
 
+  # Published models. The function has no trigger and no URL: only IAM can invoke it.
+
+  Predict:
+    Type: AWS::Serverless::Function
+    IgnoreGlobals: "*"
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      CodeUri: layers
+      Handler: spotrl_serving.handler.handler
+      Runtime: python3.13
+      Architectures: [x86_64] # On arm64, onnxruntime fails to read Lambda's /sys.
+      MemorySize: 1769 # One whole core.
+      Timeout: 30
+      Role: !GetAtt PredictRole.Arn
+      LoggingConfig:
+        LogGroup: !Ref PredictLogs
+      Environment:
+        Variables:
+          SPOTRL_BUCKET: !Ref Bucket
+
+  PredictLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: 30
+      KmsKeyId: !If [KeyBeyondBucket, !Ref KmsKeyArn, !Ref AWS::NoValue]
+
+  PredictRole:
+    Type: AWS::IAM::Role
+    Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: predict
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub ${Bucket.Arn}/published/*
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt PredictLogs.Arn
+              - !If
+                - HasKey
+                - Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: !Ref KmsKeyArn
+                - !Ref AWS::NoValue
+
+  CallerPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Attach to a program that asks this stack's published models for decisions.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: lambda:InvokeFunction
+            Resource: !GetAtt Predict.Arn
+
+  # Images. Nothing is built until `spotrl image push` asks, and it brings the commands.
+
+  Builder:
+    Type: AWS::CodeBuild::Project
+    Properties:
+      Name: !Ref Repository
+      ServiceRole: !GetAtt BuilderRole.Arn
+      Source: {Type: S3, Location: !Sub "${Bucket}/builds/none.zip"}
+      Artifacts: {Type: NO_ARTIFACTS}
+      Environment:
+        Type: LINUX_CONTAINER
+        ComputeType: BUILD_GENERAL1_MEDIUM
+        Image: aws/codebuild/standard:7.0
+        PrivilegedMode: true # For Docker.
+      TimeoutInMinutes: 60
+      LogsConfig:
+        CloudWatchLogs: {Status: ENABLED, GroupName: !Ref BuilderLogs}
+
+  BuilderLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: 30
+      KmsKeyId: !If [KeyBeyondBucket, !Ref KmsKeyArn, !Ref AWS::NoValue]
+
+  BuilderRole:
+    Type: AWS::IAM::Role
+    Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: codebuild.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: build
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [s3:GetObject, s3:GetObjectVersion]
+                Resource: !Sub ${Bucket.Arn}/builds/*
+              - Effect: Allow
+                Action: ecr:GetAuthorizationToken
+                Resource: "*"
+              - Effect: Allow
+                Action:
+                  - ecr:BatchCheckLayerAvailability
+                  - ecr:BatchGetImage
+                  - ecr:CompleteLayerUpload
+                  - ecr:GetDownloadUrlForLayer
+                  - ecr:InitiateLayerUpload
+                  - ecr:PutImage
+                  - ecr:UploadLayerPart
+                Resource: !GetAtt Repository.Arn
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt BuilderLogs.Arn
+              - !If
+                - HasKey
+                - Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: !Ref KmsKeyArn
+                - !Ref AWS::NoValue
+
   # Storage
 
   Bucket:
@@ -287,6 +423,10 @@ Resources:
             Status: Enabled
             Prefix: receipts/
             ExpirationInDays: 30
+          - Id: old-builds
+            Status: Enabled
+            Prefix: builds/
+            ExpirationInDays: 1
           - Id: old-senders
             Status: Enabled
             Prefix: senders/
@@ -379,6 +519,9 @@ Resources:
                   - HasRegistries
                   - !Sub arn:${AWS::Partition}:ecr:${AWS::Region}:*:repository/*
                   - !GetAtt Repository.Arn
+              - Effect: Allow # To tell a machine's zone from its address.
+                Action: ec2:DescribeSubnets
+                Resource: "*"
               - Effect: Allow
                 Action: sns:Publish
                 Resource: !Ref Topic
@@ -596,6 +739,9 @@ Resources:
           - Effect: Allow
             Action: logs:GetLogEvents
             Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws/sagemaker/TrainingJobs:log-stream:${Repository}-*
+          - Effect: Allow
+            Action: lambda:InvokeFunction
+            Resource: !GetAtt Predict.Arn
           - Effect: Allow # For prices, and for `spotrl doctor`.
             Action:
               - ec2:DescribeRouteTables
@@ -631,7 +777,7 @@ Resources:
     Properties:
       VpcId: !Ref Vpc
       CidrBlock: 10.77.0.0/18
-      AvailabilityZone: !Select [0, !GetAZs ""]
+      AvailabilityZone: !If [HasZones, !Select [0, !Split [",", !Sub "${ZoneNames},"]], !Select [0, !GetAZs ""]]
 
   SubnetB:
     Type: AWS::EC2::Subnet
@@ -640,7 +786,7 @@ Resources:
     Properties:
       VpcId: !Ref Vpc
       CidrBlock: 10.77.64.0/18
-      AvailabilityZone: !Select [1, !GetAZs ""]
+      AvailabilityZone: !If [HasZones, !Select [1, !Split [",", !Sub "${ZoneNames},"]], !Select [1, !GetAZs ""]]
 
   SubnetC: # Every zone has spot machines of its own. With fewer than six, zones repeat.
     Type: AWS::EC2::Subnet
@@ -649,7 +795,7 @@ Resources:
     Properties:
       VpcId: !Ref Vpc
       CidrBlock: 10.77.128.0/19
-      AvailabilityZone: !Select [2, !Split [",", !Sub ["${Zones},${Zones},${Zones}", Zones: !Join [",", !GetAZs ""]]]]
+      AvailabilityZone: !Select [2, !Split [",", !Sub ["${Zones},${Zones},${Zones}", Zones: !If [HasZones, !Ref ZoneNames, !Join [",", !GetAZs ""]]]]]
 
   SubnetD:
     Type: AWS::EC2::Subnet
@@ -658,7 +804,7 @@ Resources:
     Properties:
       VpcId: !Ref Vpc
       CidrBlock: 10.77.160.0/19
-      AvailabilityZone: !Select [3, !Split [",", !Sub ["${Zones},${Zones},${Zones}", Zones: !Join [",", !GetAZs ""]]]]
+      AvailabilityZone: !Select [3, !Split [",", !Sub ["${Zones},${Zones},${Zones}", Zones: !If [HasZones, !Ref ZoneNames, !Join [",", !GetAZs ""]]]]]
 
   SubnetE:
     Type: AWS::EC2::Subnet
@@ -667,7 +813,7 @@ Resources:
     Properties:
       VpcId: !Ref Vpc
       CidrBlock: 10.77.192.0/19
-      AvailabilityZone: !Select [4, !Split [",", !Sub ["${Zones},${Zones},${Zones}", Zones: !Join [",", !GetAZs ""]]]]
+      AvailabilityZone: !Select [4, !Split [",", !Sub ["${Zones},${Zones},${Zones}", Zones: !If [HasZones, !Ref ZoneNames, !Join [",", !GetAZs ""]]]]]
 
   SubnetF:
     Type: AWS::EC2::Subnet
@@ -676,7 +822,7 @@ Resources:
     Properties:
       VpcId: !Ref Vpc
       CidrBlock: 10.77.224.0/20
-      AvailabilityZone: !Select [5, !Split [",", !Sub ["${Zones},${Zones},${Zones}", Zones: !Join [",", !GetAZs ""]]]]
+      AvailabilityZone: !Select [5, !Split [",", !Sub ["${Zones},${Zones},${Zones}", Zones: !If [HasZones, !Ref ZoneNames, !Join [",", !GetAZs ""]]]]]
 
   Routes:
     Type: AWS::EC2::RouteTable
@@ -783,7 +929,7 @@ Resources:
     Properties:
       VpcId: !Ref Vpc
       CidrBlock: 10.77.240.0/28
-      AvailabilityZone: !Select [0, !GetAZs ""]
+      AvailabilityZone: !If [HasZones, !Select [0, !Split [",", !Sub "${ZoneNames},"]], !Select [0, !GetAZs ""]]
 
   PublicRoutes:
     Type: AWS::EC2::RouteTable
@@ -901,3 +1047,9 @@ Outputs:
     Value: !Ref Topic
   SubmitterPolicy:
     Value: !Ref SubmitterPolicy
+  PredictFunction:
+    Value: !Ref Predict
+  CallerPolicy:
+    Value: !Ref CallerPolicy
+  ZoneNames: # As the parameter, this keeps an upgrade from moving subnets when a region has grown.
+    Value: !If [HasZones, !Ref ZoneNames, !Join [",", !GetAZs ""]]

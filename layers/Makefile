@@ -10,3 +10,12 @@ build-Layer:
 		--platform manylinux2014_$(LAYER_MACHINE) --platform manylinux_2_28_$(LAYER_MACHINE) \
 		--constraint ../constraints.txt aws-lambda-powertools boto3 pydantic pyyaml
 	tar -chf - --exclude __pycache__ spotrl_contract spotrl_coordinator | tar -xf - -C "$(TARGET)"
+
+# The function that serves published models. It has no layer, and needs little of the contract.
+PREDICT_MACHINE ?= x86_64
+build-Predict:
+	python3 -m pip install --quiet --no-compile --no-warn-conflicts --target "$(ARTIFACTS_DIR)" \
+		--only-binary :all: --python-version $(LAYER_PYTHON) \
+		--platform manylinux2014_$(PREDICT_MACHINE) --platform manylinux_2_28_$(PREDICT_MACHINE) \
+		--constraint ../constraints.txt boto3 numpy onnxruntime
+	tar -cf - --exclude __pycache__ --exclude spec spotrl_contract spotrl_serving | tar -xf - -C "$(ARTIFACTS_DIR)"

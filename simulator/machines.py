@@ -77,6 +77,9 @@ class Machines:
         self.ever_of_job: dict[str, list[Machine]] = defaultdict(list)
         self.zombies: list[Machine] = []
         self.addresses = 250  # How many there are to go round. With one, every boot has the same.
+        self.prefix = "10.0"  # Of every address.
+        self.network_of: Callable[[Job], int] = lambda job: 0
+        self.bytes_per_s = 0  # That each machine sends.
         self._boots = 0
         self.linger = False  # Processes hang on their way out, so only SageMaker can end them.
 
@@ -119,8 +122,10 @@ class Machines:
     def _boot(self, job: Job, number: int) -> Machine:
         run, slot = job["Environment"]["SPOTRL_RUN"], job["Environment"]["SPOTRL_SLOT"]
         self._boots += 1
-        address = f"10.0.0.{self._boots % self.addresses + 1}"
+        network = self.network_of(job) if self.addresses > 1 else 0
+        address = f"{self.prefix}.{network}.{self._boots % self.addresses + 1}"
         host = Host(Path(), run, job["TrainingJobName"], slot, f"algo-{number}", address, 4)
+        host = replace(host, network_bytes=lambda: int(self.bytes_per_s * self._now().timestamp()))
         bucket = self._bucket_for(lambda: machine.cut_off)
         work = ScriptedWork(host, bucket, self._now, replace(self.script))
         machine: Machine = Machine(host, Node(host, bucket, work, self._now), work, self._now())

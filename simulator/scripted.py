@@ -33,6 +33,7 @@ class Script:
     replays: bool = False
     export_warning: str | None = None
     notes: tuple[str, ...] = ()
+    worse_than: tuple[str, ...] = ()
     can_join: bool = True
     can_checkpoint: bool = True
     ending: Termination | None = None
@@ -194,7 +195,10 @@ class ScriptedWork:
         else:
             body = checkpoint.encode()
             manifest = ModelManifest(
-                files=_files("model.onnx", body), episode_return=1.0, notes=list(self.script.notes)
+                files=_files("model.onnx", body),
+                episode_return=1.0,
+                notes=list(self.script.notes),
+                worse_than=list(self.script.worse_than),
             )
             self._queue(self._keys.model(self._host.job), manifest, keys.MODEL_MANIFEST, body)
             self._outcome = Termination(outcome="finished", reason="exported")

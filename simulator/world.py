@@ -79,13 +79,17 @@ class World:
         sweep_s: float = 60,
         promises: tuple[type[Check], ...] = ALWAYS,
         offset_s: float = 0,
+        zones: int = 1,
         **parameters: object,
     ) -> None:
+        """Its subnets are in so many `zones`. Runs are isolated only if the parameters say so."""
         self.seed = seed
         self.random = random.Random(seed)
         self.clock = Clock(offset_s)
         self.faults = Faults()
-        self.template = Template(**parameters)
+        self.template = Template(**{"IsolateRuns": "false"} | parameters)
+        subnets = self.template.environment["SPOTRL_SUBNETS"].split(",")
+        self.zone_of = {subnet: n % zones for n, subnet in enumerate(subnets)}
         self._functions = self.template.functions
         self._timeout_s = self.template.part("Globals", "Function", "Timeout")
         self.most_runs = int(self.template.environment["SPOTRL_MAX_CONCURRENT_RUNS"])
@@ -93,6 +97,9 @@ class World:
         self.machines = Machines(self._node_bucket, self.clock.now)
         conditions = Conditions(starting_s=30, downloading_s=15)
         self.sagemaker = SageMaker(self.machines, self.clock.now, self._emit, conditions)
+        self.machines.network_of = lambda job: subnets.index(
+            self.sagemaker.subnet_of(job) or subnets[0]
+        )
         self.records: dict[str, Record] = {}  # As last written, which the promises see to.
         self.promises = Promises(self, promises)
         # What has been done to the world, for the promises to go by.
@@ -287,6 +294,8 @@ class World:
 
     def _call(self, caller: str, operation: str, request: Request) -> Any:
         self.calls[caller, operation] += 1
+        if operation == "describe_subnets":  # Once in a function's life.
+            return self._serve(operation, request)
         in_s3, conditional = (
             hasattr(self.s3, operation),
             "IfMatch" in request or "IfNoneMatch" in request,
@@ -311,6 +320,17 @@ class World:
         if operation == "assume_role":
             return {
                 "Credentials": dict.fromkeys(["AccessKeyId", "SecretAccessKey", "SessionToken"])
+            }
+        if operation == "describe_subnets":
+            return {
+                "Subnets": [
+                    {
+                        "SubnetId": subnet,
+                        "CidrBlock": f"10.0.{n}.0/24",
+                        "AvailabilityZone": f"zone-{zone}",
+                    }
+                    for n, (subnet, zone) in enumerate(self.zone_of.items())
+                ]
             }
         if operation == "describe_secret":
             if request["SecretId"] not in self.secrets:

@@ -1,7 +1,10 @@
 # The trainer's image. `spotrl image push` builds it; by hand, build from the repository's root.
-# Both variants come from these same lines, so their Python and Ray cannot differ.
-ARG BASE=python:3.11-slim-bookworm
-FROM ${BASE}
+# Docker Hub limits pulls, which a shared build machine soon runs into.
+ARG BASE=public.ecr.aws/docker/library/python:3.11-slim-bookworm
+# Or that stage as it was pushed before, so that new code is a layer of a few megabytes.
+ARG PACKAGES=packages
+
+FROM ${BASE} AS packages
 
 # "cpu", or "gpu" for the usual build of torch, which brings its own CUDA libraries.
 ARG VARIANT=cpu
@@ -22,12 +25,18 @@ RUN if [ "$VARIANT" = gpu ]; then \
         && rm -r /var/lib/apt/lists; \
     fi
 
+# The largest have a layer each, since a machine pulls layers side by side.
 COPY trainer/packages.txt /opt/spotrl/
 RUN python3 -m venv /opt/venv \
     && if [ "$VARIANT" = cpu ] && [ -n "$CPU_TORCH_INDEX" ]; then \
         pip install --no-deps --index-url "$CPU_TORCH_INDEX" torch; \
-    fi \
-    && pip install --requirement /opt/spotrl/packages.txt
+    else pip install --no-deps torch; fi
+RUN pip install torch
+RUN pip install --no-deps tensorflow_cpu
+RUN pip install --no-deps ray pyarrow scipy
+RUN pip install --requirement /opt/spotrl/packages.txt
+
+FROM ${PACKAGES}
 
 COPY layers/spotrl_contract /opt/spotrl/spotrl_contract
 COPY trainer/spotrl_trainer /opt/spotrl/spotrl_trainer

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from spotrl.api.group import Group
     from spotrl.api.run import Run
     from spotrl.api.search import Search
+    from spotrl.artifacts.loading import load
     from spotrl.artifacts.models import evaluate
     from spotrl.checks.doctor import diagnose
     from spotrl.checks.dry_run import check
@@ -28,6 +29,7 @@ __all__ = [
     "diagnose",
     "evaluate",
     "init",
+    "load",
     "push_image",
     "schema",
     "validate",
@@ -46,6 +48,7 @@ _HOMES = {
     "diagnose": "spotrl.checks.doctor",
     "evaluate": "spotrl.artifacts.models",
     "init": "spotrl.submit.specs",
+    "load": "spotrl.artifacts.loading",
     "push_image": "spotrl.submit.packaging.images",
     "schema": "spotrl.submit.schemas",
     "validate": "spotrl.submit.specs",

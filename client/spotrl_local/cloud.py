@@ -41,7 +41,9 @@ class LocalCloud:
             AllowedInstanceTypes="*",
             MaxConcurrentRuns=100,
             SecretsPrefix="*",
-            InternetAccess="true",
+            IsolateRuns="false",
+            SubnetIds="local",  # In one zone, and with a way out.
+            SecurityGroupIds="local",
         )
         self._bus, self._hosts = Bus(self._template.functions), Hosts(home.logs, self._secrets_of)
         self._lent: dict[str, dict[str, str]] = {}  # By upload.

@@ -4,6 +4,7 @@ It keeps to what AWS documents or users have reported. Where neither says, `Cond
 both behaviours.
 """
 
+import zlib
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -36,6 +37,7 @@ class Machines(Protocol):
 @dataclass
 class Conditions:
     has_capacity: Callable[[str, bool], bool] = lambda instance_type, spot: True
+    full_subnets: set[str] = field(default_factory=set)  # Whose zone has no capacity at all.
     quotas: dict[tuple[str, bool], int] = field(default_factory=dict)
     missing_types: set[str] = field(default_factory=set)  # That the region does not have.
     failing_types: set[str] = field(default_factory=set)  # On which no container starts.
@@ -109,6 +111,11 @@ class SageMaker:
             self.live[name] = _Life(ends_as="Stopped" if stopping else None)
             if self.billing(name) and not stopping:
                 self._lose_machines(name)
+
+    def subnet_of(self, job: Job) -> str | None:
+        """Any that it allows and that has room. Nothing ties two jobs to one."""
+        free = [n for n in job["VpcConfig"]["Subnets"] if n not in self.conditions.full_subnets]
+        return free[zlib.crc32(job["TrainingJobName"].encode()) % len(free)] if free else None
 
     def billing(self, name: str) -> bool:
         steps = [each["Status"] for each in self.jobs[name]["SecondaryStatusTransitions"]]
@@ -206,7 +213,7 @@ class SageMaker:
                 self._machines.start(job)
         elif status == "Interrupted":
             self._enter(name, "InProgress", "Starting")
-        elif conditions.has_capacity(*_market(job)):
+        elif conditions.has_capacity(*_market(job)) and self.subnet_of(job):
             if waited_s >= conditions.starting_s:
                 job.setdefault("TrainingStartTime", self._now())
                 self._enter(name, "InProgress", "Downloading")

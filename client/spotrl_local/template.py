@@ -91,9 +91,13 @@ class Template:
 
     @property
     def functions(self) -> list[Function]:
+        """The coordinator's."""
         found = []
         for name, resource in self._source["Resources"].items():
-            if resource["Type"] == "AWS::Serverless::Function":
+            if (
+                resource["Type"] == "AWS::Serverless::Function"
+                and "Events" in resource["Properties"]
+            ):
                 properties = self.part("Resources", name, "Properties")
                 rules = [event["Properties"] for event in properties["Events"].values()]
                 patterns = [rule["Pattern"] for rule in rules if "Pattern" in rule]

@@ -12,6 +12,7 @@ from botocore.config import Config
 
 from spotrl_contract.storage.bucket import Bucket
 from spotrl_coordinator.adapters.isolation import Launcher
+from spotrl_coordinator.adapters.network import Network
 from spotrl_coordinator.adapters.registry import Registry
 from spotrl_coordinator.adapters.sagemaker import SageMaker
 from spotrl_coordinator.adapters.secrets import Secrets
@@ -34,6 +35,7 @@ class Cloud:
     registry: Registry
     sns: Any
     secrets: Secrets
+    network: Network
     now: Callable[[], datetime] = lambda: datetime.now(UTC)
     sleep: Callable[[float], None] = time.sleep
 
@@ -56,4 +58,5 @@ class Cloud:
             ),
             client("sns", config=_config(2)),
             Secrets(client("secretsmanager", config=_config(2))),
+            Network(client("ec2", config=_config(2)), settings.subnets),
         )

@@ -28,8 +28,15 @@ from spotrl_contract.spec.schema.values import CHECKPOINT_ID
 from spotrl_contract.storage.bucket import Entry
 from spotrl_coordinator import searches
 from spotrl_coordinator.cloud import Cloud, logger
-from spotrl_coordinator.decide.facts import Boot, JobReport, Observation, Upload, newest_by_host
-from spotrl_coordinator.decide.run import checkpoints, jobs
+from spotrl_coordinator.decide.facts import (
+    Boot,
+    JobReport,
+    Observation,
+    Upload,
+    Zones,
+    newest_by_host,
+)
+from spotrl_coordinator.decide.run import checkpoints, jobs, zones
 
 NodeFile = TypeVar("NodeFile", bound=File)
 
@@ -54,6 +61,7 @@ def observe(cloud: Cloud, record: Record, woken_job: str | None) -> Observation:
         now=now,
         job_prefix=cloud.settings.job_prefix,
         max_run_time=cloud.settings.max_run_time,
+        zones=observer.zones,
         places=cloud.settings.max_concurrent_runs,
         trials=searches.reports(cloud.bucket, record),
         boots=boots,
@@ -112,6 +120,10 @@ class _Observer:
             reports[job.name] = report
         return reports
 
+    @property
+    def zones(self) -> Zones:
+        return self._cloud.network.zones() if self._record.spec.secondary else Zones()
+
     def read_files(self, boots: dict[str, list[Boot]], asks: dict[str, IpConfig]) -> None:
         head, epoch = self._record.head, self._record.epoch
         for job in self._record.jobs.values():
@@ -122,7 +134,8 @@ class _Observer:
                 if not (leads or (job.wanted and boot is newest[boot.host])):
                     continue
                 boot.termination = self._boot_file(boot, keys.TERMINATION, Termination)
-                if head and leads and not head.lost:
+                is_metered = zones.may_be_apart(self._record, job, self.zones)
+                if head and (not head.lost if leads else is_metered):
                     boot.heartbeat = self._boot_file(boot, keys.HEARTBEAT, Heartbeat)
                 if head and (not head.ready if leads else job.ready_epoch != epoch):
                     boot.ready = self._boot_file(boot, keys.READY, Ready)

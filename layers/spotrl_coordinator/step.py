@@ -143,7 +143,8 @@ def _call_sagemaker(
     cloud: Cloud, before: Record, record: Record, wake: Wake
 ) -> dict[str, CallResult]:
     def create(job: Job) -> CallResult:
-        request = job_request(record, job, cloud.settings)
+        subnets = cloud.network.zones().subnets_in(job.zone) if job.zone else []
+        request = job_request(record, job, cloud.settings, subnets)
         return cloud.sagemaker.create(record, request, cloud.now())
 
     def stop(job: Job) -> CallResult:

@@ -10,7 +10,7 @@ from spotrl_contract.storage import record_store, unused
 from spotrl_contract.storage.bucket import Stored
 from spotrl_coordinator.cloud import Cloud
 from spotrl_coordinator.decide.facts import Request
-from spotrl_coordinator.intake import deletion, requests, restoring, submission
+from spotrl_coordinator.intake import deletion, publishing, requests, restoring, submission
 from spotrl_coordinator.step import Wake, step
 
 _GROUP_BUDGET = timedelta(seconds=30)  # For all of its runs. The sweep steps those that are left.
@@ -33,12 +33,14 @@ def _take(cloud: Cloud, key: str) -> None:
 
 def _route(cloud: Cloud, file: Stored) -> None:
     name, _, kind = file.key.removeprefix(keys.REQUESTS).partition("/")
-    if kind not in (*keys.REQUEST_KINDS, "delete", "restore"):
-        kinds = "stop, resume, export, delete or restore"
+    if kind not in (*keys.REQUEST_KINDS, "delete", "restore", "publish", "unpublish"):
+        kinds = "stop, resume, export, delete, restore, publish or unpublish"
         error = f"a request's key must be {keys.REQUESTS}<run>/{kinds}"
         requests.answer(cloud, file, [error])
     elif (name, kind) == (keys.UNUSED, "delete"):
         requests.answer(cloud, file, deletion.delete_unused(cloud))
+    elif kind in ("publish", "unpublish"):
+        publishing.take(cloud, file, kind)
     elif kind == "restore":
         requests.answer(cloud, file, restoring.restore(cloud, name, file.stamp))
     elif (holder := record_store.find(cloud.bucket, name)) is None:

@@ -101,7 +101,7 @@ class Endings(Check):
             corrupted = any(run == record.name for run, _ in self.world.corrupted)
             unsaved = corrupted or any(not boot.work.script.can_checkpoint for boot in boots)
             complete = unsaved or bool(latest and latest.progress.rule_met(spec.stop))
-            ordered = bool(record.export and record.export.choice == spec.export.checkpoint)
+            ordered = bool(record.export and record.export.choice == spec.exported)
             stopped = record.export_ending is not None
             exports = ordered or stopped or bool(record.trial)
             return any(b.said == "finished" for b in boots) and complete and exports

@@ -73,7 +73,7 @@ class Requests(Check):
     ) -> None:
         require(self._is_possible(before, kind, asked), f"12: an impossible {kind} was accepted")
         if kind == "export":
-            choice = asked.get("checkpoint") or record.spec.export.checkpoint
+            choice = asked.get("checkpoint") or record.spec.exported
             ordered = record.export and record.export.choice == choice and not record.export_ending
             require(ordered or stopped, "12: an export was not ordered as asked")
             return

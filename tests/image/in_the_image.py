@@ -49,7 +49,11 @@ def test_the_image_trains_resumes_and_exports(tmp_path, home, monkeypatch):
     make_base(tmp_path / "base")
     options = ["--pull-never", "--build-arg=BASE=localhost/base"]
     options += ["--build-arg=CPU_TORCH_INDEX="] * ("PIP_FIND_LINKS" in os.environ)
-    images.build("buildah", "cpu", "localhost/trainer", options)
+    images.write_context(context := tmp_path / "context")
+    build = images.Build("localhost/trainer", "cpu", "latest", has_packages=False)
+    for step in build.commands("buildah", options):
+        if step[1] != "push":
+            images.run(step, context)
     entry_point = json.loads(buildah("inspect", "localhost/trainer"))["Docker"]["config"][
         "Entrypoint"
     ]

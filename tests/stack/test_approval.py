@@ -124,7 +124,7 @@ def test_each_parameter_reaches_what_it_is_for(strict):
     world, _ = strict
     made = {name: resource.get("Properties") for name, resource in world.template.resources.items()}
     roles = [name for name in made if name.endswith("Role")]
-    assert [made[name]["PermissionsBoundary"] for name in roles] == [POLICY] * 3
+    assert [made[name]["PermissionsBoundary"] for name in roles] == [POLICY] * 5
     assert made["TrainerRole"]["ManagedPolicyArns"] == [POLICY]
     assert made["Logs"]["KmsKeyId"] == made["Topic"]["KmsMasterKeyId"] == KEY
     assert made["Bucket"]["LoggingConfiguration"]["DestinationBucketName"] == "logs"

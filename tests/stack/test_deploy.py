@@ -9,9 +9,10 @@ import pytest
 from support import ROOT
 from support.deployment import Account, mend_moto
 from support.processes import command, finish
+from support.small_specs import spec_for
 from support.waiting import wait_for
 
-from spotrl import SpotrlError
+from spotrl import SpotrlError, load
 from spotrl.backends.targets import Stack
 from spotrl.checks import doctor
 
@@ -42,6 +43,7 @@ def account(tmp_path_factory):
             "AWS_ENDPOINT_URL_S3": account.endpoint.replace("127.0.0.1", "localhost"),
             "LAYER_PYTHON": "{}.{}".format(*sys.version_info),
             "LAYER_MACHINE": platform.machine(),
+            "PREDICT_MACHINE": platform.machine(),
         }
         try:
             for step in (["validate", "--lint"], ["build"], ["deploy"]):
@@ -98,8 +100,33 @@ def test_the_deployed_packages_take_a_plain_upload_to_a_model(account):
     assert read(model["prefix"] + "model.onnx").decode() == model["checkpoint"]
     assert account.invoked == {"OnUpload", "OnNodeFile", "OnJobChange", "Sweep"}
     assert not account.sagemaker.live
-    networks = {str(job["VpcConfig"]["Subnets"]) for job in account.sagemaker.jobs.values()}
-    assert networks == {str(account.outputs["Subnets"].split(","))}
+    primary, *secondaries, export = (
+        j["VpcConfig"]["Subnets"] for j in account.sagemaker.jobs.values()
+    )
+    assert primary == export == account.outputs["Subnets"].split(",")
+    assert secondaries == [primary[:1]] * 2  # The head's address is in the first.
+
+
+def test_the_built_function_answers_for_a_published_model_within_lambdas_size(
+    account, trainer, tmp_path
+):
+    account.delivering = True
+    (tmp_path / "served.yaml").write_text(SPEC.replace("8", "1"))
+    assert (
+        spotrl("run", tmp_path / "served.yaml", "--stack=spotrl", "--out", tmp_path / "out")[0] == 0
+    )
+    prefix = json.loads((tmp_path / "out/status.json").read_text())["model"]["prefix"]
+    (policy,) = trainer(spec_for("PPO"), tmp_path).train(1).export(tmp_path)["policies"]
+    for name in ("card.json", "model.onnx"):  # In place of the scripted trainer's.
+        account.client("s3").upload_file(tmp_path / "model" / name, account.bucket, prefix + name)
+    request = policy["sample_request"] | {"model": "live"}
+    assert "nothing is published as live" in account.invoke("Predict", request)["error"]
+    assert spotrl("publish", "served", "--as", "live", "--stack=spotrl")[0] == 0
+    assert spotrl("delete", "served", "--yes", "--stack=spotrl")[0] == 0
+    (prediction,) = account.invoke("Predict", request)["predictions"]
+    assert prediction["action"] == load("live", stack="spotrl").act(request["instances"][0])
+    built = (account.folder / ".aws-sam/build/Predict").rglob("*")
+    assert sum(path.stat().st_size for path in built) < 250e6
 
 
 def test_the_command_line_finds_everything_from_the_stacks_name(account, tmp_path):
@@ -184,10 +211,11 @@ def test_an_image_is_built_under_the_users_dockerfile_and_pushed(account, tmp_pa
     options = ["--gpu", "--tag=mine", "--engine", engine, "--dockerfile", tmp_path / "Dockerfile"]
     path = f"{tmp_path}:{os.environ['PATH']}"
     assert spotrl("image", "push", "--stack=spotrl", *options, PATH=path)[0] == 0
-    base, own, login, push = (tmp_path / "calls").read_text().splitlines()
+    login, packages, _, base, own, push = (tmp_path / "calls").read_text().splitlines()
     assert {"--platform=linux/amd64", "--build-arg=VARIANT=gpu"} <= set(base.split())
     assert "--build-arg=BASE=localhost/spotrl-trainer:gpu" in own
     assert "--password-stdin" in login
+    assert "--target=packages" in packages
     assert push == f"push {account.outputs['Repository']}:mine"
 
 

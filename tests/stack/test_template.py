@@ -78,9 +78,10 @@ def test_the_token_is_in_no_request_and_no_other_file(recorded):
 
 @pytest.mark.parametrize("run", ["run", "nodes", "model"])
 def test_the_trainer_cannot_start_steer_or_delete_anything(run):
-    template, of_run = Template(), keys.RunKeys(run)
+    template, of_run = Template(IsolateRuns="false"), keys.RunKeys(run)
     for key in (
         "jobs/a.yaml", "sources/a.zip", "receipts/a.json", keys.ADMITTED, of_run.request("resume"),
+        keys.published("live"), "builds/a.zip",
         of_run.status, of_run.spec, of_run.marker(1), of_run.history + "00000001.json",
     ):  # fmt: skip
         assert not iam.allows(template, "TrainerRole", "s3:PutObject", iam.in_bucket(key))
@@ -154,7 +155,7 @@ def test_the_image_installs_what_the_trainer_needs():
 
 
 def test_the_trainer_reads_just_the_input_buckets_that_the_stack_names():
-    template = Template(InputBuckets="prices,weather")
+    template = Template(InputBuckets="prices,weather", IsolateRuns="false")
     for name, allowed in {
         "prices": True,
         "weather/a/b": True,
@@ -165,3 +166,44 @@ def test_the_trainer_reads_just_the_input_buckets_that_the_stack_names():
             iam.allows(template, "TrainerRole", "s3:GetObject", f"arn:aws:s3:::{name}") == allowed
         )
     assert not iam.allows(Template(), "TrainerRole", "s3:GetObject", "arn:aws:s3:::prices/a")
+
+
+def test_runs_are_isolated_by_default():
+    assert not iam.allows(
+        Template(), "TrainerRole", "s3:PutObject", iam.in_bucket(RUN.model("job"))
+    )
+
+
+def test_serving_and_building_reach_only_what_is_theirs():
+    template, repository = Template(), "arn:aws:ecr:us-east-1:123456789012:repository/spotrl-local"
+    pointer, build = iam.in_bucket(keys.published("live")), iam.in_bucket("builds/a.zip")
+    calls = {
+        "read a name": ("s3:GetObject", pointer),
+        "write a name": ("s3:PutObject", pointer),
+        "read a run": ("s3:GetObject", iam.in_bucket(RUN.model("job") + "model.onnx")),
+        "list": ("s3:ListBucket", "arn:aws:s3:::spotrl"),
+        "read a build": ("s3:GetObject", build),
+        "write a build": ("s3:PutObject", build),
+        "push": ("ecr:PutImage", repository),
+        "push elsewhere": ("ecr:PutImage", f"{repository}-2"),
+        "build": ("codebuild:StartBuild", "*"),
+        "predict": ("lambda:InvokeFunction", "local-Predict.Arn"),
+        "sweep": ("lambda:InvokeFunction", "local-Sweep.Arn"),
+    }
+    for principal, allowed in {
+        "PredictRole": {"read a name"},
+        "BuilderRole": {"read a build", "push"},
+        "CallerPolicy": {"predict"},
+        "SubmitterPolicy": {"read a name", "read a run", "list", "read a build", "predict"},
+    }.items():
+        assert {n for n, call in calls.items() if iam.allows(template, principal, *call)} == allowed
+    assert not {"Events", "FunctionUrlConfig"} & template.resources["Predict"]["Properties"].keys()
+
+
+def test_named_zones_hold_the_subnets_where_they_are():
+    def zones(**parameters):
+        made = Template(**parameters).resources
+        return [made[f"Subnet{letter}"]["Properties"]["AvailabilityZone"] for letter in "ABCDEF"]
+
+    assert zones(ZoneNames=Template().part("Outputs", "ZoneNames", "Value")) == zones()
+    assert zones(ZoneNames="x,y") == list("xyxyxy")

@@ -97,11 +97,12 @@ class Account:
             DomainDispatcherApplication(create_backend_app),
             threading.Lock(),
         )
-        self._inboxes, self._rules, self._processes = {}, [], []
+        self._inboxes, self._answers, self._rules, self._processes = {}, {}, [], []
         self.delivering = False
         self._lock, self._closed = threading.RLock(), threading.Event()
         self.machines = Machines(lambda _: Bucket(self._s3, self.bucket), now)
         self.machines.script.iteration_s = 0.3
+        self.machines.prefix = "10.77"
         self.sagemaker = SageMaker(self.machines, now, self._emit)
         self._stand_ins = Api("testing", None, self._call)
         self._server = make_server("127.0.0.1", 0, self._serve, threaded=True)
@@ -126,7 +127,8 @@ class Account:
             properties = resource.get("Properties", {})
             if resource["Type"] == "AWS::Lambda::Function":
                 layers = [
-                    declared[ref["Ref"]]["Properties"]["Content"] for ref in properties["Layers"]
+                    declared[ref["Ref"]]["Properties"]["Content"]
+                    for ref in properties.get("Layers", [])
                 ]
                 self._start(name, resources[name], properties["Code"], layers)
             elif resource["Type"] == "AWS::Events::Rule":
@@ -139,6 +141,10 @@ class Account:
         for pattern, target in self._rules:
             if pattern is None:
                 self._inboxes[target].put(events.scheduled(now()))
+
+    def invoke(self, name, event):
+        self._inboxes[name].put(event)
+        return self._answers[name].get(timeout=120)
 
     def close(self):
         self._closed.set()
@@ -165,7 +171,7 @@ class Account:
         return folder
 
     def _start(self, name, function, code, layers):
-        self._inboxes[name] = queue.Queue()
+        self._inboxes[name], self._answers[name] = queue.Queue(), queue.Queue()
         runtime_api = make_server("127.0.0.1", 0, self._runtime_api(name), threaded=True)
         threading.Thread(target=runtime_api.serve_forever, daemon=True).start()
         path = [
@@ -190,12 +196,13 @@ class Account:
                 event = self._inboxes[name].get()
                 self.invoked.add(name)
                 return Response(json.dumps(event), content_type="application/json", headers={
-                    "Lambda-Runtime-Aws-Request-Id": event["id"],
+                    "Lambda-Runtime-Aws-Request-Id": event.get("id", "direct"),
                     "Lambda-Runtime-Deadline-Ms": str(int(now().timestamp() + 60) * 1000),
                     "Lambda-Runtime-Invoked-Function-Arn": name,
                 })  # fmt: skip
             if request.path.endswith("/error"):
                 self.errors.append(request.get_data(as_text=True))
+            self._answers[name].put(json.loads(request.get_data()))
             return Response("{}", 202)
 
         return serve

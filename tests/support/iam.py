@@ -40,6 +40,8 @@ def needs(operation, request):
         yield from ((f"sts:{name}", request["RoleArn"], {}) for name in (operation, "TagSession"))
     elif operation == "DescribeSecret":
         yield "secretsmanager:DescribeSecret", secret(request["SecretId"]), {}
+    elif operation == "DescribeSubnets":
+        yield "ec2:DescribeSubnets", "*", {}
     elif operation == "Publish":
         yield "sns:Publish", request["TopicArn"], {}
     elif "repositoryName" in request:

@@ -10,6 +10,7 @@ from typing import Any, Self
 from spotrl.api.group import Group
 from spotrl.api.run import Run
 from spotrl.api.search import Search
+from spotrl.artifacts import publishing
 from spotrl.backends import inbox
 from spotrl.backends.targets import Local, Stack, Target
 from spotrl.history import audit, clearing, run_list
@@ -21,6 +22,7 @@ from spotrl.submit.packaging import origins, sources
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.audit import Deed
+from spotrl_contract.protocol.published import Publication
 from spotrl_contract.storage import record_store
 
 
@@ -142,6 +144,15 @@ class Client:
         """Brings back a run, group or search, within the stack's KeepDeletedDays."""
         inbox.ask(self._target, name, "restore")
         return self.run(name)
+
+    def published(self) -> list[Publication]:
+        return self._target.read(publishing.read_all)
+
+    def unpublish(self, name: str) -> None:
+        """Takes a name away, with every model that it has had."""
+        if not (found := self._target.read(lambda bucket: publishing.find(bucket, name))):
+            raise RefusedError(f"nothing is published as {name}")
+        publishing.ask(self._target, found.run, "unpublish", name=name)
 
     def audit(self, name: str | None = None) -> list[Deed]:
         """What was done to the runs of this name, or to all, and by whom. Oldest first."""

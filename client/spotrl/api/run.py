@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from spotrl import report
-from spotrl.artifacts import playing, results, tracking
+from spotrl.artifacts import playing, publishing, results, tracking
 from spotrl.artifacts.models import Evaluation, Order
 from spotrl.backends import inbox, logs
 from spotrl.backends.targets import Local, Target
@@ -93,6 +93,10 @@ class Run:
         """
         order = Order.of(episodes, **options)
         return playing.evaluate(self._target, self.status(), checkpoint, order)
+
+    def publish(self, name: str, *, force: bool = False) -> None:
+        """Makes its model live under this name. One that is worse than a baseline needs `force`."""
+        publishing.ask(self._target, self.name, "publish", name=name, force=force)
 
     def sync(self, to: str) -> tracking.Synced:
         """Copies what is new of its settings, metrics and model. `to` is "mlflow"."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
+from spotrl.artifacts.loading import find, folder_of
 from spotrl_contract.errors import RefusedError, SpotrlError
 from spotrl_contract.protocol import keys
 from spotrl_contract.spec.overrides import override
@@ -109,18 +110,6 @@ def _baseline(name: str) -> str:
     if file.endswith(".py"):
         return f"{Path(file).resolve()}:{inner}"
     return str(folder / keys.ONNX_MODEL) if name != RANDOM and (folder := find(name)) else name
-
-
-def find(model: Place) -> Path | None:
-    """The folder that holds the card."""
-    places = Path(model), Path(model, "model")
-    return next((place.resolve() for place in places if (place / keys.CARD).exists()), None)
-
-
-def folder_of(model: Place) -> Path:
-    if folder := find(model):
-        return folder
-    raise RefusedError(f"{model} has no {keys.CARD}; name the `model` folder of a fetched run")
 
 
 def evaluate(

@@ -9,7 +9,7 @@ import warnings
 import typer
 
 import spotrl
-from spotrl.cli import judging, specs, stacks, steering, viewing
+from spotrl.cli import judging, serving, specs, stacks, steering, viewing
 from spotrl.cli.output import say
 
 app = typer.Typer(
@@ -25,7 +25,7 @@ for command in (
     steering.delete, steering.restore, viewing.audit,
     viewing.list_runs, viewing.status, viewing.watch, viewing.logs,
     viewing.fetch, viewing.report, judging.compare, judging.evaluate, viewing.sync,
-    stacks.doctor,
+    serving.publish, serving.serve, stacks.doctor,
 ):  # fmt: skip
     app.command(command.__name__.removesuffix("_runs"))(command)
 local = typer.Typer(help="The local cloud.", no_args_is_help=True)

@@ -77,11 +77,11 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Play a model or a checkpoint beside its baselines, with no cluster."""
-    from spotrl.artifacts import models
+    from spotrl.artifacts import loading
 
     options: dict[str, Any] = {"against": against or [], "seed": seed, "inputs": _folders(inputs)}
     options |= {"overrides": overrides_of(set_), "trace": trace, "video": video}
-    if "/" in model or source or (models.find(model) and not (checkpoint or stack)):
+    if "/" in model or source or (loading.find(model) and not (checkpoint or stack)):
         if checkpoint or stack:
             raise spotrl.RefusedError("--checkpoint and --stack are for a run, and --source is not")
         _show(spotrl.evaluate(model, episodes, source or [], **options), as_json)

@@ -45,7 +45,9 @@ def push(
         Path | None, typer.Option(exists=True, dir_okay=False, help="Build this on top.")
     ] = None,
     tag: Annotated[str | None, typer.Option(help="The name for a spec's `image`.")] = None,
-    engine: Annotated[str | None, typer.Option(help="docker, podman or buildah.")] = None,
+    engine: Annotated[
+        str | None, typer.Option(help="docker, podman, buildah or codebuild.")
+    ] = None,
 ) -> None:
     """Build the trainer's image for linux/amd64, and push it."""
     address = spotrl.push_image(stack, gpu=gpu, dockerfile=dockerfile, tag=tag, engine=engine)

@@ -21,7 +21,14 @@ def of_runs(summaries: list[Summary]) -> str:
 def of_deeds(deeds: list[Deed]) -> str:
     heading = ["time", "run", "action", "requester", "from", "request"]
     rows = [
-        [f"{d.at.astimezone():%F %T}", d.run, d.action, d.requester, d.address, d.request_id]
+        [
+            f"{d.at.astimezone():%F %T}",
+            d.run,
+            f"{d.action} {d.name or ''}",
+            d.requester,
+            d.address,
+            d.request_id,
+        ]
         for d in deeds
     ]
     return aligned([heading, *rows])

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from spotrl.history.summaries import RunSummary
 from spotrl_contract.protocol.record import Record
+from spotrl_contract.protocol.usage import traffic_dollars
 from spotrl_contract.spec import search_plan
 from spotrl_contract.spec.checks import search_checks
 from spotrl_contract.spec.checks.validation import varied
@@ -37,11 +38,12 @@ class Row:
 @dataclass(frozen=True)
 class Bill:
     rows: list[Row]
+    traffic_dollars: float = 0  # Between zones.
 
     @property
     def dollars(self) -> float | None:
         priced = [row.dollars for row in self.rows if row.dollars is not None]
-        return sum(priced) if priced else None
+        return sum(priced) + self.traffic_dollars if priced or self.traffic_dollars else None
 
     @property
     def instance_hours(self) -> float:
@@ -53,7 +55,13 @@ class Bill:
         if self.dollars is None:
             return text
         unpriced = ", ".join({row.instance_type: 0 for row in self.rows if row.price is None})
-        return f"{text}, ${self.dollars:,.2f}" + (f" without {unpriced}" if unpriced else "")
+        text += f", ${self.dollars:,.2f}"
+        text += (
+            f" (${self.traffic_dollars:,.2f} of it traffic between zones)"
+            if self.traffic_dollars
+            else ""
+        )
+        return text + (f" without {unpriced}" if unpriced else "")
 
 
 def bill(statuses: Sequence[RunSummary | Record], now: datetime) -> Bill:
@@ -68,7 +76,8 @@ def bill(statuses: Sequence[RunSummary | Record], now: datetime) -> Bill:
             row = rows.setdefault((name, spot), Row(name, spot, status.spec.prices.get(name)))
             row.machine_s += machine_s
             row.billable_s += billable_s
-    return Bill([row for row in rows.values() if row.machine_s > 0])
+    traffic = sum(traffic_dollars([*status.usage, *status.jobs.values()]) for status in statuses)
+    return Bill([row for row in rows.values() if row.machine_s > 0], traffic)
 
 
 def most_instance_hours(status: Record) -> float:

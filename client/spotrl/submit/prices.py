@@ -50,7 +50,10 @@ def _listed(stack: Stack, names: list[str]) -> dict[str, float]:
 def _price(client: Any, name: str, region: str) -> float | None:
     terms = {"instanceName": name, "regionCode": region}
     filters = [{"Type": "TERM_MATCH", "Field": key, "Value": value} for key, value in terms.items()]
-    listed = client.get_products(ServiceCode="AmazonSageMaker", Filters=filters)["PriceList"]
+    pages = client.get_paginator("get_products").paginate(
+        ServiceCode="AmazonSageMaker", Filters=filters
+    )
+    listed = [product for page in pages for product in page["PriceList"]]
     prices = [
         float(rate["pricePerUnit"].get("USD", 0))
         for product in map(json.loads, listed)  # Also for hosting, notebooks and so on.

@@ -11,6 +11,7 @@ class Deed(File):
     at: datetime
     run: str
     action: str
+    name: str | None = None  # That was published, or taken away.
     requester: str = UNKNOWN  # S3's events give the account, or the AWS service, and no more.
     address: str = UNKNOWN
     request_id: str = UNKNOWN  # Finds the person in S3's access log, or in CloudTrail.

@@ -14,11 +14,17 @@ ACTIVE = "active/"
 RUNS = "runs/"
 AUDIT = "audit/"
 SENDERS = "senders/"
+PUBLISHED = "published/"
+BUILDS = "builds/"
 ADMITTED = "admitted.json"
 FROZEN = "sources/frozen/"
 CLAIMS = "sources/claims/"
 CLEARING = "sources/clearing"
 UNUSED = "_unused"  # In place of a run's name, in a request to delete what no run uses.
+
+PUBLISHED_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+POINTER = "current.json"
+POINTER_FRESH_S = 1  # How long the function that serves it goes by what it has read.
 
 SEARCH_MARK = "search-"  # A search holds no machine, so its marker takes no place in the queue.
 
@@ -40,7 +46,8 @@ NO_VIDEO = "note.txt"
 
 RequestKind = Literal["stop", "resume", "export"]
 REQUEST_KINDS: tuple[RequestKind, ...] = get_args(RequestKind)
-AnyRequestKind = RequestKind | Literal["delete", "restore"]  # No record answers these two.
+# No record answers the others.
+AnyRequestKind = RequestKind | Literal["delete", "restore", "publish", "unpublish"]
 
 
 def receipt(upload: str) -> str:
@@ -53,6 +60,11 @@ def frozen(key: str, etag: str) -> str:
     version = hashlib.sha256(f"{key} {etag}".encode()).hexdigest()[:16]
     origin = re.sub(r"[^\w.-]", "_", key, flags=re.ASCII)[-150:]
     return f"{FROZEN}{version}-{origin}"
+
+
+def published(name: str) -> str:
+    """Its pointer. The models that it has pointed to are in folders beside it."""
+    return f"{PUBLISHED}{name}/{POINTER}"
 
 
 def run_of(key: str) -> str:

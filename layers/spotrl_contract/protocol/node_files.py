@@ -48,10 +48,13 @@ def _inside(path: str) -> str:
 RelativePath = Annotated[str, AfterValidator(_inside)]
 
 
+Address = Annotated[str, Field(pattern=r"^\d{1,3}(\.\d{1,3}){3}$")]
+
+
 class IpConfig(File):
     """This boot has started. From the primary's first host it also asks for the next epoch."""
 
-    address: Annotated[str, Field(pattern=r"^\d{1,3}(\.\d{1,3}){3}$")]
+    address: Address
     started_at: AwareDatetime
     port: Annotated[int, Field(ge=0, le=65535)] = 0
     replaces_epoch: Amount | None = None
@@ -139,7 +142,15 @@ class Reference(BaseModel):
     evaluation: Returns | None = None  # On the evaluation's own episodes.
 
 
+class Traffic(BaseModel):
+    """What a boot has sent and received since it joined a head."""
+
+    address: Address
+    size_bytes: Amount
+
+
 class Heartbeat(File):
+    traffic: Traffic | None = Field(default=None, exclude_if=lambda v: not v)
     progress: Progress | None = None
     last_env_crash: Traceback | None = None
     export_warning: Sentence | None = None

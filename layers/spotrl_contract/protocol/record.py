@@ -9,7 +9,7 @@ from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.file import File
 from spotrl_contract.protocol.node_files import Progress, Reference, Scores
 from spotrl_contract.protocol.search import Membership, SearchState
-from spotrl_contract.protocol.usage import Usage
+from spotrl_contract.protocol.usage import Usage, traffic_dollars
 from spotrl_contract.spec import differences
 from spotrl_contract.spec.schema.model import StoredSpec
 from spotrl_contract.version import UNSTATED
@@ -40,6 +40,7 @@ class Job(BaseModel):
     instance_type: str
     count: int
     spot: bool
+    zone: str | None = Field(default=None, exclude_if=lambda v: not v)  # The one that it asks for.
     phase: Literal["planned", "waiting", "running"] = "planned"
     since: datetime
     ready_epoch: int | None = None
@@ -59,6 +60,9 @@ class Job(BaseModel):
     retry_at: datetime | None = None
     obstacle: str | None = None
     quota_in_use: bool = False
+    # Of a secondary: its boot and that boot's traffic, as last read; and how much crossed zones.
+    metered: tuple[str, int] | None = Field(default=None, exclude_if=lambda v: not v)
+    cross_zone_bytes: int = Field(default=0, exclude_if=lambda v: not v)
 
     @property
     def wanted(self) -> bool:
@@ -81,6 +85,7 @@ class Slot(BaseModel):
     standby_not_before: datetime | None = None
     empty_since: datetime | None = None  # Since when it has had no machine.
     given_up: str | None = None
+    roams: bool = Field(default=False, exclude_if=lambda v: not v)  # The head's zone had none.
 
 
 class Head(BaseModel):
@@ -299,7 +304,7 @@ class Record(File):
         """Only a command's last one can hold the model that it wrote."""
         latest = self.checkpoint("latest")
         has_model = self.spec.command and latest and not latest.only_saves
-        return "latest" if has_model else self.spec.export.checkpoint
+        return "latest" if has_model else self.spec.exported
 
     def lineage(self, checkpoint_id: str | None) -> list[Checkpoint]:
         """This checkpoint and its ancestors, newest first, as far as they are kept."""
@@ -338,7 +343,8 @@ class Record(File):
         """Until a job has ended, SageMaker does not say what its spot discount was."""
         ended = [(usage.instance_type, usage.billable_s) for usage in self.usage]
         live = [(job.instance_type, job.instance_s(now)) for job in self.jobs.values()]
-        return sum(prices.get(name, 0) * seconds for name, seconds in ended + live) / 3600
+        machines = sum(prices.get(name, 0) * seconds for name, seconds in ended + live) / 3600
+        return machines + traffic_dollars([*self.usage, *self.jobs.values()])
 
 
 class Group(File):

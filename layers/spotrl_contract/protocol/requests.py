@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from spotrl_contract.spec.schema.values import CheckpointChoice, Section
+from spotrl_contract.spec.schema.values import CheckpointChoice, RunName, Section
 
 
 class Request(Section):
@@ -26,3 +26,10 @@ class ResumeRequest(ExportRequest):
     spec: dict[str, Any] | None = None  # A whole spec, in place of the run's.
     renew_images: bool = False  # Takes the images that their tags name today.
     keep_replay: bool = False  # Although the environment or its reward changes.
+
+
+class PublishRequest(Request):
+    """Also for `unpublish`."""
+
+    name: RunName
+    force: bool = False

@@ -1,8 +1,11 @@
 """Machine time, as a record keeps it."""
 
 from collections.abc import Iterable
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
+
+_DOLLARS_PER_GB = 0.02  # Between zones: a cent at each end.
 
 
 class Usage(BaseModel):
@@ -12,6 +15,12 @@ class Usage(BaseModel):
     spot: bool
     machine_s: float = 0
     billable_s: float = 0
+    cross_zone_bytes: int = Field(default=0, exclude_if=lambda v: not v)
+
+
+def traffic_dollars(holders: Iterable[Any]) -> float:
+    """Of usages and jobs."""
+    return float(sum(own.cross_zone_bytes for own in holders) * _DOLLARS_PER_GB / 2**30)
 
 
 def summed(usages: Iterable[Usage]) -> list[Usage]:
@@ -21,4 +30,5 @@ def summed(usages: Iterable[Usage]) -> list[Usage]:
         total = sums.setdefault((usage.instance_type, usage.spot), empty)
         total.machine_s += usage.machine_s
         total.billable_s += usage.billable_s
+        total.cross_zone_bytes += usage.cross_zone_bytes
     return list(sums.values())

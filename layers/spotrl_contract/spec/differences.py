@@ -17,6 +17,7 @@ _DEFAULTS = {
     "config.model_config.use_lstm": False,
     "config.normalize_actions": True,
     "config.observation_filter": "NoFilter",
+    "export.checkpoint": "best",
     "export.episodes": 20,
 }
 # They decide what a score means.

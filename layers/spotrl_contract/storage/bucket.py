@@ -23,6 +23,8 @@ ABSENT = "*"
 """As `expect`: the key must not exist yet."""
 
 _SMALL_BYTES = 256 * 1024  # For these, a managed transfer costs more than the transfer itself.
+# Copying tags or annotations would need more permissions.
+_BARE = {"TaggingDirective": "REPLACE", "AnnotationDirective": "EXCLUDE"}
 _PART_BYTES = 64 * 1024**2  # Of a copy. S3 answers for one well within a call's timeout.
 
 
@@ -129,8 +131,7 @@ class Bucket:
                 Bucket=self.name,
                 Key=key,
                 CopySource={"Bucket": self.name, "Key": source.key},
-                # Copying tags would need two more permissions.
-                ExtraArgs={"CopySourceIfMatch": source.etag, "TaggingDirective": "REPLACE"},
+                ExtraArgs={"CopySourceIfMatch": source.etag, **_BARE},
                 Config=TransferConfig(_PART_BYTES, multipart_chunksize=_PART_BYTES),
             )
 

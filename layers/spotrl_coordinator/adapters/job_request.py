@@ -11,7 +11,8 @@ from spotrl_coordinator.decide import deadlines
 from spotrl_coordinator.settings import Settings
 
 
-def job_request(record: Record, job: Job, settings: Settings) -> dict[str, Any]:
+def job_request(record: Record, job: Job, settings: Settings, subnets: list[str]) -> dict[str, Any]:
+    """`subnets` are those of the job's zone, if it asks for one."""
     group = record.spec.group_of(job.slot)
     # The path also tells `on_job_change` which run a job's event is about.
     output = {"S3OutputPath": f"s3://{settings.bucket}/{keys.RunKeys(record.name).root}sagemaker"}
@@ -20,7 +21,8 @@ def job_request(record: Record, job: Job, settings: Settings) -> dict[str, Any]:
     )
     inputs = {} if record.spec.command and job.slot == EXPORT else record.spec.inputs
     channels = [_channel(name, address) for name, address in inputs.items()]
-    # A local disk has a key in its hardware, and SageMaker refuses another.
+    # A local disk has its own key and size. SageMaker refuses another key, or a larger volume.
+    volume_gb = min(group.volume_gb, 30) if has_local_disk(job.instance_type) else group.volume_gb
     volume_key = "" if has_local_disk(job.instance_type) else settings.volume_key
     chaining = {"SessionChainingConfig": {"EnableSessionTagChaining": True}}
     return {
@@ -42,10 +44,13 @@ def job_request(record: Record, job: Job, settings: Settings) -> dict[str, Any]:
         "ResourceConfig": {
             "InstanceType": job.instance_type,
             "InstanceCount": job.count,
-            "VolumeSizeInGB": group.volume_gb,
+            "VolumeSizeInGB": volume_gb,
             **({"VolumeKmsKeyId": volume_key} if volume_key else {}),
         },
-        "VpcConfig": {"Subnets": settings.subnets, "SecurityGroupIds": settings.security_groups},
+        "VpcConfig": {
+            "Subnets": subnets or settings.subnets,
+            "SecurityGroupIds": settings.security_groups,
+        },
         "OutputDataConfig": output | ({"KmsKeyId": settings.kms_key} if settings.kms_key else {}),
         "EnableManagedSpotTraining": job.spot,
         "StoppingCondition": _stopping_condition(record, job, settings),

@@ -22,6 +22,7 @@ _WITHOUT_MACHINE = {"Starting", "Pending", "Interrupted", "LaunchingMLInstances"
 _ENDED = {"Completed", "Failed", "Stopped", "Deleting"}
 _UNKNOWN_JOB = re.compile("resource not found|could not find", re.IGNORECASE)
 _QUOTA = re.compile(r"limit (?:for )?'?(.+?)'? is (\d+).*?delta of (\d+)", re.DOTALL)
+_OF_SESSION = re.compile("TagSession|SessionChaining|session tag", re.IGNORECASE)
 _THROTTLED = CallResult("throttled", "SageMaker is throttling requests")
 
 
@@ -57,6 +58,10 @@ class SageMaker:
         if code == "PackedPolicyTooLarge":
             remedy = "name fewer inputs, or shorter addresses"
             return CallResult("impossible", f"it names too much for IsolateRuns; {remedy}")
+        if self.launcher and (code == "AccessDenied" or _OF_SESSION.search(message)):
+            remedy = "allow it, or deploy the stack with IsolateRuns=false"
+            why = f"AWS refused the tagged session that IsolateRuns needs ({message}); {remedy}"
+            return CallResult("impossible", why)
         if code not in ("ResourceLimitExceeded", "ValidationException", "AccessDeniedException"):
             return _THROTTLED if code == "ThrottlingException" else CallResult("unknown", message)
         # An earlier Create may have gone through, and be the very job that fills the quota.
@@ -82,6 +87,9 @@ def _refusal(code: str, message: str) -> CallResult:
         return CallResult("impossible", f"SageMaker refused the job: {message}")
     if "is not available in this region" in message:
         return CallResult("impossible", f"{message.rstrip('.')}; list another instance_type")
+    if "is greater than the account-level" in message:
+        remedy = "request more in the Service Quotas console"
+        return CallResult("impossible", f"{message.rstrip('.')}; {remedy}")
     quota = _QUOTA.search(message)
     if quota and int(quota[2]) < int(quota[3]):
         remedy = "request more in the Service Quotas console"

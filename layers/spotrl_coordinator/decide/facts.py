@@ -1,7 +1,9 @@
 """What a step has seen, in the project's own terms."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from ipaddress import IPv4Network, IPv6Network, ip_address
 from typing import Literal
 
 from spotrl_contract.protocol.keys import RequestKind
@@ -97,10 +99,39 @@ class Order:
 
 
 @dataclass(frozen=True)
+class Subnet:
+    id: str
+    addresses: IPv4Network | IPv6Network
+    zone: str
+
+
+@dataclass(frozen=True)
+class Zones:
+    subnets: tuple[Subnet, ...] = ()
+
+    @property
+    def are_several(self) -> bool:
+        return len({subnet.zone for subnet in self.subnets}) > 1
+
+    def of(self, address: str) -> str | None:
+        with suppress(ValueError):  # Nodes write it.
+            return next((s.zone for s in self.subnets if ip_address(address) in s.addresses), None)
+        return None
+
+    def of_head(self, record: Record) -> str | None:
+        """Of the last one, which a restart most often comes back to. None if it cannot matter."""
+        return self.of(record.head.address) if record.head and self.are_several else None
+
+    def subnets_in(self, zone: str | None) -> list[str]:
+        return [subnet.id for subnet in self.subnets if subnet.zone == zone]
+
+
+@dataclass(frozen=True)
 class Observation:
     now: datetime
     job_prefix: str
     max_run_time: timedelta
+    zones: Zones = Zones()
     admitted: bool = False
     boots: dict[str, list[Boot]] = field(default_factory=dict)  # By job, oldest first.
     reports: dict[str, JobReport] = field(default_factory=dict)

@@ -54,7 +54,13 @@ def _understand(cloud: Cloud, record: Record, kind: RequestKind, file: Stored) -
     return resuming.understand(cloud, record, asked, file.stamp)
 
 
-def answer(cloud: Cloud, file: Stored, errors: list[str], warnings: Iterable[str] = ()) -> None:
+def answer(
+    cloud: Cloud,
+    file: Stored,
+    errors: list[str],
+    warnings: Iterable[str] = (),
+    name: str | None = None,
+) -> None:
     receipt = Receipt(
         upload=receipts.digest(file),
         outcome="refused" if errors else "accepted",
@@ -63,5 +69,5 @@ def answer(cloud: Cloud, file: Stored, errors: list[str], warnings: Iterable[str
         warnings=list(warnings),
     )
     if not errors:
-        audit.log(cloud.bucket, file, keys.run_of(file.key), file.key.rpartition("/")[2])
+        audit.log(cloud.bucket, file, keys.run_of(file.key), file.key.rpartition("/")[2], name)
     receipts.send(cloud.bucket, file, receipt)

@@ -101,7 +101,7 @@ def _run(launch: Launch, outlet: Outlet, restored: Restored) -> tuple[Attempt, T
 def _chosen(launch: Launch, bucket: Bucket, committed: list[Committed]) -> Committed:
     """As the record will have it. An earlier head may have committed the best."""
     record, latest = launch.record, committed[-1]
-    if latest.listing.model.files or record.spec.export.checkpoint == "latest":
+    if latest.listing.model.files or record.spec.exported == "latest":
         return latest
     scored = [(each.score, each.id, each) for each in committed if each.score is not None]
     score, _, best = max(scored, key=lambda each: each[:2], default=(None, "", latest))

@@ -25,6 +25,7 @@ class InferenceModule(nn.Module):
     def __init__(self, scaling: tuple[Any, Any] | None, normalize_actions: bool) -> None:
         super().__init__()
         self.scaling = scaling  # The observation filter's mean and deviation.
+        self.extremes: Any = None  # Of the encoded observations in training, if a filter saw them.
         self.normalize_actions = normalize_actions
         self.squashes = False  # Whether a Gaussian's mean goes through tanh.
         self.state_shapes: dict[str, list[int]] = {}  # By the suffix of each one's name.

@@ -29,8 +29,8 @@ from spotrl_trainer.envs.external.simulator import Settings
 from spotrl_trainer.envs.spaces import encoding
 from spotrl_trainer.envs.trajectory import Trajectory
 from spotrl_trainer.evaluate import baselines
-from spotrl_trainer.evaluate.playback import ModelPlayer, Onnx
-from spotrl_trainer.export import onnx_model, shortfall, testing
+from spotrl_trainer.evaluate.playback import Agent, ModelPlayer, Onnx
+from spotrl_trainer.export import onnx_model, ranges, shortfall, testing
 from spotrl_trainer.export.policy import Policy
 from spotrl_trainer.export.verification import SavedModel, verified_saved_model, verify
 from spotrl_trainer.node.redaction import redact
@@ -225,7 +225,10 @@ def _write_policies(
         (folder / place).mkdir(parents=True, exist_ok=True)
         onnx_model.write(policy, path := folder / place / keys.ONNX_MODEL)
         saved_model = tensorflow.submit(verified_saved_model, path, policy.inputs, encoded, steps)
-        error = verify("ONNX", Onnx(path), policy.inputs, encoded, steps)
+        first = Agent(
+            model := Onnx(path), policy.inputs, encoded.observations.raw, encoded.actions.raw
+        )
+        error = verify("ONNX", model, policy.inputs, encoded, steps)
         entry = {
             "folder": place,
             "agents": agents,
@@ -233,6 +236,8 @@ def _write_policies(
             "action_space": str(encoded.actions.raw),
             "inputs": policy.inputs,
             "outputs": policy.outputs,
+            "ranges": ranges.of_inputs(encoded, policy.network.extremes, played),
+            "sample_request": ranges.sample_request(first.batch_for(played[0])),
             "mask_is_added": agents[0] in setup.task.masked,
             "steps_compared": len(steps),
             "largest_error": {"onnx": error},
@@ -252,10 +257,7 @@ def _play(actor: Actor, count: int, most_steps: int) -> Trajectory:
 
 
 def _pack_for_serving(folder: Path) -> None:
-    """`<model>/<version>/saved_model.pb`, as SageMaker's TensorFlow Serving container wants it."""
-    if versions := sorted(path.parent for path in folder.rglob("saved_model.pb")):
-        with tarfile.open(folder / "model.tar.gz", "w:gz") as tar:
-            for version in versions:
-                tar.add(
-                    version, f"{'model' if version.parent == folder else version.parent.name}/1"
-                )
+    """As SageMaker's TensorFlow Serving container wants it. Of several, it would pick any."""
+    for version in (path.parent for path in folder.rglob("saved_model.pb")):
+        with tarfile.open(version.with_name("model.tar.gz"), "w:gz") as tar:
+            tar.add(version, "model/1")

@@ -28,6 +28,8 @@ def defaults(for_command: bool = False, crowded: bool = False) -> dict[str, str]
         chosen.pop("GOMP_SPINCOUNT", None)  # It would overrule the policy.
         chosen["OMP_WAIT_POLICY"] = "passive"
     return chosen | {
+        # Images that were built on different days can differ in Python's patch version.
+        "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
         # Ray's own settings take a minute to notice a lost machine.
         "RAY_health_check_initial_delay_ms": "1000",
         "RAY_health_check_period_ms": "1000",

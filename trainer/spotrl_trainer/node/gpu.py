@@ -21,3 +21,11 @@ def require_usable(instance_type: str) -> None:
             f"NVIDIA driver is {found[0] if found else 'missing'}, and CUDA 13 needs 580 or later. "
             "Choose another instance type, or an image with a torch that fits that driver"
         )
+
+
+def require_counted(by_torch: int, by_ray: float) -> None:
+    if by_ray < by_torch:
+        raise UserError(
+            f"torch finds {by_torch} GPUs and Ray {by_ray:g}, so RLlib would train on the "
+            "processor. Ray needs NVIDIA's management library; or use the array engine"
+        )

@@ -4,7 +4,9 @@ import ipaddress
 import json
 import os
 import socket
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -26,6 +28,7 @@ class Host:
     address: str
     cpus: int
     instance_type: str = ""
+    network_bytes: Callable[[], int] = int  # Sent and received, so far.
 
     @classmethod
     def find(cls) -> Self:
@@ -40,6 +43,7 @@ class Host:
             address=_address(resources["network_interface_name"]),
             cpus=cpus(),
             instance_type=resources.get("current_instance_type", ""),
+            network_bytes=partial(_network_bytes, resources["network_interface_name"]),
         )
 
     @property
@@ -57,6 +61,11 @@ def _address(interface: str) -> str:
         if each.family == socket.AF_INET and not ipaddress.ip_address(each.address).is_link_local:
             return each.address
     raise OSError(f"the network interface {interface} has no IPv4 address")
+
+
+def _network_bytes(interface: str) -> int:
+    counted = psutil.net_io_counters(pernic=True).get(interface)
+    return counted.bytes_sent + counted.bytes_recv if counted else 0
 
 
 def cpus() -> int:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -37,6 +38,10 @@ class Outputs:
         while not self._ending.wait(_EVERY_S):
             self._copy()
         self._copy()
+        for path, version in self._sent.items():  # Or SageMaker would store them a second time.
+            with suppress(OSError):
+                if version == (path.stat().st_size, path.stat().st_mtime_ns):
+                    path.unlink()
 
     def _copy(self) -> None:
         for path in (path for folder in self._folders for path in folder.rglob("*")):

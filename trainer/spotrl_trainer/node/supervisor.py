@@ -9,7 +9,14 @@ from typing import Protocol
 
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.file import File
-from spotrl_contract.protocol.node_files import Heartbeat, IpConfig, Outcome, Ready, Termination
+from spotrl_contract.protocol.node_files import (
+    Heartbeat,
+    IpConfig,
+    Outcome,
+    Ready,
+    Termination,
+    Traffic,
+)
 from spotrl_contract.protocol.record import EXPORT, HEAD_HOST, PRIMARY, Head, Record
 from spotrl_contract.storage import record_store
 from spotrl_contract.storage.bucket import Bucket, MissingError, UnavailableError
@@ -55,7 +62,12 @@ class Work(Protocol):
 
 
 def _news(heartbeat: Heartbeat) -> object:
-    return heartbeat.export_warning, heartbeat.last_env_crash, heartbeat.warnings
+    return (
+        heartbeat.export_warning,
+        heartbeat.last_env_crash,
+        heartbeat.warnings,
+        heartbeat.baselines,
+    )
 
 
 class Node:
@@ -77,6 +89,7 @@ class Node:
         self._written: dict[str, bytes] = {}
         self._heartbeat_at = self._started_at
         self._news = _news(Heartbeat())
+        self._joined_at_bytes: int | None = None
         self._report = Report()
         self._leaving: tuple[Termination, datetime] | None = None
 
@@ -233,6 +246,8 @@ class Node:
             self._epoch = record.epoch
             if token:
                 self._working = True
+                if self._joined_at_bytes is None:
+                    self._joined_at_bytes = self._host.network_bytes()
                 self._work.follow(head, record.epoch, token.body.decode())
 
     def _tell(self, now: datetime) -> None:
@@ -242,9 +257,16 @@ class Node:
         news = _news(heartbeat) != self._news and age >= NEWS
         if news or age >= HEARTBEAT:
             self._written.pop(keys.HEARTBEAT, None)
-            self._write(keys.HEARTBEAT, heartbeat)
+            self._write(keys.HEARTBEAT, heartbeat.model_copy(update={"traffic": self._traffic()}))
             self._heartbeat_at = now
             self._news = _news(heartbeat)
+
+    def _traffic(self) -> Traffic | None:
+        """Its code and its inputs came from S3, which is free, and before it joined."""
+        if self._joined_at_bytes is None:
+            return None
+        size_bytes = max(self._host.network_bytes() - self._joined_at_bytes, 0)
+        return Traffic(address=self._host.address, size_bytes=size_bytes)
 
     def _write(self, name: str, content: File | bytes) -> None:
         body = content if isinstance(content, bytes) else redact_report(content).to_bytes()

@@ -256,6 +256,11 @@ class Spec(Section):
         return {name: signs[name] for name in sorted(own)}
 
     @property
+    def exported(self) -> str:
+        """In a game, what does best against weak opponents is often the easiest to exploit."""
+        return self.export.checkpoint or ("latest" if self.self_play else "best")
+
+    @property
     def test_episodes(self) -> int:
         """A game is short, and its outcome says little."""
         return self.export.episodes or (200 if self.self_play else 20)

@@ -227,7 +227,7 @@ class Recording(Section):
 
 
 class Export(Section):
-    checkpoint: Literal["best", "latest"] = "best"
+    checkpoint: Literal["best", "latest"] | None = None
     episodes: Annotated[Count, Field(le=1000)] | None = None
     env_config: Arguments | None = None  # Merged over the spec's. Unset, it is the evaluation's.
     probabilities: bool = False

@@ -12,7 +12,7 @@ from spotrl_contract.spec.parse import durations
 from spotrl_contract.spec.schema.sections import Machines
 from spotrl_coordinator.decide import deadlines
 from spotrl_coordinator.decide.draft import Draft
-from spotrl_coordinator.decide.run import pace, secondaries
+from spotrl_coordinator.decide.run import pace, secondaries, zones
 
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
@@ -136,10 +136,13 @@ def _plan(draft: Draft, slot: str, group: Machines, option: int, standby: bool) 
         instance_type=instance_type,
         count=group.count if slot == PRIMARY else 1,
         spot=spot,
+        zone=zones.wanted(draft, slot),
         since=draft.now,
     )
     record.jobs[job.name] = job
-    machines = f"{job.count} {_market(spot)} {instance_type}"
+    machines = f"{job.count} {_market(spot)} {instance_type}" + (
+        f" in {job.zone}" if job.zone else ""
+    )
     if group.spot and not spot:
         draft.note("fallback", f"falling back to {machines} as {job.name}", job)
     else:
@@ -173,13 +176,16 @@ def _next_option(record: Record, job: Job) -> int:
 def moves_on_at(record: Record, job: Job) -> datetime:
     """The wait starts when SageMaker has the job: throttling says nothing about capacity."""
     waits = job.phase == "waiting" or (job.phase == "planned" and job.quota_in_use)
-    if not waits or _next_option(record, job) == _option_of(record, job):
+    if not waits or (not job.zone and _next_option(record, job) == _option_of(record, job)):
         return _NEVER
     return job.since + record.spec.group_of(job.slot).capacity_wait
 
 
 def move_on(draft: Draft, job: Job) -> None:
     slot, option = draft.record.slots[job.slot], _next_option(draft.record, job)
+    if job.zone:  # The same again, in any zone.
+        slot.roams = True
+        return
     # With nothing else to try, asking again at once would only spin.
     again = option <= _option_of(draft.record, job) and job.name not in draft.record.jobs
     not_before = draft.now + deadlines.CHECK_GAP if again else None
@@ -199,7 +205,8 @@ def fail(draft: Draft, job: Job, reason: str) -> None:
 
 
 def rule_out(draft: Draft, job: Job, why: str) -> None:
-    draft.record.slots[job.slot].ruled_out[_option_of(draft.record, job)] = why
+    if not job.zone:  # Or it may be only that zone which lacks the type.
+        draft.record.slots[job.slot].ruled_out[_option_of(draft.record, job)] = why
     move_on(draft, job)
     draft.release(job, why)
 
@@ -224,7 +231,7 @@ def _hand_over(draft: Draft, name: str) -> None:
 def _watch_wait(draft: Draft, name: str, slot: Slot) -> None:
     job, limit = draft.job(name), draft.record.spec.limits.wait
     if job and job.phase == "running":
-        slot.empty_since = None
+        slot.empty_since, slot.roams = None, slot.roams and draft.job(name, "standby") is not None
         if name not in (PRIMARY, EXPORT) and job.ready_epoch is None:
             until = deadlines.boots_by(job)
             draft.waits.append(Wait(what=f"{name} to join", since=job.since, until=until))
@@ -234,6 +241,7 @@ def _watch_wait(draft: Draft, name: str, slot: Slot) -> None:
         what, until = f"{name} to be tried again", slot.not_before or draft.now
     else:
         what = f"{'a spot' if job.spot else 'an on-demand'} {job.instance_type} for {name}"
+        what += f" in {job.zone}" if job.zone else ""
         what += f" ({job.obstacle})" if job.obstacle else ""
         until = moves_on_at(draft.record, job)
     if name not in (PRIMARY, EXPORT):

@@ -119,5 +119,6 @@ def _account(draft: Draft, job: Job, report: JobReport) -> None:
         spot=job.spot,
         machine_s=job.machine_s * job.count,
         billable_s=billable_s * job.count,
+        cross_zone_bytes=job.cross_zone_bytes,
     )
     draft.record.usage = summed([*draft.record.usage, used])

@@ -6,6 +6,7 @@ from spotrl_contract.protocol.record import HEAD_HOST, PRIMARY, Job, Pause, Reco
 from spotrl_contract.spec.schema.sections import Machines, Secondaries
 from spotrl_coordinator.decide import deadlines
 from spotrl_coordinator.decide.draft import Draft
+from spotrl_coordinator.decide.run import zones
 
 
 def _groups(record: Record) -> dict[str, Secondaries]:
@@ -59,9 +60,9 @@ def wanted(draft: Draft) -> list[str]:
     slots = [slot for key, group in groups.items() for slot in _slots(key, group)]
     slots = [slot for slot in slots if slot not in _finished(record)]
     headless_since = record.slots[PRIMARY].empty_since
-    if headless_since is None:
+    if headless_since is None and not (draft.seen.zones.are_several and record.head is None):
         return slots
-    if draft.now - headless_since < deadlines.HEADLESS:
+    if headless_since is None or draft.now - headless_since < deadlines.HEADLESS:
         return [slot for slot in slots if slot in record.slots]
     return []
 
@@ -72,6 +73,7 @@ def watch(draft: Draft) -> None:
     for job in draft.record.jobs.values():
         if job.wanted:
             _take_ready(draft, job)
+            zones.meter(draft, job)
     if draft.record.pause is None:
         _enforce_min_count(draft)
     if draft.record.pause:
@@ -117,7 +119,8 @@ def _enforce_min_count(draft: Draft) -> None:
 def _wait_or_pause(draft: Draft, key: str, need: _Need) -> None:
     record = draft.record
     since = record.short_since = record.short_since or draft.now
-    until = since + max(group.capacity_wait * len(group.options) for group in need.groups.values())
+    tries = int(draft.seen.zones.are_several)  # First in the head's zone.
+    until = since + max(g.capacity_wait * (tries + len(g.options)) for g in need.groups.values())
     what = f"{key} to have {need.least} machine{'s' * (need.least > 1)} ({need.why})"
     if draft.now < until:
         draft.waits.append(Wait(what=what, since=since, until=until))

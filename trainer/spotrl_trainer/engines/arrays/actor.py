@@ -75,6 +75,7 @@ class _ArrayInference(InferenceModule):
         shape = recipe.encoding.observations.space.shape or ()
         scaling = acting.filter.scaling(shape) if recipe.filtered else None
         super().__init__(scaling, recipe.settings.normalize_actions)
+        self.extremes = acting.filter.known.extremes
         self.algorithm = acting.algorithm
         if acting.algorithm.state_size:
             size = acting.algorithm.settings.network.lstm_cell_size

@@ -147,7 +147,7 @@ def _ppo(situation: Situation) -> Config:
         config |= {"minibatch_size": min(2 * config["minibatch_size"], batch), "grad_clip": 0.5}
     if situation.is_game:  # A high entropy bonus keeps self-play from going round in circles.
         bonus = (
-            config["entropy_coeff"] if situation.amounts else [[0, 0.3], [situation.budget, 0.06]]
+            config["entropy_coeff"] if situation.amounts else [[0, 0.3], [situation.budget, 0.05]]
         )
         config |= {"gamma": 0.997, "entropy_coeff": bonus, "num_epochs": 3}
         config["model_config"] |= {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu"}

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import ray
 from ray.rllib.algorithms.impala import IMPALA
 from ray.rllib.algorithms.ppo import PPO
 
@@ -11,6 +12,7 @@ from spotrl_trainer.engines.rllib.engine import RLlibEngine
 from spotrl_trainer.engines.rllib.worker import EpisodeWorker
 from spotrl_trainer.engines.setup import Setup
 from spotrl_trainer.engines.task import Task
+from spotrl_trainer.node import gpu
 from spotrl_trainer.rollout.sampler import Plan, Policy, Sampler
 
 
@@ -20,6 +22,7 @@ class RLlibSetup(Setup):
 
     def __init__(self, task: Task, gpus: int = 0) -> None:
         self.config, policy_of = configuration.configure(task, gpus)
+        self._gpus = gpus
         super().__init__(task, policy_of)
 
     @property
@@ -46,6 +49,8 @@ class RLlibSetup(Setup):
         )
 
     def engine(self, sampler: Sampler) -> RLlibEngine:
+        if self._gpus:  # RLlib takes its device from Ray's count, and not from torch's.
+            gpu.require_counted(self._gpus, ray.cluster_resources().get("GPU", 0))
         return RLlibEngine(self, self.config, sampler)
 
     def actor(self, policy: Policy) -> RLlibActor:

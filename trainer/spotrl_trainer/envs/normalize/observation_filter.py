@@ -15,6 +15,7 @@ class RunningMeanStd:
     mean: Any = 0.0
     squares: Any = 0.0  # The sum of squared differences from the mean.
     epsilon: float = 0  # Added to the deviation. It is a unit, so only stored filters have one.
+    extremes: Any = None  # Of observations: the least and the greatest, where they are known.
 
     @classmethod
     def restored(cls, saved: dict[str, Any]) -> Self:
@@ -25,7 +26,10 @@ class RunningMeanStd:
         count = self.count + other.count
         shift, weight = other.mean - self.mean, other.count / max(count, 1)
         squares = self.squares + other.squares + shift**2 * self.count * weight
-        return RunningMeanStd(count, self.mean + shift * weight, squares, self.epsilon)
+        ours, theirs = self.extremes, other.extremes
+        both = ours and theirs and (np.minimum(ours[0], theirs[0]), np.maximum(ours[1], theirs[1]))
+        extremes = both or ours or theirs
+        return RunningMeanStd(count, self.mean + shift * weight, squares, self.epsilon, extremes)
 
     @property
     def deviation(self) -> Any:
@@ -54,7 +58,9 @@ class Filter:
         raw = np.asarray(observations, np.float64)
         if learn:
             mean = raw.sum(0) / len(raw)
-            self.new += RunningMeanStd(len(raw), mean, np.square(raw - mean).sum(0))
+            self.new += RunningMeanStd(
+                len(raw), mean, np.square(raw - mean).sum(0), 0, (raw.min(0), raw.max(0))
+            )
         return standardized(raw, *self.scaling(raw.shape[1:]))
 
     def scaling(self, shape: tuple[int, ...]) -> tuple[Any, Any]:

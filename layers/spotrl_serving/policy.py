@@ -1,0 +1,105 @@
+"""A model in an environment's own terms: one observation in, and one action out."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from spotrl_serving.inputs import BadInputError
+from spotrl_serving.model import Model
+
+_MASK, _STATE_IN, _STATE_OUT = "action_mask", "state_in", "state_out"
+
+
+class OutOfRangeWarning(UserWarning):
+    """An input is far outside what the policy met in training."""
+
+
+class Policy:
+    """It keeps one episode's recurrent state, so each agent and each thread needs its own."""
+
+    def __init__(self, model: Model, policy: str | None = None, seed: int | None = None) -> None:
+        self.card = model.card
+        network = model.network(policy)
+        self._run, self._outputs = network.session.run, network.outputs
+        self._all_inputs = network.inputs
+        self._inputs = {n: own for n, own in network.inputs.items() if not n.startswith(_STATE_IN)}
+        self._is_plain = (list(self._inputs), self._outputs) == (["observation"], ["action"])
+        self._generator = np.random.default_rng(seed)
+        self.reset()
+
+    def reset(self) -> None:
+        """Before each episode."""
+        states = (own for name, own in self._all_inputs.items() if name not in self._inputs)
+        self._state = {own.name: np.zeros((1, *own.shape), own.dtype) for own in states}
+
+    def act(self, observation: Any, action_mask: Any = None, *, sample: bool | None = None) -> Any:
+        """`action_mask` is for one that comes beside the observation, as in `info`.
+
+        With `sample`, which is the default in a game, it draws by the model's probabilities.
+        """
+        flags: list[str] = []
+        is_array = type(observation) is np.ndarray
+        if self._is_plain and is_array and action_mask is None and not sample:
+            batch = {"observation": self._inputs["observation"].batch(observation[None], flags)}
+            action = self._run(self._outputs, batch)[0][0]
+        else:
+            action = self._act(self._named(observation, action_mask), sample, flags)
+        for flag in flags:
+            warnings.warn(flag, OutOfRangeWarning, stacklevel=2)
+        return action
+
+    def _act(self, named: dict[str, Any], sample: bool | None, flags: list[str]) -> Any:
+        if sample and "probabilities" not in self._outputs:
+            raise BadInputError(
+                "sample: needs one discrete choice, and `export.probabilities: true`"
+            )
+        batch = {name: own.batch([named[name]], flags) for name, own in self._inputs.items()}
+        outputs = dict(
+            zip(self._outputs, self._run(self._outputs, batch | self._state), strict=True)
+        )
+        self._state = {name: outputs[name.replace(_STATE_IN, _STATE_OUT)] for name in self._state}
+        draws = self.card.get("self_play") if sample is None else sample
+        if draws and "probabilities" in outputs:
+            chances = outputs["probabilities"][0].astype(float)
+            drawn = self._generator.choice(len(chances), p=chances / chances.sum())
+            if np.ndim(outputs["action"][0]) == 0:  # A space may count from any `start`.
+                return outputs["action"][0] + (drawn - chances.argmax())
+        return _nested(
+            {n: own[0] for n, own in outputs.items() if n.partition(".")[0] == "action"}
+        )["action"]
+
+    def _named(self, observation: Any, action_mask: Any) -> dict[str, Any]:
+        named = dict(self._leaves("observation", observation))
+        if isinstance(observation, Mapping):  # Its keys stand alone, unless an output has the name.
+            named |= {
+                n: leaf for k, own in observation.items() for n, leaf in self._leaves(str(k), own)
+            }
+        if action_mask is not None:
+            if _MASK not in self._inputs:
+                raise BadInputError(f"{_MASK}: this model takes none")
+            named[_MASK] = np.hstack(action_mask)
+        if missing := [name for name in self._inputs if name not in named]:
+            raise BadInputError(
+                f"{missing[0]}: is missing; the model takes {', '.join(self._inputs)}"
+            )
+        return named
+
+    def _leaves(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if name in self._inputs and not isinstance(value, Mapping):
+            yield name, value
+        elif isinstance(value, Mapping | tuple | list):
+            for key, member in value.items() if isinstance(value, Mapping) else enumerate(value):
+                yield from self._leaves(f"{name}.{key}", member)
+
+
+def _nested(named: dict[str, Any]) -> Any:
+    """`{"a.0": x, "a.1": y}` gives `{"a": (x, y)}`."""
+    groups: dict[str, dict[str, Any]] = {}
+    for name, value in named.items():
+        head, _, rest = name.partition(".")
+        groups.setdefault(head, {})[rest] = value
+    members = {head: own[""] if "" in own else _nested(own) for head, own in groups.items()}
+    places = list(map(str, range(len(members))))
+    return tuple(members[place] for place in places) if {*places} == members.keys() else members
