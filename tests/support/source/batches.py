@@ -93,3 +93,22 @@ class Relay:
 
 def shared(agent, episode):
     return "shared"
+
+
+class Static(gym.Env):
+    """No two of its frames are alike."""
+
+    observation_space = spaces.Box(0, 255, (32, 32), np.uint8)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = 50
+        return self._frame(), {}
+
+    def step(self, action):
+        self.left -= 1
+        return self._frame(), float(action), False, not self.left, {}
+
+    def _frame(self):
+        return self.np_random.integers(0, 256, (32, 32), np.uint8)

@@ -1,6 +1,7 @@
 """Vector environments, memory, teams and self-play."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -134,3 +135,17 @@ def test_the_pool_spans_the_whole_run():
 def test_what_cannot_be_honoured_is_refused_before_training(trainer, tmp_path, keys, cause):
     with pytest.raises(UserError, match=cause):
         trainer(untuned(steps=99, **{"env": "batches:Relay"} | keys), tmp_path)
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "DQN"])
+def test_a_stacked_frame_crosses_the_network_once(trainer, tmp_path, algorithm):
+    stack = {"gymnasium.wrappers:FrameStackObservation": {"stack_size": 4}}
+    config = {"num_envs_per_env_runner": 2}
+    spec = untuned("batches:Static", 100, algorithm=algorithm, env_wrappers=[stack], config=config)
+    trained = trainer(spec, tmp_path)
+    sent, *_ = trained.sampler.worker.sample(trained.engine.for_runners(), 200).data
+    wire = pickle.dumps(sent)
+    before, after = (getattr(own, "__dict__", own)["obs"] for own in (sent, pickle.loads(wire)))
+    assert before.shape[-3:] == (32, 32, 4)
+    np.testing.assert_array_equal(after, before, strict=True)
+    assert len(wire) < 0.35 * before.nbytes

@@ -15,6 +15,7 @@ from spotrl_contract.spec.schema.sections import Evaluation
 from spotrl_trainer.engines.arrays import envs
 from spotrl_trainer.engines.arrays.acting import Acting
 from spotrl_trainer.engines.arrays.algorithms.base import Batch
+from spotrl_trainer.engines.arrays.buffers import frames
 from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout
 from spotrl_trainer.engines.arrays.envs import Copies, Stepped
 from spotrl_trainer.engines.arrays.recipe import Recipe
@@ -117,7 +118,7 @@ class ArrayWorker:
         has_skipped = stepped[0].skipped is not None
         self._rollouts += 1
         return Rollout(
-            obs=np.stack(obs, 1),
+            obs=frames.sent_once(np.stack(obs, 1)),
             rewards=np.array([own.rewards for own in stepped], np.float64).T.copy(),
             terminated=np.array([own.terminated for own in stepped]).T.copy(),
             done=done,

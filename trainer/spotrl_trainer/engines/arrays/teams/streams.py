@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from spotrl_trainer.engines.arrays.buffers import frames
 from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout
 
 Row = dict[str, Array]  # "obs", and what the policy gave for it.
@@ -51,6 +52,7 @@ class Log:
             n: np.array([[row[n] for row in self._rows]]) for n in self._rows[0]
         }
         return Rollout(
+            obs=frames.sent_once(columns.pop("obs")),
             **columns,
             rewards=np.array([self._rewards]),
             terminated=terminated,
