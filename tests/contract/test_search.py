@@ -194,7 +194,7 @@ def verdict(*finalists):
 
 def test_the_winner_is_reported_by_fresh_seeds_alone_and_with_its_rivals():
     assert verdict([208, -20, -16], [150, 100, 104]) == (
-        "trial2 won, with episode_return 102 ± 2.83 on 2 fresh seeds"
+        "trial2 won, with episode_return 102 (s.d. 2.83) on 2 fresh seeds"
     )
     assert verdict([150, 90, 130], [140, 80, 120]).endswith("cannot be told apart from trial2")
     assert verdict([150]).endswith("the one seed that it was chosen by, which flatters it")

@@ -7,7 +7,7 @@ from support.scenes import job, launched, receipt, start, story
 
 from spotrl_contract.spec.schema.instance_types import has_local_disk
 from spotrl_contract.storage.bucket import Bucket
-from spotrl_coordinator.intake import vetting
+from spotrl_coordinator.intake import freezing
 
 TWO = {"instance_type": ["ml.c7i.xlarge", "ml.c5.xlarge"]}
 
@@ -92,7 +92,7 @@ def test_a_large_file_is_copied_in_parts_that_each_fit_the_timeout(monkeypatch):
 
 
 def test_a_warm_start_that_is_too_large_to_copy_is_refused(world, monkeypatch):
-    monkeypatch.setattr(vetting, "MAX_WARM_START_BYTES", 3)
+    monkeypatch.setattr(freezing, "MAX_WARM_START_BYTES", 3)
     world.s3.write("sources/old/training.safetensors", b"1234")
     world.submit(warm_start="s3://spotrl/sources/old")
     assert "is larger than 5 GB" in receipt(world, "jobs/run.json")["errors"][0]

@@ -54,9 +54,7 @@ def test_a_run_goes_on_with_fixed_code_and_refuses_what_does_not_fit(tmp_path, m
         (tmp_path / name).write_text(text)
     said("run", "job.yaml")
     (tmp_path / "src/game.py").write_text(GAME.replace(" + 1000", ""))
-    assert said("evaluate", "job", "--episodes", 2).endswith(
-        "return 1011.0 ± 0.0 over 2 episodes\n"
-    )
+    assert "return 1,011 ± 0 over 2 episodes" in said("evaluate", "job", "--episodes", 2)
 
     more = "--set", "stop.iterations=6"
     output = said("resume", "job", *more, "--set", "env_config.size=3", code=1)

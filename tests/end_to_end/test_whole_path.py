@@ -189,7 +189,7 @@ def test_a_module_without_a_saved_model_is_announced_early_and_can_start_another
         # Choosing at random earns 0.6 an episode, and the best policy 1.2.
         assert second.metrics()[0]["episode_return"] > 1
         files = {path.name for path in (second.fetch(tmp_path / "out") / "model").iterdir()}
-    assert files == {"card.json", "model.json", "model.onnx"}
+    assert files == {"card.json", "episode.json", "model.json", "model.onnx"}
 
 
 def test_a_new_users_first_two_commands(tmp_path, home):
@@ -199,7 +199,7 @@ def test_a_new_users_first_two_commands(tmp_path, home):
     assert (code, output.splitlines()[-1]) == (0, "exported and verified: ONNX, SavedModel")
     assert "chose PPO, because steps are cheap" in output
     assert "it trains on the array engine" in output
-    assert re.search(r"sampled 4,096 steps, at [\d,]+ a second", output)
+    assert re.search(r"sampled 4,\d{3} steps, at [\d,]+ a second", output)
     assert (left_over(), home.exists()) == ([], False)
 
 

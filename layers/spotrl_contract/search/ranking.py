@@ -77,7 +77,7 @@ def shown(score: float, best_by: str) -> float:
 
 def with_spread(scores: list[float]) -> str:
     mean = f"{fmean(scores):.5g}"
-    return f"{mean} ± {stdev(scores):.3g}" if len(scores) > 1 else mean
+    return f"{mean} (s.d. {stdev(scores):.3g})" if len(scores) > 1 else mean
 
 
 def verdict(search_state: SearchState, best_by: str) -> str:

@@ -114,7 +114,7 @@ def test_a_runner_steps_its_simulators_side_by_side(cluster, engine):
         making.stand_in_with(None)
         env.close()
     worker = setup.plan().make_worker(1, 0)
-    policy = learner.policy() | learner._for_runners()
+    policy = learner.policy() | learner.for_runners()
     fragment = worker.sample(policy, 63)
     worker.close()
     assert (fragment.steps, len(fragment.results)) == (63, 6)

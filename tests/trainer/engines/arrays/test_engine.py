@@ -168,10 +168,10 @@ def test_an_evaluation_plays_just_the_episodes_asked_for_and_reports_info(traine
     [
         ("PPO", {}, {"engine": "rllib"}, "engine: rllib"),
         ("APPO", {}, {}, "algorithm: APPO"),
-        ("PPO", {}, {"env": "rllib_toys:Pair"}, "the environment's several agents"),
+        ("DQN", {}, {"env": "rllib_toys:Pair"}, "the environment's several agents"),
         ("PPO", {"callbacks": "rllib_toys:Counting"}, {}, "config.callbacks"),
         ("PPO", {"batch_mode": "complete_episodes"}, {}, "config.batch_mode"),
-        ("PPO", {"model_config": {"use_lstm": True}}, {}, "config.model_config.use_lstm"),
+        ("DQN", {"model_config": {"use_lstm": True}}, {}, "config.model_config.use_lstm"),
         ("SAC", {}, {}, "the action space Discrete(3)"),
         ("DQN", {"num_atoms": 5}, {}, "config.num_atoms"),
     ],

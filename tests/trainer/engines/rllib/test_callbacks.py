@@ -70,7 +70,7 @@ def test_none_of_rllibs_own_numbers_is_taken_for_the_users(trainer, tmp_path, al
 
 def test_each_policy_has_a_filter_and_a_return_of_its_own(trainer, tmp_path):
     config = {"observation_filter": "MeanStdFilter", "normalize_rewards": True}
-    spec = spec_for("PPO", config, "rllib_toys:Pair")
+    spec = spec_for("PPO", config, "rllib_toys:Pair", engine="rllib")
     saved = trainer(spec, tmp_path).train(1).save(tmp_path / "checkpoint")
     resumed = trainer(spec, tmp_path, restore=saved)
     result = last_result(resumed)

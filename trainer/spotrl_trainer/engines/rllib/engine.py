@@ -83,7 +83,7 @@ class RLlibEngine:
         return {
             **state.capture(self.algorithm),
             **self._task.stamp,
-            **self._for_runners(),
+            **self.for_runners(),
             **self._task.for_warm_starts,
             "priorities": replay.priorities(self._buffer),
             "callbacks": callbacks.save(self.algorithm),
@@ -108,12 +108,12 @@ class RLlibEngine:
         self.about.notes.extend(state.warm_start(self.algorithm, saved))
         self._returns = RunningMeanStd(**saved.get(rewards.KEY, {}))
 
-    def _for_runners(self) -> dict[str, Any]:
+    def for_runners(self) -> dict[str, Any]:
         return {rewards.KEY: vars(self._returns), curriculum.KEY: self._first.curriculum.calls}
 
     def _fetch(self, policy: Policy, steps: int, **options: Any) -> list[Episodes]:
         assert self._observer
-        policy = policy | self._for_runners()
+        policy = policy | self.for_runners()
         steps, self._missing_steps = steps + self._missing_steps, 0
         fragments = self._sampler.sample(policy, steps, self._observer.while_sampling, **options)
         if self._buffer is not None:

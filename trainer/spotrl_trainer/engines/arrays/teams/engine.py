@@ -82,7 +82,7 @@ class TeamEngine:
 
     def sample(self, steps: int, **options: Any) -> list[Any]:
         assert self._observer
-        policies = self._for_runners()
+        policies = self.for_runners()
         if self.pool.versions:
             policies[EARLIER] = self.pool.draw(self._first.for_runners())
         fragments = self._sampler.sample(policies, steps, self._observer.while_sampling, **options)
@@ -90,7 +90,7 @@ class TeamEngine:
         return [fragment.data for fragment in fragments]
 
     def evaluate(self, episodes: int, observer: Observer) -> list[Result]:
-        return self._sampler.evaluate(self._for_runners(), episodes, observer.while_sampling)
+        return self._sampler.evaluate(self.for_runners(), episodes, observer.while_sampling)
 
     def policy(self) -> Policy:
         return {**self._task.stamp, POLICIES: {n: own.policy() for n, own in self.members.items()}}
@@ -120,5 +120,5 @@ class TeamEngine:
             raise refusal(f"its policies are not {', '.join(self.members)}")
         return [(member, theirs[name]) for name, member in self.members.items()]
 
-    def _for_runners(self) -> Policy:
+    def for_runners(self) -> Policy:
         return {name: member.for_runners() for name, member in self.members.items()}
