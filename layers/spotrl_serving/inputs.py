@@ -22,15 +22,16 @@ class Input:
         self._is_whole = self.dtype.kind != "f"
         self._is_choice = bool(known and known.get("is_choice"))
         limits: Any = (np.iinfo if self._is_whole else np.finfo)(self.dtype)
-        self._limits = float(limits.min), float(limits.max)
-        bounds = (known["low"], known["high"]) if known else self._limits
+        # As a float, the largest int64 is too large for one.
+        widest = float(limits.min), float(min(limits.max, 2**62) if self._is_whole else limits.max)
+        bounds = (known["low"], known["high"]) if known else widest
         self._low, self._high = (np.broadcast_to(np.float64(own), self.shape) for own in bounds)
         near = (
             (self._low, self._high)
             if self._is_choice or not known
             else _near(self._low, self._high)
         )
-        self._least, self._most = (np.clip(own, *self._limits).astype(self.dtype) for own in near)
+        self._least, self._most = (np.clip(own, *widest).astype(self.dtype) for own in near)
 
     def batch(self, values: Any, flags: list[str]) -> Array:
         """[rows, *shape]. What is far outside its range is added to `flags`."""
@@ -74,10 +75,10 @@ class Input:
 
 
 def _near(low: Array, high: Array) -> tuple[Array, Array]:
-    """Within the range's own width of it. A range well clear of zero also excludes a tenth of it.
+    """Within the range's own width of it. A range clear of zero also excludes a tenth of it.
 
     A price in too large a unit is near zero, which by differences alone is never far.
     """
     width = np.where(high > low, high - low, np.maximum(abs(high), 1))
-    least = np.where(low > width / 20, np.maximum(low - width, low / 10), low - width)
-    return least, np.where(-high > width / 20, np.minimum(high + width, high / 10), high + width)
+    least = np.where(low > width / 1000, np.maximum(low - width, low / 10), low - width)
+    return least, np.where(-high > width / 1000, np.minimum(high + width, high / 10), high + width)

@@ -60,15 +60,14 @@ class Policy:
             zip(self._outputs, self._run(self._outputs, batch | self._state), strict=True)
         )
         self._state = {name: outputs[name.replace(_STATE_IN, _STATE_OUT)] for name in self._state}
+        actions = {n: own[0] for n, own in outputs.items() if n.partition(".")[0] == "action"}
         draws = self.card.get("self_play") if sample is None else sample
         if draws and "probabilities" in outputs:
             chances = outputs["probabilities"][0].astype(float)
             drawn = self._generator.choice(len(chances), p=chances / chances.sum())
-            if np.ndim(outputs["action"][0]) == 0:  # A space may count from any `start`.
-                return outputs["action"][0] + (drawn - chances.argmax())
-        return _nested(
-            {n: own[0] for n, own in outputs.items() if n.partition(".")[0] == "action"}
-        )["action"]
+            # There is one choice, whose space may count from any `start`.
+            actions = {n: own + (drawn - chances.argmax()) for n, own in actions.items()}
+        return _nested(actions)["action"]
 
     def _named(self, observation: Any, action_mask: Any) -> dict[str, Any]:
         named = dict(self._leaves("observation", observation))

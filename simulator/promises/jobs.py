@@ -62,5 +62,6 @@ class Jobs(Check):
         changed_market = other_market and (record.pace or not job.spot)
         # A job may get its machine, or recover by itself, just after the Describe that doomed it.
         settled = job.phase == "running" and machines and all(m.age_s > 60 for m in machines)
-        if settled and not (needless or headless or changed_market):
+        left_behind = job.zone and job.cross_zone_bytes
+        if settled and not (needless or headless or changed_market or left_behind):
             require(not all(m.healthy for m in machines), f"4: the healthy {job.name} was released")

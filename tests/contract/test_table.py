@@ -39,9 +39,10 @@ def test_it_reads_the_same_however_it_was_saved(tmp_path, text):
         ("", "has no rows"),
     ],
 )
-def test_what_is_ambiguous_is_refused_with_its_row_and_column(tmp_path, rows, cause):
+@pytest.mark.parametrize("delimiter", ";\t")
+def test_what_is_ambiguous_is_refused_with_its_row_and_column(tmp_path, rows, cause, delimiter):
     with pytest.raises(RefusedError, match=cause):
-        read(tmp_path, f"observation;action\n{rows}")
+        read(tmp_path, f"observation;action\n{rows}".replace(";", delimiter))
 
 
 @pytest.mark.parametrize(

@@ -66,3 +66,16 @@ def test_a_stalled_invocation_does_not_undo_a_later_publication(world, models):
     assert ask(world, "publish", "new", name="live", force=True) == []
     world.run_for(120)
     assert (len(stalled), live(world)) == (1, models["new"])
+
+
+def test_a_removal_leaves_the_files_of_a_publication_that_is_under_way(world, models):
+    def remove():
+        world.request("unpublish", "old", name="live")
+        world.clock.sleep(20)
+
+    assert ask(world, "publish", "old", name="live") == []
+    overtaken = once(world, "get_object", remove, keys.published("live"))
+    assert ask(world, "publish", "new", name="live", force=True) == []
+    world.run_for(120)
+    assert receipt(world, keys.RunKeys("old").request("unpublish"))["errors"] == []
+    assert (len(overtaken), live(world)) == (1, models["new"])

@@ -79,3 +79,28 @@ def test_a_type_with_a_local_disk_is_not_asked_for_a_larger_volume(world):
     start(world, primary={"instance_type": "ml.g4dn.xlarge", "volume_gb": 500})
     (request,) = world.sagemaker.jobs.values()
     assert request["ResourceConfig"]["VolumeSizeInGB"] <= 125
+
+
+def test_secondaries_follow_a_head_that_moves_and_pay_only_for_what_has_crossed(world):
+    start(world, stop={"iterations": 9999}, secondary=SECONDARIES)
+    world.until(lambda record: joined(record) == 3)
+    world.run_for(1800)
+    home, first = zone(world, "primary"), job(world, "secondary.0.0").name
+    world.sagemaker.conditions.full_subnets = {n for n, z in world.zone_of.items() if z == home}
+    world.sagemaker.interrupt(job(world).name)
+    world.until(lambda record: "the head has moved" in story(world))
+    world.run_for(900)
+    assert (joined(world.record()), first == job(world, "secondary.0.0").name) == (3, False)
+    assert {zone(world, f"secondary.0.{n}") for n in range(3)} == {zone(world, "primary")} != {home}
+    assert 0.15 < world.record().dollars(world.clock.now(), {}) < 0.3
+
+
+def test_each_market_is_tried_in_the_heads_zone_first(world):
+    world.submit(stop={"iterations": 9999}, secondary={"count": 1, "on_demand_fallback": True})
+    world.until(lambda record: record.head)
+    world.sagemaker.conditions.has_capacity = lambda _, spot: not spot
+    world.until(lambda record: joined(record) == 1)
+    assert (job(world, "secondary.0.0").spot, job(world, "secondary.0.0").zone) == (
+        False,
+        f"zone-{zone(world, 'primary')}",
+    )

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from spotrl.artifacts.server import Server
 from spotrl_contract.protocol import keys
 from spotrl_serving import handler, predict
 from spotrl_serving.inputs import Input
+from spotrl_serving.policy import Policy
 from spotrl_trainer.envs import episodes
 from spotrl_trainer.envs.env_spec import EnvSpec
 
@@ -90,7 +92,7 @@ def test_a_bad_observation_is_refused(models, observation, cause):
 def test_a_price_in_another_unit_is_flagged_and_a_somewhat_higher_one_is_not(models):
     with pytest.warns(UserWarning, match=r"observation\[0\] is 0.1, far outside its range"):
         spotrl.load(models["plain"]).act([0.1, 100])
-    price, flags = Input("price", {"shape": [], "dtype": "float32"}, {"low": 60, "high": 900}), []
+    price, flags = Input("price", {"shape": [], "dtype": "float32"}, {"low": 20, "high": 900}), []
     for value in (0.09, 30, 1500, 90_000):
         price.batch([value], flags)
     assert [flag.partition(",")[0] for flag in flags] == ["price is 0.09", "price is 90"]
@@ -167,6 +169,21 @@ def test_the_server_answers_the_same_on_loopback(models, published):
         assert (status, found | {"run": "plain"}) == (200, published[0](request))
         assert server.server_address[0] == "127.0.0.1"
         assert post('{"instances": [[NaN, 1]]}')[0] == post("{")[0] == 400
-        assert post("", **{"Content-Length": "7000000"})[0] == 413
+        assert post(" " * 9_000_000)[0] == 413
         assert post(json.dumps(request), Host="example.com")[0] == 403
         server.shutdown()
+
+
+def test_a_card_without_ranges_flags_no_whole_number():
+    flags = []
+    Input("action_mask", {"shape": [3], "dtype": "int64"}, None).batch([[1, 0, 1]], flags)
+    assert flags == []
+
+
+@pytest.mark.parametrize("output", ["action", "action.move"])
+def test_a_lone_choice_is_sampled_whatever_holds_it(output):
+    network = mock.Mock(inputs={}, outputs=[output, "probabilities"])
+    network.session.run.return_value = np.array([[1]]), np.array([[0.5, 0.5]])
+    policy = Policy(mock.Mock(card={}, network=lambda _: network), seed=0)
+    drawn = [policy.act({}, sample=True) for _ in range(20)]
+    assert {(own["move"] if "." in output else own)[0] for own in drawn} == {1, 2}

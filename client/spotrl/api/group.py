@@ -38,7 +38,7 @@ class Group:
         for run in self.runs:
             self._target.forget(run.name)
 
-    def evaluate(self, episodes: int = 20, **options: Any) -> list[Evaluation]:
+    def evaluate(self, episodes: int | None = None, **options: Any) -> list[Evaluation]:
         """One for each run, on the same episodes."""
         for flag in (flag for flag in ("video", "trace") if options.get(flag)):
             raise RefusedError(f"--{flag} is for one run; name one, like {self.runs[0].name}")

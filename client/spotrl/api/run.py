@@ -85,7 +85,7 @@ class Run:
         self._ask("export", {"checkpoint": checkpoint})
 
     def evaluate(
-        self, episodes: int = 20, *, checkpoint: str | None = None, **options: Any
+        self, episodes: int | None = None, *, checkpoint: str | None = None, **options: Any
     ) -> Evaluation:
         """Plays its model or a checkpoint on this machine, with the run's own code.
 

@@ -38,7 +38,7 @@ class Search(Run):
     def metrics(self) -> list[dict[str, Any]]:
         return self.winner().metrics() if self._leader() else []
 
-    def evaluate(self, episodes: int = 20, **options: Any) -> Evaluation:
+    def evaluate(self, episodes: int | None = None, **options: Any) -> Evaluation:
         return self.winner().evaluate(episodes, **options)
 
     def sync(self, to: str) -> tracking.Synced:

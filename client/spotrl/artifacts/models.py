@@ -54,7 +54,7 @@ class Evaluation(list[float]):
 class Order:
     """What to play, with every path made absolute."""
 
-    episodes: int
+    episodes: int | None
     seed: int | None = None
     against: dict[str, str] | None = None  # By name: `random`, a rule, or an ONNX file.
     overrides: dict[str, Any] = field(default_factory=dict)
@@ -66,7 +66,7 @@ class Order:
     @classmethod
     def of(
         cls,
-        episodes: int,
+        episodes: int | None,
         *,
         seed: int | None = None,
         against: Place | Iterable[Place] = (),
@@ -80,7 +80,7 @@ class Order:
                 raise RefusedError(
                     f"--set {key}: only keys under env_config can change how it plays"
                 )
-        if episodes < 1 or not 0 <= (seed or 0) < 2**31:
+        if (episodes is not None and episodes < 1) or not 0 <= (seed or 0) < 2**31:
             raise RefusedError(f"--episodes must be 1 or more, and --seed from 0 to {2**31 - 1}")
         folders = {
             name: Path(place).expanduser().resolve() for name, place in (inputs or {}).items()
@@ -113,7 +113,7 @@ def _baseline(name: str) -> str:
 
 
 def evaluate(
-    model: Place, episodes: int = 20, source: Iterable[Place] = (), **options: Any
+    model: Place, episodes: int | None = None, source: Iterable[Place] = (), **options: Any
 ) -> Evaluation:
     """The episodes are those of the export's test, unless `seed` gives the first one's seed.
 
@@ -153,7 +153,7 @@ def play(folder: Path, order: Order, source: Iterable[Place] = ()) -> tuple[Eval
                 folder,
                 card,
                 replace(env, config=changed.value["env_config"] or {}),
-                range(seed, seed + order.episodes),
+                range(seed, seed + (order.episodes or card.get("test_episodes", 20))),
                 against,
                 is_asked=order.against is not None,
                 video=order.video,

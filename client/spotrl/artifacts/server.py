@@ -11,6 +11,7 @@ from spotrl_serving.inputs import BadInputError
 from spotrl_serving.model import Model
 
 _OWN_NAMES = "127.0.0.1", "localhost"
+_MOST_DRAINED_BYTES = 100 * 1024**2
 
 
 class Server(ThreadingHTTPServer):
@@ -38,6 +39,8 @@ class _Handler(BaseHTTPRequestHandler):
         if not length.isdecimal():
             return HTTPStatus.LENGTH_REQUIRED, {"error": "a request needs its Content-Length"}
         if int(length) > predict.MAX_BYTES:
+            if int(length) < _MOST_DRAINED_BYTES:  # A client reads no answer until it has sent all.
+                self.rfile.read(int(length))
             return HTTPStatus.REQUEST_ENTITY_TOO_LARGE, {"error": "a request may have up to 6 MB"}
         body = self.rfile.read(int(length))
         if self.headers.get("Host", "").partition(":")[0] not in _OWN_NAMES:  # As from a web page.

@@ -54,7 +54,7 @@ def compare(
 
 def evaluate(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A run, a group, or a folder.")],
-    episodes: Annotated[int, typer.Option(min=1)] = 20,
+    episodes: Annotated[int | None, typer.Option(min=1)] = None,
     against: Annotated[
         list[str] | None, typer.Option(metavar="BASELINE", help="A rule, random, or another run.")
     ] = None,

@@ -143,9 +143,10 @@ class Reference(BaseModel):
 
 
 class Traffic(BaseModel):
-    """What a boot has sent and received since it joined a head."""
+    """What a boot has sent and received since it joined this epoch's head."""
 
     address: Address
+    epoch: Amount
     size_bytes: Amount
 
 

@@ -60,7 +60,7 @@ class Job(BaseModel):
     retry_at: datetime | None = None
     obstacle: str | None = None
     quota_in_use: bool = False
-    # Of a secondary: its boot and that boot's traffic, as last read; and how much crossed zones.
+    # Of a secondary: a boot and epoch with their traffic, as last read; and how much crossed zones.
     metered: tuple[str, int] | None = Field(default=None, exclude_if=lambda v: not v)
     cross_zone_bytes: int = Field(default=0, exclude_if=lambda v: not v)
 

@@ -63,11 +63,18 @@ def _publish(cloud: Cloud, file: Stored, request: PublishRequest) -> None:
 def _unpublish(cloud: Cloud, file: Stored, request: PublishRequest) -> None:
     bucket = cloud.bucket
     stored = [entry.key for entry in bucket.entries(f"{keys.PUBLISHED}{request.name}/")]
+    # A publication that is under way keeps the files that it is about to point to.
+    asked = (
+        bucket.get(e.key, document.MAX_BYTES)
+        for e in bucket.entries(keys.REQUESTS)
+        if e.key.endswith("/publish")
+    )
+    kept = {keys.POINTER, *(own.stamp for own in asked if own)}
     if current := _pointer(bucket, file, request.name):
         if (run := Publication.model_validate_json(current.body).run) != keys.run_of(file.key):
             raise RefusedError(f"{request.name} is {run}'s model, and stays; ask again, for {run}")
         bucket.discard(current)
-    bucket.delete([key for key in stored if key != keys.published(request.name)])
+    bucket.delete([key for key in stored if key.split("/")[2] not in kept])
 
 
 def _pointer(bucket: Bucket, file: Stored, name: str) -> Stored | None:

@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 
 
 class Counter(gym.Env):
@@ -112,3 +113,57 @@ class Static(gym.Env):
 
     def _frame(self):
         return self.np_random.integers(0, 256, (32, 32), np.uint8)
+
+
+class Weather(Counter):
+    """It draws its rewards from NumPy's global generator."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, np.random.normal(), *rest
+
+
+class Strict(gym.Env):
+    observation_space = spaces.Dict(x=spaces.Box(0, 1, (1,)), action_mask=spaces.MultiBinary(3))
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = 3
+        return self._seen(), {}
+
+    def step(self, action):
+        assert action == self.only
+        self.left -= 1
+        return self._seen(), 1.0, not self.left, False, {}
+
+    def _seen(self):
+        self.only = self.np_random.integers(3)
+        return {"x": np.zeros(1, np.float32), "action_mask": np.eye(3, dtype=np.int8)[self.only]}
+
+
+def strict():
+    return gym.vector.SyncVectorEnv([Strict] * 4)
+
+
+class Duel(ParallelEnv):
+    """Of one step, which the higher action wins."""
+
+    possible_agents = ("a", "b")
+
+    def observation_space(self, agent):
+        return Counter.observation_space
+
+    def action_space(self, agent):
+        return Counter.action_space
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        return {agent: np.zeros(1, np.float32) for agent in self.agents}, {}
+
+    def step(self, actions):
+        obs, self.agents = self.reset()[0], []
+        lead = float(actions["a"] - actions["b"])
+        infos = {agent: {"score": own} for agent, own in actions.items()}
+        flags = dict.fromkeys(obs, True), dict.fromkeys(obs, False)
+        return obs, {"a": lead, "b": -lead}, *flags, infos

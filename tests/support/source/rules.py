@@ -40,3 +40,11 @@ def silent(observation):
 
 
 not_callable = 3
+
+
+def zero(_):
+    return 0
+
+
+def drawing(_):
+    return np.random.randint(2)

@@ -80,6 +80,11 @@ def findings(gain, share=1, evaluated=None, **learner):
     return set(diagnosis.findings)
 
 
+def test_several_agents_are_diagnosed_too():
+    assert findings(0, **{"a/explained_variance": 0, "b/explained_variance": 0}) >= {"critic"}
+    assert "constant" in surveyed(env="batches:Duel").findings
+
+
 def test_a_run_that_learns_is_left_alone_and_one_that_does_not_is_told_early():
     assert findings(5, evaluated=5, explained_variance=0, entropy=0.01, same_action=0.6) == set()
     assert [findings(0, share) for share in (0.05, 0.1, 0.25)] == [
@@ -99,3 +104,7 @@ def test_a_run_that_learns_is_left_alone_and_one_that_does_not_is_told_early():
 )
 def test_the_curves_show_the_cause(kind, gain, signs):
     assert findings(gain, **signs) - {"constant", "gain"} == {kind}
+
+
+def test_each_environment_of_a_fixed_vector_keeps_to_its_own_mask():
+    assert surveyed(env="batches:strict").baselines["random"].training.episodes == 100

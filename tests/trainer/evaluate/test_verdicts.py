@@ -6,12 +6,16 @@ import json
 import numpy as np
 import pytest
 from scipy import stats
+from support.in_process import set_up
 from support.small_specs import spec_for
 
 import spotrl
 from benchmarks import verdicts as benchmark
-from spotrl_contract.spec.schema.sections import Evaluation, Imitation
-from spotrl_trainer.evaluate import intervals
+from spotrl_contract.spec.schema.sections import Evaluation, Imitation, Recording
+from spotrl_trainer.envs import episodes
+from spotrl_trainer.envs.players import Rule
+from spotrl_trainer.errors import BaselineError
+from spotrl_trainer.evaluate import baselines, intervals, verdicts
 from spotrl_trainer.export import testing
 from spotrl_trainer.export.model import HERE, write_model
 
@@ -135,3 +139,37 @@ def test_a_trace_has_every_step_and_can_be_learnt_from(model, trainer, tmp_path)
     start = Imitation(demonstrations=str(tmp_path / "own.csv"))
     spec = spec_for("TD3", env=AIM).model_copy(update={"warm_start": start})
     assert trainer(spec, tmp_path).score(20) == pytest.approx(-5, abs=0.7)
+
+
+def test_an_episode_in_which_the_policy_is_stuck_is_not_left_out():
+    ours, theirs = (
+        [episodes.Episode(n, {None: own, "rival": 0}, was_cut=False) for n in range(8)]
+        for own in (-10, -15)
+    )
+    assert verdicts.entry(ours, theirs, {})["verdict"] == "better"
+    ours[-1].was_cut = True
+    assert "did not end" in verdicts.entry(ours, theirs, {})
+    assert "did not end" in verdicts.match(ours)
+
+
+def played(env, rule, **options):
+    spec = set_up(spec_for("PPO", env=env).model_copy(update=options.pop("keys", {}))).task.env_spec
+    return list(episodes.play(spec, Rule("rule", rule), 4, **options))
+
+
+def test_a_rules_own_draws_do_not_change_its_episodes():
+    steady, drawing = (played("batches:Weather", f"rules:{name}") for name in ("zero", "drawing"))
+    assert [own.total for own in steady] == [own.total for own in drawing]
+
+
+def test_a_game_is_recorded_from_the_players_seat():
+    keys = {"self_play": True, "record": Recording(info=["score"])}
+    first = baselines.FirstEpisode()
+    rival = lambda _: lambda _: 1  # noqa: E731
+    games = played("batches:Duel", "rules:zero", keys=keys, opponents=[rival], watchers=[first])
+    assert ([game.info for game in games], first.returns) == ([{"score": 0}] * 4, [-1])
+
+
+def test_a_rule_that_breaks_the_mask_is_refused():
+    with pytest.raises(BaselineError, match="gave 0, which the mask forbids"):
+        played("batches:strict", "rules:zero")

@@ -96,5 +96,4 @@ def _encoded(encoding: Encoding, observation: Any, action: Any) -> Pair:
 def _is_forbidden(encoding: Encoding, pair: Pair) -> bool:
     if not (size := encoding.observations.mask_size):
         return False
-    counts = [count for leaf in encoding.actions.leaves.values() for count in leaf.counts]
-    return not pair[0][-size:][np.cumsum([0, *counts[:-1]]) + pair[1]].all()
+    return encoding.actions.forbids(pair[0][-size:], pair[1])

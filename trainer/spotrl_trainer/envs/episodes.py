@@ -102,6 +102,7 @@ def steps(
         for agent, both in by_agent.items()
     }
     obs, info_keys = {None: obs} if None in acts else obs, list(spec.info_signs)
+    rivals = by_agent.keys() - {episode.seat} if opponents else set()
     while episode.was_cut:
         actions = {agent: acts[agent](own) for agent, own in obs.items()}
         before = copy.deepcopy((obs, actions)) if copying else (obs, actions)
@@ -109,7 +110,8 @@ def steps(
         for agent, reward in rewards.items():
             episode.returns[agent] += float(reward)
         ends = bool(terminated.get(agents.ALL)), bool(truncated.get(agents.ALL))
-        episode.info = info_numbers(ChainMap(*infos.values()), info_keys) if info_keys else {}
+        ours = (info for agent, info in infos.items() if agent not in rivals)
+        episode.info = info_numbers(ChainMap(*ours), info_keys) if info_keys else {}
         episode.steps, episode.was_cut = episode.steps + 1, not any(ends)
         obs = {a: own for a, own in obs.items() if not (terminated.get(a) or truncated.get(a))}
         yield Step(

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from spotrl_trainer.envs import making
-from spotrl_trainer.envs.spaces import conforming, leaves
+from spotrl_trainer.envs import making, seeding
+from spotrl_trainer.envs.spaces import conforming
 from spotrl_trainer.envs.spaces.actions import Actions
 from spotrl_trainer.envs.spaces.leaves import MASK, Space
 from spotrl_trainer.errors import BaselineError, UserError
+
+_RULES_DRAWS = 100  # A stream that no other player has.
 
 
 @dataclass(frozen=True)
@@ -51,18 +53,13 @@ class RandomPlay:
 
     def __call__(self, seat: Seat) -> Act:
         actions, generator = Actions(seat.actions), seat.generator(self.stream)
-        masks = [path for path in leaves.of(seat.observations) if leaves.is_mask(path)]
         space = copy.deepcopy(actions.space)
         space.seed(int(generator.integers(2**31)))
-        counts = [count for leaf in actions.leaves.values() for count in leaf.counts]
 
         def act(observation: Any) -> Any:
-            allowed = [np.ravel(leaves.at(observation, path)) for path in masks]
-            if not allowed or sum(map(len, allowed)) != actions.mask_size:
+            if (allowed := actions.allowed(seat.observations, observation)) is None:
                 return actions.decode(space.sample())
-            scores = generator.random(actions.mask_size) + (np.concatenate(allowed) > 0.5)
-            parts = np.split(scores, np.cumsum(counts)[:-1])
-            return actions.decode(np.array([part.argmax() for part in parts]))
+            return actions.best(generator.random(actions.mask_size) + allowed)
 
         return act
 
@@ -83,9 +80,12 @@ class Rule:
             raise self._raised(error, "cannot be loaded:") from error
 
     def __call__(self, seat: Seat) -> Act:
+        actions = Actions(seat.actions)
+        own_generators = seeding.apart(int(seat.generator(_RULES_DRAWS).integers(2**32)))
         try:
-            rule = self._found() if inspect.isclass(self._found) else self._found
-            getattr(rule, "reset", lambda: None)()
+            with own_generators():
+                rule = self._found() if inspect.isclass(self._found) else self._found
+                getattr(rule, "reset", lambda: None)()
         except Exception as error:
             raise self._raised(error) from error
         if not callable(decide := getattr(rule, "act", rule)):
@@ -94,10 +94,17 @@ class Rule:
 
         def act(observation: Any) -> Any:
             try:
-                action = decide(copy.deepcopy(seat.as_given(observation)))
+                with own_generators():
+                    action = decide(copy.deepcopy(seat.as_given(observation)))
             except Exception as error:
                 raise self._raised(error) from error
-            return self._conforming(seat.actions, action)
+            action = self._conforming(seat.actions, action)
+            allowed = (
+                None if seat.mask_is_added else actions.allowed(seat.observations, observation)
+            )
+            if allowed is not None and actions.forbids(allowed, actions.encode(action)):
+                raise BaselineError(f"{self._label} gave {action}, which the mask forbids")
+            return action
 
         return act
 

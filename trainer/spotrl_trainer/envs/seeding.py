@@ -6,7 +6,7 @@ import secrets
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,6 +86,26 @@ def isolated(env: Any, in_threads: bool = False) -> Any:
 
     env.reset, env.step = own_reset, step if in_threads else own_step
     return env
+
+
+def apart(seed: int) -> Callable[[], AbstractContextManager[None]]:
+    """Blocks whose draws leave those of a repeatable environment as they would have been."""
+    if _for_copies is None:
+        return nullcontext
+    own = _Generators(_state())
+
+    @contextmanager
+    def lent() -> Iterator[None]:
+        outer = _holder
+        _lend_to(own)
+        try:
+            yield
+        finally:
+            _lend_to(outer)
+
+    with lent():
+        _seed(seed)
+    return lent
 
 
 def _lend_to(holder: _Generators | None) -> None:

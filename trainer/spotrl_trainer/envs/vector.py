@@ -15,6 +15,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from spotrl_trainer.envs.compat import adapter
 from spotrl_trainer.envs.spaces import leaves
+from spotrl_trainer.envs.spaces.actions import Actions
 from spotrl_trainer.errors import UserError
 
 SIZE = "num_envs"  # A factory's parameter.
@@ -130,7 +131,9 @@ def of(env: Any) -> Vector | None:
     is_pool = hasattr(core, "async_reset") and hasattr(core, "recv")
     if not (is_pool or hasattr(core, "single_action_space") or hasattr(core, "step_async")):
         return None
-    for name in (name for name in _layers(env) if "Normalize" in name):
+    for name in (
+        name for name in (*_layers(env), *_inner_normalizers(core)) if "Normalize" in name
+    ):
         raise UserError(
             f"env: {name} learns statistics that no checkpoint or model would have; remove it, "
             "since spotrl normalises observations and rewards itself"
@@ -145,22 +148,42 @@ def _layers(env: Any) -> Iterator[str]:
         env = own.get("venv", own.get("env"))
 
 
+def _inner_normalizers(core: Any) -> Iterator[str]:
+    """Around each of its environments, which may be in other processes."""
+    ask: Any = getattr(core, "call", None) or getattr(core, "env_method", None)
+    for name, sign in ("NormalizeObservation", "obs_rms"), ("NormalizeReward", "return_rms"):
+        with suppress(Exception):  # A native vector has no environments to ask.
+            yield from [name] * any(ask("has_wrapper_attr", sign))
+
+
 class FirstOf(gym.Env[Any, Any]):
-    """The first of a vector's environments. Any others take the same actions, and are ignored."""
+    """The first of a vector's environments. Any others are kept going, and are ignored."""
 
     def __init__(self, vector: Vector) -> None:
         self.vector = vector
         self.observation_space, self.action_space = vector.observation_space, vector.action_space
+        self._has_mask = any(map(leaves.is_mask, leaves.of(self.observation_space)))
+        self._actions = Actions(self.action_space)
+        self._observations: Any = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        observations, info = self.vector.reset(seed)
-        return self.vector.row(observations, 0), info
+        self._observations, info = self.vector.reset(seed)
+        return self.vector.row(self._observations, 0), info
 
     def step(self, action: Any) -> Any:
         vector = self.vector
-        own = vector.step(vector.batch([action] * vector.count))
+        others = [
+            self._allowed(n, action) if self._has_mask else action for n in range(1, vector.count)
+        ]
+        own = vector.step(vector.batch([action, *others]))
+        self._observations = own.observations
         observation = own.finals[0] if 0 in own.finals else vector.row(own.observations, 0)
         return observation, own.rewards[0], own.terminated[0], own.truncated[0], own.info_of(0)
+
+    def _allowed(self, index: int, otherwise: Any) -> Any:
+        observation = self.vector.row(self._observations, index)
+        allowed = self._actions.allowed(self.observation_space, observation)
+        return otherwise if allowed is None else self._actions.best(allowed)
 
     def render(self) -> Any:
         return self.vector.render()

@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from spotrl_contract.spec.schema.model import RANDOM, Spec
 from spotrl_trainer.envs import episodes
 from spotrl_trainer.envs.env_spec import EnvSpec
@@ -59,7 +57,8 @@ class FirstEpisode:
     def __call__(self, env: Any, step: Step) -> None:
         if step.episode or step.number >= _MOST_POINTS:
             return
-        self.returns.append(sum(self.returns[-1:]) + float(np.sum([*step.rewards.values()])))
+        ours = (own for agent, own in step.rewards.items() if step.seat in (None, agent))
+        self.returns.append(sum(self.returns[-1:]) + sum(map(float, ours)))
         if None in step.actions:
             named = columns.values("action", env.action_space, step.actions[None])
             for name in list(named)[:_MOST_ACTIONS]:

@@ -19,22 +19,24 @@ _MOST_NAMED = 3
 
 
 class Watch:
-    """A watcher of one agent's play."""
+    """A watcher of one agent's play: of several, the first to act."""
 
     def __init__(self) -> None:
+        self.agent: Any = None
         self.rewards: list[float] = []
         self.spaces: tuple[Space, Space] | None = None
         self.ranges: dict[Path, tuple[Any, Any]] = {}  # Each leaf's least and greatest values.
 
     def __call__(self, env: Any, step: Step) -> None:
-        if None not in step.actions:
-            return
         if not self.spaces:
-            self.spaces = making.agent_spaces(env)[None]
+            self.agent = next(iter(step.actions))
+            self.spaces = making.agent_spaces(env)[self.agent]
             self.ranges = dict.fromkeys(leaves.of(self.spaces[0]), (np.inf, -np.inf))
-        self.rewards.append(step.rewards[None])
+        self.rewards.append(step.rewards.get(self.agent, 0))
+        if self.agent not in step.observations:
+            return
         for path, (low, high) in self.ranges.items():
-            value = leaves.at(step.observations[None], path)
+            value = leaves.at(step.observations[self.agent], path)
             self.ranges[path] = np.minimum(low, value), np.maximum(high, value)
 
 

@@ -11,12 +11,16 @@ from spotrl_trainer.evaluate import intervals
 
 Entry = dict[str, Any]  # The card's `baselines.NAME`.
 
+_STUCK = "since one of the policy's episodes did not end"
+
 
 def entry(ours: Sequence[Episode], theirs: Sequence[Episode], signs: dict[str, int]) -> Entry | str:
     """Over the episodes that both have finished; or else why there is no verdict."""
     pairs = [both for both in zip(ours, theirs, strict=False) if not any(e.was_cut for e in both)]
     if not pairs:
         return "since no episode ended for both"
+    if any(own.was_cut for own in ours):  # To leave it out would count only the successes.
+        return _STUCK
     found = _compared([(one.total, other.total) for one, other in pairs], "episode_return", 1)
     by_key = {
         key: [
@@ -32,8 +36,8 @@ def entry(ours: Sequence[Episode], theirs: Sequence[Episode], signs: dict[str, i
 
 def match(games: Sequence[Episode]) -> Entry | str:
     """Of games against one opponent. A win is a higher return than any other seat's."""
-    if not (games := [game for game in games if not game.was_cut]):
-        return "since no game ended"
+    if not games or any(game.was_cut for game in games):
+        return _STUCK
     found = _compared([(game.total, fmean(game.rivals)) for game in games], "episode_return", 1)
     seats = dict.fromkeys(game.seat for game in games)
     by_seat = {str(seat): _outcomes([g for g in games if g.seat == seat]) for seat in seats}

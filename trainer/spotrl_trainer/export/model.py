@@ -118,6 +118,7 @@ def write_model(
         "episode_return": scores.episode_return,
         "episodes": count,
         "first_seed": test.seed,
+        "test_episodes": test.spec.test_episodes,
         "return_from": source,
         "versions": versions | {"tensorflow": saved_model.version},
         "notes": notes,

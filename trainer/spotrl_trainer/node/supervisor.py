@@ -89,7 +89,7 @@ class Node:
         self._written: dict[str, bytes] = {}
         self._heartbeat_at = self._started_at
         self._news = _news(Heartbeat())
-        self._joined_at_bytes: int | None = None
+        self._joined: tuple[int, int] | None = None  # An epoch, and the host's traffic before it.
         self._report = Report()
         self._leaving: tuple[Termination, datetime] | None = None
 
@@ -246,8 +246,8 @@ class Node:
             self._epoch = record.epoch
             if token:
                 self._working = True
-                if self._joined_at_bytes is None:
-                    self._joined_at_bytes = self._host.network_bytes()
+                if not self._joined or self._joined[0] != record.epoch:
+                    self._joined = record.epoch, self._host.network_bytes()
                 self._work.follow(head, record.epoch, token.body.decode())
 
     def _tell(self, now: datetime) -> None:
@@ -263,10 +263,11 @@ class Node:
 
     def _traffic(self) -> Traffic | None:
         """Its code and its inputs came from S3, which is free, and before it joined."""
-        if self._joined_at_bytes is None:
+        if not self._joined:
             return None
-        size_bytes = max(self._host.network_bytes() - self._joined_at_bytes, 0)
-        return Traffic(address=self._host.address, size_bytes=size_bytes)
+        epoch, before = self._joined
+        size_bytes = max(self._host.network_bytes() - before, 0)
+        return Traffic(address=self._host.address, epoch=epoch, size_bytes=size_bytes)
 
     def _write(self, name: str, content: File | bytes) -> None:
         body = content if isinstance(content, bytes) else redact_report(content).to_bytes()

@@ -7,7 +7,7 @@ meets. So such signs are named only while the run shows no gain.
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 from spotrl_contract.protocol.file import File
@@ -96,8 +96,11 @@ class Diagnosis:
         return self._survey().baselines.get(RANDOM, Reference())
 
     def _recent(self, name: str) -> list[float]:
-        """Nothing, unless every iteration of the window has it."""
-        values = [line[name] for line in self._learner if name in line]
+        """The mean over policies. Nothing, unless every iteration of the window has it."""
+        found = (
+            [v for k, v in line.items() if k.rpartition("/")[2] == name] for line in self._learner
+        )
+        values = [fmean(own) for own in found if own]
         return values if len(values) == _WINDOW else []
 
     def _of_returns(self) -> Iterator[Finding]:

@@ -95,7 +95,7 @@ class Table:
     def _require_one_decimal_mark(self) -> None:
         """`1,234` is read only if another cell shows that the comma is the decimal mark."""
         for mark, (cell, is_ambiguous) in sorted(self._marks.items()):
-            may_group = mark == "," or self._delimiter == ";"
+            may_group = mark == "," or self._delimiter != ","
             if len(self._marks) > 1 or (is_ambiguous and may_group):
                 remedy = "save numbers with one decimal mark, and no separator of thousands"
                 raise RefusedError(f"{cell} may be a fraction or have thousands; {remedy}")

@@ -183,8 +183,8 @@ def moves_on_at(record: Record, job: Job) -> datetime:
 
 def move_on(draft: Draft, job: Job) -> None:
     slot, option = draft.record.slots[job.slot], _next_option(draft.record, job)
-    if job.zone:  # The same again, in any zone.
-        slot.roams = True
+    slot.roams = job.zone is not None
+    if slot.roams:  # The same again, in any zone.
         return
     # With nothing else to try, asking again at once would only spin.
     again = option <= _option_of(draft.record, job) and job.name not in draft.record.jobs

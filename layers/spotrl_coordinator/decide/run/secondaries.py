@@ -119,8 +119,8 @@ def _enforce_min_count(draft: Draft) -> None:
 def _wait_or_pause(draft: Draft, key: str, need: _Need) -> None:
     record = draft.record
     since = record.short_since = record.short_since or draft.now
-    tries = int(draft.seen.zones.are_several)  # First in the head's zone.
-    until = since + max(g.capacity_wait * (tries + len(g.options)) for g in need.groups.values())
+    tries = 1 + draft.seen.zones.are_several  # Each first in the head's zone.
+    until = since + max(g.capacity_wait * tries * len(g.options) for g in need.groups.values())
     what = f"{key} to have {need.least} machine{'s' * (need.least > 1)} ({need.why})"
     if draft.now < until:
         draft.waits.append(Wait(what=what, since=since, until=until))

@@ -4,6 +4,8 @@ from spotrl_contract.protocol.record import EXPORT, PRIMARY, Job, Record
 from spotrl_coordinator.decide.draft import Draft
 from spotrl_coordinator.decide.facts import Zones, newest_by_host
 
+_WORTH_MOVING_BYTES = 2.5 * 1024**3  # Five cents, which is about what a new machine's start costs.
+
 
 def wanted(draft: Draft, slot: str) -> str | None:
     is_free = slot in (PRIMARY, EXPORT) or draft.record.slots[slot].roams
@@ -15,12 +17,16 @@ def may_be_apart(record: Record, job: Job, zones: Zones) -> bool:
 
 
 def meter(draft: Draft, job: Job) -> None:
-    zones = draft.seen.zones
+    zones, epoch = draft.seen.zones, draft.record.epoch
     for boot in newest_by_host(draft.boots(job)).values():
-        if job.slot == PRIMARY or not (traffic := boot.heartbeat and boot.heartbeat.traffic):
+        traffic = boot.heartbeat and boot.heartbeat.traffic
+        if job.slot == PRIMARY or not traffic or traffic.epoch != epoch:
             continue
-        counted = job.metered[1] if job.metered and job.metered[0] == boot.id else 0
+        counter = f"{boot.id}/{epoch}"
+        counted = job.metered[1] if job.metered and job.metered[0] == counter else 0
         if traffic.size_bytes > counted:
-            job.metered = boot.id, traffic.size_bytes
+            job.metered = counter, traffic.size_bytes
             if zones.of(traffic.address) != zones.of_head(draft.record):
                 job.cross_zone_bytes += traffic.size_bytes - counted
+                if job.zone and job.cross_zone_bytes > _WORTH_MOVING_BYTES:
+                    draft.release(job, "the head has moved to another zone")

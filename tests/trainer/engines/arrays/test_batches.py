@@ -2,7 +2,9 @@
 
 import json
 import pickle
+from contextlib import closing
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from support.small_specs import spec_for
@@ -149,3 +151,10 @@ def test_a_stacked_frame_crosses_the_network_once(trainer, tmp_path, algorithm):
     assert before.shape[-3:] == (32, 32, 4)
     np.testing.assert_array_equal(after, before, strict=True)
     assert len(wire) < 0.35 * before.nbytes
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_normaliser_inside_a_vector_is_refused(mode):
+    env = gym.make_vec("CartPole-v1", 2, mode, wrappers=[gym.wrappers.NormalizeReward])
+    with closing(env), pytest.raises(UserError, match="NormalizeReward learns statistics"):
+        vector.of(env)

@@ -129,6 +129,25 @@ class Actions:
         chooses = isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
         return sum(sum(leaf.counts) for leaf in self.leaves.values()) if chooses else 0
 
+    def allowed(self, space: Space, observation: Any) -> Any:
+        """The mask in an observation of that space, as booleans. None if it has none that fits."""
+        masks = [leaves.at(observation, path) for path in leaves.of(space) if leaves.is_mask(path)]
+        fits = masks and sum(map(np.size, masks)) == self.mask_size
+        return np.concatenate(masks, axis=None) > 0.5 if fits else None
+
+    def by_choice(self, values: Any) -> list[Any]:
+        """What is laid out as a mask is, in a part for each choice."""
+        counts = [count for leaf in self.leaves.values() for count in leaf.counts]
+        return np.split(values, np.cumsum(counts)[:-1])
+
+    def best(self, scores: Any) -> Any:
+        return self.decode(np.array([part.argmax() for part in self.by_choice(scores)]))
+
+    def forbids(self, allowed: Any, encoded: Any) -> bool:
+        """A choice with nothing allowed is left to the environment."""
+        parts = zip(self.by_choice(allowed), encoded, strict=True)
+        return any(part.any() and not part[choice] for part, choice in parts)
+
     def encode(self, action: Any) -> Any:
         """A joined one, as `decode` takes it."""
         values = [(np.ravel(leaves.at(action, path)), leaf) for path, leaf in self.leaves.items()]

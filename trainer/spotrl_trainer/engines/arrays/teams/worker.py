@@ -185,8 +185,10 @@ class TeamWorker:
         return actions
 
     def _inputs(self, acting: Acting, observations: Any) -> Array:
-        encode = acting.recipe.encoding.observations.encode
-        return acting.filtered(np.array([encode(own) for own in observations]))
+        encode, dtype = acting.recipe.encoding.observations.quick_encoder()
+        return acting.filtered(
+            np.array([*map(encode, observations)] if encode else observations, dtype)
+        )
 
     def _step(self, table: _Table, actions: dict[Any, Any]) -> list[Result]:
         obs, rewards, terminated, truncated, infos = table.env.step(actions)
