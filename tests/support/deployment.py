@@ -3,6 +3,7 @@
 Events, rules and Lambda's Runtime API are served here from what was really deployed.
 """
 
+import re
 import io
 import json
 import os
@@ -65,6 +66,8 @@ def mend_moto(monkeypatch):
             stack.output_map = stack._create_output_map()
 
     def clean_without_gaps(node, resources, clean=parsing.clean_json):
+        if isinstance(node, dict) and str(node.get("Ref")).startswith("aws:"):
+            return None  # moto reads an inner Sub's result again, and takes IAM's variables for Refs.
         cleaned = clean(node, resources)  # moto leaves None where a list has AWS::NoValue.
         return (
             [item for item in cleaned if item is not None] if isinstance(cleaned, list) else cleaned
@@ -232,6 +235,8 @@ class Account:
     def _serve(self, environ, start_response):
         request, scope = Request(environ), environ.get("HTTP_AUTHORIZATION", "")
         if any(f"/{name}/" in scope for name in ("sagemaker", "servicequotas", "pricing")):
+            # The stand-ins know one key, and a job is created with a session's own.
+            environ["HTTP_AUTHORIZATION"] = re.sub(r"=ASIA\w+", "=testing", scope)
             return self._stand_ins(environ, start_response)
         with self._moto_lock:
             response = Response.from_app(self._moto, environ, buffered=True)
