@@ -104,7 +104,7 @@ def test_the_deployed_packages_take_a_plain_upload_to_a_model(account):
         j["VpcConfig"]["Subnets"] for j in account.sagemaker.jobs.values()
     )
     assert primary == export == account.outputs["Subnets"].split(",")
-    assert secondaries == [primary[:1]] * 2  # The head's address is in the first.
+    assert secondaries == [primary[::4]] * 2  # The head is in the first, and moto has four zones.
 
 
 def test_the_built_function_answers_for_a_published_model_within_lambdas_size(
