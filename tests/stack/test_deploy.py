@@ -221,6 +221,7 @@ def test_an_image_is_built_under_the_users_dockerfile_and_pushed(account, tmp_pa
 
 def test_leaving_a_run_on_a_stack_says_how_to_stop_it(account, tmp_path):
     account.delivering = True
+    account.machines.script.iteration_s = 5  # Or its saves outrun the stop, and no sweep follows.
     (tmp_path / "long.yaml").write_text(SPEC.replace("8", "100000"))
     account.prices = {"ml.c5.xlarge": 0.25, "ml.m5.large": 0.125}
     hours = "--set=limits.instance_hours=20"
