@@ -87,8 +87,8 @@ def test_the_demo(tmp_path, home):
     assert lines(tmp_path / "contacts") == []
     needed = [need for call in lines(tmp_path / "calls") for need in iam.needs(*call)]
     assert {action for action, *_ in needed} == {"s3:GetObject", "s3:PutObject"}
-    template = Template()
-    assert [need for need in needed if not iam.allows(template, "TrainerRole", *need)] == []
+    template, tags = Template(), {"aws:PrincipalTag/spotrl-run": "cartpole"}
+    assert [n for n in needed if not iam.allows(template, "TrainerRole", *n[:2], n[2] | tags)] == []
     files = [path for path in home.rglob("*") if path.is_file()]
     tokens = [path.read_bytes() for path in files if path.name == "token"]
     everything = output.encode() + b"".join(p.read_bytes() for p in files if p.name != "token")

@@ -112,7 +112,7 @@ def test_every_run_resumes_exports_warm_starts_and_evaluates(
         for state in (*warm, resumed.state()):
             np.testing.assert_equal(state["weights"], weights)
             if "observation_filter" in record.spec.config:
-                known = filters["Normalize"]["known"] | {"epsilon": 1e-6}
+                known = filters["Normalize"]["known"] | {"epsilon": 1e-6, "extremes": None}
                 np.testing.assert_equal(state["obs_rms"], known)
         if "arrays" in was:
             np.testing.assert_equal(resumed.state()["optimizers"], was["arrays"]["optimizers"])

@@ -51,8 +51,8 @@ def test_each_kind_of_policy_exports_and_plays(trainer, tmp_path, algorithm, con
     for policy in policies:
         assert list(policy["inputs"]) == inputs
         assert policy["largest_error"] == {"onnx": 0, "saved_model": 0}
-    with tarfile.open(tmp_path / "model/model.tar.gz") as tar:
-        assert f"{'left' if 'env' in env else 'model'}/1/saved_model.pb" in tar.getnames()
+        with tarfile.open(tmp_path / "model" / policy["folder"] / "model.tar.gz") as tar:
+            assert "model/1/saved_model.pb" in tar.getnames()
     assert len(spotrl.evaluate(tmp_path, episodes=3)) == 3
 
 
