@@ -142,7 +142,7 @@ def returns(spec: dict[str, Any], steps: int) -> Results:
 
 def teams() -> Results:
     """The same chosen settings and steps on each engine."""
-    spec = {"env": "mpe2.simple_spread_v3:parallel_env", "seed": 1, "stop": {"env_steps": 30_000}}
+    spec = {"env": "mpe2.simple_spread_v4:parallel_env", "seed": 1, "stop": {"env_steps": 30_000}}
     for engine in ("auto", "rllib"):
         lines, _ = _run(spec | _TRAINING_ONLY | {"engine": engine})
         speed = _steps_per_s(lines, 2000)
