@@ -3,11 +3,11 @@
 Events, rules and Lambda's Runtime API are served here from what was really deployed.
 """
 
-import re
 import io
 import json
 import os
 import queue
+import re
 import subprocess
 import sys
 import threading
@@ -67,7 +67,9 @@ def mend_moto(monkeypatch):
 
     def clean_without_gaps(node, resources, clean=parsing.clean_json):
         if isinstance(node, dict) and str(node.get("Ref")).startswith("aws:"):
-            return None  # moto reads an inner Sub's result again, and takes IAM's variables for Refs.
+            return (
+                None  # moto reads an inner Sub's result again, and takes IAM's variables for Refs.
+            )
         cleaned = clean(node, resources)  # moto leaves None where a list has AWS::NoValue.
         return (
             [item for item in cleaned if item is not None] if isinstance(cleaned, list) else cleaned

@@ -25,10 +25,11 @@ from spotrl_trainer.errors import UserError
 from spotrl_trainer.session.checkpoints.files import History, State
 
 _USUAL_STEPS = 200_000  # Stands for a budget that cannot be counted.
-_PLAYED_SHARE, _LEAST_PLAYED, _MOST_PLAYED = 0.1, 500, 30_000
+_PLAYED_SHARE, _LEAST_PLAYED, _MOST_PLAYED = 0.3, 500, 30_000
 _MOST_ROWS = 100_000
 _MOST_BYTES, _ANCHOR_BYTES = 2**29, 2**24  # The anchor is in every checkpoint.
-_ANCHORED_SHARE, _LEAST_ANCHORED = 0.3, 30_000  # A short run does not make a critic learn sooner.
+_ANCHORED_SHARE = 0.3
+_ANCHORED_STEPS = 30_000, 100_000  # A short run does not make a critic learn sooner.
 _CANNOT = "warm_start: a rule or demonstrations cannot be imitated"
 
 
@@ -45,8 +46,9 @@ def imitate(task: Task, table: Table | None, on_rllib: bool) -> tuple[State, His
         pairs = demonstrations.of_table(table, recipe.encoding, min(_MOST_ROWS, most))
     else:
         pairs = demonstrations.of_rule(given.imitate or "", task.env_spec, recipe.encoding, steps)
-        played = len(pairs)
-    state = _cloned(setup, pairs, max(int(_ANCHORED_SHARE * budget), _LEAST_ANCHORED))
+        steps = played = len(pairs)  # Of a slow environment there are fewer.
+    anchored = max(_ANCHORED_SHARE * budget, np.clip(budget, *_ANCHORED_STEPS))
+    state = _cloned(setup, pairs, int(anchored))
     if recipe.kind.on_policy:
         state, played = _with_critic(recipe, state, steps), played + steps
     note = f"it has imitated {len(pairs):,} steps of {given.imitate or 'its demonstrations'}"
