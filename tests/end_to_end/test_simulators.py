@@ -25,6 +25,7 @@ def test_it_trains_through_the_loss_of_a_simulator_and_of_its_only_secondary(tmp
         "secondary": {},
         "environment": {"NO_CORRIDOR_ON": "primary export"},
         "config": {"train_batch_size_per_learner": 256, "minibatch_size": 64} | STEADY,
+        "checkpoint": {"every": "20 iterations"},  # However slowly, it has seen enough to check by.
         "evaluation": {"episodes": 1},
         "export": {"trial": False},
         "stop": {"time": "1h"},
