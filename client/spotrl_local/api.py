@@ -9,7 +9,7 @@ from typing import Any
 
 from werkzeug import Request, Response
 
-from spotrl_local import s3_reads
+from spotrl_local.s3_reads import S3Error
 from spotrl_local.sagemaker import ApiError
 
 _CREDENTIAL = re.compile(r"Credential=(\w+)/[^/]*/[^/]*/([\w-]+)/")
@@ -39,9 +39,9 @@ class Api:
         credential = _CREDENTIAL.search(request.headers.get("Authorization", ""))
         if not credential or not secrets.compare_digest(credential[1].encode(), self._key.encode()):
             request.get_data()
-            return s3_reads.error(
+            return S3Error(
                 403, "InvalidAccessKeyId", "Use the key that `spotrl local up` prints."
-            )
+            ).response
         if credential[2] == "s3":
             response = self._serve_s3(request)
             request.get_data()  # A client that is still sending would not hear a refusal.

@@ -28,9 +28,10 @@ from spotrl_local.home import Address, Home
 from spotrl_local.hosts import Hosts
 from spotrl_local.sagemaker import ApiError, SageMaker
 from spotrl_local.template import Template
+from spotrl_trainer.importing import uncollected
 
 _SWEEP_S = 5  # Sooner than on AWS, since nothing here takes minutes to start.
-_TICK_S = 0.1
+_TICK_S = 0.05
 _ORPHANED = b"reason: its local cloud ended, with no command following it; `spotrl resume` goes on"
 
 
@@ -56,7 +57,8 @@ class LocalCloud:
     def serve(self) -> None:
         address = self._listen()
         os.environ.update(self._template.environment | address.variables)
-        self._recover()
+        with uncollected():  # boto3 loads its descriptions of the services.
+            self._recover()
         write_durably(self._home.address_file, address.to_bytes(), self._home.root / "partial")
         self._bus.delivering = self._open = True
         threading.Thread(target=self._sweep_forever, daemon=True).start()

@@ -105,10 +105,15 @@ class Disk(Bucket):
     def stage(self, chunks: Iterable[bytes]) -> Path:
         """A file beside the bucket, which `place` then moves into it."""
         self.scratch.mkdir(parents=True, exist_ok=True)
-        with (path := self.scratch / secrets.token_hex(16)).open("wb") as file:
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(file.fileno())
+        path = self.scratch / secrets.token_hex(16)
+        try:
+            with path.open("wb") as file:
+                file.writelines(chunks)
+                file.flush()
+                os.fsync(file.fileno())
+        except Exception:
+            path.unlink()
+            raise
         return path
 
     def place(self, key: str, staged: Path) -> None:

@@ -23,7 +23,7 @@ from spotrl_local import BUCKET, REGION
 from spotrl_local.disk import Disk
 from spotrl_local.home import Address, Home
 
-_NEEDS = ("moto", "aws_lambda_powertools", "ray", "torch", "tensorflow", "onnxruntime")
+_NEEDS = ("werkzeug", "aws_lambda_powertools", "ray", "torch", "tensorflow", "onnxruntime")
 _START_S = 120
 
 

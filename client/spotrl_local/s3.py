@@ -1,110 +1,111 @@
 """S3 on disk, atomic and durable, and with events in real AWS's shape.
 
-Reads and plain uploads go straight to the disk. moto answers all else, and holds only the
-objects that one request names, so that memory does not grow with the bucket.
+It offers what spotrl calls, and what general clients need to list, read, write and delete.
 """
 
-import io
 import shutil
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import unquote
 from xml.etree import ElementTree
+from xml.sax.saxutils import escape
 
 from werkzeug import Request, Response
 
 from spotrl_local import BUCKET, events, s3_reads, s3_writes
 from spotrl_local.disk import Disk
-from spotrl_local.moto_private import Store
-from spotrl_local.s3_reads import error
+from spotrl_local.s3_reads import S3Error, reply, require_etag, xml
 
-_FOR_MOTO = ("If-Match", "If-None-Match", "x-amz-copy-source")
+_BUCKETS = xml(Buckets=xml(Bucket=xml(Name=BUCKET, CreationDate="2000-01-01T00:00:00Z")))
 
 
 class S3:
     def __init__(self, disk: Disk, emit: Callable[[events.Event], None]) -> None:
-        self._disk, self._emit, self._store = disk, emit, Store()
+        self._disk, self._emit = disk, emit
         shutil.rmtree(disk.scratch, ignore_errors=True)  # What the last cloud left unfinished.
         self._multipart = s3_writes.Multipart(disk)
-        self._lock = threading.Lock()  # moto's conditional writes can otherwise have two winners.
+        self._lock = threading.Lock()  # A condition must still hold when its write lands.
 
     def serve(self, request: Request) -> Response:
-        asked = request.args.keys() - {"x-id"}
+        asked = sorted(request.args.keys() - {"x-id"})
         bucket, _, key = request.path.removeprefix("/").partition("/")
-        if bucket not in (BUCKET, ""):
-            return error(404, "NoSuchBucket", f"The local cloud has one bucket, named {BUCKET}.")
-        if request.method in ("GET", "HEAD") and key and not asked:
-            return s3_reads.get_object(self._disk, key, request)
-        if request.method == "GET" and bucket and not key and asked <= s3_reads.OF_A_LIST:
-            return s3_reads.list_objects(self._disk, request)
-        if key and request.method in ("PUT", "POST") and not self._disk.can_hold(key):
-            return error(400, "InvalidArgument", "This key is too long, or is also a folder.")
-        if key and request.method == "POST" and asked == {"uploads"}:
-            return self._multipart.create()
-        if key and request.method != "GET" and "uploadId" in asked:
-            return self._of_parts(request, key)
-        is_plain = not any(map(request.headers.get, _FOR_MOTO))
-        if key and request.method == "PUT" and not asked and is_plain:
-            staged = self._disk.stage(s3_writes.received(request))
-            return Response(headers={"ETag": self._place(key, staged)})
-        body = request.get_data()
-        with self._lock:
-            return self._through_moto(request, key, body)
+        try:
+            if not bucket:
+                return reply(ListAllMyBucketsResult=_BUCKETS)
+            if bucket != BUCKET:
+                raise S3Error(404, "NoSuchBucket", f"The local cloud has one bucket, {BUCKET}.")
+            if key and request.method in ("PUT", "POST") and not self._disk.can_hold(key):
+                raise S3Error(400, "InvalidArgument", "This key is too long, or is also a folder.")
+            if (
+                response := self._of_key(request, asked, key)
+                if key
+                else self._of_all(request, asked)
+            ):
+                return response
+            raise S3Error(501, "NotImplemented", "The local cloud does not offer this call.")
+        except S3Error as error:
+            return error.response
 
-    def _of_parts(self, request: Request, key: str) -> Response:
-        if (place := self._multipart.place_of(request)) is None:
-            return error(404, "NoSuchUpload", "The specified upload does not exist.")
-        if request.method == "PUT":
-            return self._multipart.add(place, request)
-        if request.method == "DELETE":
-            shutil.rmtree(place)
-            return Response(status=204)
-        if (staged := self._multipart.joined(place, request)) is None:
-            return error(400, "InvalidPart", "One of the parts was not uploaded.")
-        return s3_writes.completed(self._place(key, staged))
+    def _of_all(self, request: Request, asked: list[str]) -> Response | None:
+        match request.method, asked:
+            case "GET", _ if s3_reads.OF_A_LIST.issuperset(asked):
+                return s3_reads.list_objects(self._disk, request)
+            case "POST", ["delete"]:
+                deleted = ""
+                for named in ElementTree.fromstring(request.get_data()).iterfind("{*}Object"):
+                    self._remove(key := named.findtext("{*}Key", ""), named.findtext("{*}ETag"))
+                    deleted += xml(Deleted=xml(Key=escape(key)))
+                return reply(DeleteResult=deleted)
+            case "GET", ["location"]:
+                return reply(LocationConstraint="")
+            case "HEAD" | "PUT", []:
+                return Response()
+        return None
 
-    def _place(self, key: str, staged: Path) -> str:
+    def _of_key(self, request: Request, asked: list[str], key: str) -> Response | None:
+        match request.method, asked:
+            case "GET" | "HEAD", []:
+                return s3_reads.get_object(self._disk, key, request)
+            case "PUT", []:
+                staged = self._disk.stage(s3_writes.content(self._disk, request))
+                return s3_writes.written(
+                    "CopyObjectResult", self._place(request, key, staged), request
+                )
+            case "DELETE", []:
+                self._remove(key, request.headers.get("If-Match"))
+                return Response(status=204)
+            case "POST", ["uploads"]:
+                return self._multipart.create()
+            case "PUT", ["partNumber", "uploadId"]:
+                return self._multipart.add(request)
+            case "POST", ["uploadId"]:
+                etag = self._place(request, key, self._multipart.joined(request))
+                return reply(CompleteMultipartUploadResult=xml(ETag=etag))
+            case "DELETE", ["uploadId"]:
+                return self._multipart.abort(request)
+            case "GET", ["tagging"]:  # The AWS command line asks, before it copies in parts.
+                return reply(Tagging=xml(TagSet=""))
+        return None
+
+    def _place(self, request: Request, key: str, staged: Path) -> str:
         with staged.open("rb") as file:
             entry = self._disk.entry(key, file)
-        with self._lock:
-            self._disk.place(key, staged)
+        try:
+            with self._lock:
+                if request.if_none_match and self._disk.head(key):
+                    raise S3Error(412, "PreconditionFailed", "The key exists.")
+                if request.if_match:
+                    require_etag(self._disk.head(key), request.headers["If-Match"])
+                self._disk.place(key, staged)
+        finally:
+            staged.unlink(missing_ok=True)
         self._emit(
             events.object_created(BUCKET, key, entry.size_bytes, entry.etag, entry.modified_at)
         )
         return entry.etag
 
-    def _through_moto(self, request: Request, key: str, body: bytes) -> Response:
-        environ = request.environ | {
-            "wsgi.input": io.BytesIO(body),
-            "CONTENT_LENGTH": str(len(body)),
-        }
-        environ.pop("HTTP_TRANSFER_ENCODING", None)
-        copied = unquote(request.headers.get("x-amz-copy-source", "").partition("?")[0])
-        names = [copied.removeprefix("/").partition("/")[2], key]
-        try:
-            for stored in filter(None, map(self._disk.get, filter(None, names))):
-                self._store.load(stored.key, stored.body, stored.modified_at)
-            response = Response.from_app(self._store.app, environ, buffered=True)
-            if response.status_code < 300:
-                for changed in _changed_keys(request, key, body):
-                    self._sync(changed)
-        finally:
-            self._store.empty()
-        return response
-
-    def _sync(self, key: str) -> None:
-        if stored := self._store.read(key):
-            body, etag, at = stored
-            self._disk.place(key, self._disk.stage([body]))
-            self._emit(events.object_created(BUCKET, key, len(body), etag, at))
-        else:
+    def _remove(self, key: str, etag: str | None) -> None:
+        with self._lock:
+            if etag:
+                require_etag(self._disk.head(key), etag)
             self._disk.remove(key)
-
-
-def _changed_keys(request: Request, key: str, body: bytes) -> list[str]:
-    asked = request.args.keys() - {"x-id"}
-    if request.method == "POST" and asked == {"delete"}:
-        return [each.text or "" for each in ElementTree.fromstring(body).iterfind(".//{*}Key")]
-    whole_object = request.method in ("PUT", "DELETE") and not asked
-    return [key] if key and whole_object else []

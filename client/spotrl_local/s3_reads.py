@@ -2,6 +2,8 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import ExitStack
+from io import BufferedReader
 from urllib.parse import quote
 from xml.sax.saxutils import escape
 
@@ -9,6 +11,7 @@ from werkzeug import Request, Response
 from werkzeug.exceptions import RequestedRangeNotSatisfiable
 from werkzeug.wsgi import wrap_file
 
+from spotrl_contract.storage.bucket import Entry
 from spotrl_local import BUCKET
 from spotrl_local.disk import Disk
 
@@ -17,28 +20,50 @@ OF_A_LIST = {
     "continuation-token", "start-after", "marker",
 }  # fmt: skip
 _PAGE = 1000
+_MISSING = 404, "NoSuchKey", "The specified key does not exist."
 
 
-def error(status: int, code: str, message: str) -> Response:
-    return Response(f"<Error><Code>{code}</Code><Message>{message}</Message></Error>", status)
+class S3Error(Exception):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        self.response = Response(xml(Error=xml(Code=code, Message=message)), status)
+
+
+def xml(**elements: object) -> str:
+    return "".join(f"<{name}>{content}</{name}>" for name, content in elements.items())
+
+
+def reply(**elements: object) -> Response:
+    return Response(xml(**elements), content_type="application/xml")
+
+
+def opened(disk: Disk, key: str) -> BufferedReader:
+    if (file := disk.open(key)) is None:
+        raise S3Error(*_MISSING)
+    return file
+
+
+def require_etag(entry: Entry | None, etag: str) -> None:
+    if entry is None:
+        raise S3Error(*_MISSING)
+    if etag.strip('"') not in ("*", entry.etag.strip('"')):
+        raise S3Error(412, "PreconditionFailed", "The object has another ETag.")
 
 
 def get_object(disk: Disk, key: str, request: Request) -> Response:
-    if (file := disk.open(key)) is None:
-        return error(404, "NoSuchKey", "The specified key does not exist.")
-    entry = disk.entry(key, file)
-    if request.if_match and not request.if_match.contains_raw(entry.etag):
-        file.close()
-        return error(412, "PreconditionFailed", "The object has another ETag.")
-    headers = {"ETag": entry.etag, "Content-Length": str(entry.size_bytes)}
-    content = wrap_file(request.environ, file, 2**20)
-    response = Response(content, headers=headers, content_type="binary/octet-stream")
-    response.last_modified, response.direct_passthrough = entry.modified_at, True
-    try:
-        return response.make_conditional(request, True, entry.size_bytes)
-    except RequestedRangeNotSatisfiable:
-        file.close()
-        return error(416, "InvalidRange", "The requested range is not satisfiable.")
+    with ExitStack() as unless_sent:
+        file = unless_sent.enter_context(opened(disk, key))
+        entry = disk.entry(key, file)
+        require_etag(entry, request.headers.get("If-Match", "*"))
+        headers = {"ETag": entry.etag, "Content-Length": str(entry.size_bytes)}
+        content = wrap_file(request.environ, file, 2**20)
+        response = Response(content, headers=headers, content_type="binary/octet-stream")
+        response.last_modified, response.direct_passthrough = entry.modified_at, True
+        try:
+            response.make_conditional(request, True, entry.size_bytes)
+        except RequestedRangeNotSatisfiable:
+            raise S3Error(416, "InvalidRange", "The requested range is not satisfiable.") from None
+        unless_sent.pop_all()
+        return response
 
 
 def list_objects(disk: Disk, request: Request) -> Response:
@@ -50,20 +75,20 @@ def list_objects(disk: Disk, request: Request) -> Response:
     later = (each for each in _listed(disk, prefix, delimiter) if each[0] > after)
     page = list(itertools.islice(later, most + 1))
     text = quote if "encoding-type" in asked else escape
-    parts = [_xml(Name=BUCKET, Prefix=text(prefix), MaxKeys=most, KeyCount=len(page[:most]))]
-    parts.append(_xml(EncodingType="url") if text is quote else "")
-    parts.append(_xml(IsTruncated=str(len(page) > most > 0).lower()))
+    parts = [xml(Name=BUCKET, Prefix=text(prefix), MaxKeys=most, KeyCount=len(page[:most]))]
+    parts.append(xml(EncodingType="url") if text is quote else "")
+    parts.append(xml(IsTruncated=str(len(page) > most > 0).lower()))
     if len(page) > most > 0:
         last = page[most - 1][0]
-        parts.append(_xml(NextContinuationToken=last.encode().hex(), NextMarker=text(last)))
+        parts.append(xml(NextContinuationToken=last.encode().hex(), NextMarker=text(last)))
     for key, is_folder in page[:most]:
         if is_folder:
-            parts.append(_xml(CommonPrefixes=_xml(Prefix=text(key))))
+            parts.append(xml(CommonPrefixes=xml(Prefix=text(key))))
         elif entry := disk.head(key):
             at = f"{entry.modified_at:%Y-%m-%dT%H:%M:%S}.000Z"
-            fields = _xml(Key=text(key), LastModified=at, ETag=entry.etag, Size=entry.size_bytes)
-            parts.append(_xml(Contents=fields + _xml(StorageClass="STANDARD")))
-    return Response(_xml(ListBucketResult="".join(parts)), content_type="application/xml")
+            fields = xml(Key=text(key), LastModified=at, ETag=entry.etag, Size=entry.size_bytes)
+            parts.append(xml(Contents=fields + xml(StorageClass="STANDARD")))
+    return reply(ListBucketResult="".join(parts))
 
 
 def _listed(disk: Disk, prefix: str, delimiter: str) -> Iterator[tuple[str, bool]]:
@@ -78,7 +103,3 @@ def _listed(disk: Disk, prefix: str, delimiter: str) -> Iterator[tuple[str, bool
             child for child in disk.children(prefix) if not child[1] or any(disk.keys(child[0]))
         )
     return (each for each, _ in itertools.groupby(map(cut, disk.keys(prefix))))
-
-
-def _xml(**elements: object) -> str:
-    return "".join(f"<{name}>{content}</{name}>" for name, content in elements.items())

@@ -1,4 +1,4 @@
-"""S3's answers to plain and multipart uploads, straight to the disk, so that memory stays flat."""
+"""S3's uploads and copies, whole or in parts. They stream, so that memory stays flat."""
 
 import secrets
 import shutil
@@ -10,12 +10,28 @@ from xml.etree import ElementTree
 from werkzeug import Request, Response
 
 from spotrl_local.disk import Disk
-from spotrl_local.s3_reads import error
+from spotrl_local.s3_reads import S3Error, opened, reply, require_etag, xml
 
 _CHUNK_BYTES = 2**20
+_SOURCE = "x-amz-copy-source"
 
 
-def received(request: Request) -> Iterator[bytes]:
+def content(disk: Disk, request: Request) -> Iterator[bytes]:
+    """What a PUT writes: its body, or the object that it copies."""
+    if _SOURCE not in request.headers:
+        return _received(request)
+    source = unquote(request.headers[_SOURCE].partition("?")[0])
+    return _copied(disk, source.removeprefix("/").partition("/")[2], request)
+
+
+def written(of_a_copy: str, etag: str, request: Request) -> Response:
+    """A copy gives its ETag in this element, and an upload in a header."""
+    if _SOURCE in request.headers:
+        return reply(**{of_a_copy: xml(ETag=etag)})
+    return Response(headers={"ETag": etag})
+
+
+def _received(request: Request) -> Iterator[bytes]:
     """The body, without the framing that some clients sign or checksum it in."""
     stream = request.stream
     is_framed = request.headers.get("x-amz-content-sha256", "").startswith("STREAMING")
@@ -28,68 +44,53 @@ def received(request: Request) -> Iterator[bytes]:
         yield from [] if is_framed else [chunk]
 
 
+def _copied(disk: Disk, key: str, request: Request) -> Iterator[bytes]:
+    with opened(disk, key) as file:
+        entry = disk.entry(key, file)
+        require_etag(entry, request.headers.get(f"{_SOURCE}-if-match", "*"))
+        span = request.headers.get(f"{_SOURCE}-range", f"=0-{entry.size_bytes}")
+        first, last = map(int, span.partition("=")[2].split("-"))
+        file.seek(first)
+        while chunk := file.read(min(last + 1 - file.tell(), _CHUNK_BYTES)):
+            yield chunk
+
+
 class Multipart:
     def __init__(self, disk: Disk) -> None:
         self._disk, self._folder = disk, disk.scratch / "parts"
 
     def create(self) -> Response:
         (self._folder / (upload := secrets.token_hex(16))).mkdir(parents=True)
-        return _result("InitiateMultipartUpload", f"<UploadId>{upload}</UploadId>")
+        return reply(InitiateMultipartUploadResult=xml(UploadId=upload))
 
-    def place_of(self, request: Request) -> Path | None:
-        upload = request.args["uploadId"]
-        return (
-            self._folder / upload if upload.isalnum() and (self._folder / upload).exists() else None
-        )
+    def add(self, request: Request) -> Response:
+        number = request.args.get("partNumber", 0, int)
+        part = self._place_of(request) / str(number)
+        self._disk.stage(content(self._disk, request)).replace(part)
+        return written("CopyPartResult", f'"{number}"', request)
 
-    def add(self, place: Path, request: Request) -> Response:
-        number, chunks = request.args.get("partNumber", 0, int), received(request)
-        if source := unquote(request.headers.get("x-amz-copy-source", "").partition("?")[0]):
-            entry = self._disk.head(key := source.removeprefix("/").partition("/")[2])
-            if entry is None:
-                return error(404, "NoSuchKey", "The specified key does not exist.")
-            if request.headers.get("x-amz-copy-source-if-match", entry.etag) != entry.etag:
-                return error(412, "PreconditionFailed", "The object has another ETag.")
-            span = request.headers.get("x-amz-copy-source-range", f"=0-{entry.size_bytes - 1}")
-            chunks = self._copied(key, *map(int, span.partition("=")[2].split("-")))
-        self._disk.stage(chunks).replace(place / str(number))
-        etag = f'"{number}"'
-        return (
-            _result("CopyPart", f"<ETag>{etag}</ETag>")
-            if source
-            else Response(headers={"ETag": etag})
-        )
-
-    def joined(self, place: Path, request: Request) -> Path | None:
-        """None if a part is missing."""
+    def joined(self, request: Request) -> Path:
+        place = self._place_of(request)
         numbers = ElementTree.fromstring(request.get_data()).iterfind(".//{*}PartNumber")
         parts = [place / str(int(number.text or 0)) for number in numbers]
         if not all(map(Path.exists, parts)):
-            return None
+            raise S3Error(400, "InvalidPart", "One of the parts was not uploaded.")
         whole = self._disk.stage(chunk for part in parts for chunk in _chunks(part))
         shutil.rmtree(place)
         return whole
 
-    def _copied(self, key: str, first: int, last: int) -> Iterator[bytes]:
-        file = self._disk.open(key)
-        assert file
-        with file:
-            file.seek(first)
-            while chunk := file.read(min(last + 1 - file.tell(), _CHUNK_BYTES)):
-                yield chunk
+    def abort(self, request: Request) -> Response:
+        shutil.rmtree(self._place_of(request))
+        return Response(status=204)
 
-
-def completed(etag: str) -> Response:
-    response = _result("CompleteMultipartUpload", f"<ETag>{etag}</ETag>")
-    response.headers["ETag"] = etag
-    return response
+    def _place_of(self, request: Request) -> Path:
+        upload = request.args["uploadId"]
+        if not (upload.isalnum() and (self._folder / upload).exists()):
+            raise S3Error(404, "NoSuchUpload", "The specified upload does not exist.")
+        return self._folder / upload
 
 
 def _chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         while chunk := file.read(_CHUNK_BYTES):
             yield chunk
-
-
-def _result(of: str, content: str) -> Response:
-    return Response(f"<{of}Result>{content}</{of}Result>")

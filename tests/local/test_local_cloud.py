@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import boto3
 import pytest
 from botocore.exceptions import ClientError
+from moto import mock_aws
 from support.processes import command, finish, left_over
 from support.waiting import wait_for
 
@@ -122,3 +123,54 @@ def test_validate_prints_the_resolved_spec():
     code, output = finish(command("validate", "examples/cartpole.yaml", "--set", "seed=7"))
     resolved = json.loads(output)
     assert (code, resolved["name"], resolved["seed"]) == (0, "cartpole", 7)
+
+
+def _calls(s3):
+    """The outcome of each call that spotrl or a general client makes to write, copy or delete."""
+    where, other = {"Bucket": "spotrl"}, '"0"'
+
+    def outcome(operation, *fields, **asked):
+        try:
+            found = getattr(s3, operation)(**where, **asked)
+        except ClientError as error:
+            return operation, error.response["Error"]["Code"]
+        return operation, [found.get(field) for field in fields]
+
+    yield outcome("create_bucket")
+    yield outcome("head_bucket")
+    yield outcome("get_bucket_location", "LocationConstraint")
+    yield [bucket["Name"] for bucket in s3.list_buckets()["Buckets"]]
+    yield outcome("put_object", Key="a", IfMatch=other)
+    for _ in range(2):
+        yield outcome("put_object", "ETag", Key="a", Body=b"1", IfNoneMatch="*")
+    first = s3.head_object(**where, Key="a")["ETag"]
+    for _ in range(2):
+        yield outcome("put_object", "ETag", Key="a", Body=b"22", IfMatch=first)
+    yield outcome("put_object", "ETag", Key="empty")
+    for key in ("a", "empty", "missing"):
+        yield outcome("copy_object", Key=f"<{key}> é", CopySource={**where, "Key": key})
+        yield outcome("head_object", "ETag", "ContentLength", Key=f"<{key}> é")
+    yield outcome("get_object_tagging", "TagSet", Key="a")
+    yield outcome("delete_object", Key="a", IfMatch=first)
+    yield outcome("delete_object", Key="a", IfMatch=s3.head_object(**where, Key="a")["ETag"])
+    yield outcome("delete_object", Key="a")
+    yield outcome("delete_objects", "Deleted", Delete={"Objects": [{"Key": "<a> é"}]})
+    yield [each["Key"] for each in s3.list_objects_v2(**where)["Contents"]]
+
+
+def test_writes_are_answered_as_moto_answers_them(home, monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    with mock_aws():
+        expected = list(
+            _calls(boto3.client("s3", "us-east-1"))
+        )
+    with spotrl.connect() as client:
+        s3 = client._target.bucket.client
+        assert list(_calls(s3)) == expected
+        with pytest.raises(ClientError, match="PreconditionFailed"):
+            s3.copy_object(
+                Bucket="spotrl", Key="b", CopySource="spotrl/empty", CopySourceIfMatch="0"
+            )
+        with pytest.raises(ClientError, match="NotImplemented"):
+            s3.put_object_tagging(Bucket="spotrl", Key="empty", Tagging={"TagSet": []})
+        assert not list((home / "uploading").iterdir())

@@ -16,7 +16,7 @@ from spotrl_trainer.node.outputs import Outputs
 from spotrl_trainer.node.processes import Processes
 from spotrl_trainer.node.supervisor import Node
 
-_TICK_S = 0.2
+_TICK_S = 0.1
 
 
 def main() -> int:

@@ -38,7 +38,13 @@ class VideoRecorder:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             size = np.shape(frame)[1::-1]
             self._writer = imageio_ffmpeg.write_frames(
-                self._path, size, fps=_FRAMES_PER_S, macro_block_size=2, ffmpeg_log_level="error"
+                self._path,
+                size,
+                fps=_FRAMES_PER_S,
+                macro_block_size=2,
+                ffmpeg_log_level="error",
+                codec="libx264",
+                output_params=["-preset", "superfast"],  # It shares the learner's cores.
             )
             self._writer.send(None)
         self._writer.send(np.ascontiguousarray(np.asarray(frame)[:, :, :3], np.uint8))

@@ -1,21 +1,27 @@
-"""The head's task."""
+"""The head's task. While it imports torch, Ray starts or the runners import it too."""
 
 import os
+from multiprocessing import forkserver
 
-from spotrl_contract.protocol.node_files import Termination
-from spotrl_trainer.node import env_vars, host, tasks
-from spotrl_trainer.node.mailbox import Mailbox
-from spotrl_trainer.rollout.local_cluster import LocalCluster
+from spotrl_trainer.importing import uncollected
+from spotrl_trainer.node import env_vars
+
+needs_ray = bool(os.environ[env_vars.NEEDS_RAY])
+if not needs_ray:
+    forkserver.set_forkserver_preload(["spotrl_trainer.head.preload"])
+    forkserver.ensure_running()
+
+with uncollected():
+    from spotrl_contract.protocol.node_files import Termination
+    from spotrl_trainer.node import host, tasks
+    from spotrl_trainer.node.mailbox import Mailbox
 
 
 def _train(mailbox: Mailbox) -> Termination:
-    """Importing torch takes seconds, in which Ray starts or the runners do the same."""
-    machine, needs_ray = host.Host.find(), os.environ[env_vars.NEEDS_RAY]
-    local = None if needs_ray else LocalCluster(machine, "spotrl_trainer.engines.choice")
-    with tasks.importing():
+    with uncollected():  # In here, a library that cannot be imported is reported.
         from spotrl_trainer.head.assembly import assemble
 
-    loop, restored = assemble(mailbox, machine, local)
+    loop, restored = assemble(mailbox, host.Host.find(), needs_ray)
     return loop.run(restored)
 
 

@@ -39,11 +39,13 @@ from spotrl_trainer.train.side_tasks import SideTasks, SurveyOrder
 
 
 def assemble(
-    mailbox: Mailbox, machine: host.Host, local: LocalCluster | None
+    mailbox: Mailbox, machine: host.Host, needs_ray: bool
 ) -> tuple[Loop, Downloaded | None]:
     torch.set_flush_denormal(True)  # Adam's moments decay into them, which are far slower.
     gpu.require_usable(machine.instance_type)
-    cluster: Any = local or _join_ray(machine, mailbox, choice.__name__)
+    cluster: Any = (
+        _join_ray(machine, mailbox, choice.__name__) if needs_ray else LocalCluster(machine)
+    )
     pool = Pool(cluster)
     record, bucket, uploads = mailbox.wait_for(Record), host.connect(), Uploads()
     session, spec = BucketSession(record, bucket, uploads, mailbox), record.spec
@@ -83,7 +85,7 @@ def assemble(
         start, history, note = with_env(learn)
         files.write_training(session.own_warm_start(), start, history, SAFETENSORS)
         setup.notes.append(note)
-    if setup.needs_ray and local:
+    if setup.needs_ray and not needs_ray:
         pool.close()
         pool = Pool(_join_ray(machine, mailbox, type(setup).__module__))
     plan = setup.plan()

@@ -5,12 +5,10 @@ interpreter. The supervisor must outlive both.
 """
 
 import faulthandler
-import gc
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -23,17 +21,6 @@ from spotrl_trainer.node.mailbox import Mailbox
 def command(module: str, mailbox: Mailbox) -> list[str]:
     """By name, so that whoever starts a task need not import its libraries."""
     return [sys.executable, "-Pum", f"spotrl_trainer.{module}", str(mailbox.folder)]
-
-
-@contextmanager
-def importing() -> Iterator[None]:
-    """The collector would search a large library's objects again and again, and find no garbage."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def set_up_logging() -> None:

@@ -4,7 +4,6 @@ import multiprocessing
 import pickle
 import sys
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
-from multiprocessing import forkserver
 from typing import Any
 
 import cloudpickle
@@ -20,11 +19,8 @@ _runner: Runner  # In a runner's process.
 class LocalCluster:
     head_id = "head"
 
-    def __init__(self, host: Host, preload: str) -> None:
-        """One process begins to import that module, and every runner is a fork of it."""
+    def __init__(self, host: Host) -> None:
         self._node = Node(self.head_id, host.node, host.cpus)
-        forkserver.set_forkserver_preload([__name__, preload])
-        forkserver.ensure_running()
 
     def nodes(self) -> list[Node]:
         return [self._node]
