@@ -1,11 +1,14 @@
 """The gradients that are derived by hand equal autograd's, of each algorithm's own loss."""
 
+import math
 from unittest import mock
 
 import pytest
 import torch
 from support.in_process import set_up
 from support.small_specs import spec_for
+
+from spotrl_trainer.engines.arrays.fast import dense
 
 SIZE = 32
 BOX, MASKED = {"actions": "continuous"}, {"observations": "masked"}
@@ -56,8 +59,12 @@ def noise_like(tensor):
         ("TD3", {}, BOX),
     ],
 )
+@pytest.mark.parametrize(
+    "onednn_from", [0, math.inf] if torch.backends.mkldnn.is_available() else [math.inf]
+)
 @torch.no_grad()
-def test_the_fast_path_gives_the_gradient_of_the_loss(name, config, env):
+def test_the_fast_path_gives_the_gradient_of_the_loss(name, config, env, onednn_from, monkeypatch):
+    monkeypatch.setattr(dense, "_ONEDNN_FROM", onednn_from)
     torch.manual_seed(0)
     recipe = set_up(spec_for(name, config, **env)).recipe
     fast, plain = recipe.build("cpu"), recipe.networks().prepare()

@@ -46,13 +46,9 @@ class Acting:
 
     def finished(self, rollout: Rollout) -> tuple[Rollout, RunningMeanStd, RunningMeanStd]:
         """With the rewards to learn from; and its observations' and returns' moments."""
-        streams = dict(enumerate(zip(rollout.rewards, rollout.done.tolist(), strict=True)))
+        streams = {"all": (rollout.rewards.T, rollout.done.T)}
         changed, return_rms = self._rewards.changed(streams, self._return_rms)
-        return (
-            replace(rollout, rewards=np.stack(list(changed.values()))),
-            self.filter.new,
-            return_rms,
-        )
+        return replace(rollout, rewards=changed["all"].T), self.filter.new, return_rms
 
     def __call__(self, seat: Seat, mixes: bool = False) -> Act:
         """If it `mixes`, it draws each choice just as an exported model's player does."""

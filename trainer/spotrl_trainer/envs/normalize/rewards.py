@@ -38,14 +38,17 @@ class Rewards:
         """If it `replays`, they are scaled as they are drawn, by the scale of that time."""
         self._config = config
         self._replays = replays
-        self._sums: dict[Any, float] = {}  # Of the episodes under way.
+        self._sums: dict[Any, Any] = {}  # Of the episodes under way.
 
     def changed(
         self, streams: Mapping[Stream, tuple[Any, Any]], known: RunningMeanStd
     ) -> tuple[dict[Stream, Any], RunningMeanStd]:
-        """From each stream's rewards and ends of episodes. The moments are those of these alone."""
+        """From each stream's rewards and ends of episodes, as [times] or [times, environments].
+
+        The moments are those of these alone.
+        """
         clipped = {key: self._clipped(rewards) for key, (rewards, _) in streams.items()}
-        sums = np.array([s for k in streams for s in self._summed(k, clipped[k], streams[k][1])])
+        sums = np.concatenate([[], *(self._summed(k, clipped[k], streams[k][1]) for k in streams)])
         if not sums.size:
             return clipped, RunningMeanStd()
         new = RunningMeanStd(sums.size, sums.mean(), np.square(sums - sums.mean()).sum())
@@ -60,11 +63,11 @@ class Rewards:
             return np.sign(rewards)
         return rewards.clip(-bound, bound) if bound else rewards
 
-    def _summed(self, key: Hashable, rewards: Any, ends: Any) -> list[float]:
-        total, sums, gamma = self._sums.pop(key, 0.0), [], self._config.gamma
-        for reward, ended in zip(rewards.tolist(), list(ends), strict=True):
-            sums.append(total := total * gamma + reward)
-            total *= not ended
-        if total:
+    def _summed(self, key: Hashable, rewards: Any, ends: Any) -> Any:
+        total, sums = self._sums.pop(key, 0.0), np.empty(rewards.shape)
+        for time, goes_on in enumerate(np.logical_not(ends)):
+            sums[time] = total = total * self._config.gamma + rewards[time]
+            total *= goes_on
+        if np.any(total):
             self._sums[key] = total
-        return sums
+        return sums.ravel()

@@ -3,6 +3,7 @@
 Build them after the optimisers, which move the parameters, and call them under `torch.no_grad`.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,20 @@ from spotrl_trainer.engines.arrays.networks import FusedCritic, MixedEncoder
 _MINUS_ONE = torch.tensor(-1.0)
 _tanh_backward = torch.ops.aten.tanh_backward.grad_input
 _threshold_backward = torch.ops.aten.threshold_backward.grad_input
+
+# On AMD's processors, torch's products leave AVX-512 unused. oneDNN's use it, and take half the
+# time once a product has enough multiplications to pay for the call.
+_ONEDNN_FROM = 4e6 if torch.backends.cpu.get_cpu_capability() == "AVX512" else math.inf
+_FUSED: dict[type, str] = {nn.Tanh: "tanh", nn.ReLU: "relu"}
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    return x.shape[0] * weight.numel() >= _ONEDNN_FROM and x.is_cpu
+
+
+def _onednn(x: Tensor, matrix: Tensor, bias: Tensor | None = None, then: str = "none") -> Any:
+    linear = torch.ops.mkldnn._linear_pointwise.default  # noqa: SLF001
+    return linear(x, matrix.t(), bias, then, [], "")
 
 
 def is_dense(module: nn.Module) -> bool:
@@ -44,13 +59,15 @@ class Dense:
     def __call__(self, x: Tensor) -> Tensor:
         self._activations = activations = [x]
         for weight, bias, activation in self._forward:
-            if activation is nn.Tanh:  # As 2 sigmoid(2x) - 1, which takes under half the time.
+            if _suits_onednn(x, weight):
+                x = _onednn(x, weight, bias, _FUSED.get(activation, "none"))
+            elif activation is nn.Tanh:  # As 2 sigmoid(2x) - 1, which takes under half the time.
                 x = torch.addmm(bias, x, weight, beta=2, alpha=2).sigmoid_()
                 torch.add(_MINUS_ONE, x, alpha=2, out=x)
+            elif activation is nn.ReLU:
+                x = torch.addmm(bias, x, weight).relu_()
             else:
                 x = torch.addmm(bias, x, weight)
-            if activation is nn.ReLU:
-                x.relu_()
             activations.append(x)
         return x
 
@@ -75,7 +92,7 @@ class Dense:
                 torch.mm(trained.t(), inputs, out=weight_grad)
                 torch.sum(trained, 0, out=bias_grad)
             if index:
-                grad = torch.mm(grad, weight)
+                grad = (_onednn if _suits_onednn(grad, weight) else torch.mm)(grad, weight)
         return torch.mm(grad[train_rows:], weight) if to_inputs else None
 
 
