@@ -4,8 +4,10 @@ docs/performance.md gives the method. Each result is printed as a line of JSON.
 """
 
 import json
+import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,12 @@ import numpy as np
 
 import spotrl
 from benchmarks.planted import FAULTS
-from spotrl_trainer.evaluate import intervals
+from spotrl_trainer.engines import choice
+from spotrl_trainer.envs import episode_limit
+from spotrl_trainer.evaluate import baselines, intervals
+from spotrl_trainer.evaluate.survey import survey
+from spotrl_trainer.export import testing
+from spotrl_trainer.train.side_tasks import SurveyOrder
 
 Line = dict[str, Any]
 
@@ -72,8 +79,26 @@ def imitation() -> Iterator[Line]:
             yield {"seed": seed, "imitates": bool(start), **found, "verdict": status.verdict}
 
 
+def cost() -> Iterator[Line]:
+    """The seconds that baselines play, before training and in the export, over the run's own."""
+    os.environ["SM_CHANNEL_DATA"] = str(_SHOP.with_name("shop") / "data")
+    sys.path.append(str(_SHOP.with_name("shop") / "src"))
+    short = {"env": "Pendulum-v1", "stop": {"env_steps": 100_000}}
+    for given in (_SHOP, short):
+        started, (status, _) = time.monotonic(), _run(given, {})
+        whole_s, spec = time.monotonic() - started, status.spec
+        chosen, env = spotrl.validate(status.chosen), choice.describe(status.with_choices).env_spec
+        started = time.monotonic()
+        survey(SurveyOrder(env, spec.baselines, chosen.evaluation, status.progress.env_steps, 20))
+        for name, own in baselines.of(spec).items():
+            test = env.changed(testing.env_config(spec))
+            baselines.play(test, name, own, spec.test_episodes, 0, 10, episode_limit.MOST_STEPS)
+        played_s = time.monotonic() - started
+        yield {"env": spec.env, "whole_s": whole_s, "share": played_s / whole_s}
+
+
 if __name__ == "__main__":
-    parts: dict[str, Any] = {part.__name__: part for part in (equal, causes, imitation)}
+    parts: dict[str, Any] = {part.__name__: part for part in (equal, causes, imitation, cost)}
     for name in sys.argv[1:] or parts:
         for line in parts[name]():
             print(json.dumps(line), flush=True)

@@ -20,7 +20,12 @@ from spotrl_local.disk import Disk
 HOSTILE = "<script>alert(1)</script>\x1b]0;owned\x07"
 SPECS = {
     "long": {"stop": {"iterations": 12}, "tags": {"team": "a"}, "environment": {"KEY": "hush"}},
-    "short": {"stop": {"iterations": 4}, "algorithm": "DQN", "env_config": {"a": HOSTILE}},
+    "short": {
+        "stop": {"iterations": 4},
+        "algorithm": "DQN",
+        "env_config": {"a": HOSTILE},
+        "config": {"gamma": 0.5},
+    },
     "seeds": {"stop": {"iterations": 3}, "seed": [1, 2], "tags": {"team": "b"}},
     "capped": {"stop": {"iterations": 999}, "limits": {"instance_hours": 0.05}},
 }
@@ -73,6 +78,7 @@ def test_a_comparison_has_curves_results_and_the_settings_that_differ(client, tm
     found = json.loads(output)
     assert (code, [run["env_steps"] for run in found["runs"]]) == (0, [12_000, 4000, 6000])
     assert found["settings"]["algorithm"] == ["PPO", "DQN", "PPO"]
+    assert found["settings"]["config.gamma"] == ["0.9", "0.5", "0.9"]
     assert found["settings"]["seed"] == ["unset", "unset", "[1, 2]"]
     assert found["settings"]["environment.KEY"] == ["(hidden)", "unset", "unset"]
     assert not found["settings"].keys() & {"name", "env"}
@@ -125,10 +131,13 @@ def test_mlflow_gets_only_what_is_new(client, home, tmp_path, monkeypatch):
         "PPO",
         "(hidden)",
     )
+    assert copy.data.params["config.gamma"] == "0.9"  # It was chosen.
     history = store.get_metric_history(third.run_id, "losses/a_b")
     assert [(each.step, each.value) for each in history] == [
         (1000 * n, 1 / n) for n in range(1, 13)
     ]
+    member = client.run("seeds.seed1").sync("mlflow")
+    assert store.get_run(member.run_id).data.tags["spotrl.group"] == "seeds"
     assert "model/model.onnx" in [
         artifact.path for artifact in store.list_artifacts(third.run_id, "model")
     ]

@@ -161,9 +161,7 @@ def _calls(s3):
 def test_writes_are_answered_as_moto_answers_them(home, monkeypatch):
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     with mock_aws():
-        expected = list(
-            _calls(boto3.client("s3", "us-east-1"))
-        )
+        expected = list(_calls(boto3.client("s3", "us-east-1")))
     with spotrl.connect() as client:
         s3 = client._target.bucket.client
         assert list(_calls(s3)) == expected

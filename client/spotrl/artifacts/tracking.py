@@ -64,9 +64,7 @@ class _Copy:
         experiment = known.experiment_id if known else client.create_experiment(name)
         earlier = client.search_runs([experiment], f"tags.`spotrl.id` = '{record.id}'")
         tags = {_name(key): value for key, value in record.spec.tags.items()}
-        tags |= {"spotrl.id": record.id} | (
-            {"spotrl.api.group": record.group} if record.group else {}
-        )
+        tags |= {"spotrl.id": record.id} | ({"spotrl.group": record.group} if record.group else {})
         began_ms = _ms(record.created_at.timestamp())
         run = earlier[0] if earlier else client.create_run(experiment, began_ms, tags, record.name)
         self._held = run.data
@@ -80,7 +78,7 @@ class _Copy:
         for change in reversed(record.changes):
             for key, (old, new) in change.values.items():
                 wanted |= {key: old, f"{key} from step {change.env_steps}": new}
-        flat = differences.flat(record.spec)
+        flat = differences.flat(record.with_choices)
         wanted = {k: shown for k, (_, shown) in differences.between({}, flat).items()} | wanted
         named = {_name(key): value for key, value in wanted.items()}
         params = [Param(k, value) for k, value in named.items() if k not in self._held.params]

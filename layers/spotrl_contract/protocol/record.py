@@ -11,6 +11,7 @@ from spotrl_contract.protocol.node_files import Progress, Reference, Scores
 from spotrl_contract.protocol.search import Membership, SearchState
 from spotrl_contract.protocol.usage import Usage, traffic_dollars
 from spotrl_contract.spec import differences
+from spotrl_contract.spec.overrides import merge
 from spotrl_contract.spec.schema.model import StoredSpec
 from spotrl_contract.version import UNSTATED
 
@@ -298,6 +299,14 @@ class Record(File):
         return next(
             (checkpoint for checkpoint in self.checkpoints if checkpoint.id == wanted), None
         )
+
+    @property
+    def with_choices(self) -> StoredSpec:
+        """Its spec, with the algorithm and the settings that spotrl has chosen."""
+        chosen = self.chosen or {}
+        config = merge(chosen.get("config", {}), self.spec.config)
+        algorithm = self.spec.algorithm or chosen.get("algorithm")
+        return self.spec.model_copy(update={"algorithm": algorithm, "config": config})
 
     @property
     def exported_checkpoint(self) -> str:
