@@ -1,6 +1,8 @@
+import inspect
 import os
 import sys
 import tempfile
+import threading
 from functools import partial
 from pathlib import Path
 
@@ -40,6 +42,23 @@ def world():
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("SPOTRL_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture(autouse=True)
+def _no_learner_outlives_its_test():
+    """APPO's would poll for batches 10,000 times a second, and slow every later test."""
+    yield
+    for thread in threading.enumerate():
+        if type(thread).__name__ == "_LearnerThread":
+            thread.request_stop()
+            thread.join()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_stacks():
+    """RLlib inspects the stack for each connector. A frame without a file searches all modules."""
+    names = (frame.filename for frame in inspect.stack(0))
+    inspect.modulesbyfile |= {name: "__main__" for name in names if not Path(name).exists()}
 
 
 @pytest.fixture(scope="session")

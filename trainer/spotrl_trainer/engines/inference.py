@@ -1,7 +1,7 @@
 """A trained policy as the export sees it, whichever engine trained it."""
 
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor, nn
 
@@ -18,9 +18,6 @@ class Inference(NamedTuple):
 
 class InferenceModule(nn.Module):
     """`forward` takes encoded, standardised observations and any states, and gives `Inference`."""
-
-    # Whether one trace shows all that it computes. If so, its export takes seconds less.
-    is_traceable: ClassVar[bool] = False
 
     def __init__(self, scaling: tuple[Any, Any] | None, normalize_actions: bool) -> None:
         super().__init__()

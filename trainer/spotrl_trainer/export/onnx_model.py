@@ -16,10 +16,12 @@ from spotrl_trainer.errors import ExportError
 from spotrl_trainer.export.policy import Policy
 
 _OPSET = 20  # The same from either exporter.
+_BUILT_IN = "torch.", "ray.rllib.", "spotrl_trainer."
 
 
 def write(policy: Policy, path: Path) -> None:
-    (_traced if policy.network.is_traceable else _captured)(policy.eval(), path)
+    with _any_length(policy):
+        (_traced if _is_traceable(policy) else _captured)(policy.eval(), path)
     model = onnx.load(path)
     if not all(value.type.tensor_type.shape.dim[0].dim_param for value in model.graph.input):
         raise ExportError("the network's code fixes the batch size; take it from `tensor.shape[0]`")
@@ -29,6 +31,17 @@ def write(policy: Policy, path: Path) -> None:
     del model.opset_import[:]
     model.opset_import.extend(standard)
     onnx.save(model, path)
+
+
+def _is_traceable(policy: Policy) -> bool:
+    """A user's module may branch on its inputs, and a trace would keep only one branch."""
+    return all(
+        type(module).__module__.startswith(_BUILT_IN)
+        and not getattr(
+            module, "uses_dueling", False
+        )  # The older exporter lacks RLlib's `nanmean`.
+        for module in policy.network.modules()
+    )
 
 
 def _traced(policy: Policy, path: Path) -> None:
@@ -56,19 +69,18 @@ def _traced(policy: Policy, path: Path) -> None:
 def _captured(policy: Policy, path: Path) -> None:
     example = policy.example()
     try:
-        with _any_length(policy):
-            torch.onnx.export(
-                policy,
-                example,
-                path,
-                input_names=list(policy.inputs),
-                output_names=policy.outputs,
-                dynamic_shapes=(tuple({0: torch.export.Dim("batch")} for _ in example),),
-                opset_version=_OPSET,
-                external_data=False,
-                dynamo=True,
-                verbose=False,
-            )
+        torch.onnx.export(
+            policy,
+            example,
+            path,
+            input_names=list(policy.inputs),
+            output_names=policy.outputs,
+            dynamic_shapes=(tuple({0: torch.export.Dim("batch")} for _ in example),),
+            opset_version=_OPSET,
+            external_data=False,
+            dynamo=True,
+            verbose=False,
+        )
     except torch.onnx.OnnxExporterError as error:
         cause: BaseException = error
         while cause.__cause__:

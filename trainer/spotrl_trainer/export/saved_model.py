@@ -33,6 +33,10 @@ def _clip(x: Any, low: Any = None, high: Any = None) -> Any:
     return x if high is None else tf.minimum(x, high)
 
 
+def _div(a: Any, b: Any) -> Any:
+    return (tf.truncatediv if tf.as_dtype(a.dtype).is_integer else tf.divide)(a, b)
+
+
 def _is_inf(x: Any, detect_negative: int = 1, detect_positive: int = 1) -> Any:
     return tf.math.is_inf(x) & tf.where(x < 0, bool(detect_negative), bool(detect_positive))
 
@@ -87,7 +91,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Clip": _clip,
     "Concat": lambda *parts, axis: tf.concat(parts, axis),
     "Conv": _conv,
-    "Div": tf.divide,
+    "Div": _div,
     "Elu": lambda x, alpha=1.0: tf.where(x > 0, x, alpha * tf.nn.elu(x)),
     "Equal": tf.equal,
     "Exp": tf.exp,

@@ -68,8 +68,6 @@ class ArrayActor:
 
 
 class _ArrayInference(InferenceModule):
-    is_traceable = True
-
     def __init__(self, acting: Acting) -> None:
         recipe = acting.recipe
         shape = recipe.encoding.observations.space.shape or ()

@@ -50,7 +50,7 @@ def configure(task: Task, gpus: int) -> tuple[Any, dict[Any, str]]:
         maker = filters.maker(filtered, by_policy, policy_of, theirs, keeps_raw=config.replays)
         config.env_runners(env_to_module_connector=maker)
     config.update_from_dict(settings)
-    config.debugging(seed=config.seed if spec.seed is None else spec.seed)
+    config.debugging(seed=config.seed if spec.seed is None else spec.seed, log_sys_usage=False)
     specs = {policy: modules.module_spec(task, encoding) for policy, encoding in by_policy.items()}
     many = MultiRLModuleSpec(rl_module_specs=specs) if config.is_multi_agent else None
     config.rl_module(rl_module_spec=many or specs[DEFAULT_MODULE_ID])
