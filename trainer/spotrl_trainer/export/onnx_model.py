@@ -34,12 +34,12 @@ def write(policy: Policy, path: Path) -> None:
 
 
 def _is_traceable(policy: Policy) -> bool:
-    """A user's module may branch on its inputs, and a trace would keep only one branch."""
+    """A user's module may branch on its inputs, and a trace would keep only one branch.
+
+    RLlib's dueling head calls `nanmean`, which the older exporter lacks.
+    """
     return all(
-        type(module).__module__.startswith(_BUILT_IN)
-        and not getattr(
-            module, "uses_dueling", False
-        )  # The older exporter lacks RLlib's `nanmean`.
+        type(module).__module__.startswith(_BUILT_IN) and not getattr(module, "uses_dueling", False)
         for module in policy.network.modules()
     )
 

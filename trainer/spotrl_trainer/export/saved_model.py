@@ -1,7 +1,6 @@
 """Writes a TensorFlow SavedModel by running the ONNX graph's operators in TensorFlow."""
 
 import functools
-import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -39,6 +38,13 @@ def _div(a: Any, b: Any) -> Any:
 
 def _is_inf(x: Any, detect_negative: int = 1, detect_positive: int = 1) -> Any:
     return tf.math.is_inf(x) & tf.where(x < 0, bool(detect_negative), bool(detect_positive))
+
+
+def _reshape(x: Any, shape: Any, allowzero: int = 0) -> Any:
+    """A size of zero keeps the input's."""
+    if allowzero or tf.is_tensor(shape):
+        return tf.reshape(x, shape)
+    return tf.reshape(x, [size or tf.shape(x)[n] for n, size in enumerate(shape.tolist())])
 
 
 def _slice(x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
@@ -90,13 +96,14 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Cast": lambda x, to, **_: tf.cast(x, onnx.helper.tensor_dtype_to_np_dtype(to)),
     "Clip": _clip,
     "Concat": lambda *parts, axis: tf.concat(parts, axis),
+    "ConstantOfShape": lambda shape, value: tf.fill(shape, onnx.numpy_helper.to_array(value)[0]),
     "Conv": _conv,
     "Div": _div,
     "Elu": lambda x, alpha=1.0: tf.where(x > 0, x, alpha * tf.nn.elu(x)),
     "Equal": tf.equal,
     "Exp": tf.exp,
     "Expand": lambda x, shape: x + tf.zeros(shape, x.dtype),
-    "Flatten": lambda x, axis=1: tf.reshape(x, [-1, math.prod(x.shape[axis:])]),
+    "Flatten": lambda x, axis=1: tf.reshape(x, [-1, tf.reduce_prod(tf.shape(x)[axis:])]),
     "Gather": lambda x, indices, axis=0: tf.gather(
         x, indices % tf.shape(x, tf.int64)[axis], axis=axis
     ),
@@ -122,7 +129,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "ReduceMean": _reduction(tf.reduce_mean),
     "ReduceSum": _reduction(tf.reduce_sum),
     "Relu": tf.nn.relu,
-    "Reshape": lambda x, shape, **_: tf.reshape(x, shape),
+    "Reshape": _reshape,
     "Round": tf.round,
     "Shape": lambda x, start=0, end=None: tf.shape(x, tf.int64)[start:end],
     "Sigmoid": tf.sigmoid,
