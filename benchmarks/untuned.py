@@ -79,6 +79,7 @@ def peer(task: str, seed: int, unit: float) -> tuple[float, list[str]]:
         from stable_baselines3 import PPO
         from stable_baselines3.common.evaluation import evaluate_policy
         torch.set_num_threads(1)
+        torch.distributions.Distribution.set_default_validate_args(False)  # It only takes time.
         model = PPO("MlpPolicy", "{task}", seed={seed}).learn({TASKS[task][0]})
         print(evaluate_policy(model, gym.make("{task}"), {_EPISODES}, warn=False)[0])"""
     return float(subprocess.check_output([sys.executable, "-c", script]).split()[-1]), []

@@ -14,7 +14,7 @@ from werkzeug import Request, Response
 
 from spotrl_local import BUCKET, events, s3_reads, s3_writes
 from spotrl_local.disk import Disk
-from spotrl_local.s3_reads import S3Error, reply, require_etag, xml
+from spotrl_local.s3_reads import NOT_OFFERED, S3Error, reply, require_bucket, require_etag, xml
 
 _BUCKETS = xml(Buckets=xml(Bucket=xml(Name=BUCKET, CreationDate="2000-01-01T00:00:00Z")))
 
@@ -32,8 +32,7 @@ class S3:
         try:
             if not bucket:
                 return reply(ListAllMyBucketsResult=_BUCKETS)
-            if bucket != BUCKET:
-                raise S3Error(404, "NoSuchBucket", f"The local cloud has one bucket, {BUCKET}.")
+            require_bucket(bucket)
             if key and request.method in ("PUT", "POST") and not self._disk.can_hold(key):
                 raise S3Error(400, "InvalidArgument", "This key is too long, or is also a folder.")
             if (
@@ -42,7 +41,7 @@ class S3:
                 else self._of_all(request, asked)
             ):
                 return response
-            raise S3Error(501, "NotImplemented", "The local cloud does not offer this call.")
+            raise S3Error(*NOT_OFFERED)
         except S3Error as error:
             return error.response
 
@@ -51,11 +50,8 @@ class S3:
             case "GET", _ if s3_reads.OF_A_LIST.issuperset(asked):
                 return s3_reads.list_objects(self._disk, request)
             case "POST", ["delete"]:
-                deleted = ""
-                for named in ElementTree.fromstring(request.get_data()).iterfind("{*}Object"):
-                    self._remove(key := named.findtext("{*}Key", ""), named.findtext("{*}ETag"))
-                    deleted += xml(Deleted=xml(Key=escape(key)))
-                return reply(DeleteResult=deleted)
+                named = ElementTree.fromstring(request.get_data()).iterfind("{*}Object")
+                return reply(DeleteResult="".join(map(self._removed, named)))
             case "GET", ["location"]:
                 return reply(LocationConstraint="")
             case "HEAD" | "PUT", []:
@@ -109,3 +105,12 @@ class S3:
             if etag:
                 require_etag(self._disk.head(key), etag)
             self._disk.remove(key)
+
+    def _removed(self, named: ElementTree.Element) -> str:
+        """One of many, which go on if it is refused."""
+        key = named.findtext("{*}Key", "")
+        try:
+            self._remove(key, named.findtext("{*}ETag"))
+        except S3Error as error:
+            return xml(Error=xml(Key=escape(key)) + error.fields)
+        return xml(Deleted=xml(Key=escape(key)))

@@ -19,13 +19,15 @@ OF_A_LIST = {
     "list-type", "prefix", "delimiter", "encoding-type", "max-keys", "fetch-owner",
     "continuation-token", "start-after", "marker",
 }  # fmt: skip
+NOT_OFFERED = 501, "NotImplemented", "The local cloud does not offer this call."
 _PAGE = 1000
 _MISSING = 404, "NoSuchKey", "The specified key does not exist."
 
 
 class S3Error(Exception):
     def __init__(self, status: int, code: str, message: str) -> None:
-        self.response = Response(xml(Error=xml(Code=code, Message=message)), status)
+        self.fields = xml(Code=code, Message=message)
+        self.response = Response(xml(Error=self.fields), status)
 
 
 def xml(**elements: object) -> str:
@@ -40,6 +42,11 @@ def opened(disk: Disk, key: str) -> BufferedReader:
     if (file := disk.open(key)) is None:
         raise S3Error(*_MISSING)
     return file
+
+
+def require_bucket(name: str) -> None:
+    if name != BUCKET:
+        raise S3Error(404, "NoSuchBucket", f"The local cloud has one bucket, named {BUCKET}.")
 
 
 def require_etag(entry: Entry | None, etag: str) -> None:

@@ -10,10 +10,19 @@ from xml.etree import ElementTree
 from werkzeug import Request, Response
 
 from spotrl_local.disk import Disk
-from spotrl_local.s3_reads import S3Error, opened, reply, require_etag, xml
+from spotrl_local.s3_reads import (
+    NOT_OFFERED,
+    S3Error,
+    opened,
+    reply,
+    require_bucket,
+    require_etag,
+    xml,
+)
 
 _CHUNK_BYTES = 2**20
 _SOURCE = "x-amz-copy-source"
+_OTHER_CONDITIONS = "none-match", "modified-since", "unmodified-since"
 
 
 def content(disk: Disk, request: Request) -> Iterator[bytes]:
@@ -21,7 +30,11 @@ def content(disk: Disk, request: Request) -> Iterator[bytes]:
     if _SOURCE not in request.headers:
         return _received(request)
     source = unquote(request.headers[_SOURCE].partition("?")[0])
-    return _copied(disk, source.removeprefix("/").partition("/")[2], request)
+    bucket, _, key = source.removeprefix("/").partition("/")
+    require_bucket(bucket)
+    if any(f"{_SOURCE}-if-{name}" in request.headers for name in _OTHER_CONDITIONS):
+        raise S3Error(*NOT_OFFERED)
+    return _copied(disk, key, request)
 
 
 def written(of_a_copy: str, etag: str, request: Request) -> Response:

@@ -150,6 +150,7 @@ def _calls(s3):
     for key in ("a", "empty", "missing"):
         yield outcome("copy_object", Key=f"<{key}> é", CopySource={**where, "Key": key})
         yield outcome("head_object", "ETag", "ContentLength", Key=f"<{key}> é")
+    yield outcome("copy_object", Key="b", CopySource="elsewhere/a")
     yield outcome("get_object_tagging", "TagSet", Key="a")
     yield outcome("delete_object", Key="a", IfMatch=first)
     yield outcome("delete_object", Key="a", IfMatch=s3.head_object(**where, Key="a")["ETag"])
@@ -169,6 +170,9 @@ def test_writes_are_answered_as_moto_answers_them(home, monkeypatch):
             s3.copy_object(
                 Bucket="spotrl", Key="b", CopySource="spotrl/empty", CopySourceIfMatch="0"
             )
+        both = {"Objects": [{"Key": "empty", "ETag": "0"}, {"Key": "<empty> é"}]}
+        found = s3.delete_objects(Bucket="spotrl", Delete=both)
+        assert (found["Errors"][0]["Key"], found["Deleted"]) == ("empty", both["Objects"][1:])
         with pytest.raises(ClientError, match="NotImplemented"):
             s3.put_object_tagging(Bucket="spotrl", Key="empty", Tagging={"TagSet": []})
         assert not list((home / "uploading").iterdir())

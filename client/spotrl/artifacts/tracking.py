@@ -78,7 +78,9 @@ class _Copy:
         for change in reversed(record.changes):
             for key, (old, new) in change.values.items():
                 wanted |= {key: old, f"{key} from step {change.env_steps}": new}
-        flat = differences.flat(record.with_choices)
+        # After a resume that adjusts them, the record lacks the choices that the run began with.
+        is_adjusted = any(key.startswith("adjust.") for key in wanted)
+        flat = differences.flat(record.spec if is_adjusted else record.with_choices)
         wanted = {k: shown for k, (_, shown) in differences.between({}, flat).items()} | wanted
         named = {_name(key): value for key, value in wanted.items()}
         params = [Param(k, value) for k, value in named.items() if k not in self._held.params]

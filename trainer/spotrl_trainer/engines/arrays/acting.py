@@ -46,9 +46,11 @@ class Acting:
 
     def finished(self, rollout: Rollout) -> tuple[Rollout, RunningMeanStd, RunningMeanStd]:
         """With the rewards to learn from; and its observations' and returns' moments."""
-        streams = {"all": (rollout.rewards.T, rollout.done.T)}
+        rows = 0 if len(rollout.rewards) == 1 else slice(None)  # Scalars are ten times faster.
+        streams = {"all": (rollout.rewards[rows].T, rollout.done[rows].T)}
         changed, return_rms = self._rewards.changed(streams, self._return_rms)
-        return replace(rollout, rewards=changed["all"].T), self.filter.new, return_rms
+        rollout = replace(rollout, rewards=np.atleast_2d(changed["all"].T))
+        return rollout, self.filter.new, return_rms
 
     def __call__(self, seat: Seat, mixes: bool = False) -> Act:
         """If it `mixes`, it draws each choice just as an exported model's player does."""

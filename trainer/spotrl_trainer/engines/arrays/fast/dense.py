@@ -19,7 +19,6 @@ _threshold_backward = torch.ops.aten.threshold_backward.grad_input
 # On AMD's processors, torch's products leave AVX-512 unused. oneDNN's use it, and take half the
 # time once a product has enough multiplications to pay for the call.
 _ONEDNN_FROM = 4e6 if torch.backends.cpu.get_cpu_capability() == "AVX512" else math.inf
-_FUSED: dict[type, str] = {nn.Tanh: "tanh", nn.ReLU: "relu"}
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
@@ -59,15 +58,15 @@ class Dense:
     def __call__(self, x: Tensor) -> Tensor:
         self._activations = activations = [x]
         for weight, bias, activation in self._forward:
-            if _suits_onednn(x, weight):
-                x = _onednn(x, weight, bias, _FUSED.get(activation, "none"))
+            if _suits_onednn(x, weight):  # Its own ReLU would hide a NaN.
+                x = _onednn(x, weight, bias, "tanh" if activation is nn.Tanh else "none")
             elif activation is nn.Tanh:  # As 2 sigmoid(2x) - 1, which takes under half the time.
                 x = torch.addmm(bias, x, weight, beta=2, alpha=2).sigmoid_()
                 torch.add(_MINUS_ONE, x, alpha=2, out=x)
-            elif activation is nn.ReLU:
-                x = torch.addmm(bias, x, weight).relu_()
             else:
                 x = torch.addmm(bias, x, weight)
+            if activation is nn.ReLU:
+                x.relu_()
             activations.append(x)
         return x
 
