@@ -4,6 +4,7 @@ import itertools
 import pickle
 import time
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 from gymnasium import spaces
@@ -22,7 +23,7 @@ from spotrl_trainer.node.mailbox import Mailbox
 from spotrl_trainer.train.diagnosis import Survey
 from spotrl_trainer.train.side_tasks import SURVEY_ORDER, SurveyOrder
 
-_EPISODES = 100
+_EPISODES, _ENOUGH_EPISODES = 100, 25
 _SEED = 2_000_000  # Apart from the export's episodes, and from an evaluation's.
 _SHARE = 0.005  # Of the run's steps, for each play.
 _LEAST_STEPS = 500
@@ -37,12 +38,7 @@ def survey(order: SurveyOrder) -> Survey:
     opponents = list(players.values()) if order.env.is_game else []
     for name, player in players.items():
         watchers = [watch] if name == RANDOM else []
-        options: dict[str, Any] = {
-            "watchers": watchers,
-            "until": _budget(order),
-            "opponents": opponents,
-        }
-        played = list(episodes.play(order.env, player, _EPISODES, _SEED, **options))
+        played = _played(order, player, watchers=watchers, opponents=opponents)
         evaluation = _evaluated(order, player, opponents)
         references[name] = Reference(training=_ended(played), evaluation=evaluation)
     enough = min(len(watch.rewards), _REPEATED_STEPS)
@@ -54,6 +50,23 @@ def survey(order: SurveyOrder) -> Survey:
         findings=dict(signs.findings(watch, played, other)),
         amounts=spaces.flatdim(actions) if isinstance(actions, spaces.Box) else 0,
     )
+
+
+def _played(order: SurveyOrder, player: Player, **options: Any) -> list[Episode]:
+    """Beyond its share of the steps, it goes on only until there are enough episodes."""
+    played, until = list[Episode](), _budget(order)
+    with closing(
+        episodes.play(order.env, player, _EPISODES, _SEED, until=until, **options)
+    ) as play:
+        for episode in play:
+            played.append(episode)
+            if len(played) >= _ENOUGH_EPISODES and sum(e.steps for e in played) >= _steps(order):
+                break
+    return played
+
+
+def _steps(order: SurveyOrder) -> float:
+    return max(_SHARE * order.steps, _LEAST_STEPS)
 
 
 def _evaluated(order: SurveyOrder, player: Player, opponents: list[Player]) -> Returns | None:
@@ -72,7 +85,7 @@ def _ended(played: list[Episode]) -> Returns | None:
 
 def _budget(order: SurveyOrder) -> Callable[[], bool]:
     """It is asked at each step. The clock starts at the first, since a simulator starts slowly."""
-    calls, steps, started = itertools.count(), max(_SHARE * order.steps, _LEAST_STEPS), 0.0
+    calls, steps, started = itertools.count(), _steps(order), 0.0
 
     def is_spent() -> bool:
         nonlocal started
