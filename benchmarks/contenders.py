@@ -59,7 +59,10 @@ class Ours:
 
     def processes(self, role: str) -> list[psutil.Process]:
         job = next(j for j in self.run.status().jobs.values() if j.slot.startswith(role))
-        return _marked(TRAINING_JOB_NAME=job.name)[0].children(recursive=True)
+        # The supervisor is a fork, in which the system does not see the job's variables.
+        supervisor = _marked(TRAINING_JOB_NAME=job.name)[0].parent()
+        assert supervisor
+        return [supervisor, *supervisor.children(recursive=True)]
 
     def replace(self, role: str) -> None:
         self.run.interrupt(role)

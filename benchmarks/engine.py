@@ -119,7 +119,8 @@ def head() -> Results:
     config = batch | {"num_envs_per_env_runner": 32, "model_config": {"fcnet_hiddens": [2]}}
     with ours(config) as we:
         wait_for(we.lines)
-        (process,) = (p for p in we.processes("primary") if "spotrl_trainer.head" in p.cmdline())
+        # Its runners are forks of it, and come later.
+        process = next(p for p in we.processes("primary") if "spotrl_trainer.head" in p.cmdline())
         marks = []
         for iterations in (10, 60):
             wait_for(lambda: len(we.lines()) >= iterations)  # noqa: B023

@@ -29,6 +29,7 @@ from spotrl_local.hosts import Hosts
 from spotrl_local.sagemaker import ApiError, SageMaker
 from spotrl_local.template import Template
 from spotrl_trainer.importing import uncollected
+from spotrl_trainer.node.fork_server import ForkServer
 
 _SWEEP_S = 5  # Sooner than on AWS, since nothing here takes minutes to start.
 _TICK_S = 0.05
@@ -36,7 +37,7 @@ _ORPHANED = b"reason: its local cloud ended, with no command following it; `spot
 
 
 class LocalCloud:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, forks: ForkServer) -> None:
         self._home, self._lock = home, threading.RLock()
         self._template = Template(
             AllowedInstanceTypes="*",
@@ -46,7 +47,8 @@ class LocalCloud:
             SubnetIds="local",  # In one zone, and with a way out.
             SecurityGroupIds="local",
         )
-        self._bus, self._hosts = Bus(self._template.functions), Hosts(home.logs, self._secrets_of)
+        self._bus = Bus(self._template.functions)
+        self._hosts = Hosts(forks, home.logs, self._secrets_of)
         self._lent: dict[str, dict[str, str]] = {}  # By upload.
         self._sagemaker = SageMaker(self._hosts, lambda: datetime.now(UTC), self._job_changed)
         self._interruptions: list[dict[str, Any]] = []
@@ -198,11 +200,11 @@ def _with_times(fields: dict[str, Any]) -> dict[str, Any]:
 
 def main() -> None:
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    home = Home(Path(sys.argv[1]))
+    home, forks = Home(Path(sys.argv[1])), ForkServer()  # Before the lock, which forks would keep.
     if (held := home.lock("cloud")) is None:
         return  # Another command was quicker.
     with held:
-        cloud = LocalCloud(home)
+        cloud = LocalCloud(home, forks)
         try:
             cloud.serve()
         finally:

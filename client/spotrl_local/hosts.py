@@ -5,30 +5,27 @@ import itertools
 import json
 import os
 import socket
-import subprocess
-import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 import spotrl_functions
 from spotrl_contract.storage import folders
+from spotrl_local.machine import Boot, Machine
 from spotrl_local.sagemaker import Job
-
-
-@dataclass(frozen=True)
-class _Host:
-    process: subprocess.Popen[bytes]
-    failure_file: Path
+from spotrl_trainer.__main__ import main
+from spotrl_trainer.node.fork_server import ForkServer
 
 
 class Hosts:
-    def __init__(self, logs: Path, secrets_of: Callable[[str], dict[str, str]]) -> None:
-        self._logs, self._secrets_of = logs, secrets_of
-        self._hosts: dict[str, list[_Host]] = {}
+    def __init__(
+        self, forks: ForkServer, logs: Path, secrets_of: Callable[[str], dict[str, str]]
+    ) -> None:
+        self._forks, self._logs, self._secrets_of = forks, logs, secrets_of
+        self._hosts: dict[str, list[Machine]] = {}
 
     def start(self, job: Job) -> None:
         names = [f"algo-{n + 1}" for n in range(job["ResourceConfig"]["InstanceCount"])]
@@ -36,27 +33,27 @@ class Hosts:
 
     def terminate(self, name: str) -> None:
         for host in self._hosts.get(name, []):
-            host.process.terminate()
+            host.terminate()
 
     def kill(self, name: str) -> None:
         for host in self._hosts.pop(name, []):
-            host.process.communicate()  # Closing its input is what ends a machine.
+            host.kill()
 
     def kill_all(self) -> None:
         for name in list(self._hosts):
             self.kill(name)
 
     def exit_codes(self, name: str) -> list[int | None]:
-        return [host.process.poll() for host in self._hosts[name]]
+        return [host.exit_code() for host in self._hosts[name]]
 
     def failure(self, name: str) -> str:
-        files = [host.failure_file for host in self._hosts[name] if host.failure_file.exists()]
-        return files[0].read_text() if files else "the container exited with an error"
+        reasons = (host.failure for host in self._hosts[name] if host.failure is not None)
+        return next(reasons, "the container exited with an error")
 
-    def trainer_command(self, environment: dict[str, str]) -> list[str]:
-        return [sys.executable, "-Pum", "spotrl_trainer", "train"]
+    def trainer(self, environment: dict[str, str]) -> Callable[[], object]:
+        return partial(main, ["train"])
 
-    def _boot(self, job: Job, name: str, names: list[str]) -> _Host:
+    def _boot(self, job: Job, name: str, names: list[str]) -> Machine:
         given = job["Environment"]
         disk = _new_disk(f"{self._logs} {given['SPOTRL_RUN']} {given['SPOTRL_SLOT']} {name}")
         for folder in ("input/config", "output/data", "model"):
@@ -86,18 +83,7 @@ class Hosts:
         }
         log = self._logs / environment["SPOTRL_RUN"] / f"{job['TrainingJobName']}.{name}.log"
         log.parent.mkdir(parents=True, exist_ok=True)
-        failure_file = log.with_suffix(".failure")
-        machine = [sys.executable, "-Pm", "spotrl_local.machine", str(disk), str(failure_file)]
-        with log.open("ab") as output:
-            process = subprocess.Popen(
-                [*machine, *self.trainer_command(environment)],
-                env=environment,
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-        return _Host(process, failure_file)
+        return Machine(self._forks, Boot(self.trainer(environment), environment, disk, log))
 
 
 def _new_disk(of: str) -> Path:

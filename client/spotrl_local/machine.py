@@ -1,34 +1,83 @@
 """A host's first process. It runs the trainer, and takes every descendant with it when it ends.
 
-It ends when its standard input closes, which the system sees to even if the cloud is killed.
+It ends when its connection to the cloud closes, which the system sees to even if that is killed.
 """
 
-import select
+import multiprocessing
+import os
 import shutil
 import signal
-import subprocess
-import sys
+import tempfile
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from spotrl_trainer.node import keeper
+from spotrl_trainer.node.fork_server import ForkServer
+
+_TICK_S = 0.02
 
 
-def main(disk: Path, failure_file: Path, command: list[str]) -> int:
+@dataclass(frozen=True)
+class Boot:
+    trainer: Callable[[], object]
+    environment: dict[str, str]
+    disk: Path
+    log: Path
+
+
+class Machine:
+    """The cloud's side."""
+
+    def __init__(self, forks: ForkServer, boot: Boot) -> None:
+        self._connection = forks.start(partial(_run, boot))
+        self._exit_code: int | None = None
+        self.failure: str | None = None
+
+    def terminate(self) -> None:
+        self._send(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self._send(signal.SIGKILL)
+        self.exit_code(wait_s=None)
+        self._connection.close()
+
+    def exit_code(self, wait_s: float | None = 0) -> int | None:
+        if self._exit_code is None and self._connection.poll(wait_s):
+            self._exit_code = 1
+            with suppress(EOFError, OSError):
+                self._exit_code, self.failure = self._connection.recv()
+        return self._exit_code
+
+    def _send(self, number: int) -> None:
+        with suppress(OSError):  # It has ended already.
+            self._connection.send(number)
+
+
+def _run(boot: Boot, cloud: Connection) -> None:
+    os.setsid()
     keeper.adopt_orphans()
-    signalled: list[int] = []
-    signal.signal(signal.SIGTERM, lambda number, _: signalled.append(number))
-    trainer = subprocess.Popen(command, stdin=subprocess.DEVNULL)
-    while trainer.poll() is None and not select.select([sys.stdin], [], [], 0.1)[0]:
-        if signalled:
-            trainer.send_signal(signalled.pop())
-    code = trainer.returncode
+    os.environ.clear()
+    os.environ.update(boot.environment)
+    tempfile.tempdir = None  # It is read again, from the new TMPDIR.
+    with boot.log.open("ab") as log, Path(os.devnull).open("rb") as nothing:
+        for descriptor, file in enumerate([nothing, log, log]):
+            os.dup2(file.fileno(), descriptor)
+    trainer = multiprocessing.get_context("fork").Process(target=boot.trainer)
+    trainer.start()
+    with suppress(EOFError, OSError):  # The cloud has ended.
+        while trainer.is_alive():
+            if cloud.poll(_TICK_S):
+                if cloud.recv() == signal.SIGKILL:
+                    break
+                trainer.terminate()
+    is_clean = trainer.exitcode == 0
     keeper.kill_descendants()
-    with suppress(FileNotFoundError):
-        shutil.copy(disk / "ml/output/failure", failure_file)
-    shutil.rmtree(disk, ignore_errors=True)
-    return 0 if code == 0 else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
+    failure = boot.disk / "ml/output/failure"
+    ending = 0 if is_clean else 1, failure.read_text() if failure.exists() else None
+    shutil.rmtree(boot.disk, ignore_errors=True)
+    with suppress(OSError):
+        cloud.send(ending)

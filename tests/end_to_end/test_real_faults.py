@@ -5,7 +5,7 @@ import contextlib
 import onnxruntime
 import psutil
 import pytest
-from support.processes import marked, puppet_spec
+from support.processes import machine_of, puppet_spec
 from support.waiting import wait_for
 
 import spotrl
@@ -74,7 +74,7 @@ def test_a_run_survives_everything(tmp_path):
         ordeal.trains_on(*both)
 
         secondary = next(job for job in run.status().jobs.values() if job.slot != "primary")
-        frozen = marked(TRAINING_JOB_NAME=secondary.name)[0].children(recursive=True)
+        frozen = machine_of(secondary.name).children(recursive=True)
         signal_all(frozen, psutil.Process.suspend)
         ordeal.trains_on("primary")
         ordeal.trains_on("primary")

@@ -32,6 +32,11 @@ def marked(**variables):
     return [p for p in found if variables.items() <= (p.info["environ"] or {}).items()]
 
 
+def machine_of(job):
+    """It and its supervisor are forks, in which the system does not see the job's variables."""
+    return marked(TRAINING_JOB_NAME=job)[0].parent().parent()
+
+
 def left_over():
     return marked(TEST_HOME=os.environ["SPOTRL_HOME"])
 

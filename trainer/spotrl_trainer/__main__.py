@@ -8,20 +8,31 @@ import threading
 import traceback
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NoReturn
 
 from spotrl_contract.protocol.node_files import Termination
-from spotrl_trainer.node import host, tasks
+from spotrl_trainer.node import host, redaction, tasks
 from spotrl_trainer.node.failures import ending_for
 from spotrl_trainer.node.outputs import Outputs
 from spotrl_trainer.node.processes import Processes
 from spotrl_trainer.node.supervisor import Node
 
-_TICK_S = 0.1
+_TICK_S = 0.05
 
 
-def main() -> int:
-    if sys.argv[1:] != ["train"]:
+def main(arguments: list[str]) -> NoReturn:
+    if arguments != ["train"]:
         sys.exit("usage: spotrl-trainer train")
+    try:
+        code = _supervise()
+    except Exception:
+        code = 1
+        traceback.print_exc()
+    redaction.drain_output()
+    sys.exit(code)
+
+
+def _supervise() -> int:
     tasks.set_up_logging()
     signalled = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: signalled.set())
@@ -50,4 +61,4 @@ def _exit_code(machine: host.Host, ending: Termination) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main(sys.argv[1:])

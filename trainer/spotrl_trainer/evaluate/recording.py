@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import tempfile
 from contextlib import closing
 from functools import partial
@@ -13,6 +14,7 @@ from spotrl_contract.protocol.node_files import Termination
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_trainer.engines import choice
+from spotrl_trainer.envs import seeding
 from spotrl_trainer.envs.trajectory import Trajectory
 from spotrl_trainer.evaluate.video import VideoRecorder
 from spotrl_trainer.node import host, tasks
@@ -35,24 +37,24 @@ class _Recording(Trajectory):
         self.lines: list[str] = []
 
     @property
-    def filming(self) -> bool:
+    def wants_frames(self) -> bool:
         wanted = self._record.videos and not self.recorder.note
         return wanted and not self.returns and self.count < _MOST_FRAMES
 
     @property
-    def writing(self) -> bool:
+    def wants_steps(self) -> bool:
         room = self.count < _MOST_STEPS and self._size_bytes < _MOST_BYTES
         return room and len(self.returns) < self._record.trajectories
 
     def step(self, actions: dict[Any, Any], observations: Any, reward: float, ended: bool) -> None:
-        if self.writing:
+        if self.wants_steps:
             obs = {agent: self._seen[agent] for agent in actions}
             step = {"observation": obs.get(None, obs), "action": actions.get(None, actions)}
             line = {"episode": len(self.returns), **step, "reward": reward, "ended": bool(ended)}
             self.lines.append(json.dumps(line, default=lambda array: array.tolist()) + "\n")
             self._size_bytes += len(self.lines[-1])
-        if self.filming:
-            self.recorder.shoot()
+        if self.wants_frames:
+            self.recorder.capture_frame()
         super().step(actions, observations, reward, ended)
 
 
@@ -61,7 +63,7 @@ def write(spec: Spec, weights: dict[str, Any], folder: Path) -> str:
     actor = choice.for_policy(spec, weights).actor(weights)
     recording = _Recording(spec, folder / "video.mp4")
     with closing(actor.play(recording, seeds=iter(()))) as steps:
-        while recording.filming or recording.writing:
+        while recording.wants_frames or recording.wants_steps:
             next(steps)
     recording.recorder.close()
     if recording.lines:
@@ -87,6 +89,8 @@ def capture(record: Record, weights: dict[str, Any], name: str) -> str:
 
 
 def _beside_training(mailbox: Mailbox) -> Termination:
+    os.nice(10)  # Training comes first.
+    seeding.seed_process(None)
     record = mailbox.wait_for(Record)
     note = capture(record, files.read_policy(mailbox.folder), f"{record.progress.env_steps:012}")
     return Termination(outcome="finished", reason=note)

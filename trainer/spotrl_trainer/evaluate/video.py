@@ -10,17 +10,17 @@ _FRAMES_PER_S = 30
 
 
 class VideoRecorder:
-    def __init__(self, picture: Callable[[], Any], path: Path) -> None:
-        self._picture = picture
+    def __init__(self, render: Callable[[], Any], path: Path) -> None:
+        self._render = render
         self._path = path
         self._writer: Any = None
         self.note = ""  # Why there is no video.
 
-    def shoot(self) -> None:
+    def capture_frame(self) -> None:
         """An environment that cannot render must not end the play."""
         try:
             if not self.note:
-                self._write(self._picture())
+                self._write(self._render())
         except Exception as error:
             cause = str(error) or "it has no render method"
             self.note = f"there is no video of this environment: {cause}"

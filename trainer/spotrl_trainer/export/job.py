@@ -19,7 +19,7 @@ from spotrl_trainer.node import host, watchdog
 from spotrl_trainer.node.mailbox import Mailbox
 from spotrl_trainer.session.checkpoints import files, transfer, uploads
 
-_FILMING_S = 120
+_RECORDING_S = 120
 
 
 def export(mailbox: Mailbox, tensorflow: Executor) -> Termination:
@@ -53,7 +53,7 @@ def export(mailbox: Mailbox, tensorflow: Executor) -> Termination:
             tensorflow=tensorflow,
             players=_forked(1 + len(record.spec.baselines)),
         )
-        manifest = _played_and_filmed(record, weights, write)
+        manifest = _with_video(record, weights, write)
     key = keys.RunKeys(record.name).model(host.Host.find().job) + keys.MODEL_MANIFEST
     uploads.retrying(partial(folders.publish, bucket, model, manifest, key))
     return Termination(outcome="finished", reason="the model is written")
@@ -66,15 +66,14 @@ def _forked(processes: int) -> Executor:
     return pool
 
 
-def _played_and_filmed(
+def _with_video(
     record: Record, weights: dict[str, Any], write: Callable[[], ModelManifest]
 ) -> ModelManifest:
     # Rendering can crash or hang, which must not cost the model.
-    filming = _forked(1)
-    recorder = filming.submit(recording.capture, record, weights, "final")
+    recorder = _forked(1).submit(recording.capture, record, weights, "final")
     manifest = write()
     try:
-        note = recorder.result(_FILMING_S)
+        note = recorder.result(_RECORDING_S)
     except Exception as error:
         note = f"there is no video: playing for it failed ({type(error).__name__})"
     manifest.notes = [*manifest.notes, note][:20] if note else manifest.notes

@@ -1,1 +1,1 @@
-"""A package, since `multiprocessing` runs any other main module again in each runner."""
+"""A package, since `multiprocessing` runs any other main module again in what it spawns."""

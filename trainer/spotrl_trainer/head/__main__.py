@@ -1,15 +1,6 @@
-"""The head's task. While it imports torch, Ray starts or the runners import it too."""
-
-import os
-from multiprocessing import forkserver
+"""The head's task."""
 
 from spotrl_trainer.importing import uncollected
-from spotrl_trainer.node import env_vars
-
-needs_ray = bool(os.environ[env_vars.NEEDS_RAY])
-if not needs_ray:
-    forkserver.set_forkserver_preload(["spotrl_trainer.head.preload"])
-    forkserver.ensure_running()
 
 with uncollected():
     from spotrl_contract.protocol.node_files import Termination
@@ -21,7 +12,7 @@ def _train(mailbox: Mailbox) -> Termination:
     with uncollected():  # In here, a library that cannot be imported is reported.
         from spotrl_trainer.head.assembly import assemble
 
-    loop, restored = assemble(mailbox, host.Host.find(), needs_ray)
+    loop, restored = assemble(mailbox, host.Host.find())
     return loop.run(restored)
 
 

@@ -1,6 +1,7 @@
 """Waits for the head's epoch, and puts the parts of its training together."""
 
 import operator
+import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,7 +20,8 @@ from spotrl_trainer.envs.env_snapshot import EnvSnapshot
 from spotrl_trainer.envs.spaces import encoding, versions
 from spotrl_trainer.errors import MachineError
 from spotrl_trainer.evaluate import baselines
-from spotrl_trainer.node import gpu, host, watchdog
+from spotrl_trainer.node import env_vars, gpu, host, tasks, watchdog
+from spotrl_trainer.node.fork_server import ForkServer
 from spotrl_trainer.node.mailbox import Mailbox
 from spotrl_trainer.rollout.crashes import Crash, Crashes
 from spotrl_trainer.rollout.local_cluster import LocalCluster
@@ -38,13 +40,12 @@ from spotrl_trainer.train.loop import Loop
 from spotrl_trainer.train.side_tasks import SideTasks, SurveyOrder
 
 
-def assemble(
-    mailbox: Mailbox, machine: host.Host, needs_ray: bool
-) -> tuple[Loop, Downloaded | None]:
+def assemble(mailbox: Mailbox, machine: host.Host) -> tuple[Loop, Downloaded | None]:
+    forks, needs_ray = ForkServer(), bool(os.environ[env_vars.NEEDS_RAY])
     torch.set_flush_denormal(True)  # Adam's moments decay into them, which are far slower.
     gpu.require_usable(machine.instance_type)
     cluster: Any = (
-        _join_ray(machine, mailbox, choice.__name__) if needs_ray else LocalCluster(machine)
+        _join_ray(machine, mailbox, choice.__name__) if needs_ray else LocalCluster(machine, forks)
     )
     pool = Pool(cluster)
     record, bucket, uploads = mailbox.wait_for(Record), host.connect(), Uploads()
@@ -104,6 +105,7 @@ def assemble(
             setup.task.stamp if setup.needs_preflight else None,
             cluster.submit if only_learns else None,
             _survey_order(setup.task) if spec.baselines or not record.trial else None,
+            partial(tasks.run_forked, forks),
         ),
         Schedule(setup.spec.checkpoint, whole),
     )

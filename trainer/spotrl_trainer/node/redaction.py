@@ -1,6 +1,5 @@
 """Keeps secrets out of what a node prints and reports."""
 
-import atexit
 import functools
 import json
 import os
@@ -8,7 +7,7 @@ import re
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -22,6 +21,8 @@ _PIECE = 12  # Characters. A long value may be printed cut short, wrapped or esc
 _SHORTEST = 3  # Of a value inside JSON. Masking every `1` would leave nothing to read.
 _FREE_TEXT = {"reason", "traceback", "notes", "warnings", "last_env_crash", "export_warning"}
 _LONGEST_LINE = 2**16
+
+_masking = ExitStack()
 
 
 @functools.cache
@@ -89,12 +90,17 @@ def mask_output() -> None:
     relay = threading.Thread(target=_relay, args=[source, log], daemon=True)
     relay.start()
 
-    @atexit.register
-    def drain() -> None:
+    @_masking.callback
+    def restore() -> None:
         sys.stdout.flush()
         os.dup2(log, 1)
         os.dup2(log, 2)
         relay.join(timeout=5)
+
+
+def drain_output() -> None:
+    """The last thing that a node does: what it prints afterwards is not masked."""
+    _masking.close()
 
 
 def _relay(source: int, log: int) -> None:

@@ -7,14 +7,18 @@ interpreter. The supervisor must outlive both.
 import faulthandler
 import logging
 import os
+import runpy
+import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 from spotrl_contract.protocol.node_files import Outcome, Termination
 from spotrl_trainer.node import output_throttle
 from spotrl_trainer.node.failures import ending_for
+from spotrl_trainer.node.fork_server import ForkServer
 from spotrl_trainer.node.mailbox import Mailbox
 
 
@@ -23,11 +27,26 @@ def command(module: str, mailbox: Mailbox) -> list[str]:
     return [sys.executable, "-Pum", f"spotrl_trainer.{module}", str(mailbox.folder)]
 
 
+def run_afresh(module: str, mailbox: Mailbox) -> None:
+    subprocess.run(command(module, mailbox), check=False)
+
+
+def run_forked(forks: ForkServer, module: str, mailbox: Mailbox) -> None:
+    """The same, less the time for imports."""
+    with forks.start(partial(_run_as_main, module, mailbox)) as task:
+        task.poll(None)
+
+
+def _run_as_main(module: str, mailbox: Mailbox, _: object) -> None:
+    sys.argv[1:] = [str(mailbox.folder)]
+    runpy.run_module(f"spotrl_trainer.{module}", run_name="__main__", alter_sys=True)
+
+
 def set_up_logging() -> None:
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     logger = logging.getLogger("spotrl_trainer")
-    logger.addHandler(handler)
+    logger.handlers = [handler]
     logger.setLevel(logging.INFO)
     logger.propagate = False
 

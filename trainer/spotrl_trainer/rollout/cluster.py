@@ -12,7 +12,7 @@ class Node(NamedTuple):
 
 
 class RunnerLostError(Exception):
-    def __init__(self, cause: BaseException, died: bool, out_of_memory: bool = False) -> None:
+    def __init__(self, cause: object, died: bool, out_of_memory: bool = False) -> None:
         """Unless it `died`, it could only not be reached."""
         super().__init__(str(cause))
         self.died = died

@@ -1,7 +1,6 @@
 """What goes on beside training: the baselines, a trial export, recordings, and the profile."""
 
 import pickle
-import subprocess
 import tempfile
 import threading
 from collections.abc import Callable
@@ -31,6 +30,7 @@ _LAST_SURVEY_S = 30
 
 Ending = Future[Termination | None]
 Submit = Callable[..., Future[Any]]  # Calls a function with its arguments, somewhere.
+RunTask = Callable[[str, Mailbox], None]  # Runs a module in a process of its own, and waits.
 
 
 @dataclass(frozen=True)
@@ -42,28 +42,27 @@ class SurveyOrder:
     longest_s: float  # For each play. A tenth of it is spent, however few the steps.
 
 
-def _survey(order: SurveyOrder) -> tuple[Termination | None, Survey | None]:
+def _survey(run_task: RunTask, order: SurveyOrder) -> tuple[Termination | None, Survey | None]:
     with tempfile.TemporaryDirectory() as folder:
         mailbox = Mailbox(Path(folder))
         (mailbox.folder / SURVEY_ORDER).write_bytes(pickle.dumps(order))
-        subprocess.run(tasks.command("evaluate.survey", mailbox), check=False)
+        run_task("evaluate.survey", mailbox)
         return mailbox.read(Termination), mailbox.read(Survey)
 
 
 def _run(
-    module: str, record: Record, policy: bytes, snapshot: EnvSnapshot | None
+    run_task: RunTask, module: str, record: Record, policy: bytes, snapshot: EnvSnapshot | None
 ) -> Termination | None:
-    """In a process of its own, which yields the processor to training."""
     with tempfile.TemporaryDirectory() as folder:
         (mailbox := Mailbox(Path(folder))).post(record)
         files.write_policy(mailbox.folder, pickle.loads(policy), PICKLE)
         if snapshot:
             snapshot.write(mailbox.folder, PICKLE)
-        subprocess.run(["nice", *tasks.command(module, mailbox)], check=False)
+        run_task(module, mailbox)
         return mailbox.read(Termination)
 
 
-def _here(work: Callable[..., Any], *arguments: object) -> Future[Any]:
+def _in_a_thread(work: Callable[..., Any], *arguments: object) -> Future[Any]:
     future = Future[Any]()
     threading.Thread(target=lambda: future.set_result(work(*arguments)), daemon=True).start()
     return future
@@ -82,6 +81,7 @@ class SideTasks:
         untrained: Policy | None,
         on_secondary: Submit | None = None,
         survey: SurveyOrder | None = None,
+        run_here: RunTask = tasks.run_afresh,
     ) -> None:
         """The `untrained` policy, if there is one, has its export tried.
 
@@ -89,22 +89,22 @@ class SideTasks:
         """
         self.export_warning: str | None = None
         self.survey = Survey()
-        self._surveying = (on_secondary or _here)(_survey, survey) if survey else None
+        self._run_here = run_here
         self._record = record
         self._profile = profile
         self._untrained = untrained if record.spec.export.trial else None
         self._on_secondary = on_secondary
         self._preflight: Ending | None = None
         self._recording: Ending | None = None
-        self._filming = record.spec.record.videos
+        self._wants_video = record.spec.record.videos
         self._recorded_s = record.progress.training_s
+        self._surveying = self._where_the_env_is(_survey, survey) if survey else None
 
     def begin(self, snapshot: EnvSnapshot | None) -> None:
         """At the start of a run, and not of each epoch."""
         if self._untrained:
-            self._preflight = _here(
-                _run, "export.preflight", self._record, pickle.dumps(self._untrained), snapshot
-            )
+            order = "export.preflight", self._record, pickle.dumps(self._untrained), snapshot
+            self._preflight = _in_a_thread(_run, self._run_here, *order)
 
     def poll(self) -> None:
         """Raises UserError if a baseline is broken, or no model at all can be made."""
@@ -135,14 +135,14 @@ class SideTasks:
         if self._recording and self._recording.done():
             ending, self._recording = _result(self._recording), None
             if ending and ending.outcome == "finished" and ending.reason:  # Why there is no video.
-                self._filming = False
+                self._wants_video = False
         # The gap grows with the run, so that a week gives some seventy videos and not thousands.
         gap_s = max(self._record.spec.record.every.total_seconds(), self._recorded_s / 10)
         if self._recording is None and progress.training_s >= self._recorded_s + gap_s:
             self._start_recording(progress, policy)
 
     def after_training(self, progress: Progress, policy: Callable[[], Policy]) -> None:
-        """An export that cannot make the environment cannot film it either."""
+        """An export that cannot make the environment cannot record it either."""
         if self._on_secondary and progress.training_s > self._recorded_s:
             self._start_recording(progress, policy)
         if self._on_secondary and self._recording:
@@ -155,12 +155,14 @@ class SideTasks:
         self._profile.finish()
 
     def _start_recording(self, progress: Progress, policy: Callable[[], Policy]) -> None:
-        if self._filming or self._record.spec.record.trajectories:
-            record, submit = (
-                self._record.model_copy(update={"progress": progress}),
-                self._on_secondary,
-            )
+        if self._wants_video or self._record.spec.record.trajectories:
+            record = self._record.model_copy(update={"progress": progress})
             self._recorded_s = progress.training_s
-            self._recording = (submit or _here)(
+            self._recording = self._where_the_env_is(
                 _run, "evaluate.recording", record, pickle.dumps(policy()), None
             )
+
+    def _where_the_env_is(self, work: Callable[..., Any], *arguments: object) -> Future[Any]:
+        if self._on_secondary:
+            return self._on_secondary(work, tasks.run_afresh, *arguments)
+        return _in_a_thread(work, self._run_here, *arguments)
