@@ -63,6 +63,15 @@ def test_runs_are_chosen_and_sorted_without_starting_the_cloud(client, home):
     assert not (home / "logs").exists()
 
 
+def test_an_iterator_chooses_what_a_list_would(client, monkeypatch):
+    assert list(client.delete(state=iter(["stopped"]), dry_run=True).runs) == ["capped"]
+    with pytest.raises(spotrl.RefusedError, match="name a run"):
+        client.delete(state=iter([]))
+    assert names(client, tag=iter(["team=b"])) == ["seeds"]
+    monkeypatch.setattr(spotrl.Run, "evaluate", lambda *_, against: list(against))
+    assert client.run("seeds").evaluate(against=iter(["random"])) == [["random"], ["random"]]
+
+
 @pytest.mark.parametrize(
     ("choice", "cause"),
     [({"since": "30"}, "like 7d"), ({"state": "done"}, "succeeded"), ({"sort": "x"}, "return")],

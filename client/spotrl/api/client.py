@@ -118,17 +118,17 @@ class Client:
         dry_run: bool = False,
     ) -> Freed:
         """Removes the runs that are named, or else those that are so old and in such a state."""
-        by_rule, names = (
-            older_than is not None or bool(run_list.listed(state)),
-            tuple(dict.fromkeys(names)),
-        )
+        states = run_list.states(state)
+        by_rule = older_than is not None or bool(states)
         if names and by_rule:
             raise RefusedError("name runs, or give --older-than or --state, but not both")
         if not (names or by_rule or unused):
             raise RefusedError("name a run, or give --older-than, --state or --unused")
         everything = self.summaries() if by_rule or unused else []
-        doomed = list(map(self._summary, names))
-        doomed += clearing.old_or_in_state(everything, older_than, state) if by_rule else []
+        if by_rule:
+            doomed = clearing.old_or_in_state(everything, older_than, states)
+        else:
+            doomed = [self._summary(name) for name in dict.fromkeys(names)]
         self._target.read(lambda bucket: clearing.require_deletable(doomed, bucket))
         gone = {each.name for each in doomed}
         staying = [each for each in everything if each.name not in gone] if unused else None

@@ -1,5 +1,6 @@
 """The runs of one spec with several seeds, taken as one."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,8 @@ class Group:
         """One for each run, on the same episodes."""
         for flag in (flag for flag in ("video", "trace") if options.get(flag)):
             raise RefusedError(f"--{flag} is for one run; name one, like {self.runs[0].name}")
+        if isinstance(options.get("against"), Iterator):  # The first run would use it up.
+            options["against"] = list(options["against"])
         return [run.evaluate(episodes, **options) for run in self.runs]
 
     def sync(self, to: str) -> list[tracking.Synced]:

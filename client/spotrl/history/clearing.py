@@ -26,11 +26,11 @@ class Freed:
 
 
 def old_or_in_state(
-    everything: list[Summary], older_than: Moment | None, state: str | Iterable[str]
+    everything: list[Summary], older_than: Moment | None, states: set[str]
 ) -> list[Summary]:
     """Only what has ended, and a group only if all of its runs are in such a state."""
     ended = {"succeeded", "failed", "stopped"}
-    wanted = run_list.states(state) or ended
+    wanted = states or ended
     for word in sorted(wanted - ended):
         raise RefusedError(f"--state {word}: only a run that has ended can be deleted")
     before = _NEVER if older_than is None else run_list.moment("--older-than", older_than)

@@ -146,12 +146,13 @@ def choosing(
     if sort not in _ORDERS:
         raise RefusedError(f"--sort {sort}: must be one of {', '.join(_ORDERS)}")
     start, wanted = None if since is None else moment("--since", since), states(state)
+    wanted_tags = set(listed(tag))
 
     def conditions(each: Summary) -> Iterator[bool]:
         yield not start or each.active_since(start)
         yield not wanted or any(status.state in wanted for status in each._runs)
         tags = each._runs[0].spec.tags
         known = {*tags, *(f"{key}={value}" for key, value in tags.items())}
-        yield known >= set(listed(tag))
+        yield known >= wanted_tags
 
     return lambda found: sorted((s for s in found if all(conditions(s))), key=_ORDERS[sort])
