@@ -2,7 +2,6 @@
 
 import re
 import secrets
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -78,12 +77,14 @@ class Client:
         """A group or a search stands for its runs."""
         names = self._target.read(lambda bucket: list(bucket.folders(keys.RUNS)))
         parents = {name.rpartition(".trial")[0] for name in names}.intersection(names)
-        searches = {name: each for name in parents if isinstance(each := self.run(name), Search)}
+        searches = {run.name: run for run in map(self.run, parents) if isinstance(run, Search)}
         trials = {name for search in searches.values() for name in search.status().trial_runs}
-        members = defaultdict[str, list[str]](list)
-        for name in (name for name in names if name not in trials):
-            match = re.fullmatch(r"(.+)\.seed\d+", name)
-            members[match[1] if match else name] += [name] if match else []
+        members: dict[str, list[str]] = {}
+        for name in names:
+            if match := re.fullmatch(r"(.+)\.seed\d+", name):
+                members.setdefault(match[1], []).append(name)
+            elif name not in trials:
+                members.setdefault(name, [])
         return [
             Group(self._target, name, runs) if runs else searches.get(name, Run(self._target, name))
             for name, runs in members.items()
@@ -98,8 +99,7 @@ class Client:
         sort: str = "created",
     ) -> list[Summary]:
         """A row for each run or group that is in any such `state`, and has every such `tag`."""
-        choose, target = run_list.choosing(since, state, tag, sort), self._target
-        return choose(target.read(lambda bucket: run_list.read_all(bucket, target.readers)))
+        return run_list.select(self._target, since, state, tag, sort)
 
     def compare(self, *names: str, by: str = "episode_return") -> Comparison:
         materials = {
@@ -136,8 +136,8 @@ class Client:
         if not dry_run:
             for name in freed.runs:
                 self.run(name).delete()
-        if unused and not dry_run:
-            clearing.delete_unused(self._target)
+            if unused:
+                inbox.ask(self._target, keys.UNUSED, "delete")
         return freed
 
     def restore(self, name: str) -> Run | Group:

@@ -1,12 +1,10 @@
-"""Deletes many runs at once, and the sources and inputs that no run uses."""
+"""Which runs a deletion takes, whether it may, and how much it frees."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from spotrl.backends import inbox
-from spotrl.backends.targets import Target
-from spotrl.history import run_list
+from spotrl.history import run_list, summaries
 from spotrl.history.run_list import Moment, Summary
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
@@ -29,10 +27,9 @@ def old_or_in_state(
     everything: list[Summary], older_than: Moment | None, states: set[str]
 ) -> list[Summary]:
     """Only what has ended, and a group only if all of its runs are in such a state."""
-    ended = {"succeeded", "failed", "stopped"}
-    wanted = states or ended
-    for word in sorted(wanted - ended):
-        raise RefusedError(f"--state {word}: only a run that has ended can be deleted")
+    wanted = states or summaries.ENDED
+    if unended := wanted - summaries.ENDED:
+        raise RefusedError(f"--state {min(unended)}: only a run that has ended can be deleted")
     before = _NEVER if older_than is None else run_list.moment("--older-than", older_than)
     return [
         each
@@ -66,10 +63,6 @@ def require_deletable(doomed: list[Summary], bucket: Bucket) -> None:
             problems += [f"{name} still has jobs; stop it first" for name in busy]
     if problems:
         raise RefusedError(*problems)
-
-
-def delete_unused(target: Target) -> None:
-    inbox.ask(target, keys.UNUSED, "delete")
 
 
 def _bytes(entries: Iterable[Entry]) -> int:

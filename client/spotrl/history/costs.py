@@ -56,11 +56,8 @@ class Bill:
             return text
         unpriced = ", ".join({row.instance_type: 0 for row in self.rows if row.price is None})
         text += f", ${self.dollars:,.2f}"
-        text += (
-            f" (${self.traffic_dollars:,.2f} of it traffic between zones)"
-            if self.traffic_dollars
-            else ""
-        )
+        if self.traffic_dollars:
+            text += f" (${self.traffic_dollars:,.2f} of it traffic between zones)"
         return text + (f" without {unpriced}" if unpriced else "")
 
 
@@ -81,11 +78,11 @@ def bill(statuses: Sequence[RunSummary | Record], now: datetime) -> Bill:
 
 
 def most_instance_hours(status: Record) -> float:
-    return _most(status, _variants(status.spec), lambda _: 1, None)
+    return _most(status, variants(status.spec), lambda _: 1, None)
 
 
 def most_dollars(status: Record) -> float | None:
-    specs, prices = _variants(status.spec), status.spec.prices
+    specs, prices = variants(status.spec), status.spec.prices
     if any(spec.instance_types - prices.keys() for spec in specs):
         return None
 
@@ -95,7 +92,8 @@ def most_dollars(status: Record) -> float | None:
     return _most(status, specs, dearest, status.spec.limits.dollars)
 
 
-def _variants(spec: Spec) -> list[Spec]:
+def variants(spec: Spec) -> list[Spec]:
+    """The spec itself or, for a search, trials' specs that cover its space."""
     return list(search_checks.variants(spec, spec.search, varied)) if spec.search else [spec]
 
 

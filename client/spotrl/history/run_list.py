@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from statistics import fmean
 from typing import Any, Self, get_args
 
+from spotrl.backends.targets import Target
 from spotrl.history import costs, summaries
 from spotrl.history.summaries import RunSummary
 from spotrl_contract.errors import RefusedError
@@ -43,9 +44,8 @@ class Summary:
     def of(cls, name: str, statuses: Sequence[RunSummary | Record]) -> Self:
         first, bill = statuses[0], costs.bill(statuses, datetime.now(UTC))
         returns = [found for found in map(_return, statuses) if found is not None]
-        counts = ", ".join(
-            f"{n} {s}" for s, n in Counter(status.state for status in statuses).items()
-        )
+        by_state = Counter(status.state for status in statuses)
+        counts = ", ".join(f"{count} {state}" for state, count in by_state.items())
         algorithm = (first.chosen or {}).get("algorithm", first.spec.algorithm)
         return cls(
             name=name,
@@ -98,7 +98,32 @@ _ORDERS: dict[str, Callable[[Summary], Any]] = {
 }
 
 
-def read_all(bucket: Bucket, readers: int) -> list[Summary]:
+def select(
+    target: Target,
+    since: Moment | None,
+    state: str | Iterable[str],
+    tag: str | Iterable[str],
+    sort: str,
+) -> list[Summary]:
+    """Refuses a bad choice before anything is read."""
+    if sort not in _ORDERS:
+        raise RefusedError(f"--sort {sort}: must be one of {', '.join(_ORDERS)}")
+    start = None if since is None else moment("--since", since)
+    wanted_states, wanted_tags = states(state), _as_set(tag)
+
+    def matches(summary: Summary) -> bool:
+        tags = summary._runs[0].spec.tags
+        return (
+            (not start or summary.active_since(start))
+            and (not wanted_states or any(run.state in wanted_states for run in summary._runs))
+            and wanted_tags <= {*tags, *(f"{key}={value}" for key, value in tags.items())}
+        )
+
+    everything = target.read(lambda bucket: _read_all(bucket, target.readers))
+    return sorted(filter(matches, everything), key=_ORDERS[sort])
+
+
+def _read_all(bucket: Bucket, readers: int) -> list[Summary]:
     def read(name: str) -> RunSummary | Record | None:
         try:
             return summaries.read(bucket, name)
@@ -128,31 +153,12 @@ def moment(option: str, value: Moment) -> datetime:
     raise RefusedError(f"{option} {value}: must be like 7d, 12h or 2026-01-31")
 
 
-def listed(words: str | Iterable[str]) -> list[str]:
-    return [words] if isinstance(words, str) else list(words)
-
-
 def states(words: str | Iterable[str]) -> set[str]:
-    asked = {word.strip().lower() for each in listed(words) for word in each.split(",")}
-    for word in sorted(asked - set(STATES)):
-        raise RefusedError(f"--state {word}: must be one of {', '.join(STATES)}")
+    asked = {word.strip().lower() for text in _as_set(words) for word in text.split(",")}
+    if unknown := asked - set(STATES):
+        raise RefusedError(f"--state {min(unknown)}: must be one of {', '.join(STATES)}")
     return asked
 
 
-def choosing(
-    since: Moment | None, state: str | Iterable[str], tag: str | Iterable[str], sort: str
-) -> Callable[[list[Summary]], list[Summary]]:
-    """Refuses a bad choice before anything is read."""
-    if sort not in _ORDERS:
-        raise RefusedError(f"--sort {sort}: must be one of {', '.join(_ORDERS)}")
-    start, wanted = None if since is None else moment("--since", since), states(state)
-    wanted_tags = set(listed(tag))
-
-    def conditions(each: Summary) -> Iterator[bool]:
-        yield not start or each.active_since(start)
-        yield not wanted or any(status.state in wanted for status in each._runs)
-        tags = each._runs[0].spec.tags
-        known = {*tags, *(f"{key}={value}" for key, value in tags.items())}
-        yield known >= wanted_tags
-
-    return lambda found: sorted((s for s in found if all(conditions(s))), key=_ORDERS[sort])
+def _as_set(words: str | Iterable[str]) -> set[str]:
+    return {words} if isinstance(words, str) else set(words)

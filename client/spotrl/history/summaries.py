@@ -13,6 +13,8 @@ from spotrl_contract.protocol.usage import Usage
 from spotrl_contract.storage import record_store
 from spotrl_contract.storage.bucket import Bucket, Stored
 
+ENDED = {"succeeded", "failed", "stopped"}
+
 
 class _Spec(BaseModel):
     algorithm: str | None
@@ -44,7 +46,7 @@ class RunSummary(File):
 
     @property
     def ended(self) -> bool:
-        return self.state in ("succeeded", "failed", "stopped")
+        return self.state in ENDED
 
 
 def read(bucket: Bucket, name: str) -> RunSummary | Record | None:

@@ -6,11 +6,10 @@ import warnings
 from typing import Any
 
 from spotrl.backends.targets import Stack, Target, aws_errors
+from spotrl.history import costs
 from spotrl.submit import specs
 from spotrl_contract.errors import SpotrlError
 from spotrl_contract.protocol.record import Record
-from spotrl_contract.spec.checks import search_checks
-from spotrl_contract.spec.checks.validation import varied
 from spotrl_contract.spec.schema.model import Spec
 
 _LIST_REGION = "us-east-1"  # It has every region's prices.
@@ -19,8 +18,7 @@ _LIST_REGION = "us-east-1"  # It has every region's prices.
 def filled(spec: Spec, target: Target, resumed: Record | None = None) -> Spec:
     """A `resumed` run keeps its prices, and needs those of the types that it has used."""
     earlier, usage = (resumed.spec.prices, resumed.usage) if resumed else ({}, [])
-    variants = search_checks.variants(spec, spec.search, varied) if spec.search else [spec]
-    wanted = {name for variant in variants for name in variant.instance_types}
+    wanted = {name for variant in costs.variants(spec) for name in variant.instance_types}
     wanted = (wanted | {usage.instance_type for usage in usage}) - spec.prices.keys()
     found = {name: earlier[name] for name in sorted(wanted) if name in earlier}
     missing = sorted(wanted - found.keys())
