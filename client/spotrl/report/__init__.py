@@ -11,7 +11,7 @@ import jinja2
 
 from spotrl.history import costs, leaderboard
 from spotrl.history.run_list import Summary
-from spotrl.report import charts, episode, spending, timeline, trials
+from spotrl.report import charts, timeline, trials
 from spotrl.text import length, plain
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Event, Record
@@ -71,14 +71,16 @@ def gather(bucket: Bucket, record: Record, curve: list[Line], most_videos: int) 
 
 
 def of_run(material: Material, local: bool) -> str:
-    record, curve, now = material.record, material.curve, datetime.now(UTC)
-    until = record.state_since if record.ended else now
-    return _templates.get_template("run.html").render(
+    record, curve = material.record, material.curve
+    until = record.state_since if record.ended else datetime.now(UTC)
+    return render(
+        "run.html",
+        [record],
+        local,
         **vars(material),
-        **_shared([record], local, now),
         returns=charts.returns(record, curve, material.events),
         evaluations=charts.evaluations(record, curve),
-        episode=[] if record.spec.command else episode.charts(material.test_episode),
+        episode=[] if record.spec.command else charts.of_episode(material.test_episode),
         losses=charts.of_group(curve, "losses") + charts.of_group(curve, "learner"),
         measures=[
             chart
@@ -92,12 +94,9 @@ def of_run(material: Material, local: bool) -> str:
 
 
 def of_group(name: str, materials: list[Material], local: bool) -> str:
-    return _templates.get_template("group.html").render(
-        **_shared([material.record for material in materials], local, datetime.now(UTC)),
-        name=name,
-        runs=materials,
-        chart=charts.over_seeds([material.curve for material in materials]),
-    )
+    records = [material.record for material in materials]
+    chart = charts.over_seeds([material.curve for material in materials])
+    return render("group.html", records, local, name=name, runs=materials, chart=chart)
 
 
 def thinned(curve: list[Line]) -> list[Line]:
@@ -109,8 +108,10 @@ def of_search(record: Record, curves: dict[str, list[Line]], local: bool) -> str
     assert record.spec.search
     rows, space = leaderboard.rows(record), record.spec.search.space
     measure = record.spec.checkpoint.best_by.removeprefix("-")
-    return _templates.get_template("search.html").render(
-        **_shared([record], local, datetime.now(UTC)),
+    return render(
+        "search.html",
+        [record],
+        local,
         record=record,
         heading=leaderboard.heading(record),
         rows=rows,
@@ -121,42 +122,21 @@ def of_search(record: Record, curves: dict[str, list[Line]], local: bool) -> str
     )
 
 
-def of_comparison(
-    materials: dict[str, list[Material]],
-    summaries: list[Summary],
-    settings: dict[str, list[str]],
-    verdicts: list[str],
-    local: bool,
-) -> str:
-    now, records = (
-        datetime.now(UTC),
-        [status for summary in summaries for status in summary.statuses],
-    )
-    runs = {
-        name: [spending.Run(each.record, each.curve, each.events, now) for each in own]
-        for name, own in materials.items()
-    }
-    return _templates.get_template("comparison.html").render(
-        **_shared(records, local, now),
-        summaries=summaries,
-        differing=settings,
-        verdicts=verdicts,
-        charts=spending.side_by_side(runs),
-    )
-
-
-def _shared(statuses: list[Record], local: bool, now: datetime) -> dict[str, Any]:
+def render(template: str, statuses: list[Record], local: bool, **values: Any) -> str:
+    """Adds what every page has: the bill and the settings."""
     left_out = {"name", "seed"} if len(statuses) > 1 else set()
     said = statuses[0].chosen or statuses[0].spec.model_dump(mode="json", exclude_defaults=True)
     settings = {key: value for key, value in said.items() if key not in left_out}
     if "environment" in settings:  # This is the file that people share.
         settings["environment"] = dict.fromkeys(settings["environment"], differences.HIDDEN)
-    return {
-        "now": now,
-        "local": local,
-        "bill": costs.bill(statuses, now),
-        "settings": json.dumps(settings, indent=1, ensure_ascii=False),
-    }
+    now = datetime.now(UTC)
+    return _templates.get_template(template).render(
+        now=now,
+        local=local,
+        bill=costs.bill(statuses, now),
+        settings=json.dumps(settings, indent=1, ensure_ascii=False),
+        **values,
+    )
 
 
 def framed(page: str) -> str:

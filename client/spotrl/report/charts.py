@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TypeVar
 
+from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
+
 from spotrl_contract.protocol.record import Event, Record
 from spotrl_contract.storage.metrics import Line
 
@@ -24,14 +26,21 @@ def spread(items: Sequence[Item], most: int) -> list[Item]:
     """Evenly spaced ones, always with the last."""
     if len(items) <= most:
         return list(items)
-    return [items[(len(items) - 1) * (n + (most == 1)) // max(most - 1, 1)] for n in range(most)]
+    if most == 1:
+        return [items[-1]]
+    return [items[(len(items) - 1) * n // (most - 1)] for n in range(most)]
 
 
 def number(value: float) -> str:
-    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e4, "k")):
-        if abs(value) >= size:
-            return f"{value / min(size, 1e3 if suffix == 'k' else size):.4g}{suffix}"
+    for least, size, suffix in ((1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
+        if abs(value) >= least:
+            return f"{value / size:.4g}{suffix}"
     return f"{value:.4g}"
+
+
+def time_unit(longest_s: float) -> tuple[str, int]:
+    """Its name, and its length in seconds."""
+    return ("hours", 3600) if longest_s > 7200 else ("minutes", 60)
 
 
 class Axis:
@@ -72,7 +81,7 @@ class Dot:
 class Chart:
     title: str
     unit: str
-    line: list[Point]
+    line: list[Point] = field(default_factory=list)
     faint: list[list[Point]] = field(default_factory=list)
     band: list[Point] = field(default_factory=list)
     marks: list[tuple[float, str]] = field(default_factory=list)  # Interruptions.
@@ -108,7 +117,7 @@ def returns(record: Record, curve: list[Line], events: list[Event]) -> list[Char
     if not scored:
         return []
     start, times = record.created_at.timestamp(), [line["time"] for line in curve]
-    unit, size = ("hours", 3600) if times[-1] - start > 7200 else ("minutes", 60)
+    unit, unit_s = time_unit(times[-1] - start)
     lost = [
         (event.at.timestamp(), event.text)
         for event in events
@@ -132,7 +141,7 @@ def returns(record: Record, curve: list[Line], events: list[Event]) -> list[Char
         )
         for against, label, place in (
             ("steps", "steps", steps),
-            ("time", f"{unit} since submission", lambda time: (time - start) / size),
+            ("time", f"{unit} since submission", lambda time: (time - start) / unit_s),
         )
     ]
 
@@ -155,6 +164,26 @@ def of_group(curve: list[Line], group: str, prefix: str = "") -> list[Chart]:
         for name, value in line.get(group, {}).items():
             points[name].append((line["env_steps"], value))
     return [Chart(prefix + name, "steps", points[name]) for name in sorted(points)]
+
+
+class _Episode(BaseModel):
+    returns: list[FiniteFloat]
+    actions: dict[str, list[FiniteFloat]]
+
+
+def of_episode(text: str) -> list[Chart]:
+    """One test episode of the policy, beside the same episode of each rule."""
+    try:
+        episodes = TypeAdapter(dict[str, _Episode]).validate_json(text)
+    except ValidationError:  # There is no model yet, or an earlier release exported it.
+        return []
+    if len(episodes) > 2:  # Beside a rule, it would only hide the other two.
+        episodes.pop("random play", None)
+    plots = defaultdict(list)
+    for name, episode in episodes.items():
+        for title, values in {"Return so far": episode.returns, **episode.actions}.items():
+            plots[title].append(Series(list(enumerate(values)), name=name))
+    return [Chart(title, "steps", series=series) for title, series in plots.items()]
 
 
 def interquartile_mean(values: Iterable[float]) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 from spotrl import report
 from spotrl.history import group_verdicts
 from spotrl.history.run_list import Summary
-from spotrl.report import Material
+from spotrl.report import Material, spending
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.search import ranking
@@ -36,9 +36,14 @@ class Comparison:
 
     def report(self) -> str:
         """An HTML page, which needs no other file."""
-        texts = [verdict["text"] for verdict in self.verdicts]
-        return report.of_comparison(
-            self._materials, self.summaries, self.settings, texts, self._local
+        return report.render(
+            "comparison.html",
+            [status for summary in self.summaries for status in summary.statuses],
+            self._local,
+            summaries=self.summaries,
+            differing=self.settings,
+            verdicts=[verdict["text"] for verdict in self.verdicts],
+            charts=spending.side_by_side(self._materials.values()),
         )
 
 

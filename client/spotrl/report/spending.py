@@ -1,21 +1,21 @@
 """Returns against what they took: steps, time and money."""
 
 import itertools
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 
 from spotrl.history import costs
-from spotrl.report import charts, timeline
+from spotrl.report import Material, charts, timeline
 from spotrl.report.charts import Chart, Series
-from spotrl_contract.protocol.record import Event, Record
 from spotrl_contract.storage.metrics import Line
 
 Stretch = tuple[float, float]  # From and to, as timestamps.
 
 
-class Run:
-    def __init__(self, record: Record, curve: list[Line], events: list[Event], now: datetime):
-        self.lines = charts.spread(charts.scored_lines(curve), 400)
+class _Run:
+    def __init__(self, material: Material) -> None:
+        record, events, now = material.record, material.events, datetime.now(UTC)
+        self.lines = charts.spread(charts.scored_lines(material.curve), 400)
         self.bill = costs.bill([record], now)
         start, until = record.created_at.timestamp(), record.state_since if record.ended else now
         spans = itertools.chain(*timeline.lanes(events, record.created_at, until).values())
@@ -41,26 +41,28 @@ def _within(stretches: list[Stretch], until: float) -> float:
     return sum(max(min(to, until) - since, 0) for since, to in stretches)
 
 
-def side_by_side(entries: dict[str, list[Run]]) -> list[Chart]:
-    every = [run for runs in entries.values() for run in runs if run.lines]
+def side_by_side(materials: Iterable[list[Material]]) -> list[Chart]:
+    """Each list of runs is one series."""
+    groups = [[run for run in map(_Run, group) if run.lines] for group in materials]
+    every = [run for runs in groups for run in runs]
     if not every:
         return []
-    long = max(run.seconds(run.lines[-1]) for run in every) > 7200
+    time_unit, unit_s = charts.time_unit(max(run.seconds(run.lines[-1]) for run in every))
     priced = all(row.price is not None for run in every for row in run.bill.rows)
 
-    def cost(run: Run, line: Line) -> float:
+    def cost(run: _Run, line: Line) -> float:
         whole = run.bill.dollars if priced else run.bill.instance_hours
         return (whole or 0) * run.share_of_bill(line)
 
-    def chart(against: str, unit: str, place: Callable[[Run, Line], float]) -> Chart:
+    def chart(against: str, unit: str, place: Callable[[_Run, Line], float]) -> Chart:
         series = []
-        for runs in entries.values():
-            lines = [[(place(r, n), n["episode_return"]) for n in r.lines] for r in runs if r.lines]
+        for runs in groups:
+            lines = [[(place(run, n), n["episode_return"]) for n in run.lines] for run in runs]
             series.append(charts.pooled(lines) if len(lines) > 1 else Series((lines or [[]])[0]))
-        return Chart(f"Return against {against}", unit, [], series=series)
+        return Chart(f"Return against {against}", unit, series=series)
 
     return [
         chart("steps", "steps", lambda _, line: line["env_steps"]),
-        chart("time", "hours" if long else "minutes", lambda r, n: r.seconds(n) / 60 ** (1 + long)),
+        chart("time", time_unit, lambda run, line: run.seconds(line) / unit_s),
         chart("cost", "dollars" if priced else "instance-hours", cost),
     ]

@@ -26,7 +26,6 @@ def curves(rows: list[Row], by_run: dict[str, list[Line]]) -> Chart | None:
     return Chart(
         "Every trial's return, and where it stopped",
         "steps",
-        [],
         faint=list(lines.values()),
         series=[Series(line) for line in best],
         dots=[_dot(row, *lines[row.run][-1]) for row in reversed(rows) if row.run in lines],
@@ -49,10 +48,9 @@ def against(key: str, distribution: Distribution, rows: list[Row], measure: str)
         named = charts.spread(list(enumerate(names)), _MOST_NAMED_VALUES)
         ticks = {-0.5: "", **dict(named), len(names) - 0.5: ""}
     else:
-        ticks = {
-            place(mark): f"{mark:.3g}" for mark in (distribution.draw(n / 4) for n in range(5))
-        }
-    return Chart(f"{measure} against {key}", key, [], dots=dots, x_ticks=ticks)
+        quartiles = [distribution.draw(n / 4) for n in range(5)]
+        ticks = {place(value): f"{value:.3g}" for value in quartiles}
+    return Chart(f"{measure} against {key}", key, dots=dots, x_ticks=ticks)
 
 
 def _dot(row: Row, x: float, y: float) -> Dot:
