@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from spotrl.submit.packaging.files import Selection
+from spotrl.submit.packaging.files import Selection, local_sources
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec.parse.document import Fault, KeyPath
 from spotrl_contract.spec.parse.table import Table
@@ -41,20 +41,16 @@ def faults(spec: Spec) -> Iterator[Fault]:
     if len(local) < len(spec.source):
         return
     where = " or ".join(spec.source) or "`source`; name its folder, like `source: ./src`"
+    has_packages = _has_packages(spec)
     for key, script in _scripts(spec):
-        paths = [each / script for each in local if (each / script).is_file()]
+        paths = [folder / script for folder in local if (folder / script).is_file()]
         if not paths:
             yield key, f"there is no {script} in {where}"
-        elif key == ("entry_point",) and not launchers.may_launch(
-            paths[-1], local, _has_packages(spec)
-        ):
+        elif key == ("entry_point",) and not launchers.may_launch(paths[-1], local, has_packages):
             yield key, launchers.refusal(script)
     for key, (first, *_) in _commands(spec):
-        if (
-            first.endswith(".py")
-            and any((each / first).is_file() for each in local)
-            and "/" not in first
-        ):
+        is_bare_script = first.endswith(".py") and "/" not in first
+        if is_bare_script and any((folder / first).is_file() for folder in local):
             yield key, f"a shell would not find {first}; write `python {first}`"
 
 
@@ -100,14 +96,14 @@ def _scripts(spec: Spec) -> Iterator[tuple[KeyPath, str]]:
 
 
 def _has_packages(spec: Spec) -> bool:
-    """That this machine may lack."""
-    listed = any((each / "requirements.txt").exists() for each in _local(spec))
+    """Whether its machines get packages that this one may lack."""
+    listed = any((folder / "requirements.txt").exists() for folder in local_sources(spec))
     return bool(listed or spec.requirements or spec.primary.image)
 
 
 def idle(spec: Spec) -> Iterator[Fault]:
     """What a command is offered, and nowhere names."""
-    if not spec.command or not spec.source or len(_local(spec)) < len(spec.source):
+    if not spec.command or not spec.source or len(local_sources(spec)) < len(spec.source):
         return
     if not spec.checkpoint.path and not _mentions(spec, "SPOTRL_CHECKPOINT_DIR", "ml/checkpoints"):
         remedy = "save in $SPOTRL_CHECKPOINT_DIR, or name its folder in checkpoint.path"
@@ -120,7 +116,7 @@ def idle(spec: Spec) -> Iterator[Fault]:
 def _mentions(spec: Spec, *words: str) -> bool:
     def texts() -> Iterator[bytes]:
         yield spec.model_dump_json(include={"command", "hyperparameters", "environment"}).encode()
-        files = (file for folder in _local(spec) for file in Selection(folder).files)
+        files = (file for folder in local_sources(spec) for file in Selection(folder).files)
         yield from (f.read_bytes() for f in files if f.stat().st_size <= _LARGEST_CODE_BYTES)
 
     return any(word.encode() in text for text in texts() for word in words)

@@ -68,10 +68,8 @@ def warn(texts: Iterable[str]) -> None:
 
 def resolve(spec: SpecLike, overrides: Mapping[str, Any] | None = None) -> tuple[Spec, list[str]]:
     if isinstance(spec, Mapping):
-        read, path = (
-            paths.read_spec(json.dumps(_as_json(dict(spec), ()), default=str).encode()),
-            Path("run"),
-        )
+        text = json.dumps(_as_json(dict(spec), ()), default=str)
+        read, path = paths.read_spec(text.encode()), Path("run")
         read.lines.clear()
     else:
         read, path = presets.read_file(Path(spec)), Path(spec)
@@ -93,10 +91,10 @@ def _as_json(value: Any, path: KeyPath) -> Any:
     if paths.wanted(path) == "anything":
         return scalars.tagged(value)
     if isinstance(value, dict):
-        return {key: _as_json(each, (*path, key)) for key, each in value.items()}
-    return (
-        [_as_json(v, (*path, n)) for n, v in enumerate(value)] if isinstance(value, list) else value
-    )
+        return {key: _as_json(item, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_json(item, (*path, index)) for index, item in enumerate(value)]
+    return value
 
 
 def require_files(spec: Spec, read: Document) -> None:

@@ -6,7 +6,6 @@ import shlex
 import shutil
 import tempfile
 import time
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -24,17 +23,15 @@ _POLL_S = 3
 def add_own(dockerfile: Path, context: Path) -> Path:
     """Copies its folder, less what a `source` would leave out. Returns its place in the context."""
     selection = Selection(dockerfile.parent)
-    for note in selection.notes:
-        warnings.warn(note, stacklevel=1)
+    selection.warn_of_left_out()
     if sum(path.stat().st_size for path in selection.files) > MAX_BYTES:
         raise RefusedError(
             f"--dockerfile: {dockerfile.parent} holds more than 1 GB; give it a folder of its own"
         )
     beside = (selection.folder / name for name in (dockerfile.name, ".dockerignore"))
     for path in {*selection.files, *filter(Path.exists, beside)}:
-        (copy := context / _OWN / path.relative_to(selection.folder)).parent.mkdir(
-            parents=True, exist_ok=True
-        )
+        copy = context / _OWN / path.relative_to(selection.folder)
+        copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy)
     return _OWN / dockerfile.name
 

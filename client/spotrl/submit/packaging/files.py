@@ -1,12 +1,13 @@
 """Which of a folder's files are uploaded, and why the others are not."""
 
 import re
+import warnings
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 from spotrl.submit.packaging import credentials, ignoring
 from spotrl.submit.packaging.ignoring import Rules
+from spotrl_contract.spec.schema.model import Spec
 
 _SECRET, _OUTSIDE, _HIDDEN = "keys or credentials", "links that lead out of it", "hidden"
 _UNSAID = "clutter"
@@ -15,6 +16,15 @@ _CLUTTER = re.compile(
 )
 _SCANNED_BYTES = {"source": 16 * 1024**2, "inputs": 64 * 1024}  # Of each file.
 _MOST_NAMED = 20
+
+
+def local_sources(spec: Spec) -> list[Path]:
+    return [Path(address) for address in spec.source if not address.startswith("s3://")]
+
+
+def local_demonstrations(spec: Spec) -> Path | None:
+    table = spec.imitation and spec.imitation.demonstrations
+    return Path(table) if table and not table.startswith("s3://") else None
 
 
 class Selection:
@@ -35,19 +45,21 @@ class Selection:
                 self.left_out[link] = "links to what is left out"
         self.files.sort()
 
-    @property
-    def notes(self) -> Iterator[str]:
+    def warn_of_left_out(self) -> None:
         by_reason = defaultdict(list)
         for path, reason in sorted(self.left_out.items()):
-            by_reason[reason].append(path.relative_to(self.folder).as_posix() + "/" * path.is_dir())
+            name = path.relative_to(self.folder).as_posix()
+            by_reason[reason].append(f"{name}/" if path.is_dir() else name)
         by_reason.pop(_UNSAID, None)
         for reason, names in by_reason.items():
             most = len(names) if reason == _SECRET else _MOST_NAMED
             more = f" and {len(names) - most:,} more" if len(names) > most else ""
-            listed = f"{', '.join(names[:most])}{more}"
-            yield f"{self._of}: left out of {self.folder}, as {reason}: {listed}"
+            self._warn(f"left out of {self.folder}, as {reason}: {', '.join(names[:most])}{more}")
         if by_reason:
-            yield f"{self._of}: a line like `!NAME` in its {ignoring.OWN} brings one back"
+            self._warn(f"a line like `!NAME` in its {ignoring.OWN} brings one back")
+
+    def _warn(self, text: str) -> None:
+        warnings.warn(f"{self._of}: {text}", stacklevel=1)
 
     def _walk(self, folder: Path, outer: Rules, inherited: str | None) -> None:
         """`inherited` is why the folder is left out, but for what is brought back."""

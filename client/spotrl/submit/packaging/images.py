@@ -39,9 +39,8 @@ class Build:
         # A plain Docker manifest: with attestations, the tag would name an index of several.
         plain = [] if engine == "docker" else ["--format=docker"]
         build = [engine, "build", "--platform=linux/amd64", *plain]
-        packages, address = (
-            f"{self.repository}:{own}" for own in (packages_tag(self.variant), self.tag)
-        )
+        packages = f"{self.repository}:{packages_tag(self.variant)}"
+        address = f"{self.repository}:{self.tag}"
         ours = [*build, f"--file={_DOCKERFILE}", f"--build-arg=VARIANT={self.variant}", *options]
         base = f"localhost/spotrl-trainer:{self.variant}" if self.dockerfile else address
         steps = [[*ours, f"--build-arg=PACKAGES={packages}", f"--tag={base}", "."]]
@@ -69,10 +68,8 @@ def push_image(
         raise RefusedError(f"--tag {tag}: must be letters, digits and - _ . but not packages-...")
     engine, target, variant = _find_engine(engine), Stack(stack), "gpu" if gpu else "cpu"
     target.require_same_version()
-    repository, own = (
-        target.outputs["Repository"],
-        Path(dockerfile).absolute() if dockerfile else None,
-    )
+    repository = target.outputs["Repository"]
+    own = Path(dockerfile).absolute() if dockerfile else None
     with tempfile.TemporaryDirectory() as scratch, aws_errors():
         write_context(context := Path(scratch))
         own = codebuild.add_own(own, context) if own and engine == CODEBUILD else own
@@ -113,23 +110,21 @@ def _log_in(target: Stack, engine: str) -> None:
     login = target.client("ecr").get_authorization_token()["authorizationData"][0]
     user, password = base64.b64decode(login["authorizationToken"]).split(b":", 1)
     registry = target.outputs["Repository"].partition("/")[0]
-    run(
-        [engine, "login", "--username", user.decode(), "--password-stdin", registry],
-        secret=password,
-    )
+    command = [engine, "login", "--username", user.decode(), "--password-stdin", registry]
+    run(command, secret=password)
 
 
 def _find_engine(wanted: str | None) -> str:
-    """Docker's client is often there without its daemon."""
     if wanted not in (None, CODEBUILD, *_ENGINES):
         raise RefusedError(f"--engine {wanted}: must be one of {', '.join([*_ENGINES, CODEBUILD])}")
     if wanted in _ENGINES and not shutil.which(wanted):
         raise SpotrlError(f"{wanted} is not on the PATH; install it, or use --engine {CODEBUILD}")
-    present = (engine for engine in _ENGINES if shutil.which(engine))
-    working = (
-        e for e in present if not subprocess.run([e, "info"], capture_output=True).returncode
-    )
-    return wanted or next(working, CODEBUILD)
+    return wanted or next(filter(_works, filter(shutil.which, _ENGINES)), CODEBUILD)
+
+
+def _works(engine: str) -> bool:
+    """Docker's client is often there without its daemon."""
+    return subprocess.run([engine, "info"], capture_output=True).returncode == 0
 
 
 def run(command: list[str], folder: Path | None = None, secret: bytes | None = None) -> None:

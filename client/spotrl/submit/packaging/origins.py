@@ -29,8 +29,10 @@ def remember(upload_key: str, spec: Spec) -> None:
 
 def _archives(record: Record) -> dict[str, str | None]:
     """By folder that is still there: the run's archive of it, or None if it has changed."""
+    if not record.spec.source:
+        return {}
     found = {}
-    for folder in json.loads(_file(record.upload_key).read_bytes()) * bool(record.spec.source):
+    for folder in json.loads(_file(record.upload_key).read_bytes()):
         if Path(folder).is_dir():
             name = sources.key_for(Path(folder)).rpartition("/")[2]
             found[folder] = next((s for s in record.spec.source if s.endswith(name)), None)
@@ -42,8 +44,7 @@ def differences(record: Record) -> Iterator[str]:
         changed = (folder for folder, archive in _archives(record).items() if archive is None)
         yield from (f"{folder} differs from the run's source; {_REMEDY}" for folder in changed)
     except _UNKNOWN:
-        if record.spec.source:
-            yield f"where the run's source came from is not known here; {_REMEDY}"
+        yield f"where the run's source came from is not known here; {_REMEDY}"
 
 
 def as_folders(record: Record) -> list[str]:

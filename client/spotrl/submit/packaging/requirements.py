@@ -1,6 +1,7 @@
 """Installs the packages that a spec needs into a folder, here, since jobs have no internet."""
 
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -56,9 +57,7 @@ def install(sources: list[Path], listed: list[str], folder: Path, for_image: boo
 
     Without `for_image` they are for this machine, whose own packages the local cloud can use.
     """
-    files = [
-        source / "requirements.txt" for source in sources if (source / "requirements.txt").is_file()
-    ]
+    files = [file for source in sources if (file := source / "requirements.txt").is_file()]
     with tempfile.TemporaryDirectory() as scratch:
         if listed and (for_image or not _are_here(listed)):
             files.append(Path(scratch, "requirements.txt"))
@@ -67,9 +66,8 @@ def install(sources: list[Path], listed: list[str], folder: Path, for_image: boo
             if files:
                 _install(files, folder, for_image)
         except RefusedError as refusal:
-            raise RefusedError(
-                f"{'requirements' if listed else 'requirements.txt'}: {refusal}"
-            ) from None
+            origin = "requirements" if listed else "requirements.txt"
+            raise RefusedError(f"{origin}: {refusal}") from None
 
 
 def _are_here(listed: list[str]) -> bool:
@@ -106,9 +104,8 @@ def _install(files: list[Path], folder: Path, for_image: bool) -> None:
         for file in files:  # pip has fetched what these need, but makes no wheel of them.
             for place in _PLACE.findall(_text(file)):
                 _build(place, chosen, file.parent)
-        wheels = [
-            w for w in chosen.glob("*.whl") if _name(w.name.split("-")[0]) not in {*image, "gym"}
-        ]
+        present = {*image, "gym"}
+        wheels = [w for w in chosen.glob("*.whl") if _name(w.name.split("-")[0]) not in present]
         unpack = ["install", *target, "--no-deps", "--no-compile", f"--target={folder}"]
         if wheels and (complaint := _pip([*unpack, *map(str, wheels)], chosen)):
             raise RefusedError(_cause(complaint, image))
@@ -159,7 +156,7 @@ def _build(requirement: str, folder: Path, beside: Path) -> None:
                 "version, or move it into an image of your own (`spotrl image push --dockerfile`)"
             )
         folder.mkdir(exist_ok=True)
-        (folder / pure[0].name).write_bytes(pure[0].read_bytes())
+        shutil.copy(pure[0], folder)
 
 
 def _cause(complaint: str, image: dict[str, str]) -> str:

@@ -5,14 +5,13 @@ import hashlib
 import tarfile
 import tempfile
 import time
-import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
 from spotrl.backends.targets import Stack, Target
 from spotrl.submit.packaging import requirements
-from spotrl.submit.packaging.files import Selection
+from spotrl.submit.packaging.files import Selection, local_demonstrations, local_sources
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.spec.schema.model import Spec
@@ -30,31 +29,25 @@ def uploaded(spec: Spec, target: Target) -> Spec:
     for address in [*spec.stored_files, *spec.inputs.values()]:
         if address.startswith("s3://"):
             target.attempt(partial(_claim, address=address))
-    local = [Path(address) for address in spec.source if not address.startswith("s3://")]
+    local, for_image = local_sources(spec), isinstance(target, Stack)
     with tempfile.TemporaryDirectory() as scratch:
         packages = Path(scratch)
-        requirements.install(
-            local, spec.requirements, packages, for_image=isinstance(target, Stack)
-        )
+        requirements.install(local, spec.requirements, packages, for_image)
         installed = [path for path in packages.rglob("*") if path.is_file()]
         source = [target.attempt(partial(_code, packages, installed))] if installed else []
-    for each in spec.source:
-        source.append(_address(target, _code, each, "source"))
-    inputs = {name: _address(target, _data, value, "inputs") for name, value in spec.inputs.items()}
-    own: dict[str, object] = {"source": source, "inputs": inputs, "requirements": []}
-    if (
-        table := spec.imitation and spec.imitation.demonstrations
-    ) and table not in spec.stored_files:
-        own["warm_start"] = Imitation(demonstrations=target.attempt(partial(_file, Path(table))))
-    return spec.model_copy(update=own)
+    source += [_address(target, _code, place, "source") for place in spec.source]
+    inputs = {name: _address(target, _data, place, "inputs") for name, place in spec.inputs.items()}
+    changes: dict[str, object] = {"source": source, "inputs": inputs, "requirements": []}
+    if table := local_demonstrations(spec):
+        changes["warm_start"] = Imitation(demonstrations=target.attempt(partial(_file, table)))
+    return spec.model_copy(update=changes)
 
 
 def _address(target: Target, upload: Callable[..., str], place: str, of: str) -> str:
     if place.startswith("s3://"):
         return place
     selection = Selection(Path(place), of)
-    for note in selection.notes:
-        warnings.warn(note, stacklevel=1)
+    selection.warn_of_left_out()
     return target.attempt(partial(upload, selection.folder, selection.files))
 
 
@@ -100,9 +93,8 @@ def _claim(bucket: Bucket, address: str) -> None:
     """From here on `delete --unused` leaves it be. Time is by S3's clock, not this machine's."""
     while True:
         bucket.put(claim_key := unused.claim_key(bucket.key_of(address)), b"")
-        if (claim := bucket.head(claim_key)) and not unused.is_being_cleared(
-            bucket, claim.modified_at
-        ):
+        claim = bucket.head(claim_key)
+        if claim and not unused.is_being_cleared(bucket, claim.modified_at):
             return
         time.sleep(2)
 
