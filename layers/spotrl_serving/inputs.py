@@ -26,12 +26,10 @@ class Input:
         widest = float(limits.min), float(min(limits.max, 2**62) if self._is_whole else limits.max)
         bounds = (known["low"], known["high"]) if known else widest
         self._low, self._high = (np.broadcast_to(np.float64(own), self.shape) for own in bounds)
-        near = (
-            (self._low, self._high)
-            if self._is_choice or not known
-            else _near(self._low, self._high)
-        )
-        self._least, self._most = (np.clip(own, *widest).astype(self.dtype) for own in near)
+        usual = self._low, self._high
+        if known and not self._is_choice:
+            usual = _near(*usual)
+        self._least, self._most = (np.clip(bound, *widest).astype(self.dtype) for bound in usual)
 
     def batch(self, values: Any, flags: list[str]) -> Array:
         """[rows, *shape]. What is far outside its range is added to `flags`."""
@@ -59,14 +57,13 @@ class Input:
         return converted
 
     def _unusual(self, rows: Array) -> str:
-        is_wrong = ~np.isfinite(rows)
-        row, *at = np.argwhere(
-            is_wrong if is_wrong.any() else (rows < self._least) | (rows > self._most)
-        )[0].tolist()
-        said = f"{self.name}{at or ''} is {figure(rows[row, *at])}" + (
-            f" in row {row}" if len(rows) > 1 else ""
-        )
-        if is_wrong.any():
+        not_finite = ~np.isfinite(rows)
+        outside = (rows < self._least) | (rows > self._most)
+        row, *at = np.argwhere(not_finite if not_finite.any() else outside)[0].tolist()
+        said = f"{self.name}{at or ''} is {figure(rows[row, *at])}"
+        if len(rows) > 1:
+            said += f" in row {row}"
+        if not_finite.any():
             raise BadInputError(f"{said}; it must be a finite number")
         span = f"{figure(self._low[*at])} to {figure(self._high[*at])}"
         if self._is_choice:

@@ -38,9 +38,6 @@ class Model:
             is_lone = policy is None and len(self._entries) == 1
             if is_lone or (policy is not None and policy in (folder, *entry["agents"])):
                 return self._networks[folder]
-        remedy = (
-            "leave it out"
-            if list(self._entries) == ["."]
-            else f"name one of {', '.join(self._entries)}"
-        )
-        raise BadInputError(f"policy: {remedy}")
+        if list(self._entries) == ["."]:
+            raise BadInputError("policy: leave it out")
+        raise BadInputError(f"policy: name one of {', '.join(self._entries)}")

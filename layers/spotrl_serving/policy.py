@@ -56,9 +56,8 @@ class Policy:
                 "sample: needs one discrete choice, and `export.probabilities: true`"
             )
         batch = {name: own.batch([named[name]], flags) for name, own in self._inputs.items()}
-        outputs = dict(
-            zip(self._outputs, self._run(self._outputs, batch | self._state), strict=True)
-        )
+        results = self._run(self._outputs, batch | self._state)
+        outputs = dict(zip(self._outputs, results, strict=True))
         self._state = {name: outputs[name.replace(_STATE_IN, _STATE_OUT)] for name in self._state}
         actions = {n: own[0] for n, own in outputs.items() if n.partition(".")[0] == "action"}
         draws = self.card.get("self_play") if sample is None else sample
@@ -72,9 +71,8 @@ class Policy:
     def _named(self, observation: Any, action_mask: Any) -> dict[str, Any]:
         named = dict(self._leaves("observation", observation))
         if isinstance(observation, Mapping):  # Its keys stand alone, unless an output has the name.
-            named |= {
-                n: leaf for k, own in observation.items() for n, leaf in self._leaves(str(k), own)
-            }
+            for key, member in observation.items():
+                named.update(self._leaves(str(key), member))
         if action_mask is not None:
             if _MASK not in self._inputs:
                 raise BadInputError(f"{_MASK}: this model takes none")

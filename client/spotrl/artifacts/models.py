@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
+from contextlib import chdir, contextmanager, redirect_stdout
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean, pstdev
@@ -82,11 +82,10 @@ class Order:
                 )
         if (episodes is not None and episodes < 1) or not 0 <= (seed or 0) < 2**31:
             raise RefusedError(f"--episodes must be 1 or more, and --seed from 0 to {2**31 - 1}")
-        folders = {
-            name: Path(place).expanduser().resolve() for name, place in (inputs or {}).items()
-        }
-        for name in (name for name, folder in folders.items() if not folder.is_dir()):
-            raise RefusedError(f"--input {name}: {folders[name]} is not a folder")
+        folders = {name: Path(path).expanduser().resolve() for name, path in (inputs or {}).items()}
+        for name, folder in folders.items():
+            if not folder.is_dir():
+                raise RefusedError(f"--input {name}: {folder} is not a folder")
         named = map(str, [against] if isinstance(against, str | Path) else against)
         return cls(
             episodes,
@@ -126,11 +125,14 @@ def evaluate(
 
 
 def play(folder: Path, order: Order, source: Iterable[Place] = ()) -> tuple[Evaluation, list[str]]:
-    with needing("gymnasium and onnxruntime"):
+    try:
         from spotrl_trainer.envs.compat import packages
         from spotrl_trainer.envs.env_spec import EnvSpec
         from spotrl_trainer.evaluate import comparing
         from spotrl_trainer.node import output_throttle
+    except ModuleNotFoundError as error:
+        remedy = "install gymnasium and onnxruntime"
+        raise SpotrlError(f"playing a model needs {error.name}: {remedy}") from None
     card = json.loads((folder / keys.CARD).read_text())
     env = EnvSpec.of_card(card)
     changed = Document({"env_config": env.config})
@@ -145,10 +147,11 @@ def play(folder: Path, order: Order, source: Iterable[Place] = ()) -> tuple[Eval
     folders = [Path(address).resolve() for address in source]
     channels = {f"SM_CHANNEL_{name.upper()}": str(place) for name, place in order.inputs.items()}
     try:
-        with ExitStack() as stack:
-            stack.enter_context(_surroundings(folders, channels))
-            stack.enter_context(chdir(folders[0] if folders and env.simulator else Path.cwd()))
-            stack.enter_context(redirect_stdout(output_throttle.Throttled(sys.stderr)))
+        with (
+            _surroundings(folders, channels),
+            chdir(folders[0] if folders and env.simulator else Path.cwd()),
+            redirect_stdout(output_throttle.Throttled(sys.stderr)),
+        ):
             played = comparing.compare(
                 folder,
                 card,
@@ -181,13 +184,7 @@ def _surroundings(folders: list[Path], variables: dict[str, str]) -> Iterator[No
     finally:
         sys.path[:] = search_path
         for name, value in before.items():
-            del os.environ[name]
-            os.environ.update({} if value is None else {name: value})
-
-
-@contextmanager
-def needing(what: str) -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise SpotrlError(f"playing a model needs {error.name}: install {what}") from None
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

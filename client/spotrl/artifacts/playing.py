@@ -31,19 +31,17 @@ _ONE_HOST = {"current_host": "algo-1", "hosts": ["algo-1"], "network_interface_n
 def evaluate(target: Target, record: Record, choice: str | None, order: Order) -> Evaluation:
     """Without a `choice`, its model if it has one, and else its best checkpoint."""
     if record.spec.command:
-        remedy = (
-            f"fetch its files with `spotrl fetch {record.name}`, and play them with its own code"
-        )
         raise RefusedError(
-            f"{record.name} ran a command, whose policy spotrl cannot load; {remedy}"
+            f"{record.name} ran a command, whose policy spotrl cannot load; fetch its files with "
+            f"`spotrl fetch {record.name}`, and play them with its own code"
         )
     checkpoint, model = record.checkpoint(choice or "best"), run_list.current_model(record)
     if not checkpoint and (choice or not model):
         kept = ", ".join(checkpoint.id for checkpoint in record.checkpoints) or "none"
         raise RefusedError(f"{record.name} has no checkpoint {choice or 'yet'}; it has: {kept}")
-    for name in order.inputs.keys() - record.spec.inputs.keys():
-        have = ", ".join(record.spec.inputs) or "none"
-        raise RefusedError(f"--input {name}: {record.name} has no such input; it has: {have}")
+    if unknown := order.inputs.keys() - record.spec.inputs.keys():
+        lack = f"{record.name} has no such input; it has: {', '.join(record.spec.inputs) or 'none'}"
+        raise RefusedError(f"--input {min(unknown)}: {lack}")
     if model and (not choice or (checkpoint and checkpoint.id == model.checkpoint)):
         manifest, name = model.prefix + keys.MODEL_MANIFEST, "model"
     else:
@@ -99,13 +97,13 @@ def _bring(record: Record, inputs: dict[str, Path], root: Path, bucket: Bucket) 
     """As a machine has them under /opt/ml."""
     source.install(bucket, record.spec.source, root / "code", root)
     for name, address in record.spec.inputs.items():
-        holder = bucket
+        channel = root / "input/data" / name
         if name in inputs:
-            shutil.copytree(inputs[name], root / "input/data" / name)
+            shutil.copytree(inputs[name], channel)
             continue
-        if (bucket_name := address.split("/")[2]) != bucket.name:  # Only a stack has others.
-            holder = Bucket(bucket.client, bucket_name)
-        folders.fetch_all(holder, holder.key_of(address), root / "input/data" / name)
+        bucket_name = address.split("/")[2]  # Only a stack's run can name another bucket.
+        holder = bucket if bucket_name == bucket.name else Bucket(bucket.client, bucket_name)
+        folders.fetch_all(holder, holder.key_of(address), channel)
     for folder in ("input/config", "output/data", "output/intermediate"):
         (root / folder).mkdir(parents=True, exist_ok=True)
 

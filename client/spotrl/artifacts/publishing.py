@@ -16,7 +16,8 @@ def ask(target: Target, run: str, kind: keys.AnyRequestKind, **request: object) 
     """Returns once the stack's function goes by it."""
     target.require_same_version()
     inbox.ask(target, run, kind, request)
-    time.sleep(keys.POINTER_FRESH_S if isinstance(target, Stack) else 0)
+    if isinstance(target, Stack):
+        time.sleep(keys.POINTER_FRESH_S)
 
 
 def find(bucket: Bucket, name: str) -> Publication | None:
@@ -35,12 +36,12 @@ def files_of(target: Target, name: str) -> Callable[[str], bytes]:
         if publication := find(bucket, name):
             return publication.prefix
         found = record_store.load(bucket, name)
-        if found and found[0].model and not found[0].spec.command:
-            return found[0].model.prefix
-        lack = (
-            "has no model that spotrl can load" if found else "is no folder, published name or run"
-        )
-        raise RefusedError(f"{name} {lack}")
+        if not found:
+            raise RefusedError(f"{name} is no folder, published name or run")
+        record, _ = found
+        if not record.model or record.spec.command:
+            raise RefusedError(f"{name} has no model that spotrl can load")
+        return record.model.prefix
 
     prefix = target.read(prefix_in)
 

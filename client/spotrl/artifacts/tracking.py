@@ -1,6 +1,5 @@
 """Copies a run to MLflow from this machine, so that jobs need no way out and no key."""
 
-import itertools
 import math
 import os
 import re
@@ -125,10 +124,10 @@ class _Copy:
 
 
 def _numbers(line: Line) -> Iterator[tuple[str, float]]:
-    own = ((name, line.get(name)) for name in _MEASURES)
-    grouped = ((f"{g}/{name}", v) for g in metrics.GROUPS for name, v in line.get(g, {}).items())
-    pairs = itertools.chain(own, grouped)
-    return ((name, value) for name, value in pairs if value is not None and math.isfinite(value))
+    values = {name: line.get(name) for name in _MEASURES}
+    for group in metrics.GROUPS:
+        values |= {f"{group}/{name}": value for name, value in line.get(group, {}).items()}
+    return ((name, v) for name, v in values.items() if v is not None and math.isfinite(v))
 
 
 def _name(text: str) -> str:

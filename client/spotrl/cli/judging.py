@@ -16,15 +16,15 @@ from spotrl_contract.text import figure
 if TYPE_CHECKING:
     from spotrl.artifacts.models import Evaluation
 
+_OUT = Path("out")
+
 
 def compare(
     names: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs, groups or searches.")],
     by: Annotated[
         str, typer.Option(metavar="KEY", help="Or a key of record.info; -KEY if lower is better.")
     ] = "episode_return",
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where comparison.html goes.")] = Path(
-        "out"
-    ),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where comparison.html goes.")] = _OUT,
     stack: StackName = None,
     as_json: Json = False,
 ) -> None:

@@ -1,7 +1,8 @@
 """Commands for a stack on AWS, and for the local cloud."""
 
-import threading
+import time
 from collections.abc import Iterable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -58,15 +59,11 @@ def up() -> None:
     """Serve the local cloud, and print the variables that point any S3 client at it."""
     from spotrl.backends.targets import Local
 
-    cloud = Local(None)
-    try:
+    with closing(Local(None)) as cloud, suppress(KeyboardInterrupt):
         for variable, value in cloud.address.variables.items():
             say(f"export {variable}={value}")
         say(f"export SPOTRL_BUCKET={cloud.bucket.name}")
         say(f"# aws s3 cp job.yaml s3://{cloud.bucket.name}/jobs/ starts a run. Ctrl-C ends this.")
-        while not threading.Event().wait(1):
+        while True:
+            time.sleep(1)
             cloud.control("Ping")  # Takes over if another command was the host.
-    except KeyboardInterrupt:
-        pass
-    finally:
-        cloud.close()

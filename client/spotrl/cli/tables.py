@@ -20,17 +20,10 @@ def of_runs(summaries: list[Summary]) -> str:
 
 def of_deeds(deeds: list[Deed]) -> str:
     heading = ["time", "run", "action", "requester", "from", "request"]
-    rows = [
-        [
-            f"{d.at.astimezone():%F %T}",
-            d.run,
-            f"{d.action} {d.name or ''}",
-            d.requester,
-            d.address,
-            d.request_id,
-        ]
-        for d in deeds
-    ]
+    rows = []
+    for deed in deeds:
+        time, action = f"{deed.at.astimezone():%F %T}", f"{deed.action} {deed.name or ''}"
+        rows.append([time, deed.run, action, deed.requester, deed.address, deed.request_id])
     return aligned([heading, *rows])
 
 

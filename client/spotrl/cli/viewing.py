@@ -7,16 +7,7 @@ from typing import Annotated
 import typer
 
 import spotrl
-from spotrl.cli.arguments import (
-    Json,
-    Name,
-    Out,
-    StackName,
-    States,
-    check_out,
-    runs_of,
-    single,
-)
+from spotrl.cli.arguments import Json, Name, Out, StackName, States, check_out, runs_of, single
 from spotrl.cli.output import say
 
 

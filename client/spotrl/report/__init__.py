@@ -10,7 +10,6 @@ from typing import Any
 import jinja2
 
 from spotrl.history import costs, leaderboard
-from spotrl.history.run_list import Summary
 from spotrl.report import charts, timeline, trials
 from spotrl.text import length, plain
 from spotrl_contract.protocol import keys

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from spotrl.submit.packaging.files import Selection, local_sources
+from spotrl.submit.packaging.files import Selection, local_demonstrations, local_sources
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec.parse.document import Fault, KeyPath
 from spotrl_contract.spec.parse.table import Table
@@ -18,25 +18,20 @@ _LARGEST_CODE_BYTES = 10 * 1024**2
 _MODULE_ENDS = (".py", "/__init__.py")
 
 
-def _local(spec: Spec) -> list[Path]:
-    return [Path(address) for address in spec.source if not address.startswith("s3://")]
-
-
 def faults(spec: Spec) -> Iterator[Fault]:
-    local = _local(spec)
-    yield from ((("source",), f"{each} is not a folder") for each in local if not each.is_dir())
+    local = local_sources(spec)
+    yield from ((("source",), f"{path} is not a folder") for path in local if not path.is_dir())
     for name, place in spec.inputs.items():
         if not place.startswith("s3://") and not Path(place).is_dir():
             yield ("inputs", name), f"{place} is neither a folder nor an s3:// address"
-    for name in (name for name, secret in spec.secrets.items() if os.environ.get(name) == secret):
-        yield ("secrets", name), "is the secret itself, and would be stored; give its name"
-    if (
-        table := spec.imitation and spec.imitation.demonstrations
-    ) and table not in spec.stored_files:
+    for name, secret in spec.secrets.items():
+        if os.environ.get(name) == secret:
+            yield ("secrets", name), "is the secret itself, and would be stored; give its name"
+    if table := local_demonstrations(spec):
         try:
-            Table(Path(table))
+            Table(table)
         except RefusedError as refusal:
-            yield ("warm_start", "demonstrations"), f"{Path(table).name}: {refusal}"
+            yield ("warm_start", "demonstrations"), f"{table.name}: {refusal}"
     yield from _needed_and_left_out(spec, [folder for folder in local if folder.is_dir()])
     if len(local) < len(spec.source):
         return

@@ -69,9 +69,8 @@ def _check_routes(stack: Stack, service: str) -> None:
     for subnet in ec2.describe_subnets(SubnetIds=items(stack.outputs["Subnets"]))["Subnets"]:
         in_vpc = [{"Name": "vpc-id", "Values": [subnet["VpcId"]]}]
         tables = ec2.describe_route_tables(Filters=in_vpc)["RouteTables"]
-        table = _table_with(tables, "SubnetId", subnet["SubnetId"]) or _table_with(
-            tables, "Main", True
-        )
+        associated = _table_with(tables, "SubnetId", subnet["SubnetId"])
+        table = associated or _table_with(tables, "Main", True)
         endpoints = ec2.describe_vpc_endpoints(Filters=in_vpc)["VpcEndpoints"]
         by_endpoint = any(
             endpoint["ServiceName"].endswith(f".{service}")

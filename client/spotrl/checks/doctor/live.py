@@ -39,9 +39,8 @@ def try_live(stack_name: str | None, say: Callable[[str], None]) -> Iterator[Fin
         yield check("a job's log arrives", partial(_find_log, run))
         yield finding
         if stack_name and Stack(stack_name).parameters.get("IsolateRuns") == "true":
-            yield check(
-                "a job is kept out of other runs", partial(_probe_isolation, client, run.name)
-            )
+            probe = partial(_probe_isolation, client, run.name)
+            yield check("a job is kept out of other runs", probe)
 
 
 @contextmanager

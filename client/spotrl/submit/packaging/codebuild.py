@@ -66,14 +66,9 @@ def run(stack: Stack, context: Path, commands: list[list[str]], variables: dict[
         client.stop_build(id=build["id"])
         raise
     if (status := build["buildStatus"]) != "SUCCEEDED":
-        said = (
-            own.get("message")
-            for phase in build.get("phases", [])
-            for own in phase.get("contexts", [])
-        )
-        raise SpotrlError(
-            f"the build ended as {status}: {'; '.join(filter(None, said)) or 'see its log above'}"
-        )
+        details = [detail for p in build.get("phases", []) for detail in p.get("contexts", [])]
+        cause = "; ".join(detail["message"] for detail in details if detail.get("message"))
+        raise SpotrlError(f"the build ended as {status}: {cause or 'see its log above'}")
 
 
 def _followed(client: Any, logs: Any, build_id: str) -> Any:
