@@ -41,8 +41,8 @@ class Published:
             raise BadInputError('model: must be a published name, like {"model": "shop", ...}')
         now, known = time.monotonic(), self._pointers.get(name)
         if not known or now - known.read_at > keys.POINTER_FRESH_S:
-            said = json.loads(self._file(keys.published(name), name))
-            self._pointers[name] = _Pointer(now, said["prefix"], said["run"])
+            stored = json.loads(self._file(keys.published(name), name))
+            self._pointers[name] = _Pointer(now, stored["prefix"], stored["run"])
         return self._pointers[name]
 
     def _load(self, prefix: str) -> Model:

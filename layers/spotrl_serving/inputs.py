@@ -25,14 +25,14 @@ class Input:
         # As a float, the largest int64 is too large for one.
         widest = float(limits.min), float(min(limits.max, 2**62) if self._is_whole else limits.max)
         bounds = (known["low"], known["high"]) if known else widest
-        self._low, self._high = (np.broadcast_to(np.float64(own), self.shape) for own in bounds)
+        self._low, self._high = (np.broadcast_to(np.float64(edge), self.shape) for edge in bounds)
         usual = self._low, self._high
         if known and not self._is_choice:
             usual = _near(*usual)
         self._least, self._most = (np.clip(bound, *widest).astype(self.dtype) for bound in usual)
 
-    def batch(self, values: Any, flags: list[str]) -> Array:
-        """[rows, *shape]. What is far outside its range is added to `flags`."""
+    def batch(self, values: Any, notes: list[str]) -> Array:
+        """[rows, *shape]. What is far outside its range is added to `notes`."""
         try:
             rows = np.asarray(values)
         except ValueError:
@@ -44,7 +44,7 @@ class Input:
             rows = self._converted(rows)
         # A NaN fails both comparisons, so the usual case costs one look at each number.
         if np.count_nonzero((rows >= self._least) & (rows <= self._most)) < rows.size:
-            flags.append(self._unusual(rows))
+            notes.append(self._unusual(rows))
         return rows
 
     def _converted(self, rows: Array) -> Array:
@@ -60,21 +60,21 @@ class Input:
         not_finite = ~np.isfinite(rows)
         outside = (rows < self._least) | (rows > self._most)
         row, *at = np.argwhere(not_finite if not_finite.any() else outside)[0].tolist()
-        said = f"{self.name}{at or ''} is {figure(rows[row, *at])}"
+        found = f"{self.name}{at or ''} is {figure(rows[row, *at])}"
         if len(rows) > 1:
-            said += f" in row {row}"
+            found += f" in row {row}"
         if not_finite.any():
-            raise BadInputError(f"{said}; it must be a finite number")
+            raise BadInputError(f"{found}; it must be a finite number")
         span = f"{figure(self._low[*at])} to {figure(self._high[*at])}"
         if self._is_choice:
-            raise BadInputError(f"{said}; it must be from {span}")
-        return f"{said}, far outside its range in training, {span}; check its unit"
+            raise BadInputError(f"{found}; it must be from {span}")
+        return f"{found}, far outside its range in training, {span}; check its unit"
 
 
 def _near(low: Array, high: Array) -> tuple[Array, Array]:
-    """Within the range's own width of it. A range clear of zero also excludes a tenth of it.
+    """The range, widened by its width on both sides. Toward zero, it stops at a tenth of its end.
 
-    A price in too large a unit is near zero, which by differences alone is never far.
+    A price in too large a unit is close to zero, and the width alone would let it pass.
     """
     width = np.where(high > low, high - low, np.maximum(abs(high), 1))
     least = np.where(low > width / 1000, np.maximum(low - width, low / 10), low - width)

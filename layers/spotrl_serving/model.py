@@ -18,7 +18,7 @@ class Network:
         options.intra_op_num_threads = 1  # A decision is too little to share out.
         self.session = onnxruntime.InferenceSession(onnx, options, ["CPUExecutionProvider"])
         ranges = entry.get("ranges", {})
-        self.inputs = {n: Input(n, own, ranges.get(n)) for n, own in entry["inputs"].items()}
+        self.inputs = {n: Input(n, spec, ranges.get(n)) for n, spec in entry["inputs"].items()}
         self.outputs: list[str] = entry["outputs"]
 
 

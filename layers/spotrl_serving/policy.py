@@ -23,49 +23,48 @@ class Policy:
         self.card = model.card
         network = model.network(policy)
         self._run, self._outputs = network.session.run, network.outputs
-        self._all_inputs = network.inputs
-        self._inputs = {n: own for n, own in network.inputs.items() if not n.startswith(_STATE_IN)}
+        self._inputs = {n: i for n, i in network.inputs.items() if not n.startswith(_STATE_IN)}
+        self._state_inputs = [i for n, i in network.inputs.items() if n.startswith(_STATE_IN)]
         self._is_plain = (list(self._inputs), self._outputs) == (["observation"], ["action"])
         self._generator = np.random.default_rng(seed)
         self.reset()
 
     def reset(self) -> None:
         """Before each episode."""
-        states = (own for name, own in self._all_inputs.items() if name not in self._inputs)
-        self._state = {own.name: np.zeros((1, *own.shape), own.dtype) for own in states}
+        self._state = {s.name: np.zeros((1, *s.shape), s.dtype) for s in self._state_inputs}
 
     def act(self, observation: Any, action_mask: Any = None, *, sample: bool | None = None) -> Any:
         """`action_mask` is for one that comes beside the observation, as in `info`.
 
         With `sample`, which is the default in a game, it draws by the model's probabilities.
         """
-        flags: list[str] = []
+        notes: list[str] = []
         is_array = type(observation) is np.ndarray
         if self._is_plain and is_array and action_mask is None and not sample:
-            batch = {"observation": self._inputs["observation"].batch(observation[None], flags)}
+            batch = {"observation": self._inputs["observation"].batch(observation[None], notes)}
             action = self._run(self._outputs, batch)[0][0]
         else:
-            action = self._act(self._named(observation, action_mask), sample, flags)
-        for flag in flags:
-            warnings.warn(flag, OutOfRangeWarning, stacklevel=2)
+            action = self._act(self._named(observation, action_mask), sample, notes)
+        for note in notes:
+            warnings.warn(note, OutOfRangeWarning, stacklevel=2)
         return action
 
-    def _act(self, named: dict[str, Any], sample: bool | None, flags: list[str]) -> Any:
+    def _act(self, named: dict[str, Any], sample: bool | None, notes: list[str]) -> Any:
         if sample and "probabilities" not in self._outputs:
             raise BadInputError(
                 "sample: needs one discrete choice, and `export.probabilities: true`"
             )
-        batch = {name: own.batch([named[name]], flags) for name, own in self._inputs.items()}
+        batch = {name: self._inputs[name].batch([named[name]], notes) for name in self._inputs}
         results = self._run(self._outputs, batch | self._state)
         outputs = dict(zip(self._outputs, results, strict=True))
         self._state = {name: outputs[name.replace(_STATE_IN, _STATE_OUT)] for name in self._state}
-        actions = {n: own[0] for n, own in outputs.items() if n.partition(".")[0] == "action"}
+        actions = {n: value[0] for n, value in outputs.items() if n.partition(".")[0] == "action"}
         draws = self.card.get("self_play") if sample is None else sample
         if draws and "probabilities" in outputs:
-            chances = outputs["probabilities"][0].astype(float)
-            drawn = self._generator.choice(len(chances), p=chances / chances.sum())
+            probs = outputs["probabilities"][0].astype(float)
+            drawn = self._generator.choice(len(probs), p=probs / probs.sum())
             # There is one choice, whose space may count from any `start`.
-            actions = {n: own + (drawn - chances.argmax()) for n, own in actions.items()}
+            actions = {n: value + (drawn - probs.argmax()) for n, value in actions.items()}
         return _nested(actions)["action"]
 
     def _named(self, observation: Any, action_mask: Any) -> dict[str, Any]:
@@ -97,6 +96,6 @@ def _nested(named: dict[str, Any]) -> Any:
     for name, value in named.items():
         head, _, rest = name.partition(".")
         groups.setdefault(head, {})[rest] = value
-    members = {head: own[""] if "" in own else _nested(own) for head, own in groups.items()}
+    members = {head: sub[""] if "" in sub else _nested(sub) for head, sub in groups.items()}
     places = list(map(str, range(len(members))))
     return tuple(members[place] for place in places) if {*places} == members.keys() else members

@@ -16,10 +16,9 @@ def require_request(request: Any) -> None:
         raise BadInputError(
             'a request has either "instances" or "inputs", like {"instances": [[0, 1]]}'
         )
-    for key in sorted(request.keys() - _KEYS):
-        raise BadInputError(
-            f"{key[:100]}: unknown key; a request may have {', '.join(sorted(_KEYS))}"
-        )
+    if unknown := request.keys() - _KEYS:
+        known = ", ".join(sorted(_KEYS))
+        raise BadInputError(f"{min(unknown)[:100]}: unknown key; a request may have {known}")
     if request.get("signature_name", "") not in ("", "serving_default"):
         raise BadInputError("signature_name: there is only serving_default")
 
@@ -27,7 +26,7 @@ def require_request(request: Any) -> None:
 def answer(model: Model, request: Any) -> dict[str, Any]:
     """Raises BadInputError."""
     require_request(request)
-    network, flags = model.network(request.get("policy")), list[str]()
+    network, notes = model.network(request.get("policy")), list[str]()
     names, by_row = list(network.inputs), "instances" in request
     columns = _of_rows(request["instances"], names) if by_row else _named(request["inputs"], names)
     counts = {len(column) if isinstance(column, list) else 0 for column in columns.values()}
@@ -35,14 +34,14 @@ def answer(model: Model, request: Any) -> dict[str, Any]:
         raise BadInputError(
             f"every input must have the same number of rows, from 1 to {MOST_ROWS:,}"
         )
-    batch = {name: own.batch(columns[name], flags) for name, own in network.inputs.items()}
+    batch = {name: network.inputs[name].batch(columns[name], notes) for name in names}
     results = [values.tolist() for values in network.session.run(network.outputs, batch)]
     found: Any = results[0]
     if len(results) > 1 and by_row:
         found = [dict(zip(network.outputs, row, strict=True)) for row in zip(*results, strict=True)]
     elif len(results) > 1:
         found = dict(zip(network.outputs, results, strict=True))
-    return {"predictions" if by_row else "outputs": found} | ({"warnings": flags} if flags else {})
+    return {"predictions" if by_row else "outputs": found} | ({"warnings": notes} if notes else {})
 
 
 def _of_rows(instances: Any, names: list[str]) -> dict[str, Any]:

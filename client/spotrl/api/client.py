@@ -103,7 +103,7 @@ class Client:
 
     def compare(self, *names: str, by: str = "episode_return") -> Comparison:
         materials = {
-            name: [each for run in self._runs_of(name) for each in run._compared()]
+            name: [material for run in self._runs_of(name) for material in run._compared()]
             for name in names
         }
         rows = list(map(self._summary, materials))
@@ -126,13 +126,13 @@ class Client:
             raise RefusedError("name a run, or give --older-than, --state or --unused")
         everything = self.summaries() if by_rule or unused else []
         if by_rule:
-            doomed = clearing.old_or_in_state(everything, older_than, states)
+            to_delete = clearing.old_or_in_state(everything, older_than, states)
         else:
-            doomed = [self._summary(name) for name in dict.fromkeys(names)]
-        self._target.read(lambda bucket: clearing.require_deletable(doomed, bucket))
-        gone = {each.name for each in doomed}
-        staying = [each for each in everything if each.name not in gone] if unused else None
-        freed = self._target.read(lambda bucket: clearing.measure(bucket, doomed, staying))
+            to_delete = [self._summary(name) for name in dict.fromkeys(names)]
+        self._target.read(lambda bucket: clearing.require_deletable(to_delete, bucket))
+        gone = {summary.name for summary in to_delete}
+        staying = [other for other in everything if other.name not in gone] if unused else None
+        freed = self._target.read(lambda bucket: clearing.measure(bucket, to_delete, staying))
         if not dry_run:
             for name in freed.runs:
                 self.run(name).delete()

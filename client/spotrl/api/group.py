@@ -41,8 +41,9 @@ class Group:
 
     def evaluate(self, episodes: int | None = None, **options: Any) -> list[Evaluation]:
         """One for each run, on the same episodes."""
-        for flag in (flag for flag in ("video", "trace") if options.get(flag)):
-            raise RefusedError(f"--{flag} is for one run; name one, like {self.runs[0].name}")
+        for flag in ("video", "trace"):
+            if options.get(flag):
+                raise RefusedError(f"--{flag} is for one run; name one, like {self.runs[0].name}")
         if isinstance(options.get("against"), Iterator):  # The first run would use it up.
             options["against"] = list(options["against"])
         return [run.evaluate(episodes, **options) for run in self.runs]

@@ -73,10 +73,10 @@ class Search(Run):
         assert record.search
         if leader := ranking.leader(record.search):
             best = spec_of(leader.best_run, record.spec)
-            own = {"name": f"{self.name}-best", "source": origins.as_folders(record)}
+            changes = {"name": f"{self.name}-best", "source": origins.as_folders(record)}
             note = f"The settings and the seed of {best.name}"
             note += "." if record.state == "succeeded" else ", the best of an unfinished search."
-            text = specs.as_yaml(best.model_copy(update=own))
+            text = specs.as_yaml(best.model_copy(update=changes))
             (folder / "best.yaml").write_text(f"# {note}\n{text}", "utf-8")
         return folder
 

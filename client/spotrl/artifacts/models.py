@@ -41,12 +41,12 @@ class Evaluation(list[float]):
         for key, mean in self.info.items():
             yield f"{key} {figure(mean)}"
             for name, entry in self.baselines.items():
-                if own := entry.get("info", {}).get(key):
-                    gap = f"difference {figure(own['difference'])}, {verdicts.with_interval(own)}"
-                    yield f"  {verdicts.label(name)}: {figure(own['mean'])} ({gap})"
+                if info := entry.get("info", {}).get(key):
+                    gap = f"difference {figure(info['difference'])}, {verdicts.with_interval(info)}"
+                    yield f"  {verdicts.label(name)}: {figure(info['mean'])} ({gap})"
         for name, entry in self.baselines.items():
-            for seat, own in entry.get("seats", {}).items():
-                yield f"as {seat} against {verdicts.label(name)}: {verdicts.outcomes(own)}"
+            for seat, games in entry.get("seats", {}).items():
+                yield f"as {seat} against {verdicts.label(name)}: {verdicts.outcomes(games)}"
         yield self.verdict
 
 
@@ -61,7 +61,7 @@ class Order:
     inputs: dict[str, Path] = field(default_factory=dict)
     video: Path | None = None
     trace: Path | None = None
-    baselines: dict[str, str] | None = None  # A run's own, for want of `against`.
+    baselines: dict[str, str] | None = None  # The run's own, played if there is no `against`.
 
     @classmethod
     def of(
@@ -138,8 +138,8 @@ def play(folder: Path, order: Order, source: Iterable[Place] = ()) -> tuple[Eval
     changed = Document({"env_config": env.config})
     for key, value in order.overrides.items():
         override(changed, key, value)
-    own = order.baselines or card.get("rules", {}) | {RANDOM: RANDOM}
-    against = {n: own.get(given, given) for n, given in (order.against or own).items()}
+    known = order.baselines or card.get("rules", {}) | {RANDOM: RANDOM}
+    against = {n: known.get(given, given) for n, given in (order.against or known).items()}
     for name, given in against.items():
         if given != RANDOM and ":" not in given and not given.endswith(".onnx"):
             raise RefusedError(f"--against {name}: {NO_BASELINE}")

@@ -70,11 +70,11 @@ def evaluate(target: Target, record: Record, choice: str | None, order: Order) -
 
 
 def _with_baselines(record: Record, order: Order, root: Path, bucket: Bucket) -> Order:
-    """With each model that is in the bucket brought here."""
-    own = record.spec.baselines | {RANDOM: RANDOM}
+    """Downloads each baseline that is a model in the bucket, and names its file instead."""
+    known = record.spec.baselines | {RANDOM: RANDOM}
 
     def local(number: int, given: str) -> str:
-        if re.fullmatch(r"[\w.-]+", given := own.get(given, given)) and given != RANDOM:
+        if re.fullmatch(r"[\w.-]+", given := known.get(given, given)) and given != RANDOM:
             found = record_store.load(bucket, given)
             model = found and found[0].model
             if not (model and bucket.head(model.prefix + keys.ONNX_MODEL)):
@@ -88,13 +88,13 @@ def _with_baselines(record: Record, order: Order, root: Path, bucket: Bucket) ->
         bucket.download(bucket.key_of(given), path := root / f"baseline{number}.onnx")
         return str(path)
 
-    named = enumerate((order.against or {name: name for name in own}).items())
+    named = enumerate((order.against or {name: name for name in known}).items())
     brought = {name: local(number, given) for number, (name, given) in named}
     return replace(order, against=brought) if order.against else replace(order, baselines=brought)
 
 
 def _bring(record: Record, inputs: dict[str, Path], root: Path, bucket: Bucket) -> None:
-    """As a machine has them under /opt/ml."""
+    """The code and the inputs, laid out as a machine has them under /opt/ml."""
     source.install(bucket, record.spec.source, root / "code", root)
     for name, address in record.spec.inputs.items():
         channel = root / "input/data" / name

@@ -13,7 +13,7 @@ from spotrl_contract.storage.bucket import Bucket
 
 
 def ask(target: Target, run: str, kind: keys.AnyRequestKind, **request: object) -> None:
-    """Returns once the stack's function goes by it."""
+    """Returns once the serving function's cached pointer has expired."""
     target.require_same_version()
     inbox.ask(target, run, kind, request)
     if isinstance(target, Stack):

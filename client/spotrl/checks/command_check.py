@@ -39,10 +39,8 @@ class CheckedCommand:
             when = f"before it ended or {PATIENCE_S} s had passed"
             yield f"no save was committed {when}; until one is, a kill starts it from zero"
             return
-        yield "it saved" + f" at step {self.saved_steps or 0:,}" * bool(self.saved_steps)
-        first = f": its first step was {self.resumed_steps or 0:,}" * (
-            self.resumed_steps is not None
-        )
+        yield f"it saved at step {self.saved_steps:,}" if self.saved_steps else "it saved"
+        first = "" if self.resumed_steps is None else f": its first step was {self.resumed_steps:,}"
         yield {
             True: f"after a kill, it went on from there{first}",
             False: f"after a kill, it began from zero{first}; have it load what it saved",
@@ -63,7 +61,10 @@ def check(run: Run) -> CheckedCommand:
     saved = status.checkpoint("latest")
     if saved is None or not _has_files(run, saved.id) or (before and not _has_saved_steps(status)):
         return CheckedCommand(False, None, None, False, _notes(run))
-    run.resume() if status.ended else run.interrupt("primary")
+    if status.ended:
+        run.resume()
+    else:
+        run.interrupt("primary")
     status = _train(run, 2, lambda _: _steps(run, 2), PATIENCE_S if before else PATIENCE_S / 6)
     after, saved_steps = _steps(run, 2), saved.progress.env_steps
     if before and after:
@@ -82,7 +83,7 @@ def _train(
     deadline = time.monotonic() + (most_s or PATIENCE_S)
     status = run.wait(lambda status: until(status) or time.monotonic() > deadline)
     if (status := run.wait() if status.training_ending else status).state == "failed":
-        when = "after a kill, " * (epoch > 1)
+        when = "after a kill, " if epoch > 1 else ""
         raise SpotrlError(f"{when}{status.reason}\n{status.traceback or ''}".strip())
     return status
 

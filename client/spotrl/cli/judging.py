@@ -42,7 +42,7 @@ def compare(
         print(json.dumps(whole | {"report": str(path)}, indent=2, default=datetime.isoformat))
         return
     header = ["setting", *(summary.name for summary in found.summaries)]
-    settings = tables.aligned([header, *([key, *each] for key, each in found.settings.items())])
+    settings = tables.aligned([header, *([key, *row] for key, row in found.settings.items())])
     parts = [
         tables.of_runs(found.summaries),
         settings if found.settings else "no setting differs",

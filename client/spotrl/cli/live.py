@@ -58,7 +58,7 @@ def _rows(view: View, now: datetime, brief: bool) -> Iterator[tuple[str, Rendera
     yield from [("search", leaderboard.spending(record))] if record.search else _goals(view)
     if scores := [line["episode_return"] for line in curve if line["episode_return"] is not None]:
         low, span = min(scores), max(scores) - min(scores) or 1
-        bars = "".join(_BLOCKS[round((each - low) / span * 7)] for each in spread(scores, 40))
+        bars = "".join(_BLOCKS[round((score - low) / span * 7)] for score in spread(scores, 40))
         yield "return", f"{bars}  {number(scores[-1])}"
     for wait in record.waiting[: 1 if brief else 4]:
         waited = length((now - wait.since).total_seconds())
@@ -99,7 +99,7 @@ def _goals(view: View) -> Iterator[tuple[str, RenderableType]]:
 
 
 def _rate(curve: list[Line], field: str) -> float | None:
-    """For each second of recent training. The first iteration is mostly start-up."""
+    """Per second of recent training. The first iteration is mostly start-up."""
     recent = curve[-_RECENT:]
     seconds = recent[-1]["training_s"] - recent[0]["training_s"] if recent else 0
     return (recent[-1][field] - recent[0][field]) / seconds if seconds > 0 else None

@@ -29,9 +29,9 @@ def publish(
             single(client.run(run)).publish(name, force=force)
         elif remove:
             client.unpublish(remove)
-        found = [own for own in client.published() if name in (None, own.name)]
+        found = [entry for entry in client.published() if name in (None, entry.name)]
     if as_json:
-        print(json.dumps([own.model_dump(mode="json") for own in found], indent=2))
+        print(json.dumps([entry.model_dump(mode="json") for entry in found], indent=2))
     elif remove:
         say(f"{remove} is no longer published")
     else:

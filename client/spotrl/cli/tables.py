@@ -27,16 +27,17 @@ def of_deeds(deeds: list[Deed]) -> str:
     return aligned([heading, *rows])
 
 
-def _row(each: Summary) -> list[str]:
-    first, dollars = each._runs[0], "" if each.dollars is None else f", ${each.dollars:,.2f}"
+def _row(summary: Summary) -> list[str]:
+    first = summary._runs[0]
+    dollars = "" if summary.dollars is None else f", ${summary.dollars:,.2f}"
     return [
-        each.name,
-        f"{each.created_at.astimezone():%Y-%m-%d %H:%M}",
-        each.state,
-        each.algorithm or "",
-        each.env or "",
-        f"{each.env_steps:,} steps",
-        "no return" if each.episode_return is None else f"return {each.episode_return:,.1f}",
-        f"machines {length(3600 * each.instance_hours)}{dollars}",
-        (first.name == each.name and first.reason) or "",
+        summary.name,
+        f"{summary.created_at.astimezone():%Y-%m-%d %H:%M}",
+        summary.state,
+        summary.algorithm or "",
+        summary.env or "",
+        f"{summary.env_steps:,} steps",
+        "no return" if summary.episode_return is None else f"return {summary.episode_return:,.1f}",
+        f"machines {length(3600 * summary.instance_hours)}{dollars}",
+        (first.name == summary.name and first.reason) or "",
     ]

@@ -71,14 +71,16 @@ def watch(name: Name, stack: StackName = None, as_json: Json = False) -> None:
     from spotrl.cli import following, narration
 
     with spotrl.connect(stack) as client:
-        runs, revisions = runs_of(found := client.run(name)), dict[str, int]()
-        if not as_json:
+        runs = runs_of(found := client.run(name))
+        if as_json:
+            revisions: dict[str, int] = {}
+            for views, _ in narration.follow(runs, 0):
+                for record in (view.record for view in views):
+                    if revisions.get(record.name) != record.revision:
+                        print(json.dumps(record.model_dump(mode="json")), flush=True)
+                    revisions[record.name] = record.revision
+        else:
             following.show(found, stack)
-        for views, _ in narration.follow(runs, 0) if as_json else []:
-            for record in (view.record for view in views):
-                if revisions.get(record.name) != record.revision:
-                    print(json.dumps(record.model_dump(mode="json")), flush=True)
-                revisions[record.name] = record.revision
         raise typer.Exit(any(run.status().state != "succeeded" for run in runs))
 
 
@@ -122,5 +124,5 @@ def sync(
         for run in runs_of(client.run(name)):
             new = run.sync(to)
             added = f"{new.settings} settings, {new.iterations:,} iterations"
-            model = " and the model" * new.model
+            model = " and the model" if new.model else ""
             say(f"{run.name}: added {added}{model} to {new.run_id} at {new.address}")

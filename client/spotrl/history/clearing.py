@@ -32,29 +32,30 @@ def old_or_in_state(
         raise RefusedError(f"--state {min(unended)}: only a run that has ended can be deleted")
     before = _NEVER if older_than is None else run_list.moment("--older-than", older_than)
     return [
-        each
-        for each in everything
-        if not each.active_since(before) and {s.state for s in each._runs} <= wanted
+        summary
+        for summary in everything
+        if not summary.active_since(before) and {s.state for s in summary._runs} <= wanted
     ]
 
 
-def measure(bucket: Bucket, doomed: list[Summary], staying: list[Summary] | None) -> Freed:
+def measure(bucket: Bucket, to_delete: list[Summary], staying: list[Summary] | None) -> Freed:
     """With `staying`, also what none of those uses."""
     sizes = {}
-    for each in doomed:
-        names = (name for status in each.statuses for name in (status.name, *status.trial_runs))
+    for summary in to_delete:
+        names = (name for status in summary.statuses for name in (status.name, *status.trial_runs))
         roots = [keys.RunKeys(name).root for name in names]
-        sizes[each.name] = _bytes(entry for root in roots for entry in bucket.entries(root))
+        sizes[summary.name] = _bytes(entry for root in roots for entry in bucket.entries(root))
     if staying is None:
         return Freed(sizes, 0, 0)
-    found = unused.find(bucket, (s for each in staying for s in each.statuses), datetime.now(UTC))
+    records = (status for summary in staying for status in summary.statuses)
+    found = unused.find(bucket, records, datetime.now(UTC))
     return Freed(sizes, _bytes(found.free), _bytes(found.recent))
 
 
-def require_deletable(doomed: list[Summary], bucket: Bucket) -> None:
+def require_deletable(to_delete: list[Summary], bucket: Bucket) -> None:
     """Before the first is deleted, so that a refusal leaves all as it was."""
     problems = []
-    for whole in doomed:
+    for whole in to_delete:
         for status in whole.statuses:
             if status.group not in (None, whole.name):
                 group = status.group

@@ -118,4 +118,5 @@ def _most(
 
 def _most_machines(groups: list[Machines]) -> int:
     """A slot that has fallen back can hold two machines while it hands over."""
-    return max(group.count for group in groups) * (1 + any(group.falls_back for group in groups))
+    count = max(group.count for group in groups)
+    return 2 * count if any(group.falls_back for group in groups) else count

@@ -17,7 +17,7 @@ def of(summaries: list[Summary], by: str, differing: list[str]) -> list[dict[str
     """The best on average, against each of the others. Each run counts with its model's score."""
     from spotrl_trainer.evaluate import intervals
 
-    key, statuses = by.removeprefix("-"), [s for each in summaries for s in each.statuses]
+    key, statuses = by.removeprefix("-"), [s for group in summaries for s in group.statuses]
     signs = {name: sign for s in statuses for name, sign in s.spec.info_signs.items()}
     if key not in (RETURN, *signs):
         known = ", ".join([RETURN, *signs])
@@ -25,7 +25,7 @@ def of(summaries: list[Summary], by: str, differing: list[str]) -> list[dict[str
             f"--by {by}: must be {RETURN} or a key of record.info; there are {known}"
         )
     sign = -1 if by != key else signs.get(key, 1)
-    scores = {each.name: _scores(each.statuses, key) for each in summaries}
+    scores = {group.name: _scores(group.statuses, key) for group in summaries}
     ranked = sorted((n for n in scores if scores[n]), key=lambda n: -sign * fmean(scores[n]))
     caveat = next((f". They differ in {key} too" for key in differing if key.startswith(_TASK)), "")
     verdicts, pairs = [], len(ranked) * (len(ranked) - 1) // 2

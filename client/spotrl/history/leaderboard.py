@@ -77,15 +77,16 @@ def saving(search: Record) -> str | None:
     """Against training every trial to the end, as long as a whole training here has taken."""
     assert search.search
     ended = [first for first in search.search.firsts if first.scores and not first.wish]
-    cut = [each for each in ended if each.reached < WHOLE and not (each.failure or each.is_due)]
+    cut = [t for t in ended if t.reached < WHOLE and not (t.failure or t.is_due)]
     whole = [trial for trial in search.search.trials if trial.reached == WHOLE]
     if not (cut and whole):
         return None
-    unbroken = [each for each in whole if each.fresh] or whole  # The others began at each rung.
-    would_s = len(ended) * median(each.machine_s for each in unbroken)
-    took_s = sum(each.machine_s for each in ended)
-    effect = "saved" if would_s >= took_s else "cost"
-    remedy = "; for trainings this short, set search.early_stopping to false" * (would_s < took_s)
+    unbroken = [t for t in whole if t.fresh] or whole  # The others began at each rung.
+    would_s = len(ended) * median(trial.machine_s for trial in unbroken)
+    took_s = sum(trial.machine_s for trial in ended)
+    effect, remedy = "saved", ""
+    if would_s < took_s:
+        effect, remedy = "cost", "; for trainings this short, set search.early_stopping to false"
     return (
         f"stopping {len(cut)} of {len(ended)} trials early {effect} about "
         f"{length(abs(would_s - took_s))} of machine time: they took {length(took_s)}, and would "
@@ -103,7 +104,7 @@ def as_csv(search: Record) -> str:
     for row in rows(search):
         fresh = [*row.fresh_scores, *[None] * (len(seeds) - len(row.fresh_scores))]
         values = [v if type(v) in (int, float) else as_text(v) for v in row.values.values()]
-        before, after = ([getattr(row, name) for name in each] for each in (results, costs))
+        before, after = ([getattr(row, name) for name in names] for names in (results, costs))
         writer.writerow(map(_inert, [*before, *fresh, *values, *after]))
     return text.getvalue()
 

@@ -90,11 +90,11 @@ def _return(record: RunSummary | Record) -> float | None:
 
 # Each puts the most interesting last, where a long list ends on the screen.
 _ORDERS: dict[str, Callable[[Summary], Any]] = {
-    "created": lambda each: each.created_at,
-    "name": lambda each: each.name,
-    "steps": lambda each: each.env_steps,
-    "return": lambda each: (each.episode_return is not None, each.episode_return or 0),
-    "time": lambda each: each.instance_hours,
+    "created": lambda summary: summary.created_at,
+    "name": lambda summary: summary.name,
+    "steps": lambda summary: summary.env_steps,
+    "return": lambda summary: (summary.episode_return is not None, summary.episode_return or 0),
+    "time": lambda summary: summary.instance_hours,
 }
 
 
@@ -135,8 +135,8 @@ def _read_all(bucket: Bucket, readers: int) -> list[Summary]:
 
     by_name = defaultdict(list)
     with ThreadPoolExecutor(readers) as pool:
-        each = pool.map if readers > 1 else map
-        for record in filter(None, each(read, bucket.folders(keys.RUNS))):
+        mapper = pool.map if readers > 1 else map
+        for record in filter(None, mapper(read, bucket.folders(keys.RUNS))):
             if not record.trial:  # Its search has its steps and its time.
                 by_name[record.group or record.name].append(record)
     return [Summary.of(name, records) for name, records in by_name.items()]

@@ -117,15 +117,15 @@ def of_search(record: Record, curves: dict[str, list[Line]], local: bool) -> str
         spending=leaderboard.spending(record),
         saving=leaderboard.saving(record),
         curves=trials.curves(rows, curves),
-        parameters=[trials.against(key, each, rows, measure) for key, each in space.items()],
+        parameters=[trials.against(key, space[key], rows, measure) for key in space],
     )
 
 
 def render(template: str, statuses: list[Record], local: bool, **values: Any) -> str:
     """Adds what every page has: the bill and the settings."""
     left_out = {"name", "seed"} if len(statuses) > 1 else set()
-    said = statuses[0].chosen or statuses[0].spec.model_dump(mode="json", exclude_defaults=True)
-    settings = {key: value for key, value in said.items() if key not in left_out}
+    spec = statuses[0].chosen or statuses[0].spec.model_dump(mode="json", exclude_defaults=True)
+    settings = {key: value for key, value in spec.items() if key not in left_out}
     if "environment" in settings:  # This is the file that people share.
         settings["environment"] = dict.fromkeys(settings["environment"], differences.HIDDEN)
     now = datetime.now(UTC)

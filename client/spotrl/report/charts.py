@@ -95,7 +95,7 @@ class Chart:
     def __post_init__(self) -> None:
         every = [*self.line, *self.band, *(point for line in self.faint for point in line)]
         every += [self.best] if self.best else []
-        every += [point for each in self.series for point in (*each.line, *each.band)]
+        every += [point for series in self.series for point in (*series.line, *series.band)]
         every += [(dot.x, dot.y) for dot in self.dots]
         every += [(0, level) for level in self.levels.values()]
         places = [0, *(x for x, _ in (*every, *self.marks, *self.changes))]
@@ -193,7 +193,7 @@ def interquartile_mean(values: Iterable[float]) -> float:
 
 def over_seeds(curves: list[list[Line]]) -> Chart | None:
     scored = filter(None, map(scored_lines, curves))
-    runs = [[(n["env_steps"], n["episode_return"]) for n in each] for each in scored]
+    runs = [[(n["env_steps"], n["episode_return"]) for n in lines] for lines in scored]
     if not runs:
         return None
     title = f"Interquartile mean of {len(runs)} runs' returns, with a 95% confidence band"
@@ -204,8 +204,8 @@ def over_seeds(curves: list[list[Line]]) -> Chart | None:
 def pooled(runs: list[list[Point]]) -> Series:
     """With a 95% bootstrap interval (Agarwal et al., 2021). A run that has ended keeps its last."""
     first, last = max(run[0][0] for run in runs), max(run[-1][0] for run in runs)
-    chance, line, lows, highs = random.Random(0), [], [], []
-    draws = [chance.choices(range(len(runs)), k=len(runs)) for _ in range(_RESAMPLES)]
+    rng, line, lows, highs = random.Random(0), [], [], []
+    draws = [rng.choices(range(len(runs)), k=len(runs)) for _ in range(_RESAMPLES)]
     for x in (first + (last - first) * n / 100 for n in range(101)):
         values = [run[bisect.bisect(run, (x, math.inf)) - 1][1] for run in runs]
         means = sorted(interquartile_mean(values[n] for n in draw) for draw in draws)

@@ -23,9 +23,9 @@ class Comparison:
         self._materials, self._local = materials, local
         self.summaries = summaries
         # A search's record lacks what was chosen for its trials, which would then seem unset.
-        chosen = not any(status.search for own in summaries for status in own.statuses)
+        chosen = not any(status.search for summary in summaries for status in summary.statuses)
         # By dotted key on which they differ: each one's value, as text.
-        self.settings = differences.between(*(_settings(own, chosen) for own in summaries))
+        self.settings = differences.between(*(_settings(summary, chosen) for summary in summaries))
         self.verdicts = group_verdicts.of(summaries, by, list(self.settings))
 
     def __repr__(self) -> str:
@@ -48,7 +48,7 @@ class Comparison:
 
 
 def _settings(summary: Summary, chosen: bool) -> dict[str, Any]:
-    specs = [own.with_choices if chosen else _as_trained(own) for own in summary.statuses]
+    specs = [run.with_choices if chosen else _as_trained(run) for run in summary.statuses]
     seed = [spec.seed for spec in specs] if len(specs) > 1 else specs[0].seed
     return differences.flat(specs[0].model_copy(update={"name": None, "seed": seed}))
 

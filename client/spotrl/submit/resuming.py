@@ -43,6 +43,6 @@ def _uploaded(target: Target, record: Record, spec: Spec) -> dict[str, Any]:
     target.lend(record.upload_key, spec.secrets)
     origins.remember(record.upload_key, spec)
     spec = prices.filled(spec, target, record)
-    said = sources.uploaded(spec, target).model_dump(mode="json", exclude_defaults=True)
+    dumped = sources.uploaded(spec, target).model_dump(mode="json", exclude_defaults=True)
     # Unless the spec names its `defaults`, a run keeps those that it began with.
-    return said | spec.model_dump(include={"defaults"} & spec.model_fields_set)
+    return dumped | spec.model_dump(include={"defaults"} & spec.model_fields_set)

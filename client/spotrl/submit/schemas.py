@@ -39,8 +39,8 @@ def _config_of(algorithm: str) -> dict[str, Any]:
     properties = _properties(rllib.SETTINGS[algorithm], fields)
     inner = {"model_config": rllib.MODEL_CONFIG[algorithm], "replay_buffer_config": rllib.BUFFER}
     for key in sorted(inner.keys() & properties.keys()):
-        own = algorithms.fields_of(type(fields[key].default)) if key in fields else {}
-        properties[key] = {"properties": _properties(inner[key], own)}
+        inner_fields = algorithms.fields_of(type(fields[key].default)) if key in fields else {}
+        properties[key] = {"properties": _properties(inner[key], inner_fields)}
     others = "|".join(sorted(rllib.names(algorithm) - properties.keys()))
     config = {
         "properties": properties,
@@ -55,7 +55,7 @@ def _properties(table: rllib.Table, fields: dict[str, FieldInfo]) -> dict[str, A
     """Null leaves any of them unset."""
     properties = {}
     for key, annotation in table.items():
-        name = next((name for name, own in _TYPES.items() if own | None == annotation | None), None)
+        name = next((name for name, t in _TYPES.items() if t | None == annotation | None), None)
         properties[key] = {"$ref": f"#/$defs/{name}"} if name else _nullable(annotation)
         if (field := fields.get(key)) and field.description:
             properties[key] |= {"description": field.description, "default": field.default}

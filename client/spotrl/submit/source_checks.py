@@ -81,7 +81,7 @@ def _commands(spec: Spec) -> Iterator[tuple[KeyPath, list[str]]]:
 
 
 def _scripts(spec: Spec) -> Iterator[tuple[KeyPath, str]]:
-    """Those of the source that plainly are run."""
+    """The scripts in `source` that the spec is sure to run."""
     if spec.entry_point and not spec.command:
         yield ("entry_point",), spec.entry_point
     for key, words in _commands(spec):
@@ -97,7 +97,7 @@ def _has_packages(spec: Spec) -> bool:
 
 
 def idle(spec: Spec) -> Iterator[Fault]:
-    """What a command is offered, and nowhere names."""
+    """Warnings for a command whose code never mentions the checkpoint folder, or the seed."""
     if not spec.command or not spec.source or len(local_sources(spec)) < len(spec.source):
         return
     if not spec.checkpoint.path and not _mentions(spec, "SPOTRL_CHECKPOINT_DIR", "ml/checkpoints"):

@@ -33,10 +33,10 @@ def init(path: str | Path = "job.yaml", *, env: str | None = None) -> Path:
         module, kind = _skeleton_names(env)
         code = shipped.joinpath("starter_env.py.txt").read_text()
         files[Path(path).parent / f"src/{module}.py"] = code.replace("class Env", f"class {kind}")
-        own = shipped.joinpath("starter_env.yaml").read_text().replace("MODULE", module)
+        env_keys = shipped.joinpath("starter_env.yaml").read_text().replace("MODULE", module)
         spec = files[Path(path)]
         replaced = spec[spec.index("env:") : spec.index("\n# spotrl chooses")]
-        files[Path(path)] = spec.replace(replaced, own.replace("CLASS", kind))
+        files[Path(path)] = spec.replace(replaced, env_keys.replace("CLASS", kind))
     for file in filter(Path.exists, files):
         raise RefusedError(f"{file} exists; choose another name")
     for file, text in files.items():
@@ -83,7 +83,7 @@ def resolve(spec: SpecLike, overrides: Mapping[str, Any] | None = None) -> tuple
         read.value = presets.anchored(read.value, path.parent)
     checked, idle = check_spec(read)
     require_files(checked, read)
-    idle += [read.problem(*each) for each in source_checks.idle(checked)]
+    idle += [read.problem(*fault) for fault in source_checks.idle(checked)]
     return checked.model_copy(update={"name": checked.name or name_from_file(path.name)}), idle
 
 
@@ -114,8 +114,8 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def as_yaml(spec: Spec) -> str:
-    said = spec.model_dump(mode="json", exclude_defaults=True)
-    return yaml.dump(said, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    dumped = spec.model_dump(mode="json", exclude_defaults=True)
+    return yaml.dump(dumped, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:

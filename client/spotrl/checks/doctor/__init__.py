@@ -45,7 +45,8 @@ def examine(stack_name: str | None, spec: Spec | None) -> Iterator[Finding]:
     if spec:
         quotas: dict[str, float] = {}
         yield (finding := check("quotas readable", lambda: quotas.update(_read_quotas(stack))))
-        yield from [] if finding.fault else _check_quotas(spec, quotas)
+        if not finding.fault:
+            yield from _check_quotas(spec, quotas)
 
 
 def _check_image(stack: Stack, image: str) -> None:
@@ -113,12 +114,16 @@ def _read_quotas(stack: Stack) -> dict[str, float]:
     }
 
 
+def _job_kind(spot: bool) -> str:
+    return "spot training job" if spot else "training job"
+
+
 def _check_quotas(spec: Spec, quotas: dict[str, float]) -> Iterator[Finding]:
     """A group is fine if its options have room for it between them, beside the groups before it."""
     taken: Counter[str] = Counter()
     for key, group in spec.groups.items():
-        names = [f"{kind} for {'spot ' * spot}training job usage" for kind, spot in group.options]
-        total = f"Number of instances across all {'spot ' * group.spot}training jobs"
+        names = [f"{kind} for {_job_kind(spot)} usage" for kind, spot in group.options]
+        total = f"Number of instances across all {_job_kind(group.spot)}s"
         in_use = Counter[str]() if key == "export" else taken  # Training has ended by then.
         job_size, jobs = (group.count, 1) if key == "primary" else (1, group.count)
         for name in names:

@@ -10,7 +10,7 @@ from spotrl.submit.packaging.ignoring import Rules
 from spotrl_contract.spec.schema.model import Spec
 
 _SECRET, _OUTSIDE, _HIDDEN = "keys or credentials", "links that lead out of it", "hidden"
-_UNSAID = "clutter"
+_SILENT = "clutter"
 _CLUTTER = re.compile(
     r"__pycache__|\.\w+_cache|\.DS_Store|\.git(attributes|ignore)?|\.spotrlignore"
 )
@@ -50,13 +50,13 @@ class Selection:
         for path, reason in sorted(self.left_out.items()):
             name = path.relative_to(self.folder).as_posix()
             by_reason[reason].append(f"{name}/" if path.is_dir() else name)
-        by_reason.pop(_UNSAID, None)
+        by_reason.pop(_SILENT, None)
         for reason, names in by_reason.items():
             most = len(names) if reason == _SECRET else _MOST_NAMED
             more = f" and {len(names) - most:,} more" if len(names) > most else ""
             self._warn(f"left out of {self.folder}, as {reason}: {', '.join(names[:most])}{more}")
         if by_reason:
-            self._warn(f"a line like `!NAME` in its {ignoring.OWN} brings one back")
+            self._warn(f"a line like `!NAME` in its {ignoring.SPOTRLIGNORE} brings one back")
 
     def _warn(self, text: str) -> None:
         warnings.warn(f"{self._of}: {text}", stacklevel=1)
@@ -85,7 +85,7 @@ class Selection:
     def _reason(self, path: Path, target: Path, rules: Rules) -> str | None:
         names = path.name, target.name
         if _CLUTTER.fullmatch(path.name) or (path / "pyvenv.cfg").exists():
-            return _UNSAID
+            return _SILENT
         if path.is_file() and any(map(credentials.by_name, names)):
             return _SECRET
         if self._of == "source" and not any(map(target.is_relative_to, self._roots)):

@@ -12,7 +12,7 @@ from pathspec import GitIgnoreSpec, Pattern
 from spotrl.submit.packaging import credentials
 from spotrl_contract.errors import RefusedError
 
-OWN, GITS = ".spotrlignore", ".gitignore"
+SPOTRLIGNORE, GITIGNORE = ".spotrlignore", ".gitignore"
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class _File:
         """As in git, a line that matches only a folder above it says nothing of the path itself."""
         inside = path.relative_to(self.path.parent).as_posix()
         for line in reversed(self.lines):
-            slash = "/" * (line.endswith("/") and path.is_dir())
+            slash = "/" if line.endswith("/") and path.is_dir() else ""
             is_anchored = "/" in line.rstrip("/") and "**" not in line
             if is_anchored and line.lstrip("!").strip("/").count("/") != inside.count("/"):
                 continue
@@ -37,27 +37,27 @@ class _File:
 class Rules:
     """The files that are in force in one folder, outermost first."""
 
-    with_gits: bool
+    with_gitignore: bool
     files: tuple[_File, ...] = ()
 
     @classmethod
     def above(cls, folder: Path) -> Self:
-        """Those of its repository. One that ignores the folder itself is overruled by the spec."""
-        rules, parents = cls(with_gits=True), [folder, *folder.parents]
+        """The rules of the folder's repository, less any file that ignores the folder itself."""
+        rules, parents = cls(with_gitignore=True), [folder, *folder.parents]
         top = next(
             (n for n, parent in enumerate(parents) if (parent / ".git").exists()), len(parents)
         )
         for parent in reversed(parents[1 : top + 1]):
             rules = rules.within(parent)
         kept = (file for file in rules.files if (file.last_match(folder) or "!").startswith("!"))
-        return cls(rules.with_gits, tuple(kept))
+        return cls(rules.with_gitignore, tuple(kept))
 
     def within(self, folder: Path) -> Self:
-        if (folder / OWN).is_file():
-            own = (file for file in self.files if file.path.name == OWN)
-            return type(self)(False, (*own, _read(folder / OWN)))
-        if self.with_gits and (folder / GITS).is_file():
-            return type(self)(True, (*self.files, _read(folder / GITS)))
+        if (folder / SPOTRLIGNORE).is_file():
+            outer = (file for file in self.files if file.path.name == SPOTRLIGNORE)
+            return type(self)(False, (*outer, _read(folder / SPOTRLIGNORE)))
+        if self.with_gitignore and (folder / GITIGNORE).is_file():
+            return type(self)(True, (*self.files, _read(folder / GITIGNORE)))
         return self
 
     def listed_in(self, path: Path) -> str | None:
@@ -68,17 +68,17 @@ class Rules:
         return None
 
     def bring_back(self, path: Path) -> bool:
-        """By its name. `!*.py` or `!conf/` was not written with a key in mind, as `!*.pem` was."""
+        """Whether a `!` line is aimed at it. `!*.pem` brings a key back, but `!*.py` does not."""
         for file in reversed(self.files):
             if line := file.last_match(path):
                 name = _last_part(line).rstrip("/")
                 is_aimed = name == path.name or name.startswith(".") or credentials.by_name(name)
-                return file.path.name == OWN and line.startswith("!") and is_aimed
+                return file.path.name == SPOTRLIGNORE and line.startswith("!") and is_aimed
         return False
 
     def reach_into(self, folder: Path) -> bool:
         """Whether a line brings back something inside it."""
-        for file in (file for file in self.files if file.path.name == OWN):
+        for file in (file for file in self.files if file.path.name == SPOTRLIGNORE):
             inside = f"{folder.relative_to(file.path.parent).as_posix()}/"
             if any(line.startswith((f"!{inside}", f"!/{inside}")) for line in file.lines):
                 return True
@@ -93,7 +93,7 @@ def _read(path: Path) -> _File:
             continue
         if _is_a_pattern(line):
             lines.append(line)
-        elif path.name == OWN:  # git passes over such a line.
+        elif path.name == SPOTRLIGNORE:  # git passes over such a line.
             raise RefusedError(f"{path}, line {number}: {line} is no pattern; write folders with /")
     return _File(path, lines)
 

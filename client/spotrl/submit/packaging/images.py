@@ -49,9 +49,9 @@ class Build:
                 [*ours, "--target=packages", f"--tag={packages}", "."],
                 [engine, "push", packages],
             ]
-        if own := self.dockerfile:
-            theirs = [f"--file={own}", f"--build-arg=BASE={base}", f"--tag={address}"]
-            steps.append([*build, *theirs, str(own.parent)])
+        if custom := self.dockerfile:
+            theirs = [f"--file={custom}", f"--build-arg=BASE={base}", f"--tag={address}"]
+            steps.append([*build, *theirs, str(custom.parent)])
         return [*steps, [engine, "push", address]]
 
 
@@ -69,11 +69,12 @@ def push_image(
     engine, target, variant = _find_engine(engine), Stack(stack), "gpu" if gpu else "cpu"
     target.require_same_version()
     repository = target.outputs["Repository"]
-    own = Path(dockerfile).absolute() if dockerfile else None
+    custom = Path(dockerfile).absolute() if dockerfile else None
     with tempfile.TemporaryDirectory() as scratch, aws_errors():
         write_context(context := Path(scratch))
-        own = codebuild.add_own(own, context) if own and engine == CODEBUILD else own
-        build = Build(repository, variant, tag or variant, _has(target, packages_tag(variant)), own)
+        custom = codebuild.add_own(custom, context) if custom and engine == CODEBUILD else custom
+        has_packages = _has(target, packages_tag(variant))
+        build = Build(repository, variant, tag or variant, has_packages, custom)
         if engine == CODEBUILD:
             codebuild.run(target, context, build.commands("docker"), _VARIABLES)
         else:
@@ -84,8 +85,8 @@ def push_image(
 
 
 def packages_tag(variant: str) -> str:
-    own = resources.files(__package__)
-    content = b"".join(own.joinpath(name).read_bytes() for name in _OF_PACKAGES.values())
+    shipped = resources.files(__package__)
+    content = b"".join(shipped.joinpath(name).read_bytes() for name in _OF_PACKAGES.values())
     return f"packages-{variant}-{hashlib.sha256(content).hexdigest()[:16]}"
 
 

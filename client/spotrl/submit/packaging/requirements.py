@@ -71,7 +71,7 @@ def install(sources: list[Path], listed: list[str], folder: Path, for_image: boo
 
 
 def _are_here(listed: list[str]) -> bool:
-    by_name = not any("/" in each for each in listed)
+    by_name = not any("/" in line for line in listed)
     trial = ["install", "--dry-run", "--no-index", "--isolated", *listed]
     return by_name and all(map(_is_installed, listed)) and not _pip(trial, Path.cwd())
 
@@ -81,7 +81,7 @@ def _is_installed(requirement: str) -> bool:
 
 
 def _install(files: list[Path], folder: Path, for_image: bool) -> None:
-    image, target = image_packages(), ["--only-binary=:all:", *_IMAGE * for_image]
+    image, target = image_packages(), ["--only-binary=:all:", *(_IMAGE if for_image else [])]
     with tempfile.TemporaryDirectory() as scratch:
         offered, chosen, pins = (Path(scratch) / name for name in ("offered", "chosen", "pins"))
         offered.mkdir()
