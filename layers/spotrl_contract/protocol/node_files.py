@@ -8,7 +8,7 @@ from spotrl_contract.protocol.file import File
 from spotrl_contract.spec.choices import Choices
 from spotrl_contract.spec.schema.model import POLICY_RETURN
 from spotrl_contract.spec.schema.sections import Checkpointing, Stop
-from spotrl_contract.spec.schema.values import CHECKPOINT_ID
+from spotrl_contract.spec.schema.values import CHECKPOINT_ID, Sparse
 
 MAX_BYTES = 256 * 1024
 MIN_EPISODES = 10  # A mean of fewer is too much a matter of luck to stop on or to rank by.
@@ -86,11 +86,9 @@ class Progress(BaseModel):
     training_s: Seconds = 0
     env_crashes: Amount = 0
     # Of the policies that `stop` names. A line of the metrics has them all.
-    policy_return: dict[Sentence, FiniteFloat] = Field(
-        default={}, max_length=20, exclude_if=lambda v: not v
-    )
+    policy_return: Sparse[dict[Sentence, FiniteFloat]] = Field(default={}, max_length=20)
     # The return is a mean that a command has taken, of episodes that nobody here has counted.
-    averaged: bool = Field(default=False, exclude_if=lambda v: not v)
+    averaged: Sparse[bool] = False
 
     @property
     def settled_return(self) -> float | None:
@@ -151,18 +149,14 @@ class Traffic(BaseModel):
 
 
 class Heartbeat(File):
-    traffic: Traffic | None = Field(default=None, exclude_if=lambda v: not v)
+    traffic: Sparse[Traffic | None] = None
     progress: Progress | None = None
     last_env_crash: Traceback | None = None
     export_warning: Sentence | None = None
-    warnings: dict[Sentence, Sentence] = Field(
-        default={}, max_length=10, exclude_if=lambda v: not v
-    )
-    baselines: dict[Sentence, Reference] = Field(
-        default={}, max_length=10, exclude_if=lambda v: not v
-    )
+    warnings: Sparse[dict[Sentence, Sentence]] = Field(default={}, max_length=10)
+    baselines: Sparse[dict[Sentence, Reference]] = Field(default={}, max_length=10)
     # A command that has reported nothing, and so cannot be said to stall.
-    unmeasured: bool = Field(default=False, exclude_if=lambda v: not v)
+    unmeasured: Sparse[bool] = False
 
 
 Outcome = Literal["finished", "signalled", "dismissed", "user_error", "system_error"]
@@ -175,7 +169,7 @@ class Termination(File):
     epoch: Amount | None = None
     corrupt: CheckpointIds = []
     # The changes of a resume do not fit the checkpoint.
-    misfit: bool = Field(default=False, exclude_if=lambda v: not v)
+    misfit: Sparse[bool] = False
     heartbeat: Heartbeat = Heartbeat()
 
 
@@ -189,8 +183,8 @@ class Manifest(File):
 
     files: Annotated[dict[RelativePath, Digest], Field(max_length=MOST_FILES)]
     # A bucket has neither links nor empty folders.
-    links: dict[RelativePath, RelativePath] = Field(default={}, exclude_if=lambda v: not v)
-    folders: list[RelativePath] = Field(default=[], exclude_if=lambda v: not v)
+    links: Sparse[dict[RelativePath, RelativePath]] = {}
+    folders: Sparse[list[RelativePath]] = []
 
 
 class Evaluated(BaseModel):
@@ -215,7 +209,7 @@ class CheckpointFacts(BaseModel):
     run_id: Sentence | None = None
     evaluation: Evaluated | None = None
     # Of a command: it holds no model; and a trial's score at `progress`, where its files are older.
-    only_saves: bool = Field(default=False, exclude_if=lambda v: not v)
+    only_saves: Sparse[bool] = False
     trial_score: FiniteFloat | None = Field(default=None, exclude_if=lambda v: v is None)
 
     def is_of(self, run_id: str) -> bool:
@@ -231,14 +225,12 @@ class Scores(BaseModel):
     """How a model did on the export's episodes. Its card has the rest."""
 
     episode_return: FiniteFloat | None
-    info: dict[Sentence, FiniteFloat] = Field(default={}, max_length=21, exclude_if=lambda v: not v)
-    verdict: Sentence | None = Field(default=None, exclude_if=lambda v: not v)
-    worse_than: list[Sentence] = Field(default=[], max_length=10, exclude_if=lambda v: not v)
+    info: Sparse[dict[Sentence, FiniteFloat]] = Field(default={}, max_length=21)
+    verdict: Sparse[Sentence | None] = None
+    worse_than: Sparse[list[Sentence]] = Field(default=[], max_length=10)
 
 
 class ModelManifest(Scores, Manifest):
-    checkpoint: CheckpointId | None = Field(
-        default=None, exclude_if=lambda v: not v
-    )  # A command's.
+    checkpoint: Sparse[CheckpointId | None] = None  # A command's.
     notes: Annotated[list[Sentence], Field(max_length=20)] = []
     checked: bool = Field(default=True, exclude_if=lambda v: v)  # Against the trained policy.

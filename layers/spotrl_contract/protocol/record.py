@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.file import File
@@ -13,6 +13,7 @@ from spotrl_contract.protocol.usage import Usage, traffic_dollars
 from spotrl_contract.spec import differences
 from spotrl_contract.spec.overrides import merge
 from spotrl_contract.spec.schema.model import StoredSpec
+from spotrl_contract.spec.schema.values import Sparse
 from spotrl_contract.version import UNSTATED
 
 PRIMARY = "primary"
@@ -41,7 +42,7 @@ class Job(BaseModel):
     instance_type: str
     count: int
     spot: bool
-    zone: str | None = Field(default=None, exclude_if=lambda v: not v)  # The one that it asks for.
+    zone: Sparse[str | None] = None  # The one that it asks for.
     phase: Literal["planned", "waiting", "running"] = "planned"
     since: datetime
     ready_epoch: int | None = None
@@ -52,7 +53,7 @@ class Job(BaseModel):
     checked_at: datetime | None = None
     interruptions: int = 0
     interrupted_at: datetime | None = None
-    downloaded_at: datetime | None = Field(default=None, exclude_if=lambda v: not v)
+    downloaded_at: Sparse[datetime | None] = None
     machine_s: float = 0
     silent_checks: int = 0
     silent_at: datetime | None = None
@@ -62,8 +63,8 @@ class Job(BaseModel):
     obstacle: str | None = None
     quota_in_use: bool = False
     # Of a secondary: a boot and epoch with their traffic, as last read; and how much crossed zones.
-    metered: tuple[str, int] | None = Field(default=None, exclude_if=lambda v: not v)
-    cross_zone_bytes: int = Field(default=0, exclude_if=lambda v: not v)
+    metered: Sparse[tuple[str, int] | None] = None
+    cross_zone_bytes: Sparse[int] = 0
 
     @property
     def wanted(self) -> bool:
@@ -86,7 +87,7 @@ class Slot(BaseModel):
     standby_not_before: datetime | None = None
     empty_since: datetime | None = None  # Since when it has had no machine.
     given_up: str | None = None
-    roams: bool = Field(default=False, exclude_if=lambda v: not v)  # The head's zone had none.
+    roams: Sparse[bool] = False  # The head's zone had none.
 
 
 class Head(BaseModel):
@@ -109,7 +110,7 @@ class Checkpoint(BaseModel):
     progress: Progress
     score: float | None
     replay_from: str | None = None
-    only_saves: bool = Field(default=False, exclude_if=lambda v: not v)
+    only_saves: Sparse[bool] = False
 
 
 class Pause(BaseModel):
@@ -135,7 +136,7 @@ class Ending(BaseModel):
     state: EndState
     reason: str
     traceback: str | None = None
-    starved: bool = Field(default=False, exclude_if=lambda v: not v)  # No machine was to be had.
+    starved: Sparse[bool] = False  # No machine was to be had.
 
 
 class ExportOrder(BaseModel):
@@ -211,7 +212,7 @@ class Record(File):
     latest: str | None = None
     best: str | None = None
     model: Model | None = None
-    baselines: dict[str, Reference] = Field(default={}, exclude_if=lambda v: not v)
+    baselines: Sparse[dict[str, Reference]] = {}
 
     id: str
     group: str | None = None
@@ -225,14 +226,14 @@ class Record(File):
     admitted_at: datetime | None = None
     spec: StoredSpec
     # With all that spotrl has chosen, as a spec that repeats the run.
-    chosen: dict[str, Any] | None = Field(default=None, exclude_if=lambda v: not v)
+    chosen: Sparse[dict[str, Any] | None] = None
     images: dict[str, str]
     version: str = UNSTATED  # The release that those images are of.
     max_run_hours: float
 
     epoch: int = 0
     head: Head | None = None
-    finished: dict[str, int] = Field(default={}, exclude_if=lambda v: not v)  # A slot's epoch.
+    finished: Sparse[dict[str, int]] = {}  # A slot's epoch.
     progressed_at: datetime | None = None
     short_since: datetime | None = None  # Since when a group has been below its `min_count`.
     starved_since: datetime | None = None  # The same, across pauses that did not mend it.
@@ -252,12 +253,12 @@ class Record(File):
     high_water: str = ""  # No checkpoint with this id or a lower one will be committed.
     # By the high-water mark at a resume from a named checkpoint: that checkpoint.
     forks: dict[str, str] = {}
-    changes: list[Change] = Field(default=[], exclude_if=lambda v: not v)
+    changes: Sparse[list[Change]] = []
     # Up to this id, scores were earned in another task, and do not compete for `best`.
-    scored_after: str = Field(default="", exclude_if=lambda v: not v)
-    undo: Undo | None = Field(default=None, exclude_if=lambda v: not v)
-    search: SearchState | None = Field(default=None, exclude_if=lambda v: not v)
-    trial: Membership | None = Field(default=None, exclude_if=lambda v: not v)
+    scored_after: Sparse[str] = ""
+    undo: Sparse[Undo | None] = None
+    search: Sparse[SearchState | None] = None
+    trial: Sparse[Membership | None] = None
     answers: dict[str, Answer] = {}
     events: list[Event] = []
     unannounced: list[Event] = []

@@ -4,11 +4,12 @@ import math
 from statistics import fmean
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from spotrl_contract.protocol.node_files import Progress
 from spotrl_contract.protocol.usage import Usage
 from spotrl_contract.spec.schema.sections import Stop
+from spotrl_contract.spec.schema.values import Sparse
 from spotrl_contract.spec.search_plan import ROUNDING, WHOLE
 
 Command = Literal["train", "stop", "export"]
@@ -20,17 +21,17 @@ class Trial(BaseModel):
     """One run of a search. A finalist has further ones, on `fresh` seeds."""
 
     number: int
-    fresh: int = Field(default=0, exclude_if=lambda v: not v)
+    fresh: Sparse[int] = 0
     draws: list[int | float]
     goal: int  # The rung that it is to reach, in tenths of a whole training.
     scores: dict[int, float] = {}  # By rung. Once here, a score never changes.
-    failure: str | None = Field(default=None, exclude_if=lambda v: not v)
+    failure: Sparse[str | None] = None
     # The search's last order to the run, and what it is while the run has not carried it out.
     order: int = 0
-    wish: Command | None = Field(default=None, exclude_if=lambda v: not v)
+    wish: Sparse[Command | None] = None
     trained: float = 0  # The share of a whole training.
     env_steps: int = 0
-    interruptions: int = Field(default=0, exclude_if=lambda v: not v)
+    interruptions: Sparse[int] = 0
     usage: list[Usage] = []
 
     @property
@@ -75,8 +76,8 @@ class SearchState(BaseModel):
     first: int = 1  # The number of this round's first trial.
     counts: list[int] = []  # How many of this round's trials are to reach each rung.
     rung: int = 0  # A position in `counts`, or past them once the finalists are chosen.
-    pilots: int = Field(default=0, exclude_if=lambda v: not v)  # While the others wait for them.
-    late: bool = Field(default=False, exclude_if=lambda v: not v)  # The pilots tied.
+    pilots: Sparse[int] = 0  # While the others wait for them.
+    late: Sparse[bool] = False  # The pilots tied.
     exported: str | None = None  # The run that the model is from.
 
     @property

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
+
+from spotrl_contract.spec.schema.values import Sparse
 
 _DOLLARS_PER_GB = 0.02  # Between zones: a cent at each end.
 
@@ -15,7 +17,7 @@ class Usage(BaseModel):
     spot: bool
     machine_s: float = 0
     billable_s: float = 0
-    cross_zone_bytes: int = Field(default=0, exclude_if=lambda v: not v)
+    cross_zone_bytes: Sparse[int] = 0
 
 
 def traffic_dollars(holders: Iterable[Any]) -> float:

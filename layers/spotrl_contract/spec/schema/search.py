@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from spotrl_contract.spec.parse import scalars
-from spotrl_contract.spec.schema.values import Count, Number, Section, Whole, matching
+from spotrl_contract.spec.schema.values import Count, Number, Section, Sparse, Whole, matching
 
 MOST_TRIALS = 1000
 
@@ -42,10 +42,6 @@ def _without_nulls(space: Any) -> Any:
     return {k: v for k, v in space.items() if v is not None} if isinstance(space, dict) else space
 
 
-def _optional() -> Any:
-    return Field(None, exclude_if=lambda value: value is None)
-
-
 _Bounds = BeforeValidator(_bounds), AfterValidator(_rising)
 Range = Annotated[list[Annotated[Number, Field(ge=-1e30, le=1e30)]], *_Bounds]
 WholeRange = Annotated[list[Annotated[Whole, Field(ge=-(10**15), le=10**15)]], *_Bounds]
@@ -61,11 +57,11 @@ Values = Annotated[
 class Distribution(Section):
     """A *draw* from one is the number itself or, from a list, its position."""
 
-    uniform: Range | None = _optional()
-    loguniform: Annotated[Range, AfterValidator(_positive)] | None = _optional()
-    randint: WholeRange | None = _optional()  # As in Tune, the high bound is left out.
-    choice: Values | None = _optional()
-    grid_search: Values | None = _optional()
+    uniform: Sparse[Range | None] = None
+    loguniform: Sparse[Annotated[Range, AfterValidator(_positive)] | None] = None
+    randint: Sparse[WholeRange | None] = None  # As in Tune, the high bound is left out.
+    choice: Sparse[Values | None] = None
+    grid_search: Sparse[Values | None] = None
 
     @model_validator(mode="before")
     @classmethod

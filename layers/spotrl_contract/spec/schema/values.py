@@ -1,5 +1,6 @@
 """The kinds of value in a spec or a request, each accepted in every way that people write it."""
 
+import operator
 import re
 from typing import Annotated, Any, TypeVar
 
@@ -80,6 +81,7 @@ def _seeds(value: Any) -> int | list[int]:
     return list(map(int, seeds)) if len(seeds) > 1 else int(seeds[0])
 
 
+Sparse = Annotated[Item, Field(exclude_if=operator.not_)]  # Not written while empty, 0 or false.
 Seeds = Annotated[int | list[int], BeforeValidator(_seeds)]
 Listed = Annotated[list[Item], BeforeValidator(_listed)]
 Text = Annotated[str, StringConstraints(strip_whitespace=False), BeforeValidator(_text)]
