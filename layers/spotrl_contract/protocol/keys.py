@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
 from typing import Literal, get_args
 
 JOBS = "jobs/"
@@ -77,57 +76,21 @@ def checkpoint_id(epoch: int, sequence: int) -> str:
     return f"{epoch:06}-{sequence:08}"
 
 
-@dataclass(frozen=True)
 class RunKeys:
-    run: str
-
-    @property
-    def root(self) -> str:
-        return f"{RUNS}{self.run}/"
-
-    @property
-    def status(self) -> str:
-        return f"{self.root}status.json"
-
-    @property
-    def spec(self) -> str:
-        return f"{self.root}spec.json"
-
-    @property
-    def history(self) -> str:
-        return f"{self.root}history/"
-
-    @property
-    def nodes(self) -> str:
-        return f"{self.root}nodes/"
-
-    @property
-    def checkpoints(self) -> str:
-        return f"{self.root}checkpoints/"
-
-    @property
-    def metrics(self) -> str:
-        return f"{self.root}metrics/"
-
-    @property
-    def replay(self) -> str:
-        return f"{self.root}replay/"
-
-    @property
-    def files(self) -> str:
-        return f"{self.root}files/"
-
-    @property
-    def output(self) -> str:
-        return f"{self.root}output/"
-
-    @property
-    def videos(self) -> str:
-        return f"{self.root}videos/"
-
-    @property
-    def tensorboard(self) -> str:
-        return f"{self.root}tensorboard/"
+    def __init__(self, run: str) -> None:
+        self.run = run
+        self.root = root = f"{RUNS}{run}/"
+        self.status = f"{root}status.json"
+        self.spec = f"{root}spec.json"
+        self.history = f"{root}history/"
+        self.nodes = f"{root}nodes/"
+        self.checkpoints = f"{root}checkpoints/"
+        self.metrics = f"{root}metrics/"
+        self.replay = f"{root}replay/"
+        self.files = f"{root}files/"
+        self.output = f"{root}output/"
+        self.videos = f"{root}videos/"
+        self.tensorboard = f"{root}tensorboard/"
 
     def boot(self, job: str, host: str, boot: str) -> str:
         return f"{self.nodes}{job}/{host}/{boot}/"
