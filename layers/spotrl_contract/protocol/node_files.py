@@ -7,7 +7,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, FiniteFloa
 from spotrl_contract.protocol.file import File
 from spotrl_contract.spec.choices import Choices
 from spotrl_contract.spec.schema.model import POLICY_RETURN
-from spotrl_contract.spec.schema.sections import Checkpointing, Stop
+from spotrl_contract.spec.schema.sections import COUNTABLE, Checkpointing, Stop
 from spotrl_contract.spec.schema.values import CHECKPOINT_ID, Sparse
 
 MAX_BYTES = 256 * 1024
@@ -75,7 +75,7 @@ class Ready(File):
 
 def is_countable(rule: str) -> bool:
     """Whether the way to a stop rule can be measured. A return may never come."""
-    return not rule.startswith(("episode_return", POLICY_RETURN))
+    return rule in COUNTABLE
 
 
 class Progress(BaseModel):

@@ -12,10 +12,9 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from spotrl_contract.spec.schema.search import ADJUSTMENTS, MOST_TRIALS, Search
-from spotrl_contract.spec.schema.sections import Stop
+from spotrl_contract.spec.schema.sections import COUNTABLE, Stop
 
 WHOLE = 10
-COUNTABLE = ("env_steps", "episodes", "iterations", "time")
 ROUNDING = 1e-6
 
 # By whether the plan is `late`: the rungs, and how few go on from each, as one in so many.

@@ -11,6 +11,7 @@ from spotrl_contract.spec.overrides import resolved
 from spotrl_contract.spec.parse.document import Fault
 from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.spec.schema.search import MOST_TRIALS, Distribution, Search
+from spotrl_contract.spec.schema.sections import COUNTABLE
 
 Values = dict[str, Any]
 Vary = Callable[[Spec, Values], tuple[Spec, list[str]]]  # Gives a trial's spec, and its warnings.
@@ -31,8 +32,8 @@ def faults(spec: Spec, search: Search, vary: Vary) -> Iterator[Fault]:
         yield ("seed",), "a search takes one seed; search.seeds says how often finalists repeat"
     if spec.deadline:
         yield ("deadline",), "is for one run; bound a search with limits.instance_hours"
-    if not _is_countable(spec):
-        yield ("stop",), f"a search needs one of {', '.join(search_plan.COUNTABLE)} here"
+    if not (spec.stop and spec.stop.is_countable):  # A bad trial would never end.
+        yield ("stop",), f"a search needs one of {', '.join(COUNTABLE)} here"
         return
     yield from ((("search", key), why) for key, why in _of_extent(search))
     known, companions = vary(spec, {})[1], _companions(search)
@@ -98,11 +99,6 @@ def _of_extent(search: Search) -> Iterator[tuple[str, str]]:
         yield "budget", f"must be at least {needed:g}, for {least} trials and their fresh seeds"
     elif trials < least:
         yield "trials", f"must be at least the grid's {least}"
-
-
-def _is_countable(spec: Spec) -> bool:
-    """Or a bad trial would never end."""
-    return any(getattr(spec.stop, rule, None) for rule in search_plan.COUNTABLE)
 
 
 def _companions(search: Search) -> list[Values]:

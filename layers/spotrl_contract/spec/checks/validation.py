@@ -20,7 +20,12 @@ from spotrl_contract.spec.schema import paths
 from spotrl_contract.spec.schema.model import BY_KEYS, BY_NAME, Spec
 from spotrl_contract.spec.schema.search import Search
 from spotrl_contract.spec.schema.sections import Evaluation
-from spotrl_contract.spec.schema.values import CHECKPOINT_ID, unquoted_settings
+from spotrl_contract.spec.schema.values import (
+    CHECKPOINT_ID,
+    RUN_NAME,
+    full_instance_type,
+    unquoted_settings,
+)
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -32,8 +37,7 @@ NODES_OWN = {
 }  # fmt: skip
 _MOST_PROBLEMS = 50
 _WARM_START = (
-    r"((s3://[^/\s]+/)?runs/)?[A-Za-z0-9][A-Za-z0-9_.-]{0,63}/?"
-    rf"(@(best|latest|{CHECKPOINT_ID}))?"
+    rf"((s3://[^/\s]+/)?runs/)?{RUN_NAME}/?(@(best|latest|{CHECKPOINT_ID}))?"
     rf"|(s3://[^/\s]+/)?runs/[^/]+/checkpoints/{CHECKPOINT_ID}/?"
     r"|s3://[^/\s]+/(?!runs/)[^/]+/.+"
 )
@@ -183,7 +187,7 @@ def _overruled(spec: Spec) -> Iterator[Fault]:
         yield ("environment", name), "has no effect, since each node sets it for itself"
     for name in spec.prices:
         if name not in _instance_types():
-            yield ("prices", name), f"has no effect, since {_no_such_type(name, name)}"
+            yield ("prices", name), f"has no effect, since {_no_such_type(name)}"
 
 
 def _two_seeds(raw: dict[str, Any], settings: dict[str, Any]) -> Iterator[Fault]:
@@ -206,13 +210,12 @@ def _unknown_machines(raw: Any) -> Iterator[Fault]:
         for path, group in _each(raw.get(key), (key,)):
             names = group.get("instance_type") if isinstance(group, dict) else None
             for place, name in _each(names, (*path, "instance_type")):
-                full = "ml." + str(name).strip().lower().removeprefix("ml.")
-                if isinstance(name, str) and full not in _instance_types():
-                    yield place, _no_such_type(name, full)
+                if isinstance(name, str) and full_instance_type(name) not in _instance_types():
+                    yield place, _no_such_type(name)
 
 
-def _no_such_type(written: str, full: str) -> str:
-    hint = suggest(full, _instance_types(), "write it like ml.c5.xlarge")
+def _no_such_type(written: str) -> str:
+    hint = suggest(full_instance_type(written), _instance_types(), "write it like ml.c5.xlarge")
     return f"SageMaker has no instance type {written!r}; {hint}"
 
 

@@ -38,6 +38,7 @@ from spotrl_contract.spec.schema.sections import (
     Stop,
 )
 from spotrl_contract.spec.schema.values import (
+    DOTTED,
     Arguments,
     InstanceType,
     Listed,
@@ -70,7 +71,7 @@ def _one_wrapper(value: Any) -> Any:
     if not isinstance(arguments, dict | None) or len(value) > 1:
         example = "gymnasium.wrappers:TimeLimit: {max_episode_steps: 100}"
         raise ValueError(f"must be one wrapper, with any arguments under it, like `{example}`")
-    if not re.fullmatch(r"atari|minigrid|[\w.]+:[\w.]+", name):
+    if not re.fullmatch(f"atari|minigrid|{CODE}", name):
         raise ValueError(f"must be atari, minigrid or module:Class, not {name!r}")
     return {name: arguments or {}}
 
@@ -126,7 +127,7 @@ WarmStart = Annotated[
 class Spec(Section):
     name: RunName | None = None
     extends: str | None = None  # Resolved before the rest is checked, and so never stored.
-    aliases: dict[Variable, Annotated[str, matching(r"[^.\s]+(\.[^.\s]+)*", "a dotted path")]] = {}
+    aliases: dict[Variable, Annotated[str, matching(DOTTED, "a dotted path")]] = {}
     algorithm: str | None = None
     env: Annotated[str, Field(min_length=1, max_length=256)] | None = None
     entry_point: (
@@ -180,8 +181,8 @@ class Spec(Section):
     @classmethod
     def _countable(cls, value: Deadline, info: ValidationInfo) -> Deadline:
         stop = info.data.get("stop")
-        rules = stop.model_dump(exclude_none=True).keys() if stop else set()
-        if (stop or info.data.get("command")) and rules <= {"episode_return", "policy_return"}:
+        is_countable = stop.is_countable if stop else not info.data.get("command")
+        if not is_countable:  # A launcher script's own rule is checked once it is known.
             raise ValueError("needs a stop rule that can be counted, such as env_steps or time")
         return value
 

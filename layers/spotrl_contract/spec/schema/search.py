@@ -6,7 +6,15 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from spotrl_contract.spec.parse import scalars
-from spotrl_contract.spec.schema.values import Count, Number, Section, Sparse, Whole, matching
+from spotrl_contract.spec.schema.values import (
+    DOTTED,
+    Count,
+    Number,
+    Section,
+    Sparse,
+    Whole,
+    matching,
+)
 
 MOST_TRIALS = 1000
 
@@ -107,7 +115,7 @@ ADJUSTMENTS = {
 
 class Search(Section):
     space: Annotated[
-        dict[Annotated[str, matching(r"[^.\s]+(\.[^.\s]+)*", "a dotted key")], Distribution],
+        dict[Annotated[str, matching(DOTTED, "a dotted key")], Distribution],
         Field(min_length=1, max_length=32),
         BeforeValidator(_without_nulls),
     ] = ADJUSTMENTS

@@ -30,6 +30,8 @@ from spotrl_contract.spec.schema.values import (
 
 PORT = "{port}"  # In a simulator's command.
 CODE = r"[\w.]+:[\w.]+"
+# The stop rules that training is sure to reach, unlike a return.
+COUNTABLE = ("env_steps", "episodes", "iterations", "time")
 _ITERATIONS = re.compile(r"([1-9]\d{0,8}) ?iterations?")
 
 
@@ -69,6 +71,10 @@ class Stop(Section):
         if all(value is None for _, value in self):
             raise ValueError(f"needs at least one of {', '.join(type(self).model_fields)}")
         return self
+
+    @property
+    def is_countable(self) -> bool:
+        return any(getattr(self, rule) for rule in COUNTABLE)
 
 
 class Checkpointing(Section):

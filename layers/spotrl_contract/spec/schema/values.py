@@ -18,6 +18,8 @@ from pydantic import (
 from spotrl_contract.spec.parse import scalars
 
 CHECKPOINT_ID = r"\d{6}-\d{8}"
+RUN_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+DOTTED = r"[^.\s]+(\.[^.\s]+)*"
 
 Item = TypeVar("Item")
 
@@ -64,8 +66,8 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
-def _instance_type(value: str) -> str:
-    return "ml." + value.lower().removeprefix("ml.")
+def full_instance_type(value: str) -> str:
+    return "ml." + value.strip().lower().removeprefix("ml.")
 
 
 def _text(value: Any) -> Any:
@@ -93,10 +95,8 @@ Arguments = Annotated[  # For the user's own code.
 ]
 Count = Annotated[Whole, Field(ge=1, le=10**15)]
 Number = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
-RunName = Annotated[
-    str, matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", "up to 64 letters, digits and - _ .")
-]
-InstanceType = Annotated[str, AfterValidator(_instance_type)]
+RunName = Annotated[str, matching(RUN_NAME, "up to 64 letters, digits and - _ .")]
+InstanceType = Annotated[str, AfterValidator(full_instance_type)]
 InstanceTypes = Annotated[Listed[InstanceType], Field(min_length=1, max_length=10)]
 CheckpointChoice = Annotated[
     str, matching(rf"best|latest|{CHECKPOINT_ID}", "best, latest or a checkpoint's id")
