@@ -16,7 +16,6 @@ from spotrl_trainer import patching
 from spotrl_trainer.envs.compat import old_libraries
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.node import launchers, ml_root
-from spotrl_trainer.sagemaker_rl.handover import Handover
 
 _COACH = (
     "Coach is retired; write a spec with `algorithm` and `env` (docs/migrating.md maps presets)"
@@ -35,6 +34,13 @@ _GONE = {
     r"ray\.rllib\.agents": "RLlib's old agents are gone; remove the import, and name the "
     "algorithm as text in `run`",
 }
+
+
+class Handover(BaseException):
+    """Ends the script at the point where it would train. Not an Exception, which it might catch."""
+
+    def __init__(self, experiments: Any, methods: dict[str, str]) -> None:
+        self.experiments, self.methods = experiments, methods
 
 
 @dataclass

@@ -12,12 +12,12 @@ from pydantic_core import ErrorDetails
 
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.spec import choices
-from spotrl_contract.spec.checks import commands, config, games, search_checks, simulators
+from spotrl_contract.spec.checks import commands, config, search_checks, simulators
 from spotrl_contract.spec.differences import as_trained
 from spotrl_contract.spec.overrides import override, resolved
 from spotrl_contract.spec.parse.document import Document, Fault, KeyPath, suggest
 from spotrl_contract.spec.schema import paths
-from spotrl_contract.spec.schema.model import BY_KEYS, BY_NAME, Spec
+from spotrl_contract.spec.schema.model import BY_KEYS, BY_NAME, POLICY_RETURN, Spec
 from spotrl_contract.spec.schema.search import Search
 from spotrl_contract.spec.schema.sections import Evaluation
 from spotrl_contract.spec.schema.values import (
@@ -42,6 +42,7 @@ _WARM_START = (
     r"|s3://[^/\s]+/(?!runs/)[^/]+/.+"
 )
 _PLACES = "an algorithm's would be config.{key}, and a command's hyperparameters.{key}; or "
+_ONE_POLICY = "`self_play` trains one policy for all seats; remove this"
 _EXAMPLES = {"env": "CartPole-v1", "stop": "{env_steps: 100000}"}
 
 
@@ -90,7 +91,7 @@ def check_changed(document: Document, more: Iterable[Fault] = ()) -> Spec:
     """A stored run's spec keeps its `config`, even one that would be refused today."""
     raw = document.value if isinstance(document.value, dict) else {}
     spec = check(Spec, document, [*_missing(raw), *_unknown_machines(raw), *more])
-    checks = commands.faults, simulators.faults, games.faults, choices.faults
+    checks = commands.faults, simulators.faults, _self_play_faults, choices.faults
     _refuse(document, [fault for faults in checks for fault in faults(spec)])
     return spec
 
@@ -178,6 +179,21 @@ def _no_warm_start(raw: dict[str, Any]) -> Iterator[Fault]:
             "{imitate: module:function} or {demonstrations: FILE}"
         )
         yield ("warm_start",), f"must be {forms}, not {source!r}"
+
+
+def _self_play_faults(spec: Spec) -> Iterator[Fault]:
+    if not spec.self_play or spec.command:
+        return
+    if spec.algorithm not in (None, "PPO") or spec.engine == "rllib" or spec.entry_point:
+        yield ("self_play",), "needs PPO on the array engine"
+    for name in sorted(spec.config.keys() & {"policy_mapping_fn", "policies_to_train"}):
+        yield ("config", name), _ONE_POLICY
+    if spec.stop and spec.stop.policy_return:
+        yield ("stop", "policy_return"), _ONE_POLICY
+    if POLICY_RETURN in spec.checkpoint.best_by:
+        yield ("checkpoint", "best_by"), _ONE_POLICY
+    if spec.stop and spec.stop.episodes:
+        yield ("stop", "episodes"), "with `self_play` only scored games are counted; use env_steps"
 
 
 def _overruled(spec: Spec) -> Iterator[Fault]:

@@ -6,8 +6,8 @@ from typing import Any
 
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.node import ml_root
-from spotrl_trainer.sagemaker_rl.handover import Handover
 from spotrl_trainer.sagemaker_rl.package.configuration_list import ConfigurationList
+from spotrl_trainer.sagemaker_rl.script import Handover
 
 INTERMEDIATE_DIR = str(ml_root.find() / "output/intermediate")
 CHECKPOINT_DIR = str(ml_root.find() / "input/data/checkpoint")
