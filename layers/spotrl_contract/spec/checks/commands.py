@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -52,14 +52,15 @@ def _as_word(value: Any) -> str:
 
 def faults(spec: Spec) -> Iterator[Fault]:
     if not spec.command:
-        with_commands = [f"secondary.{n}.command" for n in range(len(spec.secondary))]
-        for path in _given(spec, [*_OF_COMMANDS, *with_commands]):
+        groups = [("secondary", n, "command") for n, g in enumerate(spec.secondary) if g.command]
+        for path in [*_given(spec, _OF_COMMANDS), *groups]:
             yield path, "is only for a spec with a `command`"
         if not re.fullmatch(rf"-?([\w/]+|{re.escape(POLICY_RETURN)}.+)", spec.checkpoint.best_by):
             what = "episode_return, policy_return.NAME or a key of info"
             yield ("checkpoint", "best_by"), f"must be {what}"
         return
-    yield from ((path, _REFUSED[".".join(map(str, path))]) for path in _given(spec, [*_REFUSED]))
+    for refused in _given(spec, _REFUSED):
+        yield refused, _REFUSED[".".join(refused)]
     if spec.checkpoint.iterations:
         yield ("checkpoint", "every"), "a command saves when it likes; give a time, like 5m"
     for n, group in enumerate(spec.secondary):
@@ -72,9 +73,7 @@ def shell_faults(path: KeyPath, line: object, has_arguments: bool = False) -> It
         return
     if re.search(r"(^|\s)[“”„]|\s[\u2013\u2014]-?\w|\xa0", line):
         yield path, "has a curly quote, a long dash or a no-break space; type a plain one"
-    last = _words(line.rpartition("\n")[2]) if has_arguments and _ARGUMENTS not in line else []
-    is_open = last and last[-1] not in ("&", ";", ")")
-    if last and (not is_open or {"|", "|&", "||"} & {*last} or any(w[0] == "#" for w in last)):
+    if has_arguments and _ARGUMENTS not in line and not _can_be_appended_to(line):
         yield path, f"write {_ARGUMENTS} where the hyperparameters go; its end is not the script's"
 
 
@@ -89,6 +88,13 @@ def idle(spec: Spec) -> Iterator[Fault]:
             yield ("command",), f"only the last of its commands gets the hyperparameters; {remedy}"
 
 
+def _can_be_appended_to(line: str) -> bool:
+    words = _words(line.rpartition("\n")[2])
+    if words and words[-1] in ("&", ";", ")"):
+        return False
+    return not any(word in ("|", "|&", "||") or word.startswith("#") for word in words)
+
+
 def _words(line: str) -> list[str]:
     words = shlex.shlex(line, posix=False, punctuation_chars=True)
     words.commenters, words.whitespace_split = "", True
@@ -98,12 +104,11 @@ def _words(line: str) -> list[str]:
         return []
 
 
-def _given(spec: Spec, keys: Sequence[str]) -> Iterator[KeyPath]:
+def _given(spec: Spec, keys: Iterable[str]) -> Iterator[tuple[str, ...]]:
+    """The paths of those dotted keys that the spec sets."""
     said = spec.model_dump(exclude_defaults=True)
     for key in keys:
-        path = tuple(int(part) if part.isdecimal() else part for part in key.split("."))
-        value: Any = said
-        for part in path:
-            value = value[part] if isinstance(part, int) else (value or {}).get(part)
-        if value is not None:
-            yield path
+        section, _, name = key.rpartition(".")
+        holder = said.get(section, {}) if section else said
+        if holder.get(name) is not None:
+            yield tuple(key.split("."))

@@ -17,6 +17,8 @@ _IGNORED = "would be ignored"
 _OF_DQN = ("double_q", "dueling", "epsilon")  # In `model_config`, the learner would not see them.
 _NULL_IS_UNSET = ("image_channels", "num_env_runners", "seed")
 _PER_POLICY = "algorithm_config_overrides_per_module"
+_SYNONYMS = {"train_batch_size": "train_batch_size_per_learner", "lambda": "lambda_"}
+_BATCH_NAMES = "train_batch_size_per_learner", "_train_batch_size_per_learner", "train_batch_size"
 _CHOSEN_FROM = ("PPO", "SAC", "DQN", "TD3")
 _MOST_SUGGESTIONS = 50  # Each takes a millisecond.
 # RLlib's defaults for the batch, the minibatch and the fragment.
@@ -42,11 +44,10 @@ class Review:
                 hint = suggest(str(name), choices, "see RLlib's settings")
                 self.faults.append(((*path, name), f"{of} has no such setting; {hint}"))
             elif not _is_already_so(name, value):
-                is_hint = re.fullmatch(rllib.RESOURCE_HINTS, name)
-                what = "has no effect" if is_hint else _IGNORED
-                (self.idle if is_hint else self.faults).append(
-                    ((*path, name), f"{what}; {_instead(name, of)}")
-                )
+                if re.fullmatch(rllib.RESOURCE_HINTS, name):
+                    self.idle.append(((*path, name), f"has no effect; {_instead(name, of)}"))
+                else:
+                    self.faults.append(((*path, name), f"{_IGNORED}; {_instead(name, of)}"))
         return settled
 
     def _settle(self, values: dict[Any, Any], path: KeyPath, annotation: Any) -> None:
@@ -74,19 +75,18 @@ def candidates(config: dict[str, Any]) -> list[str]:
 
 
 def review(algorithm: str | None, config: dict[str, Any], is_tuned: bool = False) -> Review:
-    config = translated(algorithm, config)
-    found, names = Review(settled=config), rllib.known()
-    config = {name: value for name, value in config.items() if not _is_seen(str(name), config)}
+    config, names = _translated(algorithm, config), rllib.known()
+    found = Review(settled=config)
+    unchecked = {k: value for k, value in config.items() if _evaluates_for_callbacks(k, config)}
+    checked = {name: value for name, value in config.items() if name not in unchecked}
     if algorithm not in SETTINGS:  # Its own settings are known only once its code is loaded.
         unread = set(names["*"]).difference(*SETTINGS.values())
-        found.sift(
-            {k: v for k, v in config.items() if k in unread}, ("config",), {}, unread, "RLlib"
-        )
+        given = {name: value for name, value in checked.items() if name in unread}
+        found.sift(given, ("config",), {}, unread, "RLlib")
         return found
     known = names["*"] + names[algorithm]
-    seen = {name: value for name, value in found.settled.items() if name not in config}
-    settled = found.sift(config, ("config",), SETTINGS[algorithm], known, algorithm)
-    found.settled = settled = settled | seen
+    settled = found.sift(checked, ("config",), SETTINGS[algorithm], known, algorithm) | unchecked
+    found.settled = settled
     for name, table in _inner_tables(algorithm, settled).items():
         if name in settled:
             old = names["model_config"] if name == "model_config" else rllib.OLD_BUFFER_NAMES
@@ -94,19 +94,18 @@ def review(algorithm: str | None, config: dict[str, Any], is_tuned: bool = False
     for policy, own in settled.get(_PER_POLICY, {}).items():
         given = own if isinstance(own, dict) else {}
         found.sift(given, ("config", _PER_POLICY, policy), SETTINGS[algorithm], known, algorithm)
-    overruled = _overruled(algorithm, settled)
-    found.faults += ((("config", *name.split(".")), f"{_IGNORED} {why}") for name, why in overruled)
+    for path, why in _overruled(algorithm, settled):
+        found.faults.append((("config", *path), f"{_IGNORED} {why}"))
     if settled.get("num_env_runners") == 0:
         why = "has no effect at 0, and every core gets a runner; the least is 1"
         found.idle.append((("config", "num_env_runners"), why))
     if not found.faults:
-        found.faults += (
-            (("config", name), why) for name, why in _clashes(algorithm, settled, is_tuned)
-        )
+        for name, why in _clashes(algorithm, settled, is_tuned):
+            found.faults.append((("config", name), why))
     return found
 
 
-def translated(algorithm: str | None, config: dict[str, Any]) -> dict[str, Any]:
+def _translated(algorithm: str | None, config: dict[str, Any]) -> dict[str, Any]:
     """With the older names that have an equal today. One that clashes is left, to be refused."""
     config = dict(config)
     old, new = config.get("model"), config.get("model_config") or {}
@@ -127,50 +126,48 @@ def ignored(algorithm: str | None, config: dict[str, Any]) -> list[Fault]:
 
 
 def in_effect(algorithm: str | None, config: dict[str, Any]) -> dict[str, Any]:
-    """Without what is not read, which a stored run may have. A user's algorithm may read any."""
+    """Drops the unread settings that a stored run may have. A user's algorithm may read any."""
     if algorithm not in SETTINGS:
         return config
     names = rllib.known()
     idle = {*names["*"], *names[algorithm]} - SETTINGS[algorithm].keys()
-    kept = {k: value for k, value in config.items() if k not in idle or _is_seen(k, config)}
+    idle = {name for name in idle & config.keys() if not _evaluates_for_callbacks(name, config)}
+    kept = {name: value for name, value in config.items() if name not in idle}
     for name, table in _inner_tables(algorithm, kept).items():
         with suppress(KeyError, AttributeError):
             kept[name] = {key: value for key, value in kept[name].items() if key in table}
-    for name, _ in list(_overruled(algorithm, kept)):
-        *inner, last = name.split(".")
-        (kept[inner[0]] if inner else kept).pop(last)
+    for (*group, name), _ in list(_overruled(algorithm, kept)):
+        holder = kept[group[0]] if group else kept
+        del holder[name]
     return kept
 
 
-def _is_seen(name: str, config: dict[str, Any]) -> bool:
-    """Callbacks can see RLlib's own evaluation, so it then takes place."""
+def _evaluates_for_callbacks(name: str, config: dict[str, Any]) -> bool:
+    """RLlib's own evaluation settings take effect only if there are callbacks to see it."""
     has_callbacks = any(value for key, value in config.items() if str(key).startswith("callbacks"))
-    return "evaluat" in name and has_callbacks and bool(config.get("evaluation_interval"))
+    return "evaluat" in str(name) and has_callbacks and bool(config.get("evaluation_interval"))
 
 
-def _overruled(algorithm: str, config: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    for name, other in (
-        ("train_batch_size", "train_batch_size_per_learner"),
-        ("lambda", "lambda_"),
-    ):
+def _overruled(algorithm: str, config: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]:
+    """The settings that have no effect because of another."""
+    for name, other in _SYNONYMS.items():
         if config.keys() >= {name, other} and config[name] != config[other]:
-            yield name, f"beside `{other}`; keep one"
+            yield (name,), f"beside `{other}`; keep one"
     tables = _inner_tables(algorithm, config)
-    network, buffer = (
-        dict[str, Any](config.get(name) or {} if name in tables else {})
-        for name in ("model_config", "replay_buffer_config")
-    )
+    groups = {name: dict(config.get(name) or {}) for name in tables}
+    network, buffer = groups.get("model_config", {}), groups.get("replay_buffer_config", {})
     if not network.get("use_lstm"):
-        for name in filter(re.compile("lstm_.*|max_seq_len").fullmatch, map(str, network)):
-            if name in tables["model_config"]:
-                yield f"model_config.{name}", "without `use_lstm: true`"
-    for name in (name for name in _OF_DQN if name in network.keys() & config.keys()):
-        if algorithm == "DQN" and network[name] != config[name]:
-            yield f"model_config.{name}", f"beside `{name}`; keep one"
+        for name in network:
+            if name in tables["model_config"] and re.fullmatch("lstm_.*|max_seq_len", name):
+                yield ("model_config", name), "without `use_lstm: true`"
+    if algorithm == "DQN":
+        for name in _OF_DQN:
+            if name in network and name in config and network[name] != config[name]:
+                yield ("model_config", name), f"beside `{name}`; keep one"
     usual = "EpisodeReplayBuffer" if algorithm in ("DDPG", "TD3") else ""
     if re.fullmatch("(MultiAgent)?EpisodeReplayBuffer", str(buffer.get("type", usual))):
         for name in sorted(buffer.keys() & {"alpha", "beta"}):
-            yield f"replay_buffer_config.{name}", "without `type: PrioritizedEpisodeReplayBuffer`"
+            yield ("replay_buffer_config", name), "without `type: PrioritizedEpisodeReplayBuffer`"
 
 
 def _inner_tables(algorithm: str, config: dict[str, Any]) -> dict[str, Table]:
@@ -192,14 +189,9 @@ def _instead(name: str, of: str) -> str:
 
 
 def _clashes(algorithm: str, config: dict[str, Any], is_tuned: bool) -> Iterator[tuple[str, str]]:
-    """Values that are each in order, and that RLlib refuses together."""
+    """Values that are valid alone, and that RLlib refuses together."""
     batch, minibatch, fragment = _SIZES.get(algorithm, (0, None, "auto"))
-    batch_names = (
-        "train_batch_size_per_learner",
-        "_train_batch_size_per_learner",
-        "train_batch_size",
-    )
-    batch_name = next((name for name in batch_names if name in config), batch_names[0])
+    batch_name = next((name for name in _BATCH_NAMES if name in config), _BATCH_NAMES[0])
     if is_tuned and algorithm == "PPO":  # Whichever is unset is chosen to fit.
         batch, minibatch = 0, None
     batch, minibatch = config.get(batch_name, batch), config.get("minibatch_size", minibatch)
@@ -215,11 +207,8 @@ def _clashes(algorithm: str, config: dict[str, Any], is_tuned: bool) -> Iterator
         yield "minibatch_size", f"must be a multiple of rollout_fragment_length ({fragment})"
     at_once = fragment * config.get("num_envs_per_env_runner", 1)
     if algorithm == "PPO" and -batch % at_once > 0.1 * batch:
-        remedy = "make them divide it, or remove this setting"
-        yield (
-            "rollout_fragment_length",
-            f"{at_once} steps at once overshoot a batch of {batch}; {remedy}",
-        )
+        why = f"{at_once} steps at once overshoot a batch of {batch}"
+        yield "rollout_fragment_length", f"{why}; make them divide it, or remove this setting"
     n_step = config.get("n_step", 1)
     if isinstance(n_step, list) and algorithm != "SAC":
         yield "rollout_fragment_length", "RLlib takes it only where n_step is one number"

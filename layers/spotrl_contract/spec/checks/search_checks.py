@@ -35,7 +35,7 @@ def faults(spec: Spec, search: Search, vary: Vary) -> Iterator[Fault]:
     if not (spec.stop and spec.stop.is_countable):  # A bad trial would never end.
         yield ("stop",), f"a search needs one of {', '.join(COUNTABLE)} here"
         return
-    yield from ((("search", key), why) for key, why in _of_extent(search))
+    yield from _of_extent(search)
     known, companions = vary(spec, {})[1], _companions(search)
     for key, distribution in search.space.items():
         if why := _clash(spec, search, key):
@@ -51,16 +51,15 @@ def faults(spec: Spec, search: Search, vary: Vary) -> Iterator[Fault]:
 
 
 def idle(spec: Spec, search: Search, vary: Vary) -> Iterator[Fault]:
-    """Values that are each sound may not go together."""
-    drawn = list(itertools.islice(search_plan.proposals(search, seed=0), _SAMPLE))
-    refused = []
-    for draws in drawn:
+    """Values that are valid alone may not go together."""
+    sample, refused = _first_trials(search, _SAMPLE), []
+    for values in sample:
         try:
-            vary(spec, search.values(draws))
+            vary(spec, values)
         except RefusedError as refusal:
             refused.append(refusal.problems[0])
     if refused:
-        share = f"about {len(refused) / len(drawn):.0%} of its trials"
+        share = f"about {len(refused) / len(sample):.0%} of its trials"
         yield ("search", "space"), f"{share} cannot run, and will be ranked last: {refused[0]}"
 
 
@@ -86,24 +85,29 @@ def _clash(spec: Spec, search: Search, key: str) -> str | None:
     return twin and f"sets what {twin} sets; keep one"
 
 
-def _of_extent(search: Search) -> Iterator[tuple[str, str]]:
+def _of_extent(search: Search) -> Iterator[Fault]:
     trials = search_plan.new_trials(search, most=MOST_TRIALS + 1)
     least = max(search.grid_size, search_plan.finalists(search))
     if search.finalists is None and not search_plan.finalists(search) and search.seeds > 2:
-        yield "seeds", f"a finalist on so many needs a budget of {search.seeds + 2}"
+        yield ("search", "seeds"), f"a finalist on so many needs a budget of {search.seeds + 2}"
     elif trials > MOST_TRIALS:
         most = search_plan.cost(search, search_plan.counts(search, MOST_TRIALS))
-        yield "budget", f"makes more than {MOST_TRIALS:,} trials, which take {most:g}"
+        yield ("search", "budget"), f"makes more than {MOST_TRIALS:,} trials, which take {most:g}"
     elif search.budget and trials < least:
         needed = search_plan.cost(search, search_plan.counts(search, least))
-        yield "budget", f"must be at least {needed:g}, for {least} trials and their fresh seeds"
+        why = f"must be at least {needed:g}, for {least} trials and their fresh seeds"
+        yield ("search", "budget"), why
     elif trials < least:
-        yield "trials", f"must be at least the grid's {least}"
+        yield ("search", "trials"), f"must be at least the grid's {least}"
+
+
+def _first_trials(search: Search, count: int) -> list[Values]:
+    drawn = itertools.islice(search_plan.proposals(search, seed=0), count)
+    return [search.values(draws) for draws in drawn]
 
 
 def _companions(search: Search) -> list[Values]:
-    drawn = itertools.islice(search_plan.proposals(search, seed=0), _COMPANIONS)
-    return [{}, *map(search.values, drawn)]
+    return [{}, *_first_trials(search, _COMPANIONS)]
 
 
 def _extremes(distribution: Distribution) -> list[Any]:

@@ -9,6 +9,11 @@ from spotrl_contract.spec.schema.model import Spec
 RPC = "dm_env_rpc"  # As `env`.
 ADDRESS = "address"  # In an environment's config.
 
+_NO_EPISODES = (
+    "with `primary.runners: 0` the export plays no episodes; "
+    "remove this, and use `spotrl evaluate` where the environment runs"
+)
+
 
 def faults(spec: Spec) -> Iterator[Fault]:
     if spec.command:
@@ -19,11 +24,13 @@ def faults(spec: Spec) -> Iterator[Fault]:
         yield ("env_config", ADDRESS), "each simulator has its own; remove this"
     if spec.env == RPC and not (spec.simulator or ADDRESS in spec.env_config):
         yield ("env",), "needs a program to talk to, like `simulator: ./racer --port {port}`"
-    if spec.head_only_learns and not spec.secondary:
+    if not spec.head_only_learns:
+        return
+    if not spec.secondary:
         yield ("primary", "runners"), "nothing would sample; add a `secondary`"
-    tested = {("baselines",): spec.baselines, ("export", "env_config"): spec.export.env_config}
-    for path in (path for path, given in tested.items() if given and spec.head_only_learns):
-        why = "with `primary.runners: 0` the export plays no episodes"
-        yield path, f"{why}; remove this, and use `spotrl evaluate` where the environment runs"
-    if spec.head_only_learns and spec.primary.count > 1:
+    if spec.baselines:
+        yield ("baselines",), _NO_EPISODES
+    if spec.export.env_config:
+        yield ("export", "env_config"), _NO_EPISODES
+    if spec.primary.count > 1:
         yield ("primary", "count"), "with `runners: 0` its other machines would idle; make it 1"

@@ -64,7 +64,7 @@ def check_spec(document: Document) -> tuple[Spec, list[str]]:
     if spec.search:
         _refuse(document, list(search_checks.faults(spec, spec.search, varied)))
     idle = [*review.idle, *commands.idle(spec), *_overruled(spec), *_of_search(spec, document)]
-    return spec, [document.problem(*each)[:500] for each in idle[:_MOST_PROBLEMS]]
+    return spec, _problems(document, idle)
 
 
 def _with_adjustments(spec: Spec, search: Search) -> Spec:
@@ -110,19 +110,23 @@ def check(model: type[Model], document: Document, more: Iterable[Fault] = ()) ->
 
 def _refuse(document: Document, faults: list[Fault]) -> None:
     if faults:
-        raise RefusedError(*(document.problem(*fault)[:500] for fault in faults[:_MOST_PROBLEMS]))
+        raise RefusedError(*_problems(document, faults))
+
+
+def _problems(document: Document, faults: list[Fault]) -> list[str]:
+    return [document.problem(*fault)[:500] for fault in faults[:_MOST_PROBLEMS]]
 
 
 def _explain(model: type[BaseModel], detail: ErrorDetails) -> Fault:
     path = tuple(part for part in detail["loc"] if part not in ("[key]", BY_NAME, BY_KEYS))
-    key = str(path[-1]) if path else ""
-    if path[:1] == ("environment",) and detail["type"] != "value_error":  # Refusals are logged.
+    # Refusals are logged, so these two must not repeat the value.
+    if path[:1] == ("environment",) and detail["type"] != "value_error":
         return path, "must be names with text, like `environment: {LEVEL: hard}`"
     if path[:1] == ("secrets",) and detail["type"] != "value_error":
         return path, "must be up to 20 variables with names, like `secrets: {TOKEN: rl/token}`"
     match detail["type"]:
         case "extra_forbidden":
-            known = paths.keys_at(model, path[:-1])
+            key, known = str(path[-1]), paths.keys_at(model, path[:-1])
             places = _PLACES.format(key=key) if model is Spec and len(path) == 1 else ""
             return path, f"unknown key; {suggest(key, known, places + 'use ' + ', '.join(known))}"
         case "value_error":
@@ -132,11 +136,9 @@ def _explain(model: type[BaseModel], detail: ErrorDetails) -> Fault:
         case "model_type":
             known = paths.keys_at(model, path)
             return path, f"must hold keys ({', '.join(known)}), not {detail['input']!r}"
-    expected = re.sub(
-        r"^\w+ should|, unable to .*|, got a .*| after validation.*", "", detail["msg"]
-    )
-    if not re.match(r"\w+ should", detail["msg"]):
-        return path, f"cannot be {detail['input']!r}: {detail['msg'].lower()}"
+    if not re.match(r"\w+ should", message := detail["msg"]):
+        return path, f"cannot be {detail['input']!r}: {message.lower()}"
+    expected = re.sub(r"^\w+ should|, unable to .*|, got a .*| after validation.*", "", message)
     return path, f"must{expected}, not {detail['input']!r}"
 
 
@@ -157,10 +159,8 @@ def _missing(raw: dict[str, Any]) -> Iterator[Fault]:
     if raw.get("defaults") == "rllib" and "algorithm" not in given:
         yield ("algorithm",), "is required with `defaults: rllib`, like `algorithm: PPO`"
     if "hyperparameters" in given:
-        yield (
-            ("hyperparameters",),
-            "are for a `command` or an entry_point; use config or env_config",
-        )
+        why = "are for a `command` or an entry_point; use config or env_config"
+        yield ("hyperparameters",), why
 
 
 def _stray_comma(raw: dict[str, Any]) -> Iterator[Fault]:
