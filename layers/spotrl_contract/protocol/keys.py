@@ -105,4 +105,5 @@ class RunKeys:
         return f"{REQUESTS}{self.run}/{kind}"
 
     def marker(self, generation: int, of_search: bool = False) -> str:
-        return f"{ACTIVE}{self.run}/{SEARCH_MARK * of_search}{generation}"
+        mark = SEARCH_MARK if of_search else ""
+        return f"{ACTIVE}{self.run}/{mark}{generation}"

@@ -297,9 +297,7 @@ class Record(File):
         """A committed checkpoint, by its id or as `best` or `latest`."""
         named = {"best": self.best or self.latest, "latest": self.latest}
         wanted = named.get(choice or "", choice)
-        return next(
-            (checkpoint for checkpoint in self.checkpoints if checkpoint.id == wanted), None
-        )
+        return next((kept for kept in self.checkpoints if kept.id == wanted), None)
 
     @property
     def with_choices(self) -> StoredSpec:
@@ -318,11 +316,8 @@ class Record(File):
 
     def lineage(self, checkpoint_id: str | None) -> list[Checkpoint]:
         """This checkpoint and its ancestors, newest first, as far as they are kept."""
-        kept, found, newest = (
-            {checkpoint.id: checkpoint for checkpoint in self.checkpoints},
-            [],
-            checkpoint_id or "",
-        )
+        kept = {checkpoint.id: checkpoint for checkpoint in self.checkpoints}
+        found, newest = [], checkpoint_id or ""
         for place in sorted([*kept, *self.forks], reverse=True):
             if place > newest:
                 continue
@@ -332,18 +327,18 @@ class Record(File):
                 found.append(kept[place])
         return found
 
+    def _changes_since(self, checkpoint_id: str) -> list[Change]:
+        return [change for change in self.changes if change.after >= checkpoint_id]
+
     def changed_since(self, checkpoint_id: str) -> frozenset[str]:
-        named = {
-            key for change in self.changes if change.after >= checkpoint_id for key in change.values
-        }
+        named = {key for change in self._changes_since(checkpoint_id) for key in change.values}
         return frozenset({*named, *map(differences.as_setting, named)})
 
     def keeps_replay_of(self, checkpoint_id: str) -> bool:
         """Steps of another environment, or with another reward, would teach the old task."""
-        later = (change for change in self.changes if change.after >= checkpoint_id)
-        return all(
-            change.keep_replay or not differences.of_steps(change.values) for change in later
-        )
+        later = self._changes_since(checkpoint_id)
+        changed = [key for change in later if not change.keep_replay for key in change.values]
+        return not differences.of_steps(changed)
 
     def instance_hours(self, now: datetime) -> float:
         ended_s = sum(usage.machine_s for usage in self.usage)

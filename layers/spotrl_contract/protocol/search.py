@@ -108,7 +108,7 @@ class Membership(BaseModel):
     point: tuple[float, float] | None = None  # The last such save: its tenths, and its score.
 
     def take(self, progress: Progress, score: float | None) -> None:
-        """Reads between two saves, or a trial whose batches overshoot would get more training."""
+        """Interpolates between saves, so that batches that overshoot a tenth give no advantage."""
         tenth, now = tenths(progress, self.whole), WHOLE * progress.share_of(self.whole)
         if score is None:
             return
@@ -117,17 +117,15 @@ class Membership(BaseModel):
         elif not now or tenth > max(self.scores, default=0):
             before, was = self.point or (0, score)
             for passed in range(max(self.scores, default=0) + 1, tenth + 1):
-                self.scores[passed] = was + (score - was) * min(
-                    (passed - before) / (now - before), 1
-                )
+                share = min((passed - before) / (now - before), 1)
+                self.scores[passed] = was + (score - was) * share
             self.point = now, score
 
     @property
     def score(self) -> float | None:
         """At its rung, however far past that its last iteration went."""
-        return smoothed(
-            {tenth: score for tenth, score in self.scores.items() if tenth <= self.goal}
-        )
+        up_to_goal = {tenth: score for tenth, score in self.scores.items() if tenth <= self.goal}
+        return smoothed(up_to_goal)
 
 
 def tenths(progress: Progress, whole: Stop | None) -> int:

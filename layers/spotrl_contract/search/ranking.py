@@ -43,16 +43,16 @@ def ranked(search_state: SearchState) -> list[Entry]:
     """Best first."""
     repeats = defaultdict[int, list[Trial]](list)
     for trial in search_state.trials:
-        repeats[trial.number] += [trial] if trial.fresh else []
+        if trial.fresh:
+            repeats[trial.number].append(trial)
     entries = (Entry(first, repeats[first.number]) for first in search_state.firsts)
     return sorted(entries, key=lambda entry: entry.merit, reverse=True)
 
 
 def leader(search_state: SearchState) -> Entry | None:
     """The winner or, until there is one, the best so far."""
-    return next(
-        (each for each in ranked(search_state)[:1] if each.best_run.score is not None), None
-    )
+    entries = ranked(search_state)
+    return entries[0] if entries and entries[0].best_run.score is not None else None
 
 
 def rivals(entries: list[Entry]) -> list[Entry]:
@@ -84,7 +84,7 @@ def verdict(search_state: SearchState, best_by: str) -> str:
     entries, measure = ranked(search_state), best_by.removeprefix("-")
     winner, scores = entries[0].trial, [shown(score, best_by) for score in entries[0].fresh_scores]
     if scores:
-        seeds = f"{len(scores)} fresh seed{'s' * (len(scores) > 1)}"
+        seeds = f"{len(scores)} fresh seeds" if len(scores) > 1 else "1 fresh seed"
         text = f"{measure} {with_spread(scores)} on {seeds}"
     else:
         own = with_spread([shown(winner.score or 0, best_by)])

@@ -1,5 +1,6 @@
 """What spotrl has chosen for a run, and how that combines with what the user has set."""
 
+import copy
 import json
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
@@ -54,7 +55,7 @@ def settled(spec: Spec, choices: Choices | None) -> Spec:
     """The spec that trains, which leaves nothing more to choose."""
     if choices is None:
         return spec
-    chosen = json.loads(json.dumps(choices.config))
+    chosen = copy.deepcopy(choices.config)
     for given, others in _SETS_ASIDE.items():
         if _last(given) in _holder(spec.config, given):
             for other in others.split():
@@ -73,8 +74,8 @@ def settled(spec: Spec, choices: Choices | None) -> Spec:
 
 
 def _holder(config: dict[str, Any], dotted: str) -> dict[str, Any]:
-    group, _, _ = dotted.rpartition(".")
-    return config.get(group) or {} if group else config
+    group = dotted.rpartition(".")[0]
+    return (config.get(group) or {}) if group else config
 
 
 def _last(dotted: str) -> str:

@@ -45,15 +45,11 @@ def override(read: Document, key: str, value: Any) -> str:
         read.value[parts[0]] = {_SHORT_FORMS[parts[0]]: short}
     node, path = read.value, list[str | int]()
     for depth, part in enumerate(parts, 1):
-        if path == ["secondary"] and isinstance(node, dict) and part == "0" and depth < len(parts):
-            continue  # One group may be written without the list.
-        if (
-            path == ["secondary"]
-            and isinstance(node, list)
-            and len(node) == 1
-            and part.isidentifier()
-        ):
-            node, path = node[0], [*path, 0]
+        if path == ["secondary"]:  # A single group may be written, or named, without the list.
+            if isinstance(node, dict) and part == "0" and depth < len(parts):
+                continue
+            if isinstance(node, list) and len(node) == 1 and part.isidentifier():
+                node, path = node[0], [*path, 0]
         step: str | int = int(part) if isinstance(node, list) and part.isdecimal() else part
         if isinstance(node, list) and (isinstance(step, str) or step >= len(node)):
             raise RefusedError(f"{key}: {part} must be a position in a list of {len(node)}, from 0")

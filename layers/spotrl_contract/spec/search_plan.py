@@ -17,16 +17,22 @@ from spotrl_contract.spec.schema.sections import COUNTABLE, Stop
 WHOLE = 10
 ROUNDING = 1e-6
 
-# By whether the plan is `late`: the rungs, and how few go on from each, as one in so many.
-_RUNGS = {False: [2, 5, WHOLE], True: [6, WHOLE]}
-_ONE_IN = {False: [3, 2], True: [5]}
+# The rungs at which trials are stopped, each with its reduction factor: one in so many goes on.
+_HALVING = {2: 3, 5: 2}
+_LATE_HALVING = {6: 5}  # Once the pilots have tied.
 _FINALISTS = 3
 _LEAST_PILOTS, _MOST_PILOTS = 8, 12
 _TIED_SHARE = 0.75
 
 
+def _halving(search: Search, late: bool) -> dict[int, int]:
+    if not search.early_stopping:
+        return {}
+    return _LATE_HALVING if late else _HALVING
+
+
 def rungs(search: Search, late: bool = False) -> list[int]:
-    return _RUNGS[late] if search.early_stopping else [WHOLE]
+    return [*_halving(search, late), WHOLE]
 
 
 def pilots(search: Search) -> int:
@@ -44,9 +50,9 @@ def are_tied(scores: list[float]) -> bool:
 
 def shortened(stop: Stop, tenths: int) -> Stop:
     def part(whole: int | timedelta) -> int | timedelta:
-        return (
-            whole * tenths / WHOLE if isinstance(whole, timedelta) else -(-whole * tenths // WHOLE)
-        )
+        if isinstance(whole, timedelta):
+            return whole * tenths / WHOLE
+        return -(-whole * tenths // WHOLE)  # Rounded up.
 
     rules = {rule: part(whole) for rule in COUNTABLE if (whole := getattr(stop, rule))}
     return stop.model_copy(update=rules)
@@ -54,10 +60,11 @@ def shortened(stop: Stop, tenths: int) -> Stop:
 
 def finalists(search: Search) -> int:
     """Unless the spec says, as many as take half of the budget, and one if it can be paid for."""
-    wanted, each = search.finalists, 1 + search.seeds
+    wanted, trainings = search.finalists, 1 + search.seeds
     if wanted is None:
         budget = search.budget or math.inf
-        wanted = max(int(min(budget / (2 * each), _FINALISTS)), int(budget >= each + 1))
+        least = 1 if budget >= trainings + 1 else 0
+        wanted = max(int(min(budget / (2 * trainings), _FINALISTS)), least)
     return int(min(wanted, search.trials or math.inf, search.size))
 
 
@@ -68,8 +75,8 @@ def fresh_trainings(search: Search) -> int:
 def counts(search: Search, trials: int, late: bool = False) -> list[int]:
     """How many of these reach each rung."""
     found = [trials]
-    for one_in in _ONE_IN[late][: len(rungs(search, late)) - 1]:
-        found.append(min(max(found[-1] // one_in, finalists(search), 1), found[-1]))
+    for factor in _halving(search, late).values():
+        found.append(min(max(found[-1] // factor, finalists(search), 1), found[-1]))
     return found
 
 
@@ -98,10 +105,8 @@ def proposals(search: Search, seed: int) -> Iterator[list[float]]:
     grid = {key: range(len(each)) for key in keys if (each := search.space[key].grid_search)}
     cells = itertools.cycle(itertools.product(*grid.values()))
     attempts = itertools.count()
-    if all(
-        ADJUSTMENTS.get(key) == search.space[key] for key in keys
-    ):  # The chosen settings themselves come first.
-        yield [1.0] * len(keys)
+    if all(ADJUSTMENTS.get(key) == search.space[key] for key in keys):
+        yield [1.0] * len(keys)  # The chosen settings themselves come first.
     while len(seen) < search.size:
         cell = dict(zip(grid, next(cells), strict=True))
         for attempt in attempts:

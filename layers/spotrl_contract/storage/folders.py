@@ -35,10 +35,10 @@ def publish(bucket: Bucket, folder: Path, manifest: Manifest, manifest_key: str)
 
 
 def fetch(bucket: Bucket, manifest_key: str, folder: Path) -> None:
-    prefix = manifest_key.rpartition("/")[0]
-    stored = bucket.get(manifest_key)
+    prefix, _, manifest_name = manifest_key.rpartition("/")
+    body = stored.body if (stored := bucket.get(manifest_key)) else b""
     try:
-        manifest = Manifest.model_validate_json(stored.body if stored else b"")
+        manifest = Manifest.model_validate_json(body)
     except ValueError:
         raise CorruptError(f"{manifest_key} is missing or unreadable") from None
     folder.mkdir(parents=True, exist_ok=True)  # A command's model may have no files.
@@ -52,7 +52,7 @@ def fetch(bucket: Bucket, manifest_key: str, folder: Path) -> None:
             raise CorruptError(f"{prefix}/{name} does not match its checksum")
 
     _side_by_side(bring, manifest.files)
-    (folder / manifest_key.rpartition("/")[2]).write_bytes(stored.body if stored else b"")
+    (folder / manifest_name).write_bytes(body)
     lay_out(folder, manifest.folders, manifest.links)
 
 

@@ -50,7 +50,9 @@ def find(bucket: Bucket, name: str) -> Record | Group | None:
 
 def busy_trials(bucket: Bucket, search: Record) -> list[str]:
     """An ended search's trial may be exporting. Only one with a marker can be."""
-    marked = bucket.entries(f"{keys.ACTIVE}{search.name}.trial") if search.search else ()
+    if not search.search:
+        return []
+    marked = bucket.entries(f"{keys.ACTIVE}{search.name}.trial")
     busy = []
     for name in sorted({keys.run_of(marker.key) for marker in marked}):
         with suppress(DamagedError):

@@ -42,7 +42,8 @@ def claim_key(key: str) -> str:
 def find(bucket: Bucket, records: Iterable[Record], now: datetime) -> Unused:
     archives, folders = set[str](), set[str]()
     for record in records:
-        for spec in (record.spec, *([record.undo.spec] if record.undo else [])):
+        specs = [record.spec, record.undo.spec] if record.undo else [record.spec]
+        for spec in specs:
             archives |= set(map(bucket.key_of, spec.stored_files))
             folders |= set(map(bucket.key_of, spec.inputs.values()))
     entries = [*bucket.entries(keys.SOURCES), *bucket.entries(keys.INPUTS)]
@@ -55,6 +56,8 @@ def find(bucket: Bucket, records: Iterable[Record], now: datetime) -> Unused:
         if names & archives or entry.key.startswith(prefixes) or entry.key == keys.CLEARING:
             continue
         is_copy = entry.key.startswith(keys.FROZEN)  # No submission needs it to be there.
-        is_recent = not is_copy and {entry.key, claim_key(entry.key)} & claimed
-        (found.recent if is_recent else found.free).append(entry)
+        if not is_copy and {entry.key, claim_key(entry.key)} & claimed:
+            found.recent.append(entry)
+        else:
+            found.free.append(entry)
     return found

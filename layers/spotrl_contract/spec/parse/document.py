@@ -34,8 +34,8 @@ class Document:
 
     def problem(self, path: KeyPath, message: str) -> str:
         """`line 7: stop.time: message`, with the line of the nearest key that the file has."""
-        known = (path[:n] for n in range(len(path), 0, -1) if path[:n] in self.lines)
-        line = next((self.lines[prefix] for prefix in known), None)
+        prefixes = (path[:n] for n in range(len(path), 0, -1))
+        line = next((self.lines[prefix] for prefix in prefixes if prefix in self.lines), None)
         place = [f"line {line}" if line else "", ".".join(map(str, path))]
         return ": ".join(part for part in [*place, message] if part)
 
@@ -110,9 +110,8 @@ class _Builder:
         try:
             return scalars.meant(node.event.value, self._wanted(path) == "text")
         except ValueError as error:
-            raise RefusedError(
-                Document(None, {path: node.line}).problem(path, str(error))
-            ) from None
+            problem = Document(None, {path: node.line}).problem(path, str(error))
+            raise RefusedError(problem) from None
 
     def _mapping(self, node: Node, path: KeyPath) -> dict[Any, Any]:
         own: dict[Any, Any] = {}
@@ -126,9 +125,8 @@ class _Builder:
                 )
             lines[key] = self._lines[*path, key] = key_node.line
             if key == "<<":
-                bases = (
-                    value.members if isinstance(value.event, yaml.SequenceStartEvent) else [value]
-                )
+                is_list = isinstance(value.event, yaml.SequenceStartEvent)
+                bases = value.members if is_list else [value]
             else:
                 own[key] = self._build(value, (*path, key))
         for base in bases:
@@ -141,11 +139,13 @@ class _Builder:
     def _key(self, node: Node, path: KeyPath) -> Any:
         if not isinstance(node.event, yaml.ScalarEvent):
             raise node.refusal("a key must be plain text")
-        text, free = _joined(node.event.value), self._wanted(path) == "anything"
+        text = _joined(node.event.value)
         try:
             if node.is_plain and (quoted := scalars.uncurled(text)) is not None:
                 return quoted
-            return (scalars.key if node.is_plain else scalars.untagged_key)(text) if free else text
+            if self._wanted(path) != "anything":
+                return text
+            return scalars.key(text) if node.is_plain else scalars.untagged_key(text)
         except ValueError as error:
             raise node.refusal(str(error)) from None
 

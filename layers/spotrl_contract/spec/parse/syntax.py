@@ -85,7 +85,8 @@ def pairs(mapping: Node) -> Iterator[tuple[Node, Node]]:
                 remedy = "write `key: value`, and put text that has commas in quotes"
                 raise key.refusal(f"{key.event.value} has no value; {remedy}")
             key, value = (_plain(text, like=key) for text in texts)
-        yield key, (before := value)
+        yield key, value
+        before = value
 
 
 def _has_no_colon(key: Node) -> bool:

@@ -32,7 +32,8 @@ class Table:
         except OSError as error:
             raise RefusedError(f"cannot be read: {error.strerror}") from None
         self.row_numbers = array("q")  # As a spreadsheet shows them.
-        self._marks: dict[str, tuple[str, bool]] = {}  # A cell with each, and if it is ambiguous.
+        # By decimal mark: a cell that has it, and whether it may separate thousands there.
+        self._marks: dict[str, tuple[str, bool]] = {}
         try:
             self._read(text)
         except csv.Error as error:
@@ -41,9 +42,9 @@ class Table:
 
     def _read(self, text: str) -> None:
         header, rows = self._from_header(text)
-        places = {_name(cell): n for n, cell in enumerate(header) if _COLUMN.fullmatch(cell)}
-        if len(places) < sum(bool(_COLUMN.fullmatch(cell)) for cell in header):
-            twice = next(name for name in places if list(map(_name, header)).count(name) > 1)
+        names = [_name(cell) for cell in header]
+        places = {name: n for n, name in enumerate(names) if _COLUMN.fullmatch(name)}
+        if twice := next((name for name, n in places.items() if names.index(name) < n), None):
             raise RefusedError(f"has two columns named {twice}")
         policy, policies = places.pop("policy", None), set[str]()
         self.columns = {name: array("d") for name in places}
@@ -67,11 +68,12 @@ class Table:
             raise RefusedError("has no rows under its columns' names")
 
     def _from_header(self, text: str) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-        for self._delimiter in _DELIMITERS:
-            cells = csv.reader(io.StringIO(text), delimiter=self._delimiter, skipinitialspace=True)
+        for delimiter in _DELIMITERS:
+            cells = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
             rows = enumerate(([cell.strip() for cell in row] for row in cells), 1)
             for _, row in itertools.islice(rows, _MOST_TITLE_ROWS):
                 if {"observation", "action"} <= {_name(cell).partition(".")[0] for cell in row}:
+                    self._delimiter = delimiter
                     return row, rows
         raise RefusedError(
             "has no row of names like observation.0 and action, as `spotrl evaluate --trace` "

@@ -64,13 +64,14 @@ Requirement = Annotated[str, matching(r"[A-Za-z0-9][^\r\n]{0,500}", "a package, 
 
 
 def _one_wrapper(value: Any) -> Any:
-    """Each becomes its name with its arguments."""
+    """Any way of writing a wrapper becomes `{name: arguments}`."""
     if isinstance(value, str):
         value = {value: {}}
-    name, arguments = next(iter(value.items()), ("", 0)) if isinstance(value, dict) else ("", 0)
-    if not isinstance(arguments, dict | None) or len(value) > 1:
+    is_one = isinstance(value, dict) and len(value) == 1
+    if not is_one or not all(isinstance(arguments, dict | None) for arguments in value.values()):
         example = "gymnasium.wrappers:TimeLimit: {max_episode_steps: 100}"
         raise ValueError(f"must be one wrapper, with any arguments under it, like `{example}`")
+    ((name, arguments),) = value.items()
     if not re.fullmatch(f"atari|minigrid|{CODE}", name):
         raise ValueError(f"must be atari, minigrid or module:Class, not {name!r}")
     return {name: arguments or {}}
@@ -292,8 +293,8 @@ class Spec(Section):
     def most_hours_of(self, instance_type: str) -> float | None:
         """The instance-hours of this type alone that would use up a limit."""
         dollars, price = self.limits.dollars, self.prices.get(instance_type)
-        hours = [self.limits.instance_hours, dollars and price and dollars / price]
-        return min(filter(None, hours), default=None)
+        affordable = dollars / price if dollars and price else None
+        return min(filter(None, [self.limits.instance_hours, affordable]), default=None)
 
 
 def _with_first_defaults(stored: Any) -> Any:

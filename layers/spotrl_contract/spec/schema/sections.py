@@ -105,9 +105,9 @@ class Checkpointing(Section):
 
     @property
     def interval(self) -> timedelta | None:
-        return (
-            None if self.every in (None, "auto") or self.iterations else durations.parse(self.every)
-        )
+        if self.every in (None, "auto") or self.iterations:
+            return None
+        return durations.parse(self.every)
 
 
 class Metrics(Section):
