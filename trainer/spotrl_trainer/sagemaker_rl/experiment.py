@@ -98,7 +98,7 @@ def _algorithm(loaded: script.Script) -> str:
     if isinstance(own_algorithm := loaded.algorithms.get(str(run), run), type):
         return f"{__name__}:own_algorithm"
     if str(run).upper() not in ALGORITHMS:
-        nearest = "DQN" if run == "APEX" else "DDPG" if run == "APEX_DDPG" else "PPO"
+        nearest = {"APEX": "DQN", "APEX_DDPG": "DDPG"}.get(str(run), "PPO")
         raise UserError(
             f"entry_point: RLlib no longer has {run}; the nearest is {nearest}, which the "
             f"hyperparameter `rl.training.run: {nearest}` selects"
@@ -128,7 +128,8 @@ def _evaluation(old: dict[str, Any], rows: dict[str, str]) -> Evaluation | None:
 
 def _stop(spec: Spec, old: Any, rows: dict[str, str]) -> Stop:
     if spec.stop:
-        rows |= {"stop": "no effect: the spec's stop wins"} if old else {}
+        if old:
+            rows["stop"] = "no effect: the spec's stop wins"
         return spec.stop
     if not isinstance(old, dict) or not old or not old.keys() <= _STOP.keys():
         known = ", ".join(_STOP)
@@ -160,6 +161,5 @@ def _table(entry_point: str, rows: dict[str, str]) -> str:
     rows = rows or {"everything": "as it is"}
     width = max(map(len, rows))
     lines = [f"  {old:{width}}  {new}" for old, new in rows.items()]
-    return "\n".join(
-        [f"{entry_point} was written for an older Ray, and is read like this:", *lines]
-    )
+    title = f"{entry_point} was written for an older Ray, and is read like this:"
+    return "\n".join([title, *lines])

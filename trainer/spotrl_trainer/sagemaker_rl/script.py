@@ -58,15 +58,16 @@ def load(entry_point: str, hyperparameters: dict[str, Any]) -> Script:
 @functools.cache
 def _load(entry_point: str, hyperparameters: str) -> Script:
     path, script = _find(entry_point), Script()
+    not_a_launcher = UserError(f"entry_point: {launchers.refusal(entry_point)}")
     if not launchers.may_launch(path, [path.parents[entry_point.count("/")]]):
-        raise UserError(_unlaunched(entry_point))
+        raise not_a_launcher
     old_libraries.offer()
     _offer_sagemaker_rl(path.parent)
     sys.path.insert(0, str(path.parent))
     arguments = _hand_over_hyperparameters(entry_point, json.loads(hyperparameters))
 
     def refuse(*_: Any, **__: Any) -> None:
-        raise UserError(_unlaunched(entry_point))
+        raise not_a_launcher
 
     registers = {
         "register_env": _keeper(script.envs),
@@ -89,17 +90,13 @@ def _load(entry_point: str, hyperparameters: str) -> Script:
             return script
         except ImportError as error:
             raise explained(error) from error
-    raise UserError(_unlaunched(entry_point))
+    raise not_a_launcher
 
 
 def explained(error: ImportError) -> UserError:
     general = "add its package to the source's requirements.txt"
     way = next((way for name, way in _GONE.items() if re.match(name, error.name or "")), general)
     return UserError(f"entry_point: cannot import {error.name or error}: {way}")
-
-
-def _unlaunched(entry_point: str) -> str:
-    return f"entry_point: {launchers.refusal(entry_point)}"
 
 
 def _keeper(registry: dict[str, Any]) -> Any:
@@ -125,13 +122,11 @@ def _offer_sagemaker_rl(beside: Path) -> None:
 def _hand_over_hyperparameters(entry_point: str, values: dict[str, Any]) -> list[str]:
     """As SageMaker's toolkit does: in variables and, those for the script itself, as arguments."""
     texts = {name: v if isinstance(v, str) else json.dumps(v) for name, v in values.items()}
-    arguments = [
-        word
-        for name, text in texts.items()
-        if not name.startswith("rl.")
-        for word in (f"--{name}", text)
-    ]
-    os.environ.update({"SM_HP_" + re.sub(r"\W", "_", name.upper()): v for name, v in texts.items()})
+    arguments = []
+    for name, text in texts.items():
+        os.environ["SM_HP_" + re.sub(r"\W", "_", name.upper())] = text
+        if not name.startswith("rl."):
+            arguments += [f"--{name}", text]
     os.environ.update(
         SM_HPS=json.dumps(values),
         SM_USER_ARGS=json.dumps(arguments),

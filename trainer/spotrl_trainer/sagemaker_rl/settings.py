@@ -79,13 +79,12 @@ _NO_EFFECT = """
     smooth_target_policy soft_horizon soft_q softmax_temp synchronize_filters tf_session_args
     use_huber use_state_preprocessor worker_side_prioritization
 """.split()  # noqa: SIM905
-# Those of them that say what to learn, each with the value at which it said nothing.
+# Settings that changed what was learnt and have no equivalent, each with its old default.
 _LOST = {
     **dict.fromkeys(["actor_hidden_activation", "critic_hidden_activation"], "relu"),
     **dict.fromkeys(["batch_norm", "no_done_at_end", "parameter_noise", "soft_horizon"], False),
-    **dict.fromkeys(
-        ["soft_q", "use_huber", "use_state_preprocessor", "model.use_attention"], False
-    ),
+    **dict.fromkeys(["soft_q", "use_huber", "use_state_preprocessor"], False),
+    "model.use_attention": False,
     **dict.fromkeys(["model.lstm_use_prev_action", "model.lstm_use_prev_reward"], False),
     **dict.fromkeys(["model.lstm_use_prev_action_reward", "model.no_final_linear"], False),
     **dict.fromkeys(["Q_model", "policy_model"]),
@@ -109,12 +108,9 @@ def refuse_lost(old: dict[str, Any]) -> None:
 def translate(algorithm: str, old: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
     """Today's settings, and what became of each old one that did not simply stay."""
     flat = _flattened(old)
-    torch = flat.pop("use_pytorch", False) or flat.get("framework") == "torch"
-    rows = (
-        {}
-        if torch
-        else {"framework": "trains on torch, not TensorFlow; a SavedModel is still made"}
-    )
+    rows = {}
+    if not flat.pop("use_pytorch", False) and flat.get("framework") != "torch":
+        rows["framework"] = "trains on torch, not TensorFlow; a SavedModel is still made"
     if custom := next((name for name in _CUSTOM if flat.get(name)), None):
         raise UserError(f"entry_point: {custom}: {CUSTOM_MODEL}")
     new: dict[str, Any] = {}
@@ -129,13 +125,13 @@ def translate(algorithm: str, old: dict[str, Any]) -> tuple[dict[str, Any], dict
         if why := _HANDLED.get(name) or _idle(algorithm, name, path, flat[name]):
             rows[name] = why
             continue
-        rows |= {name: path} if path != name else {}
+        if path != name:
+            rows[name] = path
         key, _, inner = path.partition(".")
         value = _todays_value(name, flat[name])
         new = merge(new, {key: {inner: value} if inner else value})
-    if isinstance(steps := new.get("rollout_fragment_length"), int) and steps < new.get(
-        "n_step", 1
-    ):
+    fragment = new.get("rollout_fragment_length")
+    if isinstance(fragment, int) and fragment < new.get("n_step", 1):
         new["rollout_fragment_length"] = new["n_step"]
         rows["rollout_fragment_length"] = "raised to n_step"
     return new, rows
@@ -162,7 +158,7 @@ def _flattened(old: dict[str, Any]) -> dict[str, Any]:
 def _idle(algorithm: str, name: str, path: str, value: Any) -> str | None:
     """A name that was never a setting is left in, to be refused with a suggestion."""
     known, key = rllib.known(), path.partition(".")[0]
-    if name in _NO_EFFECT or (name in _EPSILON) or ("." in name and name not in _RENAMED):
+    if name in _NO_EFFECT or name in _EPSILON or ("." in name and name not in _RENAMED):
         return "no effect"
     if algorithm == "PPO" and key == "rollout_fragment_length":
         return "no effect: each batch is shared out among the runners"
@@ -170,7 +166,7 @@ def _idle(algorithm: str, name: str, path: str, value: Any) -> str | None:
         return "no effect: see actor_lr and critic_lr"
     if algorithm in ("DDPG", "TD3") and key in ("n_step", "model_config"):
         return f"no effect on {algorithm}"
-    for_another = any(key in known[algorithm] for algorithm in ALGORITHMS)
+    for_another = any(key in known[other] for other in ALGORITHMS)
     if algorithm in known and for_another and key not in known["*"] + known[algorithm]:
         return f"no effect on {algorithm}"
     return "no effect" if name == "target_network_update_freq" and not value else None

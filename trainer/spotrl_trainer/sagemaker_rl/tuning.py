@@ -21,7 +21,7 @@ _STOPS_EARLY = (
 
 
 def refuse_searches(experiment: dict[str, Any], stop: dict[str, Any]) -> None:
-    """`stop` is what the spec lacks of the script's. The script itself can stay as it is."""
+    """Names the keys to add to the spec. `stop` is the script's, if the spec has none."""
     scheduler, steering = experiment.get("scheduler"), [k for k in _STEERING if experiment.get(k)]
     mutations = {"config": ray_private.mutations(scheduler)}
     found = dict(_domains(mutations, "rl.training", _as_domain))
@@ -33,9 +33,11 @@ def refuse_searches(experiment: dict[str, Any], stop: dict[str, Any]) -> None:
     lacking = [f"{key}: {note}" for key, (_, note) in nearest.items() if note]
     lacking += _of_steering(experiment, space)
     space.pop(_SEED, None)
-    lines = [f"stop: {_flow(stop)}"] if stop and space else []
-    if stop.keys() == {"episode_return"} and space:
-        lines[0] += "  # Add env_steps or time, or a bad trial would never end."
+    lines = []
+    if stop and space:
+        lines.append(f"stop: {_flow(stop)}")
+        if stop.keys() == {"episode_return"}:
+            lines[-1] += "  # Add env_steps or time, or a bad trial would never end."
     if steering:
         off = {f"rl.training.{key}": None for key in steering}
         lines += [f"hyperparameters: {_flow(off)}"]
@@ -87,9 +89,8 @@ def _nearest(domain: Any) -> tuple[dict[str, Any] | None, str | None]:
 
 
 def _of_steering(experiment: dict[str, Any], space: dict[str, dict[str, Any]]) -> Iterator[str]:
-    if (scheduler := experiment.get("scheduler")) and type(
-        scheduler
-    ) is not schedulers.FIFOScheduler:
+    scheduler = experiment.get("scheduler")
+    if scheduler and type(scheduler) is not schedulers.FIFOScheduler:
         stops_early = isinstance(scheduler, _STOPS_EARLY)
         why = "'s own rungs and metric" if stops_early else "; a trial keeps its settings"
         yield f"{type(scheduler).__name__}{why}"

@@ -60,10 +60,10 @@ class SageMakerRayLauncher:
             name: f"not called: {why}" for name, why in _REPLACED.items() if hasattr(self, name)
         }
         if type(self).launch is not SageMakerRayLauncher.launch:
-            how = "runs as far as its call of the base class's launch"
-            unused["launch"] = (
-                how if self._extends_launch() else "not called: spotrl runs the training"
-            )
+            if self._extends_launch():
+                unused["launch"] = "runs as far as its call of the base class's launch"
+            else:
+                unused["launch"] = "not called: spotrl runs the training"
         raise Handover(config, unused)
 
     @classmethod
@@ -73,4 +73,5 @@ class SageMakerRayLauncher:
 
     @classmethod
     def train_main(cls) -> None:
-        (cls if cls._extends_launch() else SageMakerRayLauncher).launch(cls())
+        launch = cls.launch if cls._extends_launch() else SageMakerRayLauncher.launch
+        launch(cls())
