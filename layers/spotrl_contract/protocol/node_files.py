@@ -16,7 +16,7 @@ DIVERGED = "try a lower `lr`"  # In the reason of every run that ends because it
 
 
 def _cut(part: slice) -> tuple[AfterValidator, PlainSerializer]:
-    """As a file is written or read, and not before: secrets must first be masked."""
+    """Cuts text only in JSON, so that secrets are redacted while they are still whole."""
     return (
         AfterValidator(lambda text, info: text[part] if info.mode == "json" else text),
         PlainSerializer(lambda text: text[part], str, when_used="json"),

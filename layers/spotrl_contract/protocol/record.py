@@ -87,7 +87,7 @@ class Slot(BaseModel):
     standby_not_before: datetime | None = None
     empty_since: datetime | None = None  # Since when it has had no machine.
     given_up: str | None = None
-    roams: Sparse[bool] = False  # The head's zone had none.
+    roams: Sparse[bool] = False  # May use any zone, since the head's had no machine.
 
 
 class Head(BaseModel):

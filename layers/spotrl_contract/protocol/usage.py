@@ -21,8 +21,8 @@ class Usage(BaseModel):
 
 
 def traffic_dollars(holders: Iterable[Any]) -> float:
-    """Of usages and jobs."""
-    return float(sum(own.cross_zone_bytes for own in holders) * _DOLLARS_PER_GB / 2**30)
+    """The cost of traffic between zones, for any mix of `Usage` and `Job`."""
+    return float(sum(holder.cross_zone_bytes for holder in holders) * _DOLLARS_PER_GB / 2**30)
 
 
 def summed(usages: Iterable[Usage]) -> list[Usage]:

@@ -28,7 +28,7 @@ class Entry:
 
     @property
     def best_run(self) -> Trial:
-        return max(self.runs, key=lambda each: each.merit)
+        return max(self.runs, key=lambda run: run.merit)
 
     @property
     def merit(self) -> tuple[object, ...]:

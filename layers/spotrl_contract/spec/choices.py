@@ -14,8 +14,8 @@ from spotrl_contract.spec.schema.sections import Adjustments, Evaluation
 
 _MOST_BYTES = 8000
 _RATES = "lr actor_lr critic_lr"
-# By a key of the user's: the choices that would overrule it, or make it mean something else.
-_SETS_ASIDE = {
+# If the user sets the key, these choices are dropped: they would overrule it or change its meaning.
+_SUPERSEDES = {
     **dict.fromkeys(_RATES.split(), "anneal_lr"),
     **dict.fromkeys(["kl_coeff", "kl_target"], "use_kl_loss"),
     **dict.fromkeys(["clip_critic_targets", "reward_scale"], "normalize_rewards"),
@@ -56,7 +56,7 @@ def settled(spec: Spec, choices: Choices | None) -> Spec:
     if choices is None:
         return spec
     chosen = copy.deepcopy(choices.config)
-    for given, others in _SETS_ASIDE.items():
+    for given, others in _SUPERSEDES.items():
         if _last(given) in _holder(spec.config, given):
             for other in others.split():
                 _holder(chosen, other).pop(_last(other), None)

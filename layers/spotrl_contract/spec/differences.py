@@ -51,7 +51,7 @@ _NETWORKS = re.compile(
 
 
 def as_trained(spec: Spec, **options: Any) -> dict[str, Any]:
-    """As a document's value, and without the settings that a stored run's release ignored."""
+    """The spec as plain data, without the settings that a stored run's release ignored."""
     read = in_effect(spec.algorithm, spec.config)
     return spec.model_copy(update={"config": read}).model_dump(mode="json", **options)
 
@@ -63,16 +63,16 @@ def flat(spec: Spec) -> dict[str, Any]:
 def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
     is_users = not _FREE.isdisjoint(path[:-1])  # There, null and nothing are values too.
     if (isinstance(value, dict) and value) or path == ("secondary",):
-        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(each, (*path, str(key)))
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(inner, (*path, str(key)))
     elif is_users or value not in (None, [], {}):
         yield ".".join(path), value
 
 
 def between(*settings: dict[str, Any]) -> dict[str, list[str]]:
     """The keys on which these flat specs disagree, with each one's value as it may be shown."""
-    names = sorted({key for each in settings for key in each})
-    values = {key: [each.get(key, _DEFAULTS.get(key, ...)) for each in settings] for key in names}
+    names = sorted({key for spec in settings for key in spec})
+    values = {key: [spec.get(key, _DEFAULTS.get(key, ...)) for spec in settings] for key in names}
     return {
         key: [_shown(key, value) for value in own]
         for key, own in values.items()
@@ -86,7 +86,7 @@ def _shown(key: str, value: Any) -> str:
     if key.startswith("environment."):
         return HIDDEN
     if key == "source":  # By the name of the copy, which is made from its content.
-        value = ", ".join(each.rpartition("/")[2][:8] for each in value)
+        value = ", ".join(path.rpartition("/")[2][:8] for path in value)
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
 

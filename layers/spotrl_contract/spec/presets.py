@@ -54,9 +54,9 @@ def anchored(spec: dict[str, Any], folder: Path) -> dict[str, Any]:
 
     def place(value: Any) -> Any:
         if isinstance(value, list):
-            return [place(each) for each in value]
+            return [place(item) for item in value]
         if isinstance(value, dict):
-            return {key: place(each) for key, each in value.items()}
+            return {key: place(item) for key, item in value.items()}
         local = isinstance(value, str) and not value.startswith("s3://") and "\0" not in value
         return str(_from(folder, value).resolve()) if local else value
 

@@ -102,7 +102,7 @@ def planned(search: Search) -> list[int]:
 def proposals(search: Search, seed: int) -> Iterator[list[float]]:
     """Every trial's draws. They follow from the seed alone, and a finite space has no repeats."""
     keys, seen = sorted(search.space), set[tuple[float, ...]]()
-    grid = {key: range(len(each)) for key in keys if (each := search.space[key].grid_search)}
+    grid = {key: range(len(axis)) for key in keys if (axis := search.space[key].grid_search)}
     cells = itertools.cycle(itertools.product(*grid.values()))
     attempts = itertools.count()
     if all(ADJUSTMENTS.get(key) == search.space[key] for key in keys):

@@ -30,7 +30,7 @@ def digests(folder: Path) -> dict[str, Digest]:
 
 def publish(bucket: Bucket, folder: Path, manifest: Manifest, manifest_key: str) -> None:
     prefix = manifest_key.rpartition("/")[0]
-    _side_by_side(lambda name: bucket.upload(folder / name, f"{prefix}/{name}"), manifest.files)
+    _transfer_all(lambda name: bucket.upload(folder / name, f"{prefix}/{name}"), manifest.files)
     bucket.put(manifest_key, manifest.to_bytes())
 
 
@@ -43,7 +43,7 @@ def fetch(bucket: Bucket, manifest_key: str, folder: Path) -> None:
         raise CorruptError(f"{manifest_key} is missing or unreadable") from None
     folder.mkdir(parents=True, exist_ok=True)  # A command's model may have no files.
 
-    def bring(name: str) -> None:
+    def download(name: str) -> None:
         try:
             bucket.download(f"{prefix}/{name}", folder / name, manifest.files[name].size_bytes)
         except MissingError as error:
@@ -51,7 +51,7 @@ def fetch(bucket: Bucket, manifest_key: str, folder: Path) -> None:
         if digest(folder / name) != manifest.files[name]:
             raise CorruptError(f"{prefix}/{name} does not match its checksum")
 
-    _side_by_side(bring, manifest.files)
+    _transfer_all(download, manifest.files)
     (folder / manifest_name).write_bytes(body)
     lay_out(folder, manifest.folders, manifest.links)
 
@@ -69,9 +69,13 @@ def lay_out(
             link.symlink_to(folder / target if name in absolute else relative)
 
 
-def _side_by_side(transfer: Callable[[str], object], names: Collection[str]) -> None:
+def _transfer_all(transfer: Callable[[str], object], names: Collection[str]) -> None:
+    if len(names) <= AT_ONCE:
+        for name in names:
+            transfer(name)
+        return
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        list((pool.map if len(names) > AT_ONCE else map)(transfer, names))
+        list(pool.map(transfer, names))
 
 
 def fetch_all(bucket: Bucket, prefix: str, folder: Path) -> None:

@@ -29,7 +29,7 @@ def refuse_searches(experiment: dict[str, Any], stop: dict[str, Any]) -> None:
     if not (found or steering):
         return
     nearest = {key: _nearest(domain) for key, domain in found.items()}
-    space = {key: each for key, (each, _) in nearest.items() if each}
+    space = {key: axis for key, (axis, _) in nearest.items() if axis}
     lacking = [f"{key}: {note}" for key, (_, note) in nearest.items() if note]
     lacking += _of_steering(experiment, space)
     space.pop(_SEED, None)
@@ -44,7 +44,7 @@ def refuse_searches(experiment: dict[str, Any], stop: dict[str, Any]) -> None:
     if space:
         lines += ["search:", "  space:", *(f"    {k}: {_flow(v)}" for k, v in space.items())]
         lines += _extent(experiment, space)
-    lines += [f"# No equivalent: {each}" for each in lacking]
+    lines += [f"# No equivalent: {what}" for what in lacking]
     raise UserError("\n".join(["entry_point: Tune does not run here; add to the spec:", *lines]))
 
 
@@ -103,7 +103,7 @@ def _of_steering(experiment: dict[str, Any], space: dict[str, dict[str, Any]]) -
 
 
 def _extent(experiment: dict[str, Any], space: dict[str, dict[str, Any]]) -> Iterator[str]:
-    grid = [len(each["grid_search"]) for each in space.values() if "grid_search" in each]
+    grid = [len(axis["grid_search"]) for axis in space.values() if "grid_search" in axis]
     if len(grid) < len(space):
         samples = experiment.get("num_samples", 1)
         yield f"  trials: {samples * math.prod(grid)}" if samples > 0 else "  budget: 30"

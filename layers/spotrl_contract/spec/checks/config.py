@@ -31,7 +31,7 @@ class Review:
     idle: list[Fault] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
 
-    def sift(
+    def check(
         self, given: dict[Any, Any], path: KeyPath, table: Table, known: Iterable[str], of: str
     ) -> dict[str, Any]:
         """Notes what is wrong or idle. A null that a setting cannot take leaves it unset."""
@@ -82,18 +82,18 @@ def review(algorithm: str | None, config: dict[str, Any], is_tuned: bool = False
     if algorithm not in SETTINGS:  # Its own settings are known only once its code is loaded.
         unread = set(names["*"]).difference(*SETTINGS.values())
         given = {name: value for name, value in checked.items() if name in unread}
-        found.sift(given, ("config",), {}, unread, "RLlib")
+        found.check(given, ("config",), {}, unread, "RLlib")
         return found
     known = names["*"] + names[algorithm]
-    settled = found.sift(checked, ("config",), SETTINGS[algorithm], known, algorithm) | unchecked
+    settled = found.check(checked, ("config",), SETTINGS[algorithm], known, algorithm) | unchecked
     found.settled = settled
     for name, table in _inner_tables(algorithm, settled).items():
         if name in settled:
             old = names["model_config"] if name == "model_config" else rllib.OLD_BUFFER_NAMES
-            settled[name] = found.sift(settled[name], ("config", name), table, old, algorithm)
+            settled[name] = found.check(settled[name], ("config", name), table, old, algorithm)
     for policy, own in settled.get(_PER_POLICY, {}).items():
         given = own if isinstance(own, dict) else {}
-        found.sift(given, ("config", _PER_POLICY, policy), SETTINGS[algorithm], known, algorithm)
+        found.check(given, ("config", _PER_POLICY, policy), SETTINGS[algorithm], known, algorithm)
     for path, why in _overruled(algorithm, settled):
         found.faults.append((("config", *path), f"{_IGNORED} {why}"))
     if settled.get("num_env_runners") == 0:

@@ -35,7 +35,7 @@ def faults(spec: Spec, search: Search, vary: Vary) -> Iterator[Fault]:
     if not (spec.stop and spec.stop.is_countable):  # A bad trial would never end.
         yield ("stop",), f"a search needs one of {', '.join(COUNTABLE)} here"
         return
-    yield from _of_extent(search)
+    yield from _budget_faults(search)
     known, companions = vary(spec, {})[1], _companions(search)
     for key, distribution in search.space.items():
         if why := _clash(spec, search, key):
@@ -76,16 +76,16 @@ def variants(spec: Spec, search: Search, vary: Vary) -> Iterator[Spec]:
 
 def _clash(spec: Spec, search: Search, key: str) -> str | None:
     def overlaps(other: str) -> bool:
-        short, long = sorted(f"{resolved(each, spec.aliases)}." for each in (key, other))
+        short, long = sorted(f"{resolved(name, spec.aliases)}." for name in (key, other))
         return long.startswith(short)
 
     if shared := next(filter(overlaps, _SHARED), None):
         return f"cannot be searched, since the search decides {shared} for all of its trials"
-    twin = next((each for each in search.space if each != key and overlaps(each)), None)
+    twin = next((other for other in search.space if other != key and overlaps(other)), None)
     return twin and f"sets what {twin} sets; keep one"
 
 
-def _of_extent(search: Search) -> Iterator[Fault]:
+def _budget_faults(search: Search) -> Iterator[Fault]:
     trials = search_plan.new_trials(search, most=MOST_TRIALS + 1)
     least = max(search.grid_size, search_plan.finalists(search))
     if search.finalists is None and not search_plan.finalists(search) and search.seeds > 2:
@@ -111,14 +111,14 @@ def _companions(search: Search) -> list[Values]:
 
 
 def _extremes(distribution: Distribution) -> list[Any]:
-    """And one between them, which shows whether a fraction will do."""
+    """The listed values, or both bounds and a fraction between them, which a count refuses."""
     low, high = distribution.draw(0), distribution.draw(1)
     fraction = [] if distribution.randint else [low + min(0.5, (high - low) / 2)]
     return distribution.listed or [low, high, *fraction]
 
 
 def _problem(spec: Spec, values: Values, vary: Vary, known: list[str]) -> str | None:
-    """A setting with no effect is one too: every trial of it would be wasted."""
+    """A new warning counts too: every trial of a setting with no effect would be wasted."""
     try:
         warnings = vary(spec, values)[1]
     except RefusedError as refusal:

@@ -63,12 +63,17 @@ def check_spec(document: Document) -> tuple[Spec, list[str]]:
         spec = _with_adjustments(spec, spec.search)
     if spec.search:
         _refuse(document, list(search_checks.faults(spec, spec.search, varied)))
-    idle = [*review.idle, *commands.idle(spec), *_overruled(spec), *_of_search(spec, document)]
+    idle = [
+        *review.idle,
+        *commands.idle(spec),
+        *_overruled(spec),
+        *_search_warnings(spec, document),
+    ]
     return spec, _problems(document, idle)
 
 
 def _with_adjustments(spec: Spec, search: Search) -> Spec:
-    """As its space. Exploration lowers the training return, so trials are scored without it."""
+    """Gives a search the default space, and an evaluation: exploring lowers training returns."""
     fixed = {f"adjust.{name}": why for name, why in choices.unadjustable(spec)}
     if not (space := {key: values for key, values in search.space.items() if key not in fixed}):
         why = "; ".join(dict.fromkeys(fixed.values()))
@@ -207,15 +212,15 @@ def _overruled(spec: Spec) -> Iterator[Fault]:
 
 
 def _two_seeds(raw: dict[str, Any], settings: dict[str, Any]) -> Iterator[Fault]:
-    if len({str(each["seed"]) for each in (raw, settings) if each.get("seed") is not None}) > 1:
+    if len({str(keys["seed"]) for keys in (raw, settings) if keys.get("seed") is not None}) > 1:
         yield ("config", "seed"), "would be ignored beside the spec's own `seed`; keep one"
 
 
-def _of_search(spec: Spec, document: Document) -> Iterator[Fault]:
+def _search_warnings(spec: Spec, document: Document) -> Iterator[Fault]:
     if spec.search is None:
         return
     yield from search_checks.idle(spec, spec.search, varied)
-    for key in (resolved(each, spec.aliases) for each in spec.search.space):
+    for key in (resolved(name, spec.aliases) for name in spec.search.space):
         if (path := tuple(key.split("."))) in document.lines and key not in ("algorithm", "env"):
             yield path, "has no effect, since search.space gives its values"
 
@@ -223,9 +228,9 @@ def _of_search(spec: Spec, document: Document) -> Iterator[Fault]:
 def _unknown_machines(raw: Any) -> Iterator[Fault]:
     """Not in the model: a stored run must still open when this list has changed."""
     for key in ("primary", "secondary", "export"):
-        for path, group in _each(raw.get(key), (key,)):
+        for path, group in _items(raw.get(key), (key,)):
             names = group.get("instance_type") if isinstance(group, dict) else None
-            for place, name in _each(names, (*path, "instance_type")):
+            for place, name in _items(names, (*path, "instance_type")):
                 if isinstance(name, str) and full_instance_type(name) not in _instance_types():
                     yield place, _no_such_type(name)
 
@@ -235,7 +240,7 @@ def _no_such_type(written: str) -> str:
     return f"SageMaker has no instance type {written!r}; {hint}"
 
 
-def _each(value: Any, path: KeyPath) -> list[tuple[KeyPath, Any]]:
+def _items(value: Any, path: KeyPath) -> list[tuple[KeyPath, Any]]:
     if isinstance(value, list):
         return [((*path, n), item) for n, item in enumerate(value[:_MOST_PROBLEMS])]
     return [(path, value)]

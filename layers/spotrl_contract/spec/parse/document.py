@@ -108,7 +108,7 @@ class _Builder:
         if not node.is_plain:
             return _joined(node.event.value)
         try:
-            return scalars.meant(node.event.value, self._wanted(path) == "text")
+            return scalars.value_of(node.event.value, self._wanted(path) == "text")
         except ValueError as error:
             problem = Document(None, {path: node.line}).problem(path, str(error))
             raise RefusedError(problem) from None

@@ -41,7 +41,7 @@ def uncurled(text: str) -> str | None:
     return inner[1:-1]
 
 
-def meant(text: str, wants_text: bool) -> Any:
+def value_of(text: str, wants_text: bool) -> Any:
     if (quoted := uncurled(text)) is not None:
         return quoted
     if wants_text:
@@ -75,5 +75,5 @@ def untagged_key(stored: Any) -> Any:
 
 def _rekeyed(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
-        return {change(k): _rekeyed(each, change) for k, each in value.items()}
-    return [_rekeyed(each, change) for each in value] if isinstance(value, list | tuple) else value
+        return {change(k): _rekeyed(item, change) for k, item in value.items()}
+    return [_rekeyed(item, change) for item in value] if isinstance(value, list | tuple) else value

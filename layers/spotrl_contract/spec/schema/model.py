@@ -225,7 +225,7 @@ class Spec(Section):
 
     @property
     def needs_ray(self) -> bool:
-        """Whatever the engine. RLlib's needs it on one machine too."""
+        """Whether it does on any engine. RLlib's engine always needs Ray."""
         if self.command:
             return any(not group.command for group in self.secondary)
         return self.instances > 1 or self.simulator is not None

@@ -31,7 +31,7 @@ def wanted(path: KeyPath) -> Wanted:
 
 
 def keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:
-    return [key for each in _types_at(model, path) for key in getattr(each, "model_fields", ())]
+    return [key for held in _types_at(model, path) for key in getattr(held, "model_fields", ())]
 
 
 def _types_at(annotation: Any, path: KeyPath) -> Iterator[Any]:

@@ -134,17 +134,17 @@ class Search(Section):
             raise ValueError("needs `budget: 30` (whole trainings) or `trials: 30`")
         if self.grid_size > MOST_TRIALS:
             raise ValueError(f"its grid has {self.grid_size:,} trials; the most is {MOST_TRIALS:,}")
-        if sum(len(each.listed) for each in self.space.values()) > _MOST_VALUES:
+        if sum(len(axis.listed) for axis in self.space.values()) > _MOST_VALUES:
             raise ValueError(f"lists more than {_MOST_VALUES:,} values")
         return self
 
     @property
     def size(self) -> float:
-        return math.prod(float(each.size) for each in self.space.values())
+        return math.prod(float(axis.size) for axis in self.space.values())
 
     @property
     def grid_size(self) -> int:
-        return math.prod(len(each.grid_search) for each in self.space.values() if each.grid_search)
+        return math.prod(len(axis.grid_search) for axis in self.space.values() if axis.grid_search)
 
     def values(self, draws: list[float]) -> dict[str, Any]:
         """Draws are in the order of the sorted keys, so that the file's own order is free."""

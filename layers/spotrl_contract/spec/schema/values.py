@@ -50,14 +50,14 @@ def _whole(value: Any) -> Any:
 def unquoted(value: Any) -> Any:
     """RLlib would take "false" as true, and fail on "8" only once a machine is running."""
     if isinstance(value, dict):
-        return {key: unquoted(each) for key, each in value.items()}
+        return {key: unquoted(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [unquoted(each) for each in value]
+        return [unquoted(item) for item in value]
     return scalars.typed(value) if isinstance(value, str) and value else value
 
 
 def unquoted_settings(config: dict[str, Any]) -> dict[str, Any]:
-    """But for what is the user's own: there, quotes mean text."""
+    """Leaves alone the settings that go to the user's code, where quotes mean text."""
     own = ("env_config", "learner_config_dict", "policies_to_train")
     return {name: value if name in own else unquoted(value) for name, value in config.items()}
 
@@ -75,7 +75,7 @@ def _text(value: Any) -> Any:
 
 
 def _seeds(value: Any) -> int | list[int]:
-    seeds = [str(each).strip() for each in _listed(value)]
+    seeds = [str(seed).strip() for seed in _listed(value)]
     if not all(re.fullmatch(r"[0-9]{1,10}", seed) and int(seed) < 2**31 for seed in seeds):
         raise ValueError(f"must be a number from 0 to {2**31 - 1} or a list of them, not {value!r}")
     if not 1 <= len(seeds) == len(set(map(int, seeds))) <= 20:

@@ -126,7 +126,7 @@ RESOURCE_HINTS = (
     r"|(create|validate|remote)_.*|compress_observations|simple_optimizer|log_sys_usage"
     r"|store_buffer_in_checkpoints|worker_side_prioritization"
 )
-# Or unless it asks for what spotrl does anyway. For any name but these, that is to be off.
+# Or unless its value asks for what spotrl does anyway: these values, or off for any other name.
 ALREADY_SO: dict[str, tuple[bool, ...]] = {
     **dict.fromkeys(["enable_env_runner_and_connector_v2", "use_critic", "use_gae"], (True,)),
     **dict.fromkeys(["enable_rl_module_and_learner", "synchronize_filters", "vtrace"], (True,)),

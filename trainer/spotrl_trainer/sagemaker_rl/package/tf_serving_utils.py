@@ -12,8 +12,8 @@ def natural_keys(text: str) -> list[Any]:
 
 
 def change_permissions_recursive(path: str, mode: int) -> None:
-    for each in Path(path).rglob("*"):
-        each.chmod(mode)
+    for entry in Path(path).rglob("*"):
+        entry.chmod(mode)
 
 
 def export_tf_serving(*_: Any, **__: Any) -> None:
