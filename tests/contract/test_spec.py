@@ -103,6 +103,8 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
         (LEAST + "env: other", "line 4: env is given twice (first on line 2)"),
         (LEAST + "config:\n\tlr: 1", "indent with spaces"),
         (LEAST + "seed: true", "must be a number"),
+        (LEAST + "config: {grad_clip: '.inf'}", "line 4: config: .inf cannot be stored"),
+        (LEAST + "config: {lr: [[0, '1e999']]}", "line 4: config: 1e999 cannot be stored"),
         (LEAST + "checkpoint: {every: 5}", "like '5 iterations'"),
         (LEAST + "secondary: {count: 1, min_count: 2}", "must be at most count"),
         (LEAST + "---\n" + LEAST, "second document"),

@@ -49,7 +49,10 @@ _EXAMPLES = {"env": "CartPole-v1", "stop": "{env_steps: 100000}"}
 def check_spec(document: Document) -> tuple[Spec, list[str]]:
     """A new submission, and a warning for each thing in it that will have no effect."""
     raw = document.value if isinstance(document.value, dict) else {}
-    given = unquoted_settings(raw["config"]) if isinstance(raw.get("config"), dict) else {}
+    try:
+        given = unquoted_settings(raw["config"]) if isinstance(raw.get("config"), dict) else {}
+    except ValueError:  # The model meets the same value, and refuses it with its line.
+        given = {}
     algorithm = str(raw.get("algorithm")).strip().upper()
     if not any(raw.get(key) for key in ("algorithm", "command", "entry_point")):
         algorithm = next(iter(config.candidates(given)), "PPO")
