@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -18,7 +19,7 @@ from spotrl_contract.spec.checks.validation import varied
 from spotrl_contract.spec.schema import paths
 from spotrl_trainer.errors import UserError
 from spotrl_trainer.export.model import write_model
-from spotrl_trainer.sagemaker_rl import script
+from spotrl_trainer.sagemaker_rl import script, settings
 from spotrl_trainer.session.checkpoints import files
 
 pytestmark = pytest.mark.slow
@@ -116,6 +117,29 @@ def test_odder_settings_carry_over(launcher, training, setting, value):
     config = on_rllib(launcher(training, stop={"iterations": 1})).config
     config.validate()
     assert getattr(config, setting) == value
+
+
+class Teams:
+    def of(self, agent):
+        return agent[:3]
+
+    __call__ = of
+
+
+@pytest.mark.parametrize(
+    "mapping",
+    [
+        lambda agent: agent[:3],
+        lambda agent, episode, **_: agent[:3],
+        Teams().of,
+        Teams(),
+        partial(lambda length, agent: agent[:length], 3),
+        {"red_1": "red"}.__getitem__,
+    ],
+)
+def test_any_callable_maps_agents_to_policies(mapping):
+    config, _ = settings.translate("PPO", {"multiagent": {"policy_mapping_fn": mapping}})
+    assert config["policy_mapping_fn"]("red_1", None) == "red"
 
 
 def test_the_specs_stop_and_checkpoint_win(launcher):

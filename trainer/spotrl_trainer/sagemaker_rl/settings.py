@@ -1,5 +1,6 @@
 """RLlib's settings of Ray 0.8 to 1.6, as today's."""
 
+import inspect
 from typing import Any
 
 from spotrl_contract.spec.overrides import merge
@@ -145,9 +146,17 @@ def _todays_value(name: str, value: Any) -> Any:
         return points if len(points) > 1 else points[0][1]
     if name == "observation_filter":
         return value.removeprefix("Concurrent")
-    if name == "multiagent.policy_mapping_fn" and value.__code__.co_argcount == 1:
+    if name == "multiagent.policy_mapping_fn" and _takes_only_the_agent(value):
         return lambda agent, *_, **__: value(agent)  # It is now also given the episode.
     return value
+
+
+def _takes_only_the_agent(mapping: Any) -> bool:
+    try:
+        inspect.signature(mapping).bind("agent", "episode")
+    except (TypeError, ValueError):  # Built-ins like `str` have no signature.
+        return callable(mapping)
+    return False
 
 
 def _flattened(old: dict[str, Any]) -> dict[str, Any]:
