@@ -36,7 +36,7 @@ class Group(BaseModel):
         for name, field in cls.model_fields.items():
             given = [config[key] for key in keys_of(name, field) if key in config]
             if isinstance(usual := field.default, Group):
-                values[name] = usual.of(next(iter(given), None) or {})
+                values[name] = usual.of(given[0] if given and given[0] else {})
             elif given:
                 values[name] = given[0]
         return cls.model_construct(**values)
