@@ -2,6 +2,7 @@
 
 import csv
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from support.small_specs import spec_for
 
 import spotrl
 from benchmarks import verdicts as benchmark
+from benchmarks.planted import Aim
 from spotrl_contract.spec.schema.sections import Evaluation, Imitation, Recording
 from spotrl_trainer.envs import episodes
 from spotrl_trainer.envs.players import Rule
@@ -150,6 +152,31 @@ def test_an_episode_in_which_the_policy_is_stuck_is_not_left_out():
     ours[-1].was_cut = True
     assert "did not end" in verdicts.entry(ours, theirs, {})
     assert "did not end" in verdicts.match(ours)
+
+
+def test_a_baselines_cut_episode_is_not_left_out():
+    ours, theirs = (
+        [episodes.Episode(n, {None: own}, was_cut=False) for n in range(8)] for own in (15, 10)
+    )
+    theirs[-1] = episodes.Episode(7, {None: 200_000}, was_cut=True)  # It never fell.
+    entries = {"rule": verdicts.entry(ours, theirs, {})}
+    assert "no verdict against rule, which did not finish" in verdicts.sentence(15, 8, entries)
+    assert verdicts.entry(ours, theirs[:-1], {})["episodes"] == 7
+
+
+@pytest.mark.parametrize(
+    ("fault", "lengths", "was_cut"), [("", [20] * 7, False), ("no_end", [251], True)]
+)
+def test_a_baseline_that_is_short_of_time_may_finish_the_episode_that_it_has_begun(
+    monkeypatch, fault, lengths, was_cut
+):
+    env = set_up(spec_for("PPO", env=AIM, fault=fault)).task.env_spec
+    env.make().close()  # The first one is probed, which takes steps.
+    steps, step = [], Aim.step
+    monkeypatch.setattr(Aim, "step", lambda self, action: steps.append(1) or step(self, action))
+    monkeypatch.setattr(baselines, "time", SimpleNamespace(monotonic=lambda: len(steps)))
+    theirs, _ = baselines.play(env, "random", "random", 20, 0, limit_s=250, most_steps=1000)
+    assert ([episode.steps for episode in theirs], theirs[-1].was_cut) == (lengths, was_cut)
 
 
 def played(env, rule, **options):

@@ -2,6 +2,8 @@
 
 import tempfile
 import time
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -28,8 +30,8 @@ def players(named: dict[str, str]) -> list[Player]:
 
 
 def random_limit_s(models_s: float) -> float:
-    """Random episodes may last far longer than a model's. Those that end in time are judged."""
-    return max(2 * models_s, 10)
+    """Random episodes may last far longer than a model's, so fewer of them may be played."""
+    return max(4 * models_s, 20)
 
 
 def player(key: str, given: str) -> Player:
@@ -68,14 +70,22 @@ class FirstEpisode:
 def play(
     env: EnvSpec, key: str, given: str, count: int, seed: int, limit_s: float, most_steps: int
 ) -> tuple[list[Episode], FirstEpisode]:
-    first, until = FirstEpisode(), time.monotonic() + limit_s
-    played = episodes.play(
-        env,
-        player(key, given),
-        count,
-        seed,
-        most_steps=most_steps,
-        watchers=[first],
-        until=lambda: time.monotonic() > until,
+    first, baseline = FirstEpisode(), player(key, given)
+    start = partial(
+        episodes.play, env, baseline, count, seed, most_steps=most_steps, watchers=[first]
     )
-    return list(played), first
+    return within(limit_s, start), first
+
+
+def within(limit_s: float, start: Callable[..., Generator[Episode, None, None]]) -> list[Episode]:
+    """Plays `start(until=...)`. No episode begins after half of the time, so the last can end.
+
+    A deadline mostly falls in a long episode, so those that end before it are not a fair sample.
+    """
+    played, started = [], time.monotonic()
+    with closing(start(until=lambda: time.monotonic() - started > limit_s)) as playing:
+        for episode in playing:
+            played.append(episode)
+            if time.monotonic() - started > limit_s / 2:
+                break
+    return played

@@ -1,10 +1,12 @@
 """`spotrl evaluate`: a model and some baselines, one after the other, on the same episodes."""
 
+import math
 import shutil
 import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -56,10 +58,9 @@ def compare(
         )
         random_s = baselines.random_limit_s(time.monotonic() - started)
         for name, given in against.items():
-            tracer.baseline, until = name, time.monotonic() + random_s
+            tracer.baseline = name
             options: dict[str, Any] = {"watchers": (tracing if is_asked else []) if ours else first}
-            if given == RANDOM and not (is_asked or env.is_game):
-                options["until"] = lambda until=until: time.monotonic() > until
+            limit_s = random_s if given == RANDOM and not is_asked else math.inf
             try:
                 other = asked.get(name) or baselines.player(f"baselines.{name}", given)
                 if env.is_game:
@@ -70,7 +71,8 @@ def compare(
                     )
                     entries[name], ours = verdicts.match(games), ours + games
                 else:
-                    theirs = list(episodes.play(env, other, len(ours), seeds.start, **options))
+                    start = partial(episodes.play, env, other, len(ours), seeds.start, **options)
+                    theirs = baselines.within(limit_s, start)
                     entries[name] = verdicts.entry(ours, theirs, env.info_signs)
             except Exception as error:
                 if is_asked or (given == RANDOM and not ours):

@@ -15,12 +15,14 @@ _STUCK = "since one of the policy's episodes did not end"
 
 
 def entry(ours: Sequence[Episode], theirs: Sequence[Episode], signs: dict[str, int]) -> Entry | str:
-    """Over the episodes that both have finished; or else why there is no verdict."""
-    pairs = [both for both in zip(ours, theirs, strict=False) if not any(e.was_cut for e in both)]
-    if not pairs:
-        return "since no episode ended for both"
-    if any(own.was_cut for own in ours):  # To leave it out would count only the successes.
+    """Over the episodes that both have played; or else why there is no verdict."""
+    # A cut episode is a long one, and so may be a player's best or its worst. To leave it out, or
+    # to count it as it stands, would bias the verdict.
+    if any(episode.was_cut for episode in ours):
         return _STUCK
+    if any(episode.was_cut for episode in theirs):
+        return "which did not finish an episode in time"
+    pairs = list(zip(ours, theirs, strict=False))
     found = _compared([(one.total, other.total) for one, other in pairs], "episode_return", 1)
     by_key = {
         key: [
