@@ -10,7 +10,7 @@ from spotrl_trainer.envs.spaces.leaves import MASK, Space
 from spotrl_trainer.errors import UserError
 
 ALL = "__all__"
-ByAgent = dict[Any, Any]
+ByAgent = dict[Any, Any]  # A single agent is named None.
 
 
 class Agents:

@@ -4,7 +4,7 @@ import copy
 import itertools
 import pickle
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +12,7 @@ from typing import Any, Self
 import gymnasium as gym
 
 from spotrl_trainer import serialization
-from spotrl_trainer.envs import agents
+from spotrl_trainer.envs.agents import ALL, Agents, ByAgent
 from spotrl_trainer.envs.spaces.leaves import MASK, Space
 
 _FILE = "environment"
@@ -21,7 +21,6 @@ _MOST_KEPT = 256
 _LEAST_KEPT = 8
 _KEPT_BYTES = 1024**2
 
-ByAgent = dict[Any, Any]  # A single agent is named None.
 Moment = tuple[ByAgent, ByAgent]  # Observations as the environment gave them, and any masks.
 
 _unsent: deque[Moment] = deque(maxlen=_MOST_KEPT)
@@ -69,60 +68,48 @@ def take_kept() -> list[Moment]:
 
 
 def by_agent(env: Any, value: Any) -> ByAgent:
-    return dict(value) if isinstance(env, agents.Agents) else {None: value}
-
-
-class _Replay:
-    def __init__(self, snapshot: EnvSnapshot) -> None:
-        self._snapshot = snapshot
-
-    def begin(self) -> tuple[ByAgent, ByAgent]:
-        # Until training has kept some, a trial export still needs steps to take.
-        self._coming = deque(self._snapshot.kept or [self._snapshot.first] * _LEAST_KEPT)
-        return _shown(self._snapshot.first)
-
-    def advance(self) -> tuple[ByAgent, ByAgent, bool]:
-        return *_shown(self._coming.popleft()), not self._coming
-
-
-def _shown(moment: Moment) -> tuple[ByAgent, ByAgent]:
-    obs, masks = copy.deepcopy(moment)
-    return obs, {a: {MASK: masks[a]} if masks.get(a) is not None else {} for a in obs}
-
-
-class _One(gym.Env[Any, Any]):
-    def __init__(self, snapshot: EnvSnapshot) -> None:
-        self.observation_space, self.action_space = snapshot.spaces[None]
-        self._replay = _Replay(snapshot)
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        obs, infos = self._replay.begin()
-        return obs[None], infos[None]
-
-    def step(self, action: Any) -> Any:
-        obs, infos, is_last = self._replay.advance()
-        return obs[None], 0.0, False, is_last, infos[None]
+    return dict(value) if isinstance(env, Agents) else {None: value}
 
 
 class _Several:
     def __init__(self, snapshot: EnvSnapshot) -> None:
         self.agents = self.possible_agents = list(snapshot.spaces)
-        self._spaces = snapshot.spaces
-        self._replay = _Replay(snapshot)
+        self._snapshot = snapshot
 
     def get_observation_space(self, agent: Any) -> Space:
-        return self._spaces[agent][0]
+        return self._snapshot.spaces[agent][0]
 
     def get_action_space(self, agent: Any) -> Space:
-        return self._spaces[agent][1]
+        return self._snapshot.spaces[agent][1]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        return self._replay.begin()
+        # Until training has kept some, a trial export still needs steps to take.
+        self._coming = deque(self._snapshot.kept or [self._snapshot.first] * _LEAST_KEPT)
+        return _obs_and_infos(self._snapshot.first)
 
-    def step(self, actions: Iterable[Any]) -> Any:
-        obs, infos, is_last = self._replay.advance()
-        return obs, dict.fromkeys(obs, 0.0), {agents.ALL: False}, {agents.ALL: is_last}, infos
+    def step(self, actions: ByAgent) -> Any:
+        obs, infos = _obs_and_infos(self._coming.popleft())
+        return obs, dict.fromkeys(obs, 0.0), {ALL: False}, {ALL: not self._coming}, infos
 
     def render(self) -> None: ...
 
     def close(self) -> None: ...
+
+
+class _One(gym.Env[Any, Any]):
+    def __init__(self, snapshot: EnvSnapshot) -> None:
+        self.observation_space, self.action_space = snapshot.spaces[None]
+        self._replay = _Several(snapshot)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        obs, infos = self._replay.reset()
+        return obs[None], infos[None]
+
+    def step(self, action: Any) -> Any:
+        obs, _, _, truncated, infos = self._replay.step({None: action})
+        return obs[None], 0.0, False, truncated[ALL], infos[None]
+
+
+def _obs_and_infos(moment: Moment) -> tuple[ByAgent, ByAgent]:
+    obs, masks = copy.deepcopy(moment)
+    return obs, {a: {MASK: masks[a]} if masks.get(a) is not None else {} for a in obs}

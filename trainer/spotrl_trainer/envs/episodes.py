@@ -7,12 +7,11 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from spotrl_trainer.envs import agents, episode_limit, games, making, seeding
+from spotrl_trainer.envs import episode_limit, games, making, seeding
+from spotrl_trainer.envs.agents import ALL, ByAgent
 from spotrl_trainer.envs.env_spec import EnvSpec
 from spotrl_trainer.envs.players import Player, Seat
 from spotrl_trainer.envs.results import info_numbers
-
-ByAgent = dict[Any, Any]  # A single agent is named None.
 
 
 class Step(NamedTuple):
@@ -109,7 +108,7 @@ def steps(
         obs, rewards, terminated, truncated, infos = _step(env, actions)
         for agent, reward in rewards.items():
             episode.returns[agent] += float(reward)
-        ends = bool(terminated.get(agents.ALL)), bool(truncated.get(agents.ALL))
+        ends = bool(terminated.get(ALL)), bool(truncated.get(ALL))
         ours = (info for agent, info in infos.items() if agent not in rivals)
         episode.info = info_numbers(ChainMap(*ours), info_keys) if info_keys else {}
         episode.steps, episode.was_cut = episode.steps + 1, not any(ends)
@@ -123,5 +122,4 @@ def _step(env: Any, actions: ByAgent) -> tuple[ByAgent, ...]:
     if None not in actions:
         return tuple(env.step(actions))
     obs, reward, terminated, truncated, info = env.step(actions[None])
-    flags = {agents.ALL: terminated}, {agents.ALL: truncated}
-    return {None: obs}, {None: reward}, *flags, {None: info}
+    return {None: obs}, {None: reward}, {ALL: terminated}, {ALL: truncated}, {None: info}

@@ -2,11 +2,9 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
-
-import gymnasium as gym
 
 from spotrl_trainer.envs.episodes import Step
 
@@ -42,27 +40,3 @@ class Trajectory:
         self._return, self.count = self._return + reward, self.count + 1
         if ended:
             self.returns.append(self._return)
-
-
-class Recorded(gym.Wrapper[Any, Any, Any, Any]):
-    """One agent's environment, whose episodes take these `seeds`, whoever resets it."""
-
-    def __init__(self, env: Any, trajectory: Trajectory | None, seeds: Iterator[int]) -> None:
-        super().__init__(env)
-        self.trajectory = trajectory
-        self.seeds = seeds
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        obs, info = self.env.reset(seed=next(self.seeds, seed), options=options)
-        if self.trajectory:
-            self.trajectory.render = self.env.render
-            self.trajectory.begin({None: obs})
-        return obs, info
-
-    def step(self, action: Any) -> Any:
-        if not self.trajectory:
-            return self.env.step(action)
-        taken = copy.deepcopy(action)
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        self.trajectory.step({None: taken}, {None: obs}, float(reward), terminated or truncated)
-        return obs, reward, terminated, truncated, info
