@@ -4,7 +4,7 @@ import math
 import shutil
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -41,37 +41,31 @@ def compare(
     video: Path | None,
     trace: Path | None,
 ) -> Compared:
-    """Baselines that the user `is_asked` for are traced too, and their faults are raised."""
+    """If the user named the baselines (`is_asked`), they are traced, and their faults raised."""
     notes, entries = list[str](), dict[str, verdicts.Entry | str]()
     asked = {n: baselines.player("--against", given) for n, given in against.items() if is_asked}
+    model, play = ModelPlayer.of_card(folder, card), partial(episodes.play, env, seed=seeds.start)
     with ExitStack() as stack:
         table = stack.enter_context(tempfile.NamedTemporaryFile("w", newline="", encoding="utf-8"))
-        tracer, film = Trace(table.file, list(env.info_signs)), _Film(video)
-        tracing: list[Watcher] = [tracer] if trace else []
-        model, started = ModelPlayer.of_card(folder, card), time.monotonic()
-        stack.callback(film.close)
-        first: list[Watcher] = [*tracing, film] if video else tracing
-        ours = (
-            []
-            if env.is_game
-            else list(episodes.play(env, model, len(seeds), seeds.start, watchers=first))
-        )
+        tracer = Trace(table.file, list(env.info_signs))
+        tracers: list[Watcher] = [tracer] if trace else []
+        videos = [stack.enter_context(closing(_Video(video)))] if video else []
+        watchers, started = [*tracers, *videos], time.monotonic()
+        ours = [] if env.is_game else list(play(model, len(seeds), watchers=watchers))
         random_s = baselines.random_limit_s(time.monotonic() - started)
         for name, given in against.items():
             tracer.baseline = name
-            options: dict[str, Any] = {"watchers": (tracing if is_asked else []) if ours else first}
-            limit_s = random_s if given == RANDOM and not is_asked else math.inf
+            if ours:  # The video is of the first play alone.
+                watchers = tracers if is_asked else []
             try:
                 other = asked.get(name) or baselines.player(f"baselines.{name}", given)
                 if env.is_game:
-                    games = list(
-                        episodes.play(
-                            env, model, len(seeds), seeds.start, opponents=[other], **options
-                        )
-                    )
-                    entries[name], ours = verdicts.match(games), ours + games
+                    games = list(play(model, len(seeds), opponents=[other], watchers=watchers))
+                    entries[name] = verdicts.match(games)
+                    ours += games
                 else:
-                    start = partial(episodes.play, env, other, len(ours), seeds.start, **options)
+                    limit_s = random_s if given == RANDOM and not is_asked else math.inf
+                    start = partial(play, other, len(ours), watchers=watchers)
                     theirs = baselines.within(limit_s, start)
                     entries[name] = verdicts.entry(ours, theirs, env.info_signs)
             except Exception as error:
@@ -89,26 +83,18 @@ def compare(
         info=means(episode.info for episode in ours),
         baselines=verdicts.judged(entries),
         verdict=verdicts.sentence(fmean(returns), len(returns), entries),
-        notes=[*cut, *film.notes, *notes],
+        notes=[*cut, *(video.note for video in videos if video.note), *notes],
     )
 
 
-class _Film:
+class _Video(VideoRecorder):
     """A watcher of the first episode."""
 
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
-        self._recorder: VideoRecorder | None = None
+    def __init__(self, path: Path) -> None:
+        self._env: Any = None
+        super().__init__(lambda: self._env.render(), path)
 
     def __call__(self, env: Any, step: Step) -> None:
-        if self._path and not step.episode:
-            self._recorder = self._recorder or VideoRecorder(env.render, self._path)
-            self._recorder.shoot()
-
-    @property
-    def notes(self) -> list[str]:
-        return [self._recorder.note] if self._recorder and self._recorder.note else []
-
-    def close(self) -> None:
-        if self._recorder:
-            self._recorder.close()
+        if not step.episode:
+            self._env = env
+            self.shoot()

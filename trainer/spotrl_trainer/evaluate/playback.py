@@ -75,16 +75,13 @@ class Agent:
     def act(self, observation: Any) -> Any:
         outputs = self._model(self.batch_for(observation))
         self._state = {name: outputs[name.replace(STATE_IN, STATE_OUT)][0] for name in self._state}
-        if (
-            self._generator
-            and "probabilities" in outputs
-            and isinstance(self._actions, spaces.Discrete)
-        ):
+        space = self._actions
+        if self._generator and "probabilities" in outputs and isinstance(space, spaces.Discrete):
             choice = games.drawn(outputs["probabilities"][0], self._generator)
-            return np.int64(self._actions.start) + choice
+            return np.int64(space.start) + choice
         values = {path: outputs[name][0] for path, name in self._output_names.items()}
         boxes = {path: np.asarray(values[path]) for path in self._boxes}
-        return leaves.nested(self._actions, values | boxes)
+        return leaves.nested(space, values | boxes)
 
 
 @dataclass(frozen=True)
@@ -98,11 +95,8 @@ class ModelPlayer:
         models = [
             (p["agents"], Onnx(folder / p["folder"] / keys.ONNX_MODEL)) for p in card["policies"]
         ]
-        return cls(
-            {agent: model for agents, model in models for agent in agents},
-            checking,
-            card.get("self_play", False),
-        )
+        by_agent = {agent: model for agents, model in models for agent in agents}
+        return cls(by_agent, checking, mixes=card.get("self_play", False))
 
     def __call__(self, seat: Seat) -> Act:
         model = self.by_agent[seat.agent]
@@ -128,9 +122,8 @@ class OtherModel:
             raise BaselineError(f"{key}: is not an ONNX model ({error})") from None
 
     def __call__(self, seat: Seat) -> Act:
-        act = ModelPlayer({seat.agent: self._model}, checking=True, mixes=seat.agent is not None)(
-            seat
-        )
+        player = ModelPlayer({seat.agent: self._model}, checking=True, mixes=seat.agent is not None)
+        act = player(seat)
 
         def fitting(observation: Any) -> Any:
             try:

@@ -52,29 +52,22 @@ def findings(watch: Watch, played: list[Episode], other: Watch) -> Iterator[Find
     if not ended and steps >= _LONGEST_EPISODE:
         yield "endless", never_ends(steps)
     both = min(steps, len(other.rewards))
+    ours, theirs = watch.rewards[:both], other.rewards[:both]
     if len(set(watch.rewards)) == 1 and len(set(ended)) <= 1:
-        yield (
-            "reward",
-            (
-                f"the reward never varies: it was {figure(watch.rewards[0])} at each of {steps:,} "
-                "random steps, so a goal, if there is one, is never met. Check `step`; reward "
-                "progress towards the goal; or start from a rule, with `warm_start: {imitate: "
-                "module:function}`"
-            ),
+        message = (
+            f"the reward never varies: it was {figure(watch.rewards[0])} at each of {steps:,} "
+            "random steps, so a goal, if there is one, is never met. Check `step`; reward "
+            "progress towards the goal; or start from a rule, with `warm_start: {imitate: "
+            "module:function}`"
         )
-    elif (
-        both >= _LEAST_STEPS
-        and watch.rewards[:both] == other.rewards[:both]
-        and len(set(watch.rewards[:both])) > 1
-    ):
-        yield (
-            "actions",
-            (
-                "actions have no effect: two random policies got the same reward at each of "
-                f"{both:,} steps of the same episodes. Check that `step` uses its action, in the "
-                "units of the action space"
-            ),
+        yield "reward", message
+    elif both >= _LEAST_STEPS and ours == theirs and len(set(ours)) > 1:
+        message = (
+            "actions have no effect: two random policies got the same reward at each of "
+            f"{both:,} steps of the same episodes. Check that `step` uses its action, in the "
+            "units of the action space"
         )
+        yield "actions", message
 
 
 def _elements(path: Path, where: Any) -> list[str]:
@@ -88,14 +81,12 @@ def _constant(watch: Watch, steps: int) -> Iterator[Finding]:
     still = {path: low == high for path, (low, high) in ranges.items()}
     names = [n for path, own in still.items() if own.ndim < 2 for n in _elements(path, own)]
     what = ", ".join(names[:_MOST_NAMED]) + (" and others" if names[_MOST_NAMED:] else "")
-    if what := "all of it" if all(own.all() for own in still.values()) else what:
-        yield (
-            "constant",
-            (
-                f"the observation is constant: {what} never changed in {steps:,} random steps. "
-                "Check that `step` returns the new state"
-            ),
-        )
+    if all(own.all() for own in still.values()):
+        what = "all of it"
+    if what:
+        evidence = f"{what} never changed in {steps:,} random steps"
+        remedy = "Check that `step` returns the new state"
+        yield "constant", f"the observation is constant: {evidence}. {remedy}"
 
 
 def _outside(watch: Watch, space: Space) -> Iterator[Finding]:
@@ -106,13 +97,11 @@ def _outside(watch: Watch, space: Space) -> Iterator[Finding]:
         slack = 1e-6 * np.maximum(abs(low), abs(high))
         if (outside := (low < leaf.low - slack) | (high > leaf.high + slack)).any():
             at = tuple(np.argwhere(outside)[0])
-            yield (
-                "outside",
-                (
-                    f"the observation is outside its space: {_elements(path, outside)[0]} ran from "
-                    f"{figure(low[at])} to {figure(high[at])}, and is declared from "
-                    f"{figure(leaf.low[at])} to {figure(leaf.high[at])}. Check its units, and the "
-                    "order of the observation's parts"
-                ),
+            message = (
+                f"the observation is outside its space: {_elements(path, outside)[0]} ran from "
+                f"{figure(low[at])} to {figure(high[at])}, and is declared from "
+                f"{figure(leaf.low[at])} to {figure(leaf.high[at])}. Check its units, and the "
+                "order of the observation's parts"
             )
+            yield "outside", message
             return

@@ -33,9 +33,8 @@ class Trace:
         }
         for agent in step.actions | {a: own for a, own in step.rewards.items() if own}:
             row = shared | {"reward": step.rewards.get(agent, 0)}
-            row["policy"] = (
-                "policy" if agent is not None and agent == step.seat else cell(self.baseline)
-            )
+            is_ours = agent is not None and agent == step.seat
+            row["policy"] = "policy" if is_ours else cell(self.baseline)
             if agent is not None:
                 row["agent"] = cell(str(agent))
             if agent in step.actions:

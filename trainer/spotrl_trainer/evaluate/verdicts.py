@@ -24,15 +24,11 @@ def entry(ours: Sequence[Episode], theirs: Sequence[Episode], signs: dict[str, i
         return "which did not finish an episode in time"
     pairs = list(zip(ours, theirs, strict=False))
     found = _compared([(one.total, other.total) for one, other in pairs], "episode_return", 1)
-    by_key = {
-        key: [
-            (one.info[key], other.info[key])
-            for one, other in pairs
-            if key in one.info.keys() & other.info
-        ]
-        for key in signs
-    }
-    info = {key: _compared(both, "mean", signs[key]) for key, both in by_key.items() if both}
+    info = {}
+    for key, sign in signs.items():
+        values = [(one.info.get(key), other.info.get(key)) for one, other in pairs]
+        if both := [(one, other) for one, other in values if one is not None and other is not None]:
+            info[key] = _compared(both, "mean", sign)
     return found | {"episodes": len(pairs)} | ({"info": info} if info else {})
 
 
@@ -48,12 +44,11 @@ def match(games: Sequence[Episode]) -> Entry | str:
 
 def _outcomes(games: Sequence[Episode]) -> Entry:
     leads = [game.total - max(game.rivals) for game in games]
-    shares = (
-        fmean(lead > 0 for lead in leads),
-        leads.count(0) / len(leads),
-        fmean(lead < 0 for lead in leads),
-    )
-    return dict(zip(("wins", "draws", "losses"), shares, strict=True))
+    return {
+        "wins": fmean(lead > 0 for lead in leads),
+        "draws": fmean(lead == 0 for lead in leads),
+        "losses": fmean(lead < 0 for lead in leads),
+    }
 
 
 def outcomes(found: Entry) -> str:
