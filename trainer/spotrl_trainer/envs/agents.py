@@ -26,12 +26,10 @@ class Agents:
     @property
     def spaces(self) -> dict[Any, tuple[Space, Space]]:
         """Each agent's observations and actions."""
+        masked = self._masked
         return {
-            agent: (
-                masks.widened(obs, self._masked[agent]) if agent in self._masked else obs,
-                done,
-            )
-            for agent, (obs, done) in self._spaces.items()
+            agent: (masks.widened(obs, masked[agent]) if agent in masked else obs, actions)
+            for agent, (obs, actions) in self._spaces.items()
         }
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:

@@ -79,13 +79,13 @@ def make(
     placed = Config(ml_root.relocated(config))
     vars(placed).update(getattr(config, "__dict__", {}))
     taken_over = _snapshot.taken_over if _snapshot else []
-
-    made: list[Any] = []
+    batch: vector.Vector | None = None
 
     def create() -> Any:
+        nonlocal batch
         with packages.needed_by("env"):
             env = _wrapped(create_as_written(name, placed), wrappers)
-        made[:] = [env]
+        batch = env.vector if isinstance(env, vector.FirstOf) else None
         if version > versions.SECOND and not agents.kind_of(env):
             taken_over[:] = normalizers.take_over(env)
         if screening and not agents.kind_of(env):
@@ -114,8 +114,7 @@ def make(
         env = seeding.isolated(watchdog.watched(here)())
         env.reset, env.step = watchdog.watched(env.reset), watchdog.watched(env.step)
     env.taken_over = taken_over
-    is_whole = made and isinstance(made[0], vector.FirstOf) and not (masked or keeping or simulator)
-    env.vector = made[0].vector if is_whole else None
+    env.vector = None if masked or keeping or simulator else batch
     return env
 
 

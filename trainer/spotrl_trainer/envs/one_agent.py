@@ -34,15 +34,11 @@ class AsOneAgent(gym.Env[Any, Any]):
 
     def _act(self, agent: Any, observation: Any) -> Any:
         observations, actions = self._env.spaces[agent]
-        if (mask := self._infos.get(agent, {}).get(MASK)) is not None and (
-            size := masks.size(mask)
-        ):
-            observations, observation = (
-                masks.widened(observations, size),
-                masks.added(observation, mask, size),
-            )
+        mask = self._infos.get(agent, {}).get(MASK)
+        if mask is not None and (size := masks.size(mask)):
+            observations = masks.widened(observations, size)
+            observation = masks.added(observation, mask, size)
         if agent not in self._acts:
-            self._acts[agent] = RandomPlay()(
-                Seat(agent, observations, actions, False, self._episodes)
-            )
+            seat = Seat(agent, observations, actions, mask_is_added=False, seed=self._episodes)
+            self._acts[agent] = RandomPlay()(seat)
         return self._acts[agent](observation)

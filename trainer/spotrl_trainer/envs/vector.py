@@ -50,9 +50,7 @@ class Vector:
     def reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
         """With the first environment's `info`."""
         self._ended = np.zeros(self.count, bool)
-        takes_seed = seed is not None and not hasattr(
-            self.env, "async_reset"
-        )  # EnvPool's is fixed.
+        takes_seed = seed is not None and not hasattr(self.env, "async_reset")  # EnvPool does not.
         observations, infos = self.env.reset(seed=seed) if takes_seed else self.env.reset()
         return observations, _info_at(infos, 0)
 
@@ -95,15 +93,14 @@ class Vector:
 
 
 def _info_at(infos: dict[str, Any], index: int) -> dict[str, Any]:
-    def has(key: str, values: Any) -> bool:
-        is_batch = isinstance(values, np.ndarray | list | tuple) and np.ndim(values[:1]) > 0
-        return (
-            is_batch
-            and not key.startswith("_")
-            and bool(infos.get(f"_{key}", {index: True})[index])
-        )
-
-    return {key: values[index] for key, values in infos.items() if has(key, values)}
+    """Gymnasium marks the environments that have a `key` in `_key`."""
+    return {
+        key: values[index]
+        for key, values in infos.items()
+        if isinstance(values, np.ndarray | list | tuple)
+        and not key.startswith("_")
+        and (f"_{key}" not in infos or infos[f"_{key}"][index])
+    }
 
 
 class _VecEnv(Vector):
@@ -131,9 +128,8 @@ def of(env: Any) -> Vector | None:
     is_pool = hasattr(core, "async_reset") and hasattr(core, "recv")
     if not (is_pool or hasattr(core, "single_action_space") or hasattr(core, "step_async")):
         return None
-    for name in (
-        name for name in (*_layers(env), *_inner_normalizers(core)) if "Normalize" in name
-    ):
+    names = *_layers(env), *_inner_normalizers(core)
+    if name := next((name for name in names if "Normalize" in name), None):
         raise UserError(
             f"env: {name} learns statistics that no checkpoint or model would have; remove it, "
             "since spotrl normalises observations and rewards itself"

@@ -60,28 +60,24 @@ def picture(env: Any) -> Any:
     return core.render(mode="rgb_array") if by_argument else core.render()
 
 
-def converted(given: Any, env: Any, name: str) -> Any:
+def converted(space: Any, env: Any, name: str) -> Any:
     """A space of `gym`'s as one of Gymnasium's."""
-
-    def convert(space: Any) -> Any:
-        kinds = {kind.__name__ for kind in type(space).__mro__}
-        if isinstance(space, spaces.Space):
-            return space
-        if "Box" in kinds:
-            return spaces.Box(space.low, space.high, space.shape, space.dtype.type)
-        if "Discrete" in kinds:
-            return spaces.Discrete(space.n, start=space.start)
-        if "MultiDiscrete" in kinds:
-            return spaces.MultiDiscrete(space.nvec)
-        if "MultiBinary" in kinds:
-            return spaces.MultiBinary(space.n)
-        if "Dict" in kinds:
-            return spaces.Dict({key: convert(each) for key, each in space.spaces.items()})
-        if "Tuple" in kinds:
-            return spaces.Tuple(map(convert, space.spaces))
-        raise UserError(f"env: the {name} of {type(env).__name__} is {space!r}, not a gym space")
-
-    return convert(given)
+    if isinstance(space, spaces.Space):
+        return space
+    kinds = {kind.__name__ for kind in type(space).__mro__}
+    if "Box" in kinds:
+        return spaces.Box(space.low, space.high, space.shape, space.dtype.type)
+    if "Discrete" in kinds:
+        return spaces.Discrete(space.n, start=space.start)
+    if "MultiDiscrete" in kinds:
+        return spaces.MultiDiscrete(space.nvec)
+    if "MultiBinary" in kinds:
+        return spaces.MultiBinary(space.n)
+    if "Dict" in kinds:
+        return spaces.Dict({key: converted(part, env, name) for key, part in space.spaces.items()})
+    if "Tuple" in kinds:
+        return spaces.Tuple(converted(part, env, name) for part in space.spaces)
+    raise UserError(f"env: the {name} of {type(env).__name__} is {space!r}, not a gym space")
 
 
 def _accepts(method: Any, name: str) -> bool:
@@ -93,7 +89,7 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Any, scalar_action: bool = False, final: bool = False) -> None:
         """It is `final` if none of the user's wrappers follows it."""
         super().__init__(env if isinstance(env, gym.Env) else _Foreign(env))
-        self._own, self._core = env, getattr(env, "unwrapped", env)
+        self.adapted, self._core = env, getattr(env, "unwrapped", env)
         self._final = final
         self._scalar_action, self._space = scalar_action, self.observation_space
         if scalar_action:  # The environment may check its action against its own space.
@@ -107,9 +103,9 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
         given = {} if options is None else {"options": options}
         if seed is not None and self._reset_takes_seed:
             given["seed"] = seed
-        elif seed is not None and callable(getattr(self._own, "seed", None)):
-            self._own.seed(int(seed))
-        result = self._own.reset(**given)
+        elif seed is not None and callable(getattr(self.adapted, "seed", None)):
+            self.adapted.seed(int(seed))
+        result = self.adapted.reset(**given)
         observation, info = result if has_info(result) else (result, {})
         try:
             return conforming.observation(self._space, observation, self._final), info
@@ -117,7 +113,7 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
             raise mismatch.blaming(self._core, "reset") from None
 
     def step(self, action: Any) -> Any:
-        result = self._own.step(_Scalar(np.ravel(action)[0]) if self._scalar_action else action)
+        result = self.adapted.step(_Scalar(np.ravel(action)[0]) if self._scalar_action else action)
         try:
             match result:
                 case observation, reward, terminated, truncated, info:
@@ -133,10 +129,6 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
             raise mismatch.blaming(self._core, "step") from None
         info = info if isinstance(info, dict) else {}
         return observation, reward, bool(terminated), bool(truncated), info
-
-    @property
-    def adapted(self) -> Any:
-        return self._own
 
     def render(self) -> Any:
         return picture(self.env)

@@ -111,8 +111,8 @@ class Simulator:
     def _listens(self) -> bool:
         for process in self._program.processes:
             with suppress(psutil.Error):
-                listening = (c for c in process.net_connections("tcp") if c.status == "LISTEN")
-                if any(each.laddr.port == self._port for each in listening):
+                connections = process.net_connections("tcp")
+                if any(c.status == "LISTEN" and c.laddr.port == self._port for c in connections):
                     return True
         return False
 
@@ -155,7 +155,5 @@ class Simulator:
         self._unfinished_line = rest[: 5 * _LONGEST_LINE]
         with _printing:
             for line in lines:
-                text = redact(line[: 5 * _LONGEST_LINE].decode(errors="replace"))[
-                    :_LONGEST_LINE
-                ].rstrip()
-                _log().write(f"simulator {self._port}: {text}\n")
+                text = redact(line[: 5 * _LONGEST_LINE].decode(errors="replace"))
+                _log().write(f"simulator {self._port}: {text[:_LONGEST_LINE].rstrip()}\n")

@@ -83,7 +83,10 @@ class Leaf:
             rows = np.rint(rows).clip(*inner_bounds(low, high, np.float64))
         else:
             rows = np.minimum(np.maximum(rows, low), high)
-        return rows.astype(self.space.dtype).reshape(-1, *self.space.shape)
+        rows = rows.astype(self.space.dtype).reshape(-1, *self.space.shape)
+        if self.space.shape or isinstance(self.space, spaces.Discrete):
+            return rows
+        return [np.array(row) for row in rows]  # Any other space of no axes holds 0-d arrays.
 
 
 @dataclass(frozen=True)
@@ -115,11 +118,15 @@ class Actions:
         return not self.apart and len(kinds) == 1
 
     @cached_property
+    def _counts(self) -> list[int]:
+        return [count for leaf in self.leaves.values() for count in leaf.counts]
+
+    @cached_property
     def space(self) -> Any:
         plain = {path: leaf.plain for path, leaf in self.leaves.items()}
         if not self.is_joined:
             return leaves.nested(self.raw, plain, (spaces.Dict, spaces.Tuple))
-        if counts := [count for leaf in self.leaves.values() for count in leaf.counts]:
+        if counts := self._counts:
             return spaces.MultiDiscrete(counts) if len(counts) > 1 else spaces.Discrete(counts[0])
         return spaces.flatten_space(spaces.Tuple(plain.values()))
 
@@ -127,7 +134,7 @@ class Actions:
     def mask_size(self) -> int:
         """The entries that a mask needs: one for each choice. It is 0 if none can be applied."""
         chooses = isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
-        return sum(sum(leaf.counts) for leaf in self.leaves.values()) if chooses else 0
+        return sum(self._counts) if chooses else 0
 
     def allowed(self, space: Space, observation: Any) -> Any:
         """The mask in an observation of that space, as booleans. None if it has none that fits."""
@@ -136,9 +143,8 @@ class Actions:
         return np.concatenate(masks, axis=None) > 0.5 if fits else None
 
     def by_choice(self, values: Any) -> list[Any]:
-        """What is laid out as a mask is, in a part for each choice."""
-        counts = [count for leaf in self.leaves.values() for count in leaf.counts]
-        return np.split(values, np.cumsum(counts)[:-1])
+        """Splits an array that is laid out like a mask into a part for each choice."""
+        return np.split(values, np.cumsum(self._counts)[:-1])
 
     def best(self, scores: Any) -> Any:
         return self.decode(np.array([part.argmax() for part in self.by_choice(scores)]))
@@ -158,31 +164,24 @@ class Actions:
     def decode(self, action: Any) -> Any:
         if self.is_joined:
             return self.decode_rows(np.reshape(action, (1, -1)))[0]
-        rows = {path: np.reshape(leaves.at(action, path), (1, -1)) for path in self.leaves}
-        return self._by_row({path: self.leaves[path].decode(row) for path, row in rows.items()})[0]
+        values = {
+            path: leaf.decode(np.reshape(leaves.at(action, path), (1, -1)))[0]
+            for path, leaf in self.leaves.items()
+        }
+        return leaves.nested(self.raw, values)
 
     def decode_rows(self, rows: Any) -> Any:
         """An action for each row, in new arrays: an environment may change its own in place."""
         if () in self.leaves:
-            return self._by_row({(): self.leaves[()].decode(rows)})
+            return self.leaves[()].decode(rows)
         start, columns = 0, {}
         for path, leaf in self.leaves.items():
-            columns[path] = leaf.decode(rows[:, start : (start := start + leaf.size)])
-        return self._by_row(columns)
-
-    def _by_row(self, columns: dict[Path, Any]) -> Any:
-        each = {
-            path: self._members(self.leaves[path].space, rows) for path, rows in columns.items()
-        }
-        if () in each:
-            return each[()]
-        rows = (dict(zip(each, row, strict=True)) for row in zip(*each.values(), strict=True))
-        return [leaves.nested(self.raw, row) for row in rows]
-
-    @staticmethod
-    def _members(space: Any, rows: Any) -> Any:
-        """But for a Discrete, a space of no axes holds arrays, and not NumPy's numbers."""
-        return rows if space.shape or isinstance(space, spaces.Discrete) else [*map(np.array, rows)]
+            columns[path] = leaf.decode(rows[:, start : start + leaf.size])
+            start += leaf.size
+        return [
+            leaves.nested(self.raw, dict(zip(columns, row, strict=True)))
+            for row in zip(*columns.values(), strict=True)
+        ]
 
 
 def inner_bounds(low: Any, high: Any, dtype: Any) -> tuple[Any, Any]:

@@ -31,7 +31,7 @@ def arrays(root: str, space: Space, table: Mapping[str, Any]) -> dict[Path, Any]
     """By leaf, [rows, *shape]. Raises KeyError for a column that the table lacks."""
 
     def column(name: str) -> Any:
-        return table.get(f"{name}.0") if name not in table and f"{name}.0" in table else table[name]
+        return table[f"{name}.0"] if name not in table and f"{name}.0" in table else table[name]
 
     shapes = {path: leaf.shape for path, leaf in leaves.of(space).items()}
     return {

@@ -22,17 +22,14 @@ class _Short(reprlib.Repr):
 
 class MismatchError(Exception):
     def __init__(self, what: str, value: Any, wanted: str) -> None:
-        shape = f", of the shape {value.shape}" if np.ndim(_array(value)) > 1 else ""
+        has_axes = isinstance(value, np.ndarray) and value.ndim > 1
+        shape = f", of the shape {value.shape}" if has_axes else ""
         super().__init__(f"gave {what}{_Short().repr(value)}{shape}; it must give {wanted}")
 
     def blaming(self, env: Any, method: str) -> UserError:
         code = getattr(getattr(env, method), "__code__", None)
         place = f" ({code.co_filename.rpartition('/')[2]}:{code.co_firstlineno})" if code else ""
         return UserError(f"{type(env).__name__}.{method}{place} {self}")
-
-
-def _array(value: Any) -> Any:
-    return value if isinstance(value, np.ndarray) else None
 
 
 def reward(value: Any, final: bool = False) -> float:

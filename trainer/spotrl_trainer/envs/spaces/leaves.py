@@ -61,12 +61,11 @@ def output_names(actions: Space) -> dict[Path, str]:
 def input_names(observations: Space, actions: Space) -> dict[Path, str]:
     """A Dict's keys stand alone, unless an output has that name."""
     taken = {*output_names(actions).values(), "probabilities"}
+    is_dict = isinstance(observations, spaces.Dict)
 
     def name(path: Path) -> str:
         own = dotted(*path)
         free = own not in taken and not f"{own}_".startswith((f"{STATE_IN}_", f"{STATE_OUT}_"))
-        return (
-            own if free and isinstance(observations, spaces.Dict) else dotted("observation", *path)
-        )
+        return own if free and is_dict else dotted("observation", *path)
 
     return {path: name(path) for path in of(observations)}

@@ -35,9 +35,8 @@ class Part:
 
     @cached_property
     def divisor(self) -> Any:
-        return np.float32(
-            self.arranged(self.brightest) if np.ndim(self.brightest) else self.brightest
-        )
+        brightest = self.arranged(self.brightest) if np.ndim(self.brightest) else self.brightest
+        return np.float32(brightest)
 
     def encoded(self, value: Any, dtype: Any) -> Any:
         return np.asarray(self.arranged(value), dtype) / self.divisor
@@ -78,11 +77,8 @@ class Observations:
     def dtype(self) -> Any:
         """Before the filter. In float32, a Unix time would lose its last two minutes."""
         is_image = self.only and self.only.axes
-        return (
-            np.float64
-            if self.filtered and self.version > versions.SECOND and not is_image
-            else np.float32
-        )
+        is_precise = self.filtered and self.version > versions.SECOND and not is_image
+        return np.float64 if is_precise else np.float32
 
     @property
     def unfiltered_space(self) -> Space:
@@ -93,9 +89,8 @@ class Observations:
     def space(self) -> Space:
         if self.as_is:
             return self.raw
-        return spaces.Box(
-            -np.inf, np.inf, self.only.shape if self.only else (self.size,), np.float32
-        )
+        shape = self.only.shape if self.only else (self.size,)
+        return spaces.Box(-np.inf, np.inf, shape, np.float32)
 
     @property
     def size(self) -> int:
@@ -128,18 +123,13 @@ class Observations:
         large = axes and min(space.shape[axis] for axis in axes[:2]) >= LEAST_PICTURE
         if large and space.dtype == np.uint8 and (rank == 3 or space.high.max() == 255):
             return Part(space, self._brightest(space), axes)
-        return Part(space, divisor, axes if rank == 3 and path in self._whole else ())
+        is_alone = len(leaves.of(self.raw)) == 1
+        return Part(space, divisor, axes if rank == 3 and is_alone else ())
 
     def _brightest(self, space: spaces.Box) -> Any:
         """Planes of 0 and 1 would all but vanish, if they were divided by 255."""
         high = np.maximum(space.high, 1) if self.version > versions.SECOND else np.array(255)
         return high if high.min() < high.max() else int(high.max())
-
-    @property
-    def _whole(self) -> list[Path]:
-        """The path of the one thing that is observed, if there is just one."""
-        paths = list(leaves.of(self.raw))
-        return paths if len(paths) == 1 else []
 
 
 def is_pixels(space: Space) -> bool:
