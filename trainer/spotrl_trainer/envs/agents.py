@@ -106,14 +106,17 @@ class _Parallel(Agents):
     def _step(self, actions: ByAgent) -> Any:
         return self._with_ending(*self._env.step(actions))
 
-    def _with_ending(self, obs: Any, rewards: Any, ends: Any, limits: Any, infos: Any) -> Any:
-        over = not self._env.agents or all(ends.get(a) or limits.get(a) for a in self._env.agents)
-        ended = over and all(ends.values())
-        return obs, dict(rewards), {**ends, ALL: ended}, {**limits, ALL: over and not ended}, infos
+    def _with_ending(
+        self, obs: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
+    ) -> Any:
+        is_over = all(terminated.get(agent) or truncated.get(agent) for agent in self._env.agents)
+        terminated = {**terminated, ALL: is_over and all(terminated.values())}
+        truncated = {**truncated, ALL: is_over and not terminated[ALL]}
+        return obs, dict(rewards), terminated, truncated, infos
 
 
-class _InTurn(_Parallel):
-    """PettingZoo's AEC API. An agent is paid, at each of its turns, what it has earned since."""
+class _Aec(_Parallel):
+    """PettingZoo's AEC API. An agent's reward is what it has earned since its last turn."""
 
     def _reset(self, **options: Any) -> Any:
         self._env.reset(**options)
@@ -140,5 +143,5 @@ def kind_of(env: Any) -> type[Agents] | None:
     if hasattr(getattr(env, "unwrapped", env), "get_observation_space"):
         return Agents
     if hasattr(env, "possible_agents") and callable(getattr(env, "action_space", None)):
-        return _InTurn if hasattr(env, "last") else _Parallel
+        return _Aec if hasattr(env, "last") else _Parallel
     return None

@@ -46,12 +46,12 @@ class EnvSnapshot:
         return cls(**serialization.read(folder, _FILE)) if is_there else None
 
     def stand_in(self) -> Any:
-        """It shows what was kept in turn, whatever is done to it, and pays nothing."""
+        """An environment that ignores actions, replays the kept observations, and rewards 0."""
         return _One(self) if None in self.spaces else _Several(self)
 
 
 def keep_from(env: Any, mask_of: Callable[[Any], ByAgent]) -> None:
-    """Has some of its steps put aside, for `take_kept`."""
+    """Wraps its `step`, to keep a sample of observations for `take_kept`."""
     step, count = env.step, itertools.count()
 
     def keeping(action: Any) -> Any:

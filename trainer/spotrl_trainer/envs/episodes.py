@@ -63,16 +63,15 @@ def play(
 
     One is cut at its limit, or as soon as `until` holds, and none follows it.
     """
+    copying = bool(watchers)
     with seeding.repeatable(seed):
         for index in range(copies):
             with closing(spec.make(index)) as env:
                 for number in range(index, count, copies):
                     episode = Episode(number)
                     limit = episode_limit.steps(spec.episode_limit_s, most_steps)
-                    own = steps(
-                        spec, env, player, episode, seed + number, opponents, bool(watchers)
-                    )
-                    for _, step in zip(limit, own, strict=False):
+                    playing = steps(spec, env, player, episode, seed + number, opponents, copying)
+                    for _, step in zip(limit, playing, strict=False):
                         for watcher in watchers:
                             watcher(env, step)
                         if until():
@@ -91,7 +90,7 @@ def steps(
     opponents: Sequence[Player] = (),
     copying: bool = True,
 ) -> Generator[Step, None, None]:
-    """Of one episode, which it fills in. Without `copying`, the next step may change a step."""
+    """Plays `episode` and fills it in. Without `copying`, a Step is valid only until the next."""
     obs, by_agent = env.reset(seed=seed)[0], making.agent_spaces(env)
     if opponents:
         episode.seat, player = games.lineup(episode.number, list(by_agent), player, opponents)
@@ -100,7 +99,9 @@ def steps(
         agent: player(Seat(agent, *both, agent in spec.masked, seed))
         for agent, both in by_agent.items()
     }
-    obs, info_keys = {None: obs} if None in acts else obs, list(spec.info_signs)
+    if None in acts:
+        obs = {None: obs}
+    info_keys = list(spec.info_signs)
     rivals = by_agent.keys() - {episode.seat} if opponents else set()
     while episode.was_cut:
         actions = {agent: acts[agent](own) for agent, own in obs.items()}

@@ -100,7 +100,7 @@ def make(
 
     def here() -> Any:
         env, kind = seeded(), repr((name, config, wrappers))
-        if kind not in _wants_scalar and _has_one_amount(env):
+        if kind not in _wants_scalar and _has_scalar_action(env):
             _close(env)  # It may hold something that two cannot.
             _wants_scalar[kind] = _wants_a_number(create)
             env = seeded()
@@ -118,7 +118,7 @@ def make(
     return env
 
 
-def _has_one_amount(env: Any) -> bool:
+def _has_scalar_action(env: Any) -> bool:
     space = None if agents.kind_of(env) else Adapter(env).action_space
     return isinstance(space, spaces.Box) and space.shape == (1,)
 
@@ -140,7 +140,7 @@ def _masks(env: Any, masked: dict[Any, int], info: Any) -> dict[Any, Any]:
 
 
 def snapshot_of(env: Any) -> EnvSnapshot:
-    """Of one that was made without `masked`."""
+    """`env` must have been made without `masked`."""
     obs, info = env.reset()
     first = copy.deepcopy(env_snapshot.by_agent(env, obs))
     if isinstance(env, agents.Agents):
@@ -214,13 +214,13 @@ def call(factory: Callable[..., Any], config: dict[str, Any]) -> Any:
 
 def _wants_a_number(create: Callable[[], Any]) -> bool:
     """NumPy 1 took a one-element array wherever a number would do."""
-    complaint = _complaint(create(), scalar_action=False)
-    about_arrays = "with a sequence" in complaint or "Python scalars" in complaint
-    return about_arrays and not _complaint(create(), scalar_action=True)
+    error = _probe_error(create(), scalar_action=False)
+    about_arrays = "with a sequence" in error or "Python scalars" in error
+    return about_arrays and not _probe_error(create(), scalar_action=True)
 
 
-def _complaint(env: Any, scalar_action: bool) -> str:
-    """What goes wrong in an episode or so. Anything else will come again in training."""
+def _probe_error(env: Any, scalar_action: bool) -> str:
+    """The error that about an episode of random play raises, or "" if there is none."""
     probe, until = Adapter(env, scalar_action), time.monotonic() + _PROBE_S
     try:
         probe.reset()

@@ -30,7 +30,7 @@ class Seat:
     seed: int  # Of the episode.
 
     def generator(self, stream: int = 0) -> np.random.Generator:
-        """Apart from the environment's own, or a player would draw just what the episode does."""
+        """Seeded differently from the environment's, or both would draw the same numbers."""
         return np.random.default_rng([1 + stream, self.seed, *str(self.agent).encode()])
 
     def as_given(self, observation: Any) -> Any:

@@ -44,7 +44,7 @@ def repeatable(seed: int) -> Iterator[None]:
 
 
 def seed_process(seed: int | None) -> None:
-    """Also without one, since forked processes begin with the same state."""
+    """Without a seed it draws one, since forked processes begin with the same state."""
     _seed(secrets.randbits(32) if seed is None else seed)
 
 
@@ -54,7 +54,7 @@ def copies(episodes: int, most: int) -> int:
 
 
 def of_next_copy(create: Callable[[], Any]) -> Callable[[], Any]:
-    """A constructor may draw too, such as a map."""
+    """Seeds `create`, since a constructor may draw too, for example to lay out a map."""
     if _for_copies is None:
         return create
     seed = next(_for_copies)
@@ -68,7 +68,7 @@ def of_next_copy(create: Callable[[], Any]) -> Callable[[], Any]:
 
 
 def isolated(env: Any, in_threads: bool = False) -> Any:
-    """Copies that step `in_threads` cannot take turns, and have only their resets to themselves."""
+    """Gives it its own global generators. If copies step `in_threads`, only its resets get them."""
     if _for_copies is None:
         return env
     reset, step, own = env.reset, env.step, _Generators(_state())
@@ -89,7 +89,7 @@ def isolated(env: Any, in_threads: bool = False) -> Any:
 
 
 def apart(seed: int) -> Callable[[], AbstractContextManager[None]]:
-    """Blocks whose draws leave those of a repeatable environment as they would have been."""
+    """A reusable context with its own global generators, so as not to disturb an environment's."""
     if _for_copies is None:
         return nullcontext
     own = _Generators(_state())
@@ -109,7 +109,7 @@ def apart(seed: int) -> Callable[[], AbstractContextManager[None]]:
 
 
 def _lend_to(holder: _Generators | None) -> None:
-    """They stay with one copy until another needs them, since a swap outlasts a cheap step."""
+    """Swaps the generators only when the holder changes: a swap costs more than a cheap step."""
     global _holder
     if holder is not _holder:
         if _holder:

@@ -48,7 +48,7 @@ class Vector:
         self._ended = np.zeros(self.count, bool)
 
     def reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
-        """With the first environment's `info`."""
+        """Returns the observations, and the first environment's `info`."""
         self._ended = np.zeros(self.count, bool)
         takes_seed = seed is not None and not hasattr(self.env, "async_reset")  # EnvPool does not.
         observations, infos = self.env.reset(seed=seed) if takes_seed else self.env.reset()
@@ -56,7 +56,8 @@ class Vector:
 
     def step(self, actions: Any) -> Stepped:
         obs, rewards, terminated, truncated, infos = self.env.step(actions)
-        skipped, self._ended = self._ended, np.logical_or(terminated, truncated)
+        skipped = self._ended if self._mode == AutoresetMode.NEXT_STEP else None
+        self._ended = np.logical_or(terminated, truncated)
         ended = np.flatnonzero(self._ended).tolist()
         if self._mode == AutoresetMode.SAME_STEP:
             finals = {index: infos["final_obs"][index] for index in ended}
@@ -68,10 +69,7 @@ class Vector:
         def info_of(index: int) -> dict[str, Any]:
             return _info_at(infos.get("final_info", infos) if index in finals else infos, index)
 
-        is_late = self._mode == AutoresetMode.NEXT_STEP
-        return Stepped(
-            obs, rewards, terminated, truncated, finals, skipped if is_late else None, info_of
-        )
+        return Stepped(obs, rewards, terminated, truncated, finals, skipped, info_of)
 
     def row(self, observations: Any, index: int) -> Any:
         space = self.observation_space
@@ -149,7 +147,8 @@ def _inner_normalizers(core: Any) -> Iterator[str]:
     ask: Any = getattr(core, "call", None) or getattr(core, "env_method", None)
     for name, sign in ("NormalizeObservation", "obs_rms"), ("NormalizeReward", "return_rms"):
         with suppress(Exception):  # A native vector has no environments to ask.
-            yield from [name] * any(ask("has_wrapper_attr", sign))
+            if any(ask("has_wrapper_attr", sign)):
+                yield name
 
 
 class FirstOf(gym.Env[Any, Any]):
@@ -171,10 +170,10 @@ class FirstOf(gym.Env[Any, Any]):
         others = [
             self._allowed(n, action) if self._has_mask else action for n in range(1, vector.count)
         ]
-        own = vector.step(vector.batch([action, *others]))
-        self._observations = own.observations
-        observation = own.finals[0] if 0 in own.finals else vector.row(own.observations, 0)
-        return observation, own.rewards[0], own.terminated[0], own.truncated[0], own.info_of(0)
+        step = vector.step(vector.batch([action, *others]))
+        self._observations = step.observations
+        obs = step.finals[0] if 0 in step.finals else vector.row(step.observations, 0)
+        return obs, step.rewards[0], step.terminated[0], step.truncated[0], step.info_of(0)
 
     def _allowed(self, index: int, otherwise: Any) -> Any:
         observation = self.vector.row(self._observations, index)

@@ -23,6 +23,7 @@ def spelt_out(spec: Spec) -> Spec:
         first, rest = _SHORTHANDS.get(name, (name, []))
         wrappers += [{first: arguments}, *rest]
         # The wrapper skips frames itself, so as to take the brighter of the last two.
-        if first.endswith(":AtariPreprocessing") and arguments.get("frame_skip") != 1:
-            config = {"frameskip": 1} | config if "ALE/" in (spec.env or "") else config
+        skips = first.endswith(":AtariPreprocessing") and arguments.get("frame_skip") != 1
+        if skips and "ALE/" in (spec.env or ""):
+            config = {"frameskip": 1} | config
     return spec.model_copy(update={"env_wrappers": wrappers, "env_config": config})

@@ -25,7 +25,7 @@ def of(spec: Spec) -> dict[str, str]:
 
 
 def players(named: dict[str, str]) -> list[Player]:
-    """With random play."""
+    """The named baselines, and then random play."""
     return [*(player(f"baselines.{name}", given) for name, given in named.items()), RandomPlay()]
 
 

@@ -39,10 +39,10 @@ def unpaired(ours: Sequence[float], theirs: Sequence[float], tests: int = 1) -> 
         return Difference(mean, None)
     shares = [(variance(group) / len(group), len(group) - 1) for group in (ours, theirs)]
     total = sum(share for share, _ in shares)
-    freedom = 1 / sum((share / total) ** 2 / n for share, n in shares) if total else 1
-    return _around(mean, total, freedom, LEVEL / tests)
+    dof = 1 / sum((share / total) ** 2 / n for share, n in shares) if total else 1
+    return _around(mean, total, dof, LEVEL / tests)
 
 
-def _around(mean: float, its_variance: float, freedom: float, level: float) -> Difference:
-    reach = float(stdtrit(freedom, 1 - level / 2)) * math.sqrt(its_variance)
-    return Difference(mean, (mean - reach, mean + reach))
+def _around(mean: float, mean_variance: float, dof: float, level: float) -> Difference:
+    margin = float(stdtrit(dof, 1 - level / 2)) * math.sqrt(mean_variance)
+    return Difference(mean, (mean - margin, mean + margin))

@@ -60,7 +60,7 @@ class Agent:
         self._inputs = inputs
         self._input_names = leaves.input_names(obs, actions)
         self._output_names = leaves.output_names(actions)
-        self._boxes = {p for p, each in leaves.of(actions).items() if isinstance(each, spaces.Box)}
+        self._boxes = {p for p, leaf in leaves.of(actions).items() if isinstance(leaf, spaces.Box)}
         states = [name for name in inputs if name.startswith(STATE_IN)]
         self._state = {name: np.zeros(inputs[name]["shape"]) for name in states}
 

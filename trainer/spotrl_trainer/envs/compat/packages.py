@@ -43,7 +43,7 @@ def needed_by(key: str) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:
-        for each in (error, error.__cause__ or error.__context__):
-            if isinstance(each, ModuleNotFoundError) and each.name and "." not in each.name:
-                raise MissingPackageError(key, each.name) from error
+        for cause in (error, error.__cause__ or error.__context__):
+            if isinstance(cause, ModuleNotFoundError) and cause.name and "." not in cause.name:
+                raise MissingPackageError(key, cause.name) from error
         raise

@@ -43,16 +43,19 @@ class RpcEnv(gym.Env[Any, Any]):
             specs = self._connection.send(request).specs
         except DmEnvRpcError as error:
             raise UserError(f"env_config: the simulator refused its settings: {error}") from None
-        self._seen, self._done = SpecManager(specs.observations), SpecManager(specs.actions)
-        offered = sorted(self._seen.names())
+        self._obs_specs = SpecManager(specs.observations)
+        self._action_specs = SpecManager(specs.actions)
+        offered = sorted(self._obs_specs.names())
         if _REWARD not in offered:
             raise UserError(f"env: the simulator has no observation named {_REWARD}: {offered}")
         self._infos = [name for name in offered if name.startswith(_INFO)]
         plain = [n for n in offered if n not in (_REWARD, _DISCOUNT, _PICTURE, *self._infos)]
-        self._observed = _spaces("observations", self._seen, observations or plain)
-        self._acted = _spaces("actions", self._done, actions or sorted(self._done.names()))
-        self.observation_space, self.action_space = _whole(self._observed), _whole(self._acted)
-        self._requested = {_REWARD, *self._infos, *self._observed}
+        self._obs_spaces = _spaces("observations", self._obs_specs, observations or plain)
+        actions = actions or sorted(self._action_specs.names())
+        self._action_spaces = _spaces("actions", self._action_specs, actions)
+        self.observation_space = _whole(self._obs_spaces)
+        self.action_space = _whole(self._action_spaces)
+        self._requested = {_REWARD, *self._infos, *self._obs_spaces}
         self._last: dict[str, Any] = {}
         self._takes_seed = True
 
@@ -68,15 +71,17 @@ class RpcEnv(gym.Env[Any, Any]):
         return observation, info
 
     def step(self, action: Any) -> Any:
-        values = action if len(self._acted) > 1 else dict.fromkeys(self._acted, action)
-        return self._step(self._done.pack({n: self._typed(n, v) for n, v in values.items()}))
+        if len(self._action_spaces) == 1:
+            action = dict.fromkeys(self._action_spaces, action)
+        typed = {name: self._typed(name, value) for name, value in action.items()}
+        return self._step(self._action_specs.pack(typed))
 
     def render(self) -> Any:
-        """Pictures are asked for only from the first call on, so that one gets a black frame."""
-        if _PICTURE not in self._seen.names():
+        """Frames are requested only after the first call, which therefore gives a black one."""
+        if _PICTURE not in self._obs_specs.names():
             raise ValueError(f"the simulator has no observation named {_PICTURE}")
         self._requested.add(_PICTURE)
-        black = np.zeros(self._seen.name_to_spec(_PICTURE).shape, np.uint8)
+        black = np.zeros(self._obs_specs.name_to_spec(_PICTURE).shape, np.uint8)
         return self._last.get(_PICTURE, black)
 
     def close(self) -> None:
@@ -86,14 +91,14 @@ class RpcEnv(gym.Env[Any, Any]):
         self._channel.close()
 
     def _step(self, actions: dict[int, Any]) -> Any:
-        uids = map(self._seen.name_to_uid, self._requested)
+        uids = map(self._obs_specs.name_to_uid, self._requested)
         reply = self._connection.send(
             messages.StepRequest(actions=actions, requested_observations=uids)
         )
-        last = self._last = self._seen.unpack(reply.observations)
-        seen = {name: last[name] for name in self._observed}
+        last = self._last = self._obs_specs.unpack(reply.observations)
+        obs = {name: last[name] for name in self._obs_spaces}
         return (
-            seen if len(seen) > 1 else seen.popitem()[1],
+            obs if len(obs) > 1 else obs.popitem()[1],
             last[_REWARD],
             reply.state == messages.TERMINATED,
             reply.state == messages.INTERRUPTED,
@@ -102,7 +107,7 @@ class RpcEnv(gym.Env[Any, Any]):
 
     def _typed(self, name: str, value: Any) -> Any:
         """A server refuses an action that is outside its bounds, even by rounding."""
-        space, spec = self._acted[name], self._done.name_to_spec(name)
+        space, spec = self._action_spaces[name], self._action_specs.name_to_spec(name)
         if isinstance(space, spaces.Box):
             value = np.clip(value, space.low, space.high)
         return np.asarray(value, tensor_utils.data_type_to_np_type(spec.dtype)).reshape(spec.shape)
@@ -140,5 +145,5 @@ def _space(key: str, spec: Any) -> spaces.Space[Any]:
     elif not shape and int(high) - int(low) < _MOST_CHOICES and spec.HasField("max"):
         return spaces.Discrete(int(high) - int(low) + 1, start=int(low))
     shape = shape or (1,)
-    low, high = (np.broadcast_to(each, shape).astype(dtype) for each in (low, high))
+    low, high = (np.broadcast_to(bound, shape).astype(dtype) for bound in (low, high))
     return spaces.Box(low, high, shape, dtype.type)

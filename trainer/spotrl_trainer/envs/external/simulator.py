@@ -46,14 +46,14 @@ class Settings:
 
 
 def end_all() -> None:
-    """Those of environments that were given up, perhaps half made."""
-    for each in list(_living):
-        each.end()
+    """Ends every simulator, even that of an environment which was abandoned half made."""
+    for simulator in list(_living):
+        simulator.end()
 
 
 @functools.cache
 def _log() -> Throttled:
-    """One for the process, so that a restart brings no new allowance."""
+    """One for the process, so that a restart brings no new quota."""
     return Throttled(node_log.stream())
 
 

@@ -34,7 +34,7 @@ def take_over(env: Any) -> list[str]:
         learns = _is_of_a_library(wrapper) and getattr(wrapper, "update_running_mean", True)
         if name in SETTINGS and learns:
             outer = (layer for layer in layers[place + 1 :] if _may_change_steps(layer))
-            bypassed += [wrapper, *(each for each in outer if _is_clip(each, after=name))]
+            bypassed += [wrapper, *(layer for layer in outer if _is_clip(layer, after=name))]
     for wrapper in sorted(bypassed, key=layers.index):
         wrapper.reset, wrapper.step = wrapper.env.reset, wrapper.env.step
         wrapper.observation_space = wrapper.env.observation_space
@@ -68,7 +68,7 @@ def _may_change_steps(wrapper: Any) -> bool:
 
 
 def _is_clip(wrapper: Any, after: str) -> bool:
-    """Raises UserError unless it is one, or passes on what the normaliser `after` gives."""
+    """Whether it clips the output of the normaliser `after`. Any other change raises UserError."""
     if type(wrapper).__name__ in SETTINGS:
         return False
     part = int(after == "NormalizeReward")
@@ -84,29 +84,30 @@ def _is_clip(wrapper: Any, after: str) -> bool:
 def _passes_on(wrapper: Any, part: int, size: float) -> bool:
     """`part` is 0 for observations, and 1 for rewards."""
     given = np.float32(1.25 * size)
-    steps = _tried(wrapper, [given], spread=0)
+    steps = _probe(wrapper, [given], spread=0)
     return bool(steps) and given in steps[-1][part].astype(np.float32)
 
 
 def _learns(wrapper: Any) -> bool:
     """Whether an episode depends on what the last one showed, by more than any noise."""
-    last = [_flat(tuple(_tried(wrapper, [size, 1], spread=1)[-10:])) for size in (1, 1, 100)]
-    if len({each.size for each in last}) > 1 or not last[0].size:
+    last = [_flat(tuple(_probe(wrapper, [size, 1], spread=1)[-10:])) for size in (1, 1, 100)]
+    if len({values.size for values in last}) > 1 or not last[0].size:
         return False
     noise, effect = (np.abs(last[0] - other).mean() for other in last[1:])
     return bool(effect > 10 * noise + 1e-3 * np.abs(last[0]).mean())
 
 
-def _tried(wrapper: Any, sizes: list[Any], spread: float) -> list[tuple[Any, Any]]:
+def _probe(wrapper: Any, sizes: list[Any], spread: float) -> list[tuple[Any, Any]]:
     """What a copy gives over an episode of each size, or nothing if it cannot be tried."""
     for is_old in (False, True):
         with suppress(Exception):
-            source, steps = _MadeUp(wrapper.env, spread, is_old), []
-            shared = {id(each.env): each.env for each in _wrappers(wrapper)}
+            source, steps = _FakeEnv(wrapper.env, spread, is_old), []
+            shared = {id(layer.env): layer.env for layer in _wrappers(wrapper)}
             tried = copy.deepcopy(wrapper, shared | {id(wrapper.env): source})
             actions = copy.deepcopy(converted(wrapper.action_space, wrapper, "action_space"))
             actions.seed(0)
-            for source.size in sizes:
+            for size in sizes:
+                source.size = size
                 tried.reset()
                 for _ in range(_STEPS):
                     observation, reward, *_ = tried.step(actions.sample())
@@ -122,7 +123,7 @@ def _flat(value: Any) -> Any:
     return np.ravel(value).astype(float)
 
 
-class _MadeUp:
+class _FakeEnv:
     """Stands for what a wrapper wraps. Its numbers are about as large as `size`."""
 
     size = 1.0

@@ -27,13 +27,14 @@ class RunningMeanStd:
         shift, weight = other.mean - self.mean, other.count / max(count, 1)
         squares = self.squares + other.squares + shift**2 * self.count * weight
         ours, theirs = self.extremes, other.extremes
-        both = ours and theirs and (np.minimum(ours[0], theirs[0]), np.maximum(ours[1], theirs[1]))
-        extremes = both or ours or theirs
+        extremes = ours or theirs
+        if ours and theirs:
+            extremes = np.minimum(ours[0], theirs[0]), np.maximum(ours[1], theirs[1])
         return RunningMeanStd(count, self.mean + shift * weight, squares, self.epsilon, extremes)
 
     @property
     def deviation(self) -> Any:
-        """What has never varied is measured by its own size."""
+        """For an element that has never varied, its magnitude stands in."""
         if self.count < 2:
             return 1.0
         deviation, size = np.sqrt(self.squares / self.count) + self.epsilon, np.abs(self.mean)

@@ -19,11 +19,10 @@ def scale(moments: RunningMeanStd, config: Any) -> float:
     """What rewards are divided by. As in Stable-Baselines3, the deviation of a discounted sum."""
     deviation = math.sqrt(moments.squares / max(moments.count, 1))
     size = math.hypot(deviation, moments.mean)
-    is_usual = _LEAST <= size * getattr(config, "reward_scale", 1) <= _MOST
-    if not size or (is_usual and not config.normalize_rewards):
+    reward_scale = 1 if config.normalize_rewards else getattr(config, "reward_scale", 1)
+    if not size or (_LEAST <= size * reward_scale <= _MOST and not config.normalize_rewards):
         return 1
-    own = 1 if config.normalize_rewards else getattr(config, "reward_scale", 1)
-    return float(own * (deviation if deviation > 1e-6 * size else size))
+    return float(reward_scale * (deviation if deviation > 1e-6 * size else size))
 
 
 def scaled(rewards: Any, by: float, config: Any) -> Any:
@@ -32,10 +31,10 @@ def scaled(rewards: Any, by: float, config: Any) -> Any:
 
 
 class Rewards:
-    """One worker's."""
+    """Clips and scales one worker's rewards."""
 
     def __init__(self, config: Any, replays: bool) -> None:
-        """If it `replays`, they are scaled as they are drawn, by the scale of that time."""
+        """With a replay buffer (`replays`), rewards are scaled later, as they are sampled."""
         self._config = config
         self._replays = replays
         self._sums: dict[Any, Any] = {}  # Of the episodes under way.
@@ -45,7 +44,7 @@ class Rewards:
     ) -> tuple[dict[Stream, Any], RunningMeanStd]:
         """From each stream's rewards and ends of episodes, as [times] or [times, environments].
 
-        The moments are those of these alone.
+        Returns the rewards to learn from, and the moments of this batch's discounted sums.
         """
         clipped = {key: self._clipped(rewards) for key, (rewards, _) in streams.items()}
         sums = np.concatenate([[], *(self._summed(k, clipped[k], streams[k][1]) for k in streams)])

@@ -100,7 +100,7 @@ class Actions:
 
     @cached_property
     def leaves(self) -> dict[Path, Leaf]:
-        """Joined ones in the user's order, as a mask has them; others as RLlib lays them out."""
+        """If `is_joined`, in the user's order, like a mask. Otherwise sorted, as in RLlib."""
         return self._leaves if self.is_joined else dict(sorted(self._leaves.items()))
 
     @cached_property
@@ -112,7 +112,7 @@ class Actions:
     def is_joined(self) -> bool:
         """Choices become one MultiDiscrete, and amounts one Box. A mixture keeps its structure.
 
-        So do bounded amounts beside others, since a Box is scaled only if all of it has bounds.
+        Bounded and unbounded amounts are a mixture too, since only a fully bounded Box is scaled.
         """
         kinds = {"choice" if n.counts else n.plain.is_bounded() for n in self._leaves.values()}
         return not self.apart and len(kinds) == 1
@@ -155,7 +155,7 @@ class Actions:
         return any(part.any() and not part[choice] for part, choice in parts)
 
     def encode(self, action: Any) -> Any:
-        """A joined one, as `decode` takes it."""
+        """The inverse of `decode`, for joined actions."""
         values = [(np.ravel(leaves.at(action, path)), leaf) for path, leaf in self.leaves.items()]
         return np.concatenate(
             [own.astype(np.int64) - leaf.bounds[0] if leaf.counts else own for own, leaf in values]

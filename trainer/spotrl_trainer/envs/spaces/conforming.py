@@ -43,7 +43,7 @@ def reward(value: Any, final: bool = False) -> float:
 
 
 def observation(space: Any, value: Any, final: bool = False, path: Path = ()) -> Any:
-    """No wrapper follows a `final` one. It must be finite, and keeps any precision that it has."""
+    """A `final` one, which no wrapper will change, must be finite and keeps its precision."""
     if isinstance(space, _ARRAYS):
         keeps = final and getattr(space.dtype, "kind", "") == "f"
         fits = type(value) is np.ndarray and value.shape == space.shape

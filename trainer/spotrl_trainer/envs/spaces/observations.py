@@ -100,11 +100,11 @@ class Observations:
         if self.as_is:
             return conforming.observation(self.raw, observation)
         dtype = self.dtype
-        each = [part.encoded(leaves.at(observation, at), dtype) for at, part in self.parts.items()]
-        return each[0] if self.only else np.concatenate(each, axis=None)
+        parts = [part.encoded(leaves.at(observation, at), dtype) for at, part in self.parts.items()]
+        return parts[0] if self.only else np.concatenate(parts, axis=None)
 
     def quick_encoder(self) -> tuple[Callable[[Any], Any] | None, Any]:
-        """What must be done to fill a row of the given type. A lone image may stay in bytes."""
+        """The encoder, if one is needed, and its rows' dtype. A lone image may stay in uint8."""
         path, part = next(iter(self.parts.items()))
         if self.only and part.axes and np.all(part.divisor == 255) and not self.filtered:
             return lambda observation: part.arranged(leaves.at(observation, path)), np.uint8
