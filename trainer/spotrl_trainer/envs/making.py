@@ -100,7 +100,7 @@ def make(
 
     def here() -> Any:
         env, kind = seeded(), repr((name, config, wrappers))
-        if kind not in _wants_scalar and _has_scalar_action(env):
+        if kind not in _wants_scalar and _has_one_element_action(env):
             _close(env)  # It may hold something that two cannot.
             _wants_scalar[kind] = _wants_a_number(create)
             env = seeded()
@@ -118,7 +118,7 @@ def make(
     return env
 
 
-def _has_scalar_action(env: Any) -> bool:
+def _has_one_element_action(env: Any) -> bool:
     space = None if agents.kind_of(env) else Adapter(env).action_space
     return isinstance(space, spaces.Box) and space.shape == (1,)
 

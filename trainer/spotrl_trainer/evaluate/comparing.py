@@ -50,7 +50,8 @@ def compare(
         tracer = Trace(table.file, list(env.info_signs))
         tracers: list[Watcher] = [tracer] if trace else []
         videos = [stack.enter_context(closing(_Video(video)))] if video else []
-        watchers, started = [*tracers, *videos], time.monotonic()
+        watchers: list[Watcher] = [*tracers, *videos]
+        started = time.monotonic()
         ours = [] if env.is_game else list(play(model, len(seeds), watchers=watchers))
         random_s = baselines.random_limit_s(time.monotonic() - started)
         for name, given in against.items():
