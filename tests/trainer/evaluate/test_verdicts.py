@@ -143,6 +143,17 @@ def test_a_trace_has_every_step_and_can_be_learnt_from(model, trainer, tmp_path)
     assert trainer(spec, tmp_path).score(20) == pytest.approx(-5, abs=0.7)
 
 
+def test_a_video_is_of_the_models_first_episode_alone(model, tmp_path, monkeypatch):
+    options = {"against": "late", "video": tmp_path / "a.mp4"}
+    with pytest.warns(UserWarning, match="there is no video"):
+        spotrl.evaluate(model[0], 2, **options)
+    frames = []
+    monkeypatch.setattr(Aim, "render", lambda _: frames.append(1) or np.zeros((16, 16, 3)))
+    spotrl.evaluate(model[0], 2, **options)
+    assert len(frames) == 20
+    assert options["video"].stat().st_size
+
+
 def test_an_episode_in_which_the_policy_is_stuck_is_not_left_out():
     ours, theirs = (
         [episodes.Episode(n, {None: own, "rival": 0}, was_cut=False) for n in range(8)]
