@@ -2,16 +2,17 @@
 
 from typing import Any
 
-from aws_lambda_powertools.utilities.data_classes import EventBridgeEvent
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 import spotrl_functions
-from spotrl_coordinator import wake
+from spotrl_contract.protocol import keys
 from spotrl_coordinator.cloud import logger
+from spotrl_coordinator.step import Wake, step
 
 
 @logger.inject_lambda_context
 def handler(event: dict[str, Any], context: LambdaContext) -> None:
-    job = EventBridgeEvent(event).detail
-    output_path = job.get("OutputDataConfig", {}).get("S3OutputPath", "")
-    wake.on_job_change(spotrl_functions.cloud(), job["TrainingJobName"], output_path)
+    job, cloud = event["detail"], spotrl_functions.cloud()
+    key = cloud.bucket.key_of(job.get("OutputDataConfig", {}).get("S3OutputPath", ""))
+    if key.startswith(keys.RUNS):
+        step(cloud, keys.run_of(key), Wake(job=job["TrainingJobName"]))

@@ -6,11 +6,13 @@ from aws_lambda_powertools.utilities.data_classes import S3EventBridgeNotificati
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 import spotrl_functions
-from spotrl_coordinator import wake
+from spotrl_contract.protocol import keys
 from spotrl_coordinator.cloud import logger
+from spotrl_coordinator.step import step
 
 
 @logger.inject_lambda_context
 def handler(event: dict[str, Any], context: LambdaContext) -> None:
     key = S3EventBridgeNotificationEvent(event).detail.object.key
-    wake.on_node_file(spotrl_functions.cloud(), key)
+    if key.startswith(keys.RUNS):
+        step(spotrl_functions.cloud(), keys.run_of(key))

@@ -6,7 +6,7 @@ from aws_lambda_powertools.utilities.data_classes import S3EventBridgeNotificati
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 import spotrl_functions
-from spotrl_coordinator import audit, wake
+from spotrl_coordinator import audit, inbox
 from spotrl_coordinator.cloud import logger
 
 
@@ -19,4 +19,4 @@ def handler(event: dict[str, Any], context: LambdaContext) -> None:
     try:
         audit.hear(cloud.bucket, detail.object.key, detail.object.etag, sender)
     finally:  # A stop never waits for the log.
-        wake.on_upload(cloud, detail.object.key)
+        inbox.take(cloud, detail.object.key)

@@ -1,7 +1,5 @@
 """Tells people and CloudWatch what has happened. A failure here never fails the step."""
 
-import json
-
 from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 from botocore.exceptions import BotoCoreError, ClientError
 
@@ -29,16 +27,13 @@ def notify(cloud: Cloud, run: str, events: list[Event]) -> dict[int, bool]:
 
 
 def measure(cloud: Cloud, before: Record, record: Record) -> None:
-    values = []
+    metrics = EphemeralMetrics(namespace="spotrl", service=cloud.settings.job_prefix)
     if lost := record.interruptions - before.interruptions:
-        values.append(("Interruptions", MetricUnit.Count, float(lost)))
+        metrics.add_metric("Interruptions", MetricUnit.Count, lost)
     if (before.state, record.state) == ("recovering", "training"):
         recovery_s = (record.state_since - before.state_since).total_seconds()
-        values.append(("RecoveryTime", MetricUnit.Seconds, recovery_s))
+        metrics.add_metric("RecoveryTime", MetricUnit.Seconds, recovery_s)
     if record.ended and not before.ended and not record.trial:
-        values.append((f"Runs{record.state.title()}", MetricUnit.Count, 1))
-    if values:
-        metrics = EphemeralMetrics(namespace="spotrl", service=cloud.settings.job_prefix)
-        for name, unit, value in values:
-            metrics.add_metric(name, unit, value)
-        print(json.dumps(metrics.serialize_metric_set()))
+        metrics.add_metric(f"Runs{record.state.title()}", MetricUnit.Count, 1)
+    if metrics.metric_set:
+        metrics.flush_metrics()

@@ -36,10 +36,8 @@ def hear(bucket: Bucket, key: str, etag: str, sender: Sender) -> None:
 
 def log(bucket: Bucket, upload: Stored, run: str, action: str, name: str | None = None) -> None:
     """May be repeated."""
-    deed, stem = (
-        Deed(at=upload.modified_at, run=run, action=action, name=name),
-        _stem(upload.key, upload.etag),
-    )
+    deed = Deed(at=upload.modified_at, run=run, action=action, name=name)
+    stem = _stem(upload.key, upload.etag)
     key = f"{keys.AUDIT}{run}/{deed.at:%Y%m%dT%H%M%SZ}-{action}-{upload.stamp}.json"
     bucket.put(f"{stem}deed", _Unsigned(key=key, deed=deed).to_bytes())
     if not _sign(bucket, stem):

@@ -39,6 +39,7 @@ from spotrl_coordinator.decide.facts import (
 from spotrl_coordinator.decide.run import checkpoints, jobs, zones
 
 NodeFile = TypeVar("NodeFile", bound=File)
+AnyManifest = TypeVar("AnyManifest", bound=Manifest)
 
 # Bounds on one step's work, whatever a run has written.
 _MOST_KEYS = 20_000
@@ -173,11 +174,10 @@ class _Observer:
         return None
 
     def _whole(
-        self, prefix: str, name: str, kind: type[NodeFile], entries: list[Entry]
-    ) -> NodeFile | None:
+        self, prefix: str, name: str, kind: type[AnyManifest], entries: list[Entry]
+    ) -> AnyManifest | None:
         sizes = {entry.key.removeprefix(prefix): entry.size_bytes for entry in entries}
-        manifest = self._file(prefix + name, kind) if name in sizes else None
-        if not isinstance(manifest, Manifest):
+        if name not in sizes or not (manifest := self._file(prefix + name, kind)):
             return None
         whole = all(sizes.get(path) == file.size_bytes for path, file in manifest.files.items())
         return manifest if whole else None

@@ -14,7 +14,7 @@ from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage.bucket import ABSENT, Bucket, ConflictError, Entry
 from spotrl_coordinator.decide.search.controller import most_parallel
 
-_MARKER = re.compile(rf"{keys.ACTIVE}[^/]+/(?P<search>{keys.SEARCH_MARK})?(?P<generation>\d+)")
+_MARKER = re.compile(rf"{keys.ACTIVE}[^/]+/({keys.SEARCH_MARK})?\d+")
 
 
 class Admitted(File):
@@ -35,17 +35,11 @@ def markers(bucket: Bucket) -> list[Entry]:
 
 
 def generation(marker: Entry) -> int:
-    return int(_parts(marker)["generation"])
+    return int(marker.key.rpartition("/")[2].removeprefix(keys.SEARCH_MARK))
 
 
 def is_of_search(marker: Entry) -> bool:
-    return bool(_parts(marker)["search"])
-
-
-def _parts(marker: Entry) -> re.Match[str]:
-    match = _MARKER.fullmatch(marker.key)
-    assert match
-    return match
+    return marker.key.rpartition("/")[2].startswith(keys.SEARCH_MARK)
 
 
 def _of_trials(active: list[Entry]) -> set[str]:

@@ -17,31 +17,30 @@ from spotrl_coordinator.intake import creation
 
 
 def reports(bucket: Bucket, search: Record) -> dict[str, Record | str]:
-    """A trial that is yet to be made has none."""
+    """Each going trial's record, or why it cannot run. One that is yet to be made has neither."""
     found: dict[str, Record | str] = {}
-    if search.search:
-        for trial in search.search.going:
-            name = trial.run(search.name)
-            try:
-                if (holder := record_store.find(bucket, name)) is None:
-                    spec_of(trial, search.spec)  # Its values may not go together.
-            except (record_store.DamagedError, RefusedError) as error:
-                found[name] = str(error)
-                continue
-            if holder:
+    for trial in _going(search):
+        name = trial.run(search.name)
+        try:
+            if holder := record_store.find(bucket, name):
                 found[name] = _own(holder, search) or f"the name {name} is taken"
+            else:
+                spec_of(trial, search.spec)  # Its values may not go together.
+        except (record_store.DamagedError, RefusedError) as error:
+            found[name] = str(error)
     return found
 
 
 def unheard(search: Record, seen: dict[str, Record | str]) -> Iterator[Trial]:
     """Those that have not taken their last order."""
-    if search.search:
-        for trial in search.search.going:
-            report = seen.get(trial.run(search.name))
-            if not isinstance(report, Record) or (
-                report.trial and report.trial.order < trial.order
-            ):
-                yield trial
+    for trial in _going(search):
+        report = seen.get(trial.run(search.name))
+        if not isinstance(report, Record) or (report.trial and report.trial.order < trial.order):
+            yield trial
+
+
+def _going(record: Record) -> list[Trial]:
+    return record.search.going if record.search else []
 
 
 def prepare(cloud: Cloud, search: Record, trial: Trial) -> Order | None:

@@ -38,7 +38,6 @@ class Wake:
 def step(cloud: Cloud, run: str, wake: Wake = Wake()) -> Record | None:
     """Goes round until the record calls for nothing new. Returns the last record seen."""
     until = wake.until or cloud.now() + _TIME_BUDGET
-    wake = replace(wake, until=until)
     record, has_news = None, False
     calls: dict[str, CallResult] = {}
     published: dict[int, bool] = {}
@@ -52,7 +51,7 @@ def step(cloud: Cloud, run: str, wake: Wake = Wake()) -> Record | None:
             record, seen = _advance(cloud, before, etag, wake, calls, published)
         except ConflictError:
             continue
-        calls = _call_sagemaker(cloud, before, record, wake)
+        calls = _call_sagemaker(cloud, before, record, wake, until)
         unannounced = notices.due(record, before, cloud.now(), wake.retry)
         published = announce.notify(cloud, run, unannounced)
         resumed = record.generation > before.generation
@@ -126,13 +125,12 @@ def _commit(cloud: Cloud, before: Record, record: Record, etag: str) -> None:
     record.revision += 1
     if record.generation > before.generation:
         queue.mark(cloud.bucket, record)
-    if len(before.events) >= 2 * _EVENTS_KEPT:
-        # These are already committed, so every writer of this key writes the same bytes.
-        for start in range(0, len(before.events) - 2 * _EVENTS_KEPT + 1, _EVENTS_KEPT):
-            chunk = before.events[start : start + _EVENTS_KEPT]
-            key = record_store.history_key(record.name, chunk[0].number)
-            cloud.bucket.put(key, History(events=chunk).to_bytes())
-            del record.events[:_EVENTS_KEPT]
+    # Only committed events move to the history, so every writer of a key writes the same bytes.
+    for start in range(0, len(before.events) - 2 * _EVENTS_KEPT + 1, _EVENTS_KEPT):
+        chunk = before.events[start : start + _EVENTS_KEPT]
+        key = record_store.history_key(record.name, chunk[0].number)
+        cloud.bucket.put(key, History(events=chunk).to_bytes())
+        del record.events[:_EVENTS_KEPT]
     cloud.bucket.put(keys.RunKeys(record.name).status, record.to_bytes(), expect=etag)
     for event in fresh:
         logger.info(event.text, run=record.name, kind=event.kind, epoch=record.epoch)
@@ -140,7 +138,7 @@ def _commit(cloud: Cloud, before: Record, record: Record, etag: str) -> None:
 
 
 def _call_sagemaker(
-    cloud: Cloud, before: Record, record: Record, wake: Wake
+    cloud: Cloud, before: Record, record: Record, wake: Wake, until: datetime
 ) -> dict[str, CallResult]:
     def create(job: Job) -> CallResult:
         subnets = cloud.network.zones().subnets_in(job.zone) if job.zone else []
@@ -152,25 +150,21 @@ def _call_sagemaker(
 
     stops = actions.stops(record, before, cloud.now(), wake.retry)
     launches = actions.launches(record, before, cloud.now(), wake.retry_launches)
-    results = _call_each(cloud, stops, stop, wake.until, patient=wake.retry)
-    return results | _call_each(cloud, launches, create, wake.until, patient=wake.retry_launches)
+    results = _call_each(cloud, stops, stop, until, patient=wake.retry)
+    return results | _call_each(cloud, launches, create, until, patient=wake.retry_launches)
 
 
 def _call_each(
-    cloud: Cloud,
-    jobs: list[Job],
-    call: Callable[[Job], CallResult],
-    until: datetime | None,
-    patient: bool,
+    cloud: Cloud, jobs: list[Job], call: Callable[[Job], CallResult], until: datetime, patient: bool
 ) -> dict[str, CallResult]:
     """After one throttled call the rest are left to the sweep, which alone waits its turn."""
     results = {}
     throttled = None
     for job in jobs:
-        if until and cloud.now() >= until:
+        if cloud.now() >= until:
             break
         result = throttled or call(job)
-        while result.outcome == "throttled" and patient and until and cloud.now() < until:
+        while result.outcome == "throttled" and patient and cloud.now() < until:
             cloud.sleep(_THROTTLE_PAUSE_S)
             result = call(job)
         throttled = result if result.outcome == "throttled" else None

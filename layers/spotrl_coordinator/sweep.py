@@ -8,11 +8,10 @@ from functools import partial
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Record
 from spotrl_contract.storage.bucket import Entry, UnavailableError
-from spotrl_coordinator import queue
+from spotrl_coordinator import inbox, queue
 from spotrl_coordinator.cloud import Cloud, logger
 from spotrl_coordinator.decide import actions, deadlines
 from spotrl_coordinator.step import Wake, step
-from spotrl_coordinator.wake import on_upload
 
 # Shares of one sweep, so that neither a full inbox nor throttled stops starve what follows.
 _INBOXES_END = timedelta(seconds=10)
@@ -24,11 +23,7 @@ class SweepError(Exception):
     """Some runs could not be visited. The others were."""
 
 
-def sweep(cloud: Cloud) -> None:
-    _Sweep(cloud).run()
-
-
-class _Sweep:
+class Sweep:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
         self._start = cloud.now()
@@ -41,9 +36,10 @@ class _Sweep:
         present = {f"{folder}/" for folder in cloud.bucket.folders("")}
         if not present & {keys.REQUESTS, keys.JOBS, keys.ACTIVE}:
             return
-        for prefix in (prefix for prefix in (keys.REQUESTS, keys.JOBS) if prefix in present):
-            inbox = sorted(cloud.bucket.entries(prefix), key=lambda entry: entry.modified_at)
-            self._each({e.key: partial(on_upload, cloud, e.key) for e in inbox}, _INBOXES_END)
+        for prefix in (keys.REQUESTS, keys.JOBS):
+            if prefix in present:
+                files = sorted(cloud.bucket.entries(prefix), key=lambda file: file.modified_at)
+                self._each({f.key: partial(inbox.take, cloud, f.key) for f in files}, _INBOXES_END)
         admitted, markers = queue.admit(cloud.bucket, cloud.settings.max_concurrent_runs)
         due = [
             marker

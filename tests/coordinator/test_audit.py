@@ -15,7 +15,7 @@ from spotrl.history import audit
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Receipt
 from spotrl_contract.storage import record_store, unused
-from spotrl_coordinator import wake
+from spotrl_coordinator import inbox
 from spotrl_coordinator.audit import Sender, hear
 from spotrl_coordinator.audit import log as log_deed
 from spotrl_coordinator.cloud import Cloud
@@ -119,7 +119,7 @@ class Kept:
     def ask(self, kind, run="run"):
         self.bucket.put(key := keys.RunKeys(run).request(kind), b"")
         while self.bucket.head(key):
-            wake.on_upload(self.cloud, key)
+            inbox.take(self.cloud, key)
         return Receipt.model_validate_json(self.bucket.get(keys.receipt(key)).body).errors
 
 

@@ -13,21 +13,10 @@ from spotrl_coordinator.settings import Settings
 
 def job_request(record: Record, job: Job, settings: Settings, subnets: list[str]) -> dict[str, Any]:
     """`subnets` are those of the job's zone, if it asks for one."""
-    group = record.spec.group_of(job.slot)
-    # The path also tells `on_job_change` which run a job's event is about.
-    output = {"S3OutputPath": f"s3://{settings.bucket}/{keys.RunKeys(record.name).root}sagemaker"}
-    tags = (
-        record.spec.tags | settings.job_tags | {"spotrl:run": record.name, "spotrl:slot": job.slot}
-    )
-    inputs = {} if record.spec.command and job.slot == EXPORT else record.spec.inputs
-    channels = [_channel(name, address) for name, address in inputs.items()]
-    # A local disk has its own key and size. SageMaker refuses another key, or a larger volume.
-    volume_gb = min(group.volume_gb, 30) if has_local_disk(job.instance_type) else group.volume_gb
-    volume_key = "" if has_local_disk(job.instance_type) else settings.volume_key
-    chaining = {"SessionChainingConfig": {"EnableSessionTagChaining": True}}
-    return {
-        **({"InputDataConfig": channels} if channels else {}),
-        **(chaining if settings.launcher_role else {}),
+    group, root = record.spec.group_of(job.slot), keys.RunKeys(record.name).root
+    tags = record.spec.tags | settings.job_tags
+    tags |= {"spotrl:run": record.name, "spotrl:slot": job.slot}
+    request: dict[str, Any] = {
         "TrainingJobName": job.name,
         "RoleArn": settings.trainer_role,
         "AlgorithmSpecification": {
@@ -44,18 +33,30 @@ def job_request(record: Record, job: Job, settings: Settings, subnets: list[str]
         "ResourceConfig": {
             "InstanceType": job.instance_type,
             "InstanceCount": job.count,
-            "VolumeSizeInGB": volume_gb,
-            **({"VolumeKmsKeyId": volume_key} if volume_key else {}),
+            "VolumeSizeInGB": group.volume_gb,
         },
         "VpcConfig": {
             "Subnets": subnets or settings.subnets,
             "SecurityGroupIds": settings.security_groups,
         },
-        "OutputDataConfig": output | ({"KmsKeyId": settings.kms_key} if settings.kms_key else {}),
+        # The path also tells `on_job_change` which run a job's event is about.
+        "OutputDataConfig": {"S3OutputPath": f"s3://{settings.bucket}/{root}sagemaker"},
         "EnableManagedSpotTraining": job.spot,
         "StoppingCondition": _stopping_condition(record, job, settings),
         "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
     }
+    if record.spec.inputs and not (record.spec.command and job.slot == EXPORT):
+        request["InputDataConfig"] = [_channel(*pair) for pair in record.spec.inputs.items()]
+    if has_local_disk(job.instance_type):
+        # It has its own key and size. SageMaker refuses another key, or a larger volume.
+        request["ResourceConfig"]["VolumeSizeInGB"] = min(group.volume_gb, 30)
+    elif settings.volume_key:
+        request["ResourceConfig"]["VolumeKmsKeyId"] = settings.volume_key
+    if settings.kms_key:
+        request["OutputDataConfig"]["KmsKeyId"] = settings.kms_key
+    if settings.launcher_role:
+        request["SessionChainingConfig"] = {"EnableSessionTagChaining": True}
+    return request
 
 
 def _channel(name: str, address: str) -> dict[str, Any]:

@@ -21,8 +21,9 @@ class Network:
                 found = self._client.describe_subnets(SubnetIds=self._subnets)["Subnets"]
             except (ClientError, BotoCoreError):
                 return Zones()
-            fields = (
-                (s["SubnetId"], ip_network(s["CidrBlock"]), s["AvailabilityZone"]) for s in found
-            )
-            self._zones = Zones(tuple(Subnet(*own) for own in fields))
+            subnets = [
+                Subnet(s["SubnetId"], ip_network(s["CidrBlock"]), s["AvailabilityZone"])
+                for s in found
+            ]
+            self._zones = Zones(tuple(subnets))
         return self._zones

@@ -49,10 +49,9 @@ class SageMaker:
         try:
             client = self.launcher.client_for(record) if self.launcher else self.client
             client.create_training_job(**request)
+            return CallResult("created")
         except (ClientError, BotoCoreError) as error:
             code, message = _error(error)
-        else:
-            return CallResult("created")
         if code == "ResourceInUse":
             return CallResult("created")
         if code == "PackedPolicyTooLarge":
@@ -87,12 +86,11 @@ def _refusal(code: str, message: str) -> CallResult:
         return CallResult("impossible", f"SageMaker refused the job: {message}")
     if "is not available in this region" in message:
         return CallResult("impossible", f"{message.rstrip('.')}; list another instance_type")
+    remedy = "request more in the Service Quotas console"
     if "is greater than the account-level" in message:
-        remedy = "request more in the Service Quotas console"
         return CallResult("impossible", f"{message.rstrip('.')}; {remedy}")
     quota = _QUOTA.search(message)
     if quota and int(quota[2]) < int(quota[3]):
-        remedy = "request more in the Service Quotas console"
         return CallResult("impossible", f"the quota '{quota[1]}' is {quota[2]}; {remedy}")
     return CallResult("quota_in_use", f"the quota '{quota[1]}' is in use" if quota else message)
 
@@ -101,22 +99,17 @@ def _report(job: Any, now: datetime) -> JobReport:
     ended = job["TrainingJobStatus"] in _ENDED
     end = job.get("TrainingEndTime", job.get("LastModifiedTime", now)) if ended else now
     has_machine, since, machine_s = False, job["CreationTime"], 0.0
-    interruptions = []
-    transitions = job.get("SecondaryStatusTransitions", [])
-    for status, at in (
-        (transition["Status"], transition["StartTime"]) for transition in transitions
-    ):
+    interruptions, downloads = [], []
+    for transition in job.get("SecondaryStatusTransitions", []):
+        status, at = transition["Status"], transition["StartTime"]
         if status == "Interrupted":
             interruptions.append(at)
+        if status == "Downloading":
+            downloads.append(transition.get("EndTime", now))
         if status in (_WITHOUT_MACHINE if has_machine else _WITH_MACHINE):
             machine_s += (at - since).total_seconds() if has_machine else 0
             has_machine, since = not has_machine, at
     machine_s += max((end - since).total_seconds(), 0) if has_machine else 0
-    downloads = [
-        transition.get("EndTime", now)
-        for transition in transitions
-        if transition["Status"] == "Downloading"
-    ]
     return JobReport(
         status="ended" if ended else "running" if has_machine else "waiting",
         since=since,

@@ -42,10 +42,9 @@ def delete(cloud: Cloud, name: str, request: Stored) -> list[str]:
 
     The record goes last, so a crash only delays it.
     """
-    try:
-        return _try(cloud, name, request)
-    except ConflictError:
-        return delete(cloud, name, request)
+    while True:
+        with suppress(ConflictError):
+            return _try(cloud, name, request)
 
 
 def _try(cloud: Cloud, name: str, request: Stored) -> list[str]:
@@ -77,7 +76,8 @@ def _try(cloud: Cloud, name: str, request: Stored) -> list[str]:
         return objections
     audit.log(bucket, request, name, "delete")  # After a crash there may be no run to see.
     for record, etag in [(record, _close(cloud, record, etag)) for record, etag in found]:
-        _delete_trials(cloud, record)
+        if record.search:
+            _delete_trials(cloud, record)
         _remove(bucket, record.name, etag)
     if isinstance(holder, Group):
         bucket.discard(entry)
@@ -120,18 +120,19 @@ def _remove(bucket: Bucket, name: str, etag: str) -> None:
 def _delete_trials(cloud: Cloud, search: Record) -> None:
     """What there is no time for is left to the next sweep."""
     until, start = cloud.now() + _TRIALS_BUDGET, f"{search.name}.trial"
-    if search.search:
-        for rest in list(cloud.bucket.folders(keys.RUNS + start)):
-            if cloud.now() > until:
-                raise unused.ClearingError
-            with suppress(record_store.DamagedError):
-                trial, etag = record_store.load(cloud.bucket, start + rest) or (search, "")
-                # A stalled step of an earlier search of this name may have left one behind.
-                is_older = trial.group == search.name and trial.created_at < search.created_at
-                if trial.trial and (trial.trial.search == search.id or is_older):
-                    if trial.is_busy:
-                        raise RevivedError([trial.name])
-                    _remove(cloud.bucket, trial.name, _close(cloud, trial, etag))
+    for rest in list(cloud.bucket.folders(keys.RUNS + start)):
+        if cloud.now() > until:
+            raise unused.ClearingError
+        with suppress(record_store.DamagedError):
+            if (found := record_store.load(cloud.bucket, start + rest)) is None:
+                continue
+            trial, etag = found
+            # A stalled step of an earlier search of this name may have left one behind.
+            is_older = trial.group == search.name and trial.created_at < search.created_at
+            if trial.trial and (trial.trial.search == search.id or is_older):
+                if trial.is_busy:
+                    raise RevivedError([trial.name])
+                _remove(cloud.bucket, trial.name, _close(cloud, trial, etag))
 
 
 def delete_unused(cloud: Cloud) -> list[str]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from spotrl_contract.errors import RefusedError
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.published import Publication
-from spotrl_contract.protocol.record import Model, Record
+from spotrl_contract.protocol.record import Group, Model
 from spotrl_contract.protocol.requests import PublishRequest
 from spotrl_contract.spec.checks.validation import check
 from spotrl_contract.spec.parse import document
@@ -31,14 +31,17 @@ def take(cloud: Cloud, file: Stored, kind: str) -> None:
         asked.value = {} if asked.value is None else asked.value
         request = check(PublishRequest, asked)
         with suppress(ConflictError, MissingError):
-            (_publish if kind == "publish" else _unpublish)(cloud, file, request)
+            if kind == "publish":
+                _publish(cloud.bucket, file, request)
+            else:
+                _unpublish(cloud.bucket, file, request)
             requests.answer(cloud, file, [], name=request.name)
     except RefusedError as refusal:
         requests.answer(cloud, file, refusal.problems)
 
 
-def _publish(cloud: Cloud, file: Stored, request: PublishRequest) -> None:
-    bucket, run = cloud.bucket, keys.run_of(file.key)
+def _publish(bucket: Bucket, file: Stored, request: PublishRequest) -> None:
+    run = keys.run_of(file.key)
     model, files = _servable(bucket, run)
     if model.worse_than and not request.force:
         worse = " and ".join(model.worse_than)
@@ -60,16 +63,12 @@ def _publish(cloud: Cloud, file: Stored, request: PublishRequest) -> None:
     bucket.put(keys.published(request.name), new.to_bytes(), current.etag if current else ABSENT)
 
 
-def _unpublish(cloud: Cloud, file: Stored, request: PublishRequest) -> None:
-    bucket = cloud.bucket
+def _unpublish(bucket: Bucket, file: Stored, request: PublishRequest) -> None:
     stored = [entry.key for entry in bucket.entries(f"{keys.PUBLISHED}{request.name}/")]
     # A publication that is under way keeps the files that it is about to point to.
-    asked = (
-        bucket.get(e.key, document.MAX_BYTES)
-        for e in bucket.entries(keys.REQUESTS)
-        if e.key.endswith("/publish")
-    )
-    kept = {keys.POINTER, *(own.stamp for own in asked if own)}
+    waiting = [e.key for e in bucket.entries(keys.REQUESTS) if e.key.endswith("/publish")]
+    asked = filter(None, (bucket.get(key, document.MAX_BYTES) for key in waiting))
+    kept = {keys.POINTER, *(upload.stamp for upload in asked)}
     if current := _pointer(bucket, file, request.name):
         if (run := Publication.model_validate_json(current.body).run) != keys.run_of(file.key):
             raise RefusedError(f"{request.name} is {run}'s model, and stays; ask again, for {run}")
@@ -87,15 +86,14 @@ def _pointer(bucket: Bucket, file: Stored, name: str) -> Stored | None:
 
 def _servable(bucket: Bucket, run: str) -> tuple[Model, list[Entry]]:
     record = record_store.find(bucket, run)
-    if not isinstance(record, Record):
-        raise RefusedError(
-            str(record_store.GroupError(record)) if record else f"there is no run {run}"
-        )
-    if record.spec.command or not record.model:
-        why = (
-            "ran a command, whose files spotrl cannot serve" if record.model else "has no model yet"
-        )
-        raise RefusedError(f"{run} {why}")
+    if record is None:
+        raise RefusedError(f"there is no run {run}")
+    if isinstance(record, Group):
+        raise RefusedError(str(record_store.GroupError(record)))
+    if record.model is None:
+        raise RefusedError(f"{run} has no model yet")
+    if record.spec.command:
+        raise RefusedError(f"{run} ran a command, whose files spotrl cannot serve")
     names = keys.CARD, keys.ONNX_MODEL
     files = [e for e in bucket.entries(record.model.prefix) if e.key.rpartition("/")[2] in names]
     if sum(entry.size_bytes for entry in files) > MAX_BYTES:

@@ -35,11 +35,10 @@ def read(cloud: Cloud, record: Record) -> list[tuple[Request, Stored]]:
 
 def stop_request(file: Stored) -> Request:
     try:
-        return Request(
-            "stop", file.stamp, reason=check(StopRequest, document.read(file.body)).reason
-        )
+        reason = check(StopRequest, document.read(file.body)).reason
     except RefusedError:  # Machines must not go on billing over a misspelt note.
-        return Request("stop", file.stamp)
+        reason = None
+    return Request("stop", file.stamp, reason=reason)
 
 
 def _understand(cloud: Cloud, record: Record, kind: RequestKind, file: Stored) -> Request:

@@ -1,4 +1,4 @@
-"""The events. Each is only a wake-up: the sweep would do the same, a minute later."""
+"""Takes a file from `jobs/` or `requests/` to what answers it, for an event or for the sweep."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -16,19 +16,15 @@ from spotrl_coordinator.step import Wake, step
 _GROUP_BUDGET = timedelta(seconds=30)  # For all of its runs. The sweep steps those that are left.
 
 
-def on_upload(cloud: Cloud, key: str) -> None:
-    with suppress(unused.ClearingError):
-        _take(cloud, key)
-
-
-def _take(cloud: Cloud, key: str) -> None:
-    if key.startswith(keys.JOBS):
-        until = cloud.now() + _GROUP_BUDGET
-        for run in submission.submit(cloud, key):
-            if cloud.now() < until:
-                step(cloud, run, Wake(until=until))
-    elif not key.endswith("/") and (file := cloud.bucket.get(key, document.MAX_BYTES)):
-        _route(cloud, file)
+def take(cloud: Cloud, key: str) -> None:
+    with suppress(unused.ClearingError):  # The file stays, for the next sweep.
+        if key.startswith(keys.JOBS):
+            until = cloud.now() + _GROUP_BUDGET
+            for run in submission.submit(cloud, key):
+                if cloud.now() < until:
+                    step(cloud, run, Wake(until=until))
+        elif not key.endswith("/") and (file := cloud.bucket.get(key, document.MAX_BYTES)):
+            _route(cloud, file)
 
 
 def _route(cloud: Cloud, file: Stored) -> None:
@@ -64,14 +60,3 @@ def _delete(cloud: Cloud, name: str, file: Stored) -> None:
     except deletion.RevivedError as revived:  # The sweep deletes them once they have stopped.
         for run in revived.runs:
             step(cloud, run, Wake(of_group=Request("stop", file.stamp)))
-
-
-def on_node_file(cloud: Cloud, key: str) -> None:
-    if key.startswith(keys.RUNS):
-        step(cloud, keys.run_of(key))
-
-
-def on_job_change(cloud: Cloud, job: str, output_path: str) -> None:
-    key = output_path.removeprefix(f"s3://{cloud.settings.bucket}/")
-    if key.startswith(keys.RUNS):
-        step(cloud, keys.run_of(key), Wake(job=job))
