@@ -6,11 +6,12 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from spotrl_contract.protocol import keys
-from spotrl_contract.protocol.record import EXPORT, PRIMARY, Record
+from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage.bucket import Entry, UnavailableError
 from spotrl_coordinator import inbox, queue
 from spotrl_coordinator.cloud import Cloud, logger
 from spotrl_coordinator.decide import actions, deadlines
+from spotrl_coordinator.decide.draft import is_secondary
 from spotrl_coordinator.step import Wake, step
 
 # Shares of one sweep, so that neither a full inbox nor throttled stops starve what follows.
@@ -83,7 +84,7 @@ class Sweep:
 def _turn(record: Record) -> tuple[bool, datetime]:
     """A run with no head or an unexported model wastes the most. Otherwise, first come."""
     planned = [job for job in record.jobs.values() if job.wanted and job.phase == "planned"]
-    only_secondaries = all(job.slot not in (PRIMARY, EXPORT) for job in planned)
+    only_secondaries = all(is_secondary(job.slot) for job in planned)
     return only_secondaries, min(job.since for job in planned)
 
 

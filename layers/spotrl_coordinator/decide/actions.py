@@ -62,9 +62,8 @@ def replay_needed_from(before: Record, record: Record) -> str | None:
 
 def may_have_unlisted_files(before: Record, record: Record) -> bool:
     """A command's checkpoint was pruned, or its last head may have left half of one."""
-    pruned = {checkpoint.id for checkpoint in before.checkpoints} - {
-        checkpoint.id for checkpoint in record.checkpoints
-    }
+    kept = {checkpoint.id for checkpoint in record.checkpoints}
+    pruned = any(checkpoint.id not in kept for checkpoint in before.checkpoints)
     return bool(record.spec.command and (pruned or (record.ended and not before.ended)))
 
 

@@ -10,6 +10,7 @@ from spotrl_contract.protocol.record import (
     EventKind,
     Job,
     Record,
+    State,
     Wait,
 )
 from spotrl_contract.spec.schema.instance_types import has_local_disk
@@ -22,6 +23,14 @@ OF_HEAD = "head."
 def lasting(warnings: dict[str, str]) -> dict[str, str]:
     """What the head has found is still true once its run has ended."""
     return {key: text for key, text in warnings.items() if key.startswith(OF_HEAD)}
+
+
+def is_secondary(slot: str) -> bool:
+    return slot not in (PRIMARY, EXPORT)
+
+
+def reset_back_off(job: Job) -> None:
+    job.failed_calls, job.retry_at, job.obstacle = 0, None, None
 
 
 class Draft:
@@ -80,7 +89,7 @@ class Draft:
         """A released job is stopped, and never wanted again."""
         if job.wanted:
             job.role, job.released_at = "released", self.now
-            job.failed_calls, job.retry_at, job.obstacle = 0, None, None
+            reset_back_off(job)
             self.note("release", f"stopping {job.name}: {why}", job)
 
     def end(
@@ -98,16 +107,29 @@ class Draft:
         elif self.record.training_ending is None:
             self.record.training_ending, self.record.pause = ending, None
 
+    def stop(self, reason: str) -> None:
+        """Stops the export if there is one, and training otherwise."""
+        self.end(EXPORT if self.record.export else PRIMARY, "stopped", reason)
+
+    def set_state(self, state: State) -> None:
+        """And the reason and traceback that go with it."""
+        record = self.record
+        if state != record.state:
+            record.state, record.state_since = state, self.now
+        ending = record.export_ending or record.training_ending
+        record.reason = ending.reason if ending else None
+        record.traceback = ending.traceback if ending else None
+
     def give_up(
         self, slot: str, reason: str, traceback: str | None = None, starved: bool = False
     ) -> None:
         """A run outlives its secondaries, but not its primary or its export."""
         if slot == EXPORT:
             reason += ". The checkpoints are kept: request the export again"
-        if slot in (PRIMARY, EXPORT):
-            self.end(slot, "failed", f"{slot}: {reason}", traceback, starved)
-        else:
+        if is_secondary(slot):
             self.record.slots[slot].given_up = reason
+        else:
+            self.end(slot, "failed", f"{slot}: {reason}", traceback, starved)
 
     def fail(self, job: Job, reason: str, traceback: str | None = None) -> None:
         """A system error: the slot gets a new job, a bounded number of times."""

@@ -11,10 +11,11 @@ from spotrl_contract.protocol.record import EXPORT, HEAD_HOST, PRIMARY, Job, Rec
 from spotrl_contract.spec.parse import durations
 from spotrl_contract.spec.schema.sections import Machines
 from spotrl_coordinator.decide import deadlines
-from spotrl_coordinator.decide.draft import Draft
+from spotrl_coordinator.decide.draft import Draft, is_secondary
 from spotrl_coordinator.decide.run import pace, secondaries, zones
 
 _NEVER = datetime.max.replace(tzinfo=UTC)
+_SPOT, _ON_DEMAND = True, False  # A market is named by its jobs' `spot`.
 
 
 def staff(draft: Draft) -> None:
@@ -48,7 +49,7 @@ def _staff_slot(draft: Draft, name: str) -> None:
     slot = draft.record.slots.setdefault(name, Slot(empty_since=draft.now))
     group = draft.record.spec.group_of(name)
     _hand_over(draft, name)
-    for job in filter(None, [draft.job(name), draft.job(name, "standby")]):
+    for job in _jobs_in(draft, name):
         if _known_to_wait(draft, job) and draft.now >= moves_on_at(draft.record, job):
             move_on(draft, job)
             draft.release(job, job.obstacle or f"no {_market(job.spot)} capacity came in time")
@@ -56,9 +57,14 @@ def _staff_slot(draft: Draft, name: str) -> None:
         draft.give_up(name, "; ".join(dict.fromkeys(slot.ruled_out.values())), starved=True)
     if slot.given_up:
         draft.warnings[name] = f"{name} is given up: {slot.given_up}"
-    if not slot.given_up and len(slot.ruled_out) < len(group.options):
-        (_fill_for_deadline if _is_paced(draft.record, name) else _fill)(draft, name, slot, group)
+    elif len(slot.ruled_out) < len(group.options):
+        fill = _fill_for_deadline if _is_paced(draft.record, name) else _fill
+        fill(draft, name, slot, group)
         _watch_wait(draft, name, slot)
+
+
+def _jobs_in(draft: Draft, slot: str) -> list[Job]:
+    return [job for job in (draft.job(slot), draft.job(slot, "standby")) if job]
 
 
 def _known_to_wait(draft: Draft, job: Job) -> bool:
@@ -84,27 +90,21 @@ def _is_paced(record: Record, slot: str) -> bool:
 
 
 def _fill_for_deadline(draft: Draft, name: str, slot: Slot, group: Machines) -> None:
-    """The slot holds at most one job in each market. Markets are named by their `spot`."""
-    held = {job.spot: job for job in filter(None, [draft.job(name), draft.job(name, "standby")])}
-    wanted = _wanted_markets(draft, name, slot, group, held)
-    spot, on_demand = held.get(True), held.get(False)
-    if on_demand and False not in wanted:
+    """The slot holds at most one job in each market."""
+    held = {job.spot: job for job in _jobs_in(draft, name)}
+    spot, on_demand = held.get(_SPOT), held.get(_ON_DEMAND)
+    usable = {group.options[n][1] for n in _usable(slot, group, 0)}
+    wants_spot, wants_on_demand = pace.markets(draft, name, spot, on_demand)
+    wants = {_SPOT: wants_spot, _ON_DEMAND: wants_on_demand}
+    wanted = {market for market in usable if wants[market]} or usable
+    if on_demand and _ON_DEMAND not in wanted:
         draft.release(on_demand, "there is time to wait for spot")
-    if spot and True not in wanted and _is_relieved(spot, by=on_demand):
+    if spot and _SPOT not in wanted and _is_relieved(spot, by=on_demand):
         draft.release(spot, "it is too late for spot")
     if current := draft.job(name) or draft.job(name, "standby"):
         current.role = "current"
     for market in sorted(wanted - held.keys()):  # On demand first, since it comes sooner.
         _enter_market(draft, name, slot, group, market)
-
-
-def _wanted_markets(
-    draft: Draft, name: str, slot: Slot, group: Machines, held: dict[bool, Job]
-) -> set[bool]:
-    usable = {group.options[n][1] for n in _usable(slot, group, 0)}
-    on_spot, on_demand = pace.markets(draft, name, held.get(True), held.get(False))
-    wanted = {market for market, yes in ((True, on_spot), (False, on_demand)) if yes}
-    return wanted & usable or usable
 
 
 def _is_relieved(spot: Job, by: Job | None) -> bool:
@@ -140,13 +140,13 @@ def _plan(draft: Draft, slot: str, group: Machines, option: int, standby: bool) 
         since=draft.now,
     )
     record.jobs[job.name] = job
-    machines = f"{job.count} {_market(spot)} {instance_type}" + (
-        f" in {job.zone}" if job.zone else ""
-    )
+    machines = f"{job.count} {_market(spot)} {instance_type}"
+    machines += f" in {job.zone}" if job.zone else ""
     if group.spot and not spot:
         draft.note("fallback", f"falling back to {machines} as {job.name}", job)
     else:
-        draft.note("launch", f"launching {machines} as {job.name}{' (standby)' * standby}", job)
+        role = " (standby)" if standby else ""
+        draft.note("launch", f"launching {machines} as {job.name}{role}", job)
     return job
 
 
@@ -232,7 +232,7 @@ def _watch_wait(draft: Draft, name: str, slot: Slot) -> None:
     job, limit = draft.job(name), draft.record.spec.limits.wait
     if job and job.phase == "running":
         slot.empty_since, slot.roams = None, slot.roams and draft.job(name, "standby") is not None
-        if name not in (PRIMARY, EXPORT) and job.ready_epoch is None:
+        if is_secondary(name) and job.ready_epoch is None:
             until = deadlines.boots_by(job)
             draft.waits.append(Wait(what=f"{name} to join", since=job.since, until=until))
         return
@@ -244,14 +244,13 @@ def _watch_wait(draft: Draft, name: str, slot: Slot) -> None:
         what += f" in {job.zone}" if job.zone else ""
         what += f" ({job.obstacle})" if job.obstacle else ""
         until = moves_on_at(draft.record, job)
-    if name not in (PRIMARY, EXPORT):
+    if is_secondary(name):
         # Waiting is free, so it is tried for as long as the run lasts.
         deadline = (draft.record.admitted_at or since) + draft.seen.max_run_time
     else:
         deadline = max(since + limit, draft.record.pace.due_at if draft.record.pace else since)
-        if draft.now >= deadline and (
-            not job or job.phase == "planned" or _known_to_wait(draft, job)
-        ):
+        still_waits = not job or job.phase == "planned" or _known_to_wait(draft, job)
+        if draft.now >= deadline and still_waits:
             remedy = "list more instance types, or allow on_demand_fallback"
             reason = f"waited {durations.show(limit)} (limits.wait) for {what}; {remedy}"
             draft.give_up(name, reason, starved=True)

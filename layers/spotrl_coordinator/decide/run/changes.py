@@ -30,9 +30,8 @@ def values(record: Record, spec: Spec, images: dict[str, str]) -> dict[str, list
 
 def progress_at(record: Record, checkpoint: Checkpoint, changed: dict[str, list[str]]) -> Progress:
     """A return that was earned in another task meets no stop rule."""
-    other_task = checkpoint.id <= (record.undo or record).scored_after or differences.of_scoring(
-        changed
-    )
+    scored_after = (record.undo or record).scored_after
+    other_task = checkpoint.id <= scored_after or differences.of_scoring(changed)
     return checkpoint.progress.without_returns() if other_task else checkpoint.progress
 
 

@@ -49,12 +49,9 @@ def close(record: Record) -> None:
 def drop_corrupt(draft: Draft, corrupt: list[str], resumed: bool = False) -> None:
     """A head that `resumed` has gone back, even if its own checkpoints are `latest` by now."""
     record = draft.record
-    for bad in sorted(
-        set(corrupt) & {checkpoint.id for checkpoint in record.checkpoints}, reverse=True
-    ):
-        record.checkpoints = [
-            checkpoint for checkpoint in record.checkpoints if checkpoint.id != bad
-        ]
+    listed = {checkpoint.id for checkpoint in record.checkpoints}
+    for bad in sorted(listed.intersection(corrupt), reverse=True):
+        record.checkpoints = [kept for kept in record.checkpoints if kept.id != bad]
         earlier = next((each.id for each in record.lineage(bad)), None)
         text = f"checkpoint {bad} is corrupt"
         if resumed or record.latest == bad:

@@ -5,10 +5,10 @@ the run. No exit code means success: only the head's termination file does.
 """
 
 from spotrl_contract.protocol.node_files import Termination
-from spotrl_contract.protocol.record import EXPORT, PRIMARY, Job
+from spotrl_contract.protocol.record import EXPORT, Job
 from spotrl_contract.protocol.usage import Usage, summed
 from spotrl_coordinator.decide import deadlines
-from spotrl_coordinator.decide.draft import Draft
+from spotrl_coordinator.decide.draft import Draft, is_secondary
 from spotrl_coordinator.decide.facts import JobReport, newest_by_host
 from spotrl_coordinator.decide.run import capacity, changes, checkpoints, export, jobs
 
@@ -38,7 +38,7 @@ def _take_errors(draft: Draft, job: Job) -> None:
                 changes.undo(draft)
         elif said.outcome == "system_error":
             draft.fail(job, said.reason, said.traceback)
-        elif said.outcome == "finished" and job.slot not in (PRIMARY, EXPORT):
+        elif said.outcome == "finished" and is_secondary(job.slot):
             draft.record.finished[job.slot] = draft.record.epoch
             draft.release(job, said.reason)
 
@@ -90,7 +90,7 @@ def _explain(draft: Draft, job: Job, report: JobReport) -> None:
         draft.fail(job, "it ran out of time; lower export.episodes if episodes are slow")
     elif report.cause == "time_limit":
         draft.note("run", "it reached SageMaker's time limit, so a new job takes over", job)
-    elif report.cause == "stopped" and job.slot in (PRIMARY, EXPORT) and job.role == "current":
+    elif report.cause == "stopped" and not is_secondary(job.slot) and job.role == "current":
         draft.end(job.slot, "stopped", f"{job.name} was stopped from outside spotrl")
     elif report.cause == "stopped" or (signalled and job.spot):
         # A reclaimed job whose process exits in time may be reported as having ended.
@@ -99,14 +99,15 @@ def _explain(draft: Draft, job: Job, report: JobReport) -> None:
     elif _gave_up_on_the_head(draft, job, said):
         draft.note("run", said[0].reason, job)
     else:
-        draft.record.interruptions += report.cause == "machine_fault"
+        if report.cause == "machine_fault":
+            draft.record.interruptions += 1
         reasons = [report.failure, *(each.reason for each in said), "it ended with no reason given"]
         capacity.fail(draft, job, next(reason for reason in reasons if reason))
 
 
 def _gave_up_on_the_head(draft: Draft, job: Job, said: list[Termination]) -> bool:
     """That is the primary's failure, and is counted there."""
-    left = job.slot not in (PRIMARY, EXPORT) and any(each.outcome == "dismissed" for each in said)
+    left = is_secondary(job.slot) and any(each.outcome == "dismissed" for each in said)
     return left and draft.record.live_head is None
 
 

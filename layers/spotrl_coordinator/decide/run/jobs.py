@@ -1,11 +1,12 @@
 """Keeps each job's last known state, and says when it is worth a Describe."""
 
 from datetime import datetime
+from typing import Literal
 
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import EXPORT, Job, Record
 from spotrl_coordinator.decide import deadlines
-from spotrl_coordinator.decide.draft import Draft
+from spotrl_coordinator.decide.draft import Draft, reset_back_off
 from spotrl_coordinator.decide.facts import Boot, CallResult, JobReport, newest_by_host
 from spotrl_coordinator.decide.run import capacity
 
@@ -66,7 +67,8 @@ def _take_call(draft: Draft, job: Job, call: CallResult) -> None:
         if job.phase == "planned":
             _enter(draft, job, "waiting", draft.now)
     elif call.outcome == "stopping":
-        job.stop_sent_at, job.failed_calls, job.retry_at, job.obstacle = draft.now, 0, None, None
+        job.stop_sent_at = draft.now
+        reset_back_off(job)
     elif call.outcome == "impossible":
         if job.phase == "planned" and job.wanted:
             capacity.rule_out(draft, job, call.message)
@@ -96,11 +98,12 @@ def _take_files(draft: Draft, job: Job) -> None:
         _enter(draft, job, "running", min(fresh))
 
 
-def _enter(draft: Draft, job: Job, phase: str, since: datetime) -> None:
+def _enter(draft: Draft, job: Job, phase: Literal["waiting", "running"], since: datetime) -> None:
     if job.phase == "planned":
-        job.failed_calls, job.retry_at, job.obstacle, job.quota_in_use = 0, None, None, False
+        job.quota_in_use = False
+        reset_back_off(job)
     if phase == "running" and (job.phase != "running" or since > job.since):
         draft.note("machine", f"has its {job.instance_type}", job)
     if phase != job.phase or since > job.since:
         job.silent_checks, job.ready_epoch, job.ready_at = 0, None, None
-    job.phase, job.since = "running" if phase == "running" else "waiting", since
+    job.phase, job.since = phase, since

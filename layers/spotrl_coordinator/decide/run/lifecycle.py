@@ -21,8 +21,7 @@ def admit(draft: Draft) -> None:
     if draft.seen.admitted:
         record.admitted_at = draft.now
     elif draft.now >= until:
-        reason = "its turn never came; stop other runs, or raise the stack's MaxConcurrentRuns"
-        draft.end(EXPORT if record.export else PRIMARY, "stopped", reason)
+        draft.stop("its turn never came; stop other runs, or raise the stack's MaxConcurrentRuns")
     else:
         what = "its turn (the stack's MaxConcurrentRuns)"
         draft.waits.append(Wait(what=what, since=record.state_since, until=until))
@@ -33,9 +32,9 @@ def enforce_version(draft: Draft) -> None:
     record = draft.record
     if record.version == VERSION or (record.training_ending and not record.export):
         return
-    slot, command = (EXPORT, "export") if record.export else (PRIMARY, "resume")
+    command = "export" if record.export else "resume"
     reason = f"its image is of spotrl {record.version}, and the stack now of {VERSION}"
-    draft.end(slot, "stopped", f"{reason}; push the new image, and {command} it")
+    draft.stop(f"{reason}; push the new image, and {command} it")
 
 
 def enforce_limits(draft: Draft) -> None:
@@ -62,12 +61,8 @@ def settle(draft: Draft) -> None:
     record = draft.record
     if record.ended:
         return
-    if (state := _state(record)) != record.state:
-        record.state, record.state_since = state, draft.now
-    ending = record.export_ending or record.training_ending
-    record.reason = ending.reason if ending else None
-    record.traceback = ending.traceback if ending else None
-    if ending:
+    draft.set_state(_state(record))
+    if record.export_ending or record.training_ending:
         draft.warnings = lasting(record.warnings | draft.warnings)
     for key, text in draft.warnings.items():
         if key not in record.warnings:

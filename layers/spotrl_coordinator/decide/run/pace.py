@@ -14,7 +14,7 @@ from spotrl_contract.spec.parse import durations
 from spotrl_coordinator.decide.draft import Draft
 
 # Of the work left, kept as slack for restarts. Without overlap, returning to spot costs one too.
-_KEPT_SHARE = {True: 0.1, False: 0.2}
+_KEPT_SHARE, _KEPT_SHARE_WITHOUT_OVERLAP = 0.1, 0.2
 _JITTER_S = 180  # Progress is a heartbeat old, and a handover takes a moment.
 _SPARE_CHANGES = 8  # So much slack beyond what is kept, and an on-demand machine is given back.
 _WORTH_CHANGES = 4  # With less work left than this, a return to spot would not pay.
@@ -74,10 +74,9 @@ def markets(draft: Draft, slot: str, spot: Job | None, on_demand: Job | None) ->
     slack_s = (pace.due_at - draft.now - deadline.reserve).total_seconds() - pace.left_s
     if on_spot:
         return slack_s >= 0, slack_s < 0
-    kept_s = _KEPT_SHARE[deadline.overlap] * pace.left_s + pace.change_s
-    if on_demand is None and slack_s > kept_s:
-        return True, False
-    if slack_s > kept_s + _SPARE_CHANGES * pace.change_s:
+    share = _KEPT_SHARE if deadline.overlap else _KEPT_SHARE_WITHOUT_OVERLAP
+    kept_s = share * pace.left_s + pace.change_s
+    if slack_s > kept_s + (_SPARE_CHANGES * pace.change_s if on_demand else 0):
         return True, False
     affordable = slack_s >= _JITTER_S + (0 if deadline.overlap else pace.change_s)
     started = spot is not None and spot.phase == "running"

@@ -59,10 +59,8 @@ def _take_files(draft: Draft, head: Head, boot: Boot, job: Job) -> None:
         else:
             draft.note("run", f"training is done: {said.reason}")
             draft.end(PRIMARY, "succeeded", said.reason)
-            if draft.seen.model:  # A command's needs no machine to make it.
-                export.take(
-                    draft, job, draft.seen.model, draft.seen.model.checkpoint or record.latest
-                )
+            if model := draft.seen.model:  # A command's needs no machine to make it.
+                export.take(draft, job, model, model.checkpoint or record.latest)
             elif not record.trial:  # A search exports its winner alone.
                 export.order(draft, record.exported_checkpoint)
 

@@ -1,6 +1,6 @@
 """Stop, resume and export. The record remembers each answer, so a request applies once."""
 
-from spotrl_contract.protocol.record import EXPORT, PRIMARY, Answer
+from spotrl_contract.protocol.record import Answer
 from spotrl_contract.version import VERSION
 from spotrl_coordinator.decide.draft import Draft
 from spotrl_coordinator.decide.facts import Request
@@ -23,12 +23,12 @@ def apply(draft: Draft) -> None:
         record.answers[request.kind] = Answer(request=request.stamp, errors=errors)
         if errors:
             draft.note("run", f"refused to {request.kind}: {errors[0]}")
+        elif request.kind == "stop":
+            draft.stop(request.reason or "it was asked to stop")
+        elif request.kind == "resume":
+            resume(draft, request)
         else:
-            carry_out(draft, request)
-
-
-def carry_out(draft: Draft, request: Request) -> None:
-    {"stop": _stop, "resume": _resume, "export": _export}[request.kind](draft, request)
+            export_again(draft, request.images, request.checkpoint)
 
 
 def _objections(draft: Draft, request: Request) -> list[str]:
@@ -66,12 +66,7 @@ def _objections(draft: Draft, request: Request) -> list[str]:
     return []
 
 
-def _stop(draft: Draft, request: Request) -> None:
-    slot = EXPORT if draft.record.export else PRIMARY
-    draft.end(slot, "stopped", request.reason or "it was asked to stop")
-
-
-def _resume(draft: Draft, request: Request) -> None:
+def resume(draft: Draft, request: Request) -> None:
     record = draft.record
     _next_generation(draft)
     record.training_ending = record.export_ending = record.short_since = record.starved_since = None
@@ -84,10 +79,10 @@ def _resume(draft: Draft, request: Request) -> None:
     draft.note("run", f"resuming from {start}")
 
 
-def _export(draft: Draft, request: Request) -> None:
+def export_again(draft: Draft, images: dict[str, str], checkpoint: str | None = None) -> None:
     _next_generation(draft)
-    draft.record.images, draft.record.version = request.images, VERSION
-    export.order(draft, request.checkpoint or draft.record.exported_checkpoint)
+    draft.record.images, draft.record.version = images, VERSION
+    export.order(draft, checkpoint or draft.record.exported_checkpoint)
 
 
 def _next_generation(draft: Draft) -> None:

@@ -97,21 +97,19 @@ def _take_ready(draft: Draft, job: Job) -> None:
 def _enforce_min_count(draft: Draft) -> None:
     record = draft.record
     running = {job.slot for job in record.jobs.values() if job.wanted and job.phase == "running"}
+    filled = running | _finished(record)
     for key, need in _needs(record).items():
         slots = need.slots
         lost = [s.given_up for name, s in record.slots.items() if name in slots and s.given_up]
         if len(slots) - len(lost) < need.least:
             draft.end(PRIMARY, "failed", f"{key} cannot reach its {need.why}: {lost[0]}")
-        elif (
-            record.live_head and len((running | _finished(record)).intersection(slots)) < need.least
-        ):
+        elif record.live_head and len(filled.intersection(slots)) < need.least:
             _wait_or_pause(draft, key, need)
             return
     if record.spec.head_only_learns and record.short_since and record.progressed_at:
         # That wait was no stall. But machines that come and go without progress add up to one.
-        record.progressed_at = min(
-            record.progressed_at + (draft.now - record.short_since), draft.now
-        )
+        waited = draft.now - record.short_since
+        record.progressed_at = min(record.progressed_at + waited, draft.now)
     record.short_since = None
     record.starved_since = None if record.live_head else record.starved_since
 

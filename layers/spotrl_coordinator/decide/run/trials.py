@@ -14,10 +14,10 @@ def obey(draft: Draft) -> None:
     if order.number <= record.trial.order:
         return
     if order.wish == "stop":
-        requests.carry_out(draft, Request("stop", "", reason="its search has stopped"))
+        draft.stop("its search has stopped")
     elif record.ended and order.wish == "export":
         record.spec = order.spec
-        requests.carry_out(draft, Request("export", "", images=order.images))
+        requests.export_again(draft, order.images)
     elif record.ended:
         _train_on(draft, record.trial, order)
     elif record.trial.order:  # Someone is exporting it. Its first order finds it begun already.
@@ -30,7 +30,7 @@ def _train_on(draft: Draft, membership: Membership, order: Order) -> None:
     record.spec = record.spec.model_copy(update={"stop": order.spec.stop})  # No news to anyone.
     membership.goal = order.goal
     if membership.score is None or not _meets_stop(record):
-        requests.carry_out(draft, Request("resume", "", spec=order.spec, images=order.images))
+        requests.resume(draft, Request("resume", "", spec=order.spec, images=order.images))
     if record.scored_after != scored_after:
         membership.scores, membership.point = {}, None
 

@@ -1,19 +1,19 @@
 """Samples that cross zones can cost more than the machines, so secondaries go where the head is."""
 
-from spotrl_contract.protocol.record import EXPORT, PRIMARY, Job, Record
-from spotrl_coordinator.decide.draft import Draft
+from spotrl_contract.protocol.record import PRIMARY, Job, Record
+from spotrl_coordinator.decide.draft import Draft, is_secondary
 from spotrl_coordinator.decide.facts import Zones, newest_by_host
 
 _WORTH_MOVING_BYTES = 2.5 * 1024**3  # Five cents, which is about what a new machine's start costs.
 
 
 def wanted(draft: Draft, slot: str) -> str | None:
-    is_free = slot in (PRIMARY, EXPORT) or draft.record.slots[slot].roams
+    is_free = not is_secondary(slot) or draft.record.slots[slot].roams
     return None if is_free else draft.seen.zones.of_head(draft.record)
 
 
 def may_be_apart(record: Record, job: Job, zones: Zones) -> bool:
-    return job.slot not in (PRIMARY, EXPORT) and zones.of_head(record) not in (None, job.zone)
+    return is_secondary(job.slot) and zones.of_head(record) not in (None, job.zone)
 
 
 def meter(draft: Draft, job: Job) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from statistics import fmean
 
 from spotrl_contract.protocol.node_files import DIVERGED, Progress
-from spotrl_contract.protocol.record import PRIMARY, Phase, Record, State
+from spotrl_contract.protocol.record import PRIMARY, Record
 from spotrl_contract.protocol.search import Command, SearchState, Trial
 from spotrl_contract.protocol.usage import Usage, summed
 from spotrl_contract.search import ranking
@@ -40,7 +40,7 @@ def advance(draft: Draft, search_state: SearchState) -> None:
     for trial in search_state.going:
         _take_report(draft, search_state, trial)
     _add_up(draft.record, search_state)
-    if not any(trial.wish == "export" for trial in search_state.going):
+    if not _is_exporting(search_state):
         lifecycle.enforce_budget(draft)
     lifecycle.enforce_version(draft)
     _end_if_hopeless(draft, search, search_state)
@@ -70,13 +70,10 @@ def _take_report(draft: Draft, search_state: SearchState, trial: Trial) -> None:
         return
     _count(draft, trial, report)
     if report.trial.order < trial.order or not report.ended:
-        waits = (
-            w.model_copy(update={"what": f"{w.what}, in {trial.label}"}) for w in report.waiting
-        )
-        draft.waits += waits
-        draft.warnings |= {
-            f"{trial.label}.{k}": f"{trial.label}: {v}" for k, v in report.warnings.items()
-        }
+        for wait in report.waiting:
+            draft.waits.append(wait.model_copy(update={"what": f"{wait.what}, in {trial.label}"}))
+        for key, text in report.warnings.items():
+            draft.warnings[f"{trial.label}.{key}"] = f"{trial.label}: {text}"
     elif trial.wish == "export":
         _take_model(draft, search_state, trial, report)
     elif trial.is_due:
@@ -105,11 +102,10 @@ def _take_ending(draft: Draft, trial: Trial, report: Record) -> None:
 
 def _count(draft: Draft, trial: Trial, report: Record) -> None:
     assert report.trial
-    held = [(job, job.instance_s(draft.now)) for job in report.jobs.values()]
     live = [
-        Usage(instance_type=job.instance_type, spot=job.spot, machine_s=s, billable_s=s)
-        for job, s in held
-        if s
+        Usage(instance_type=job.instance_type, spot=job.spot, machine_s=used_s, billable_s=used_s)
+        for job in report.jobs.values()
+        if (used_s := job.instance_s(draft.now))
     ]
     trial.usage = summed([*report.usage, *live])
     if report.interruptions > trial.interruptions:
@@ -199,24 +195,22 @@ def _order(trial: Trial, wish: Command) -> None:
 
 
 def _settle(draft: Draft, search_state: SearchState) -> None:
-    record, ending = draft.record, draft.record.training_ending
+    record = draft.record
     if record.ended:
         return
-    if (state := _state(record, search_state)) != record.state:
-        record.state, record.state_since = state, draft.now
-    phases: dict[str, Phase] = {"training": "training"}
-    record.phase = "ended" if record.ended else phases.get(state, "finishing")
-    record.reason = ending.reason if ending else None
-    record.traceback = ending.traceback if ending else None
+    if ending := record.training_ending:
+        draft.set_state("stopping" if search_state.going else ending.state)
+    else:
+        draft.set_state("exporting" if _is_exporting(search_state) else "training")
+    if record.ended:
+        record.phase = "ended"
+    else:
+        record.phase = "training" if record.state == "training" else "finishing"
     record.waiting = draft.waits[:_MOST_WAITS]
     record.warnings = lasting(record.warnings) | draft.warnings
     if record.ended:
         draft.note("end", record.outcome)
 
 
-def _state(record: Record, search_state: SearchState) -> State:
-    if record.training_ending:
-        return "stopping" if search_state.going else record.training_ending.state
-    return (
-        "exporting" if any(trial.wish == "export" for trial in search_state.going) else "training"
-    )
+def _is_exporting(search_state: SearchState) -> bool:
+    return any(trial.wish == "export" for trial in search_state.going)
