@@ -17,8 +17,10 @@ def main(first: int, count: int = typer.Argument(1), search: bool = False) -> No
         except (AssertionError, BrokenPromise) as error:
             failed += 1
             print(f"seed {seed}, at {world.clock.now():%H:%M:%S}: {error}", flush=True)
-        for record in world.records.values() if count == 1 else []:
-            print(*(f"{e.at:%H:%M:%S} {record.name} {e.text}" for e in record.events), sep="\n")
+        if count == 1:
+            for record in world.records.values():
+                for event in record.events:
+                    print(f"{event.at:%H:%M:%S} {record.name} {event.text}")
     print(f"{count - failed} passed, {failed} failed")
     raise typer.Exit(min(failed, 1))
 

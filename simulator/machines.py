@@ -9,7 +9,7 @@ from pathlib import Path
 
 from simulator.scripted import Script, ScriptedWork
 from spotrl_contract.protocol.node_files import Outcome, Termination
-from spotrl_contract.protocol.record import EXPORT, Head
+from spotrl_contract.protocol.record import EXPORT, Head, Record
 from spotrl_contract.storage.bucket import Bucket
 from spotrl_local.sagemaker import Job
 from spotrl_trainer.node.host import Host
@@ -35,11 +35,7 @@ class Machine:
     def at_fault(self) -> bool:
         script = self.work.script
         faulty = script.hung or script.ending or script.export_ending or not script.can_join
-        return bool(self.troubled or faulty or self.was_starved)
-
-    @property
-    def was_starved(self) -> bool:
-        return self.work.starved_s > 0
+        return bool(self.troubled or faulty or self.work.starved_s)
 
     @property
     def healthy(self) -> bool:
@@ -59,9 +55,8 @@ class Machine:
         return self.work._following.boot if self.work._following else None
 
     def fail(self, outcome: Outcome, reason: str) -> None:
-        self.work.script.ending = self.work.script.export_ending = Termination(
-            outcome=outcome, reason=reason
-        )
+        script = self.work.script
+        script.ending = script.export_ending = Termination(outcome=outcome, reason=reason)
 
 
 class Machines:
@@ -70,9 +65,8 @@ class Machines:
     ) -> None:
         """`bucket_for` is given a function that says whether the machine is cut off."""
         self._bucket_for, self._now = bucket_for, now
-        self.script = Script(
-            is_alive=self.is_alive, has_runners=self._has_runners
-        )  # Each boot gets a copy.
+        # Each boot gets a copy.
+        self.script = Script(is_alive=self.is_alive, has_runners=self._has_runners)
         self.of_job: dict[str, list[Machine]] = {}
         self.ever_of_job: dict[str, list[Machine]] = defaultdict(list)
         self.zombies: list[Machine] = []
@@ -93,6 +87,11 @@ class Machines:
     def boot(self, head: Head) -> Machine:
         return next(each for each in self.ever_of_job[head.job] if each.node.boot == head.boot)
 
+    def ever_of_run(self, record: Record) -> list[Machine]:
+        return [
+            m for job, machines in self.ever_of_job.items() if record.id in job for m in machines
+        ]
+
     def heard(self, job: str, boot: str, termination: bytes) -> None:
         for machine in self.ever_of_job[job]:
             if machine.node.boot == boot:
@@ -102,12 +101,10 @@ class Machines:
         return any(m.node.boot == head.boot and not m.ending for m in self.of_job.get(head.job, []))
 
     def _has_runners(self, head: Head) -> bool:
-        working = (
-            process
-            for process in self.everyone()
-            if not process.frozen and process.work.script.can_join
+        return any(
+            machine.following == head.boot and not machine.frozen and machine.work.script.can_join
+            for machine in self.everyone()
         )
-        return any(each.following == head.boot for each in working)
 
     def tick(self) -> None:
         for machine in self.everyone():

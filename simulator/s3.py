@@ -82,12 +82,9 @@ class S3:
     def download_file(self, request: Request) -> None:
         Path(request["Filename"]).write_bytes(self._find(request["Key"]).body)
 
-    def copy_object(self, request: Request) -> None:
-        source = self._find(request["CopySource"]["Key"], request["CopySourceIfMatch"])
-        self.write(request["Key"], source.body)
-
     def copy(self, request: Request) -> None:
-        self.copy_object(request | request["ExtraArgs"])
+        source = self._find(request["CopySource"]["Key"], request["ExtraArgs"]["CopySourceIfMatch"])
+        self.write(request["Key"], source.body)
 
     def delete_object(self, request: Request) -> None:
         self._find(request["Key"], request["IfMatch"])
@@ -118,7 +115,8 @@ class S3:
         at = bisect.bisect_right(self._keys, str(request.get("ContinuationToken", prefix)))
         while at < len(self._keys) and self._keys[at].startswith(prefix) and len(found) < _PAGE:
             name, slash, _ = self._keys[at].removeprefix(prefix).partition("/")
-            found += [f"{prefix}{name}/"] if slash else []
+            if slash:
+                found.append(f"{prefix}{name}/")
             at = bisect.bisect_left(self._keys, found[-1] + "\uffff") if slash else at + 1
         return {
             "CommonPrefixes": [{"Prefix": each} for each in found],

@@ -17,7 +17,7 @@ from spotrl_contract.protocol.node_files import (
     Ready,
     Termination,
 )
-from spotrl_contract.protocol.record import Head, Record
+from spotrl_contract.protocol.record import EXPORT, Head, Record
 from spotrl_contract.spec.choices import Choices
 from spotrl_contract.storage.bucket import Bucket, UnavailableError
 from spotrl_trainer.node.host import Host
@@ -95,7 +95,8 @@ class ScriptedWork:
             return self._report
         with suppress(UnavailableError):
             if self._outcome is None:
-                (self._export if self._host.slot == "export" else self._train)(self._record)
+                work = self._export if self._host.slot == EXPORT else self._train
+                work(self._record)
             if self._pending:
                 self._bucket.put(*self._pending[0])
                 del self._pending[0]
@@ -138,8 +139,9 @@ class ScriptedWork:
         self._outcome = self._outcome or self.script.ending
 
     def _restore(self, record: Record) -> None:
+        assert record.head
         corrupt = []
-        for candidate in record.head.resume_from if record.head else []:
+        for candidate in record.head.resume_from:
             if (manifest := self._load(candidate)) and manifest.is_of(record.id):
                 self.progress, self._saved = manifest.progress, manifest.progress.iteration
                 break
@@ -160,12 +162,10 @@ class ScriptedWork:
         folder = self._keys.checkpoint(checkpoint)
         stored = self._bucket.get(folder + keys.CHECKPOINT_MANIFEST)
         state = self._bucket.get(folder + keys.TRAINING_STATE)
-        manifest = CheckpointManifest.model_validate_json(stored.body) if stored else None
-        return (
-            manifest
-            if manifest and state and manifest.files == _files(keys.TRAINING_STATE, state.body)
-            else None
-        )
+        if not (stored and state):
+            return None
+        manifest = CheckpointManifest.model_validate_json(stored.body)
+        return manifest if manifest.files == _files(keys.TRAINING_STATE, state.body) else None
 
     def _save(self, record: Record) -> None:
         self._saved, self._sequence = self.progress.iteration, self._sequence + 1

@@ -9,7 +9,7 @@ from simulator.s3 import Request
 from simulator.world import World
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.node_files import IpConfig
-from spotrl_contract.protocol.record import HEAD_HOST, Record
+from spotrl_contract.protocol.record import EXPORT, HEAD_HOST, Record
 
 
 class Strikes:
@@ -143,12 +143,8 @@ class Strikes:
         """An export is so short that chance alone would seldom hit one."""
 
         def exporting() -> list[Machine]:
-            machines = (each[0] for each in self._world.machines.of_job.values())
-            return [
-                machine
-                for machine in machines
-                if machine.host.slot == "export" and not machine.ending
-            ]
+            firsts = (machines[0] for machines in self._world.machines.of_job.values())
+            return [first for first in firsts if first.host.slot == EXPORT and not first.ending]
 
         if self._random.random() < 0.3:
             self._when(exporting, lambda: self._stop(exporting()[0]))

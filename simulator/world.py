@@ -91,6 +91,7 @@ class World:
         subnets = self.template.environment["SPOTRL_SUBNETS"].split(",")
         self.zone_of = {subnet: n % zones for n, subnet in enumerate(subnets)}
         self._functions = self.template.functions
+        self._handlers = {f.name: pkgutil.resolve_name(f.handler) for f in self._functions}
         self._timeout_s = self.template.part("Globals", "Function", "Timeout")
         self.most_runs = int(self.template.environment["SPOTRL_MAX_CONCURRENT_RUNS"])
         self.s3 = S3(self.clock.now, self._object_changed)
@@ -124,14 +125,16 @@ class World:
         self.clock.every(sweep_s, self._schedule)
 
     def __enter__(self) -> Self:
+        client = _Client(self._coordinator_call)
+        cloud = Cloud.connect(self.template.environment, lambda *_, **__: client)
+        connected = partial(replace, cloud, now=self.clock.now, sleep=self.clock.sleep)
         self._patches = stack = ExitStack()
-        self._deploy()
-        stack.enter_context(
-            mock.patch("secrets.token_hex", lambda n: self.random.randbytes(n).hex())
-        )
-        stack.enter_context(
-            mock.patch.object(record_store, "parse", lru_cache(16)(record_store.parse))
-        )
+        for patch in (
+            mock.patch.object(spotrl_functions, "cloud", connected),
+            mock.patch("secrets.token_hex", lambda n: self.random.randbytes(n).hex()),
+            mock.patch.object(record_store, "parse", lru_cache(16)(record_store.parse)),
+        ):
+            stack.enter_context(patch)
         stack.enter_context(redirect_stdout(io.StringIO()))
         logging.disable()
         stack.callback(logging.disable, logging.NOTSET)
@@ -139,15 +142,6 @@ class World:
 
     def __exit__(self, *_: object) -> None:
         self._patches.close()
-
-    def _deploy(self) -> None:
-        client = _Client(self._coordinator_call)
-        cloud = Cloud.connect(self.template.environment, lambda *_, **__: client)
-        connected = partial(replace, cloud, now=self.clock.now, sleep=self.clock.sleep)
-        self._patches.enter_context(mock.patch.object(spotrl_functions, "cloud", connected))
-        self._handlers = {
-            function.name: pkgutil.resolve_name(function.handler) for function in self._functions
-        }
 
     @property
     def invocation(self) -> tuple[Function, float]:
@@ -221,9 +215,8 @@ class World:
     def _schedule(self) -> None:
         for function in self._functions:
             if function.scheduled:
-                self.clock.spawn(
-                    0, partial(self._invoke, function, events.scheduled(self.clock.now()), ())
-                )
+                event = events.scheduled(self.clock.now())
+                self.clock.spawn(0, partial(self._invoke, function, event, ()))
 
     def _object_changed(self, key: str) -> None:
         self.promises.object_changed(key)
@@ -236,13 +229,10 @@ class World:
     def _emit(self, event: events.Event) -> None:
         for function in self._functions:
             if function.wakes_on(event) and not self._chance(self.faults.event_lost):
-                for _ in range(1 + self._chance(self.faults.event_repeated)):
-                    delay_s = self.random.uniform(
-                        0, 600 if self._chance(self.faults.event_late) else 1
-                    )
-                    self.clock.spawn(
-                        delay_s, partial(self._invoke, function, event, _LAMBDA_RETRIES_S)
-                    )
+                invoke = partial(self._invoke, function, event, _LAMBDA_RETRIES_S)
+                for _ in range(2 if self._chance(self.faults.event_repeated) else 1):
+                    longest_s = 600 if self._chance(self.faults.event_late) else 1
+                    self.clock.spawn(self.random.uniform(0, longest_s), invoke)
 
     def _invoke(self, function: Function, event: events.Event, retries_s: tuple[int, ...]) -> None:
         if self.faults.coordinator_down:
@@ -280,11 +270,8 @@ class World:
         def call(operation: str, request: Request) -> Any:
             if is_cut_off() or self.faults.s3_down_for_nodes:
                 raise ReadTimeoutError(endpoint_url="s3")
-            if (
-                "Body" in request
-                and request["Key"].endswith(keys.IP)
-                and self._chance(self.faults.event_late)
-            ):
+            writes_ip = "Body" in request and request["Key"].endswith(keys.IP)
+            if writes_ip and self._chance(self.faults.event_late):
                 self.clock.after(self.random.uniform(0, 300), partial(self.s3.put_object, request))
                 raise ReadTimeoutError(endpoint_url="s3")
             return self._call("node", operation, request)
@@ -296,10 +283,8 @@ class World:
         self.calls[caller, operation] += 1
         if operation == "describe_subnets":  # Once in a function's life.
             return self._serve(operation, request)
-        in_s3, conditional = (
-            hasattr(self.s3, operation),
-            "IfMatch" in request or "IfNoneMatch" in request,
-        )
+        in_s3 = hasattr(self.s3, operation)
+        conditional = "IfMatch" in request or "IfNoneMatch" in request
         writes = conditional and operation == "put_object"
         if (in_s3 and self.faults.s3_down) or self._chance(self.faults.call_failed):
             codes = ["InternalError", "SlowDown" if in_s3 else "ThrottlingException"]
@@ -318,20 +303,14 @@ class World:
                 raise failure("InternalError")
             return self.notifications.append(request["Message"])
         if operation == "assume_role":
-            return {
-                "Credentials": dict.fromkeys(["AccessKeyId", "SecretAccessKey", "SessionToken"])
-            }
+            credentials = dict.fromkeys(["AccessKeyId", "SecretAccessKey", "SessionToken"])
+            return {"Credentials": credentials}
         if operation == "describe_subnets":
-            return {
-                "Subnets": [
-                    {
-                        "SubnetId": subnet,
-                        "CidrBlock": f"10.0.{n}.0/24",
-                        "AvailabilityZone": f"zone-{zone}",
-                    }
-                    for n, (subnet, zone) in enumerate(self.zone_of.items())
-                ]
-            }
+            subnets = [
+                {"SubnetId": id_, "CidrBlock": f"10.0.{n}.0/24", "AvailabilityZone": f"zone-{zone}"}
+                for n, (id_, zone) in enumerate(self.zone_of.items())
+            ]
+            return {"Subnets": subnets}
         if operation == "describe_secret":
             if request["SecretId"] not in self.secrets:
                 raise failure("ResourceNotFoundException")

@@ -30,7 +30,6 @@ class Promises:
         self._checks = [kind(world) for kind in kinds]
         self._lapsed_at_s: dict[tuple[str, str], float] = {}
         self._looked_at_s = 0.0
-        self.records = world.records
         self.seeds: list[object] = []  # Of every run that there has been.
 
     def _about(self, record: Record) -> list[Check]:
@@ -44,10 +43,9 @@ class Promises:
             return
         earlier, self._lapsed_at_s = self._lapsed_at_s, {}
         self._looked_at_s = now_s
-        for run, record in self.records.items():
-            for what, allowed_s in (
-                lapse for c in self._about(record) for lapse in c.lapses(record)
-            ):
+        for run, record in self._world.records.items():
+            lapses = (lapse for check in self._about(record) for lapse in check.lapses(record))
+            for what, allowed_s in lapses:
                 since_s = self._lapsed_at_s[run, what] = earlier.get((run, what), now_s)
                 require(now_s - since_s <= allowed_s, f"{what} ({run}, over {allowed_s:.0f} s)")
 
@@ -58,13 +56,14 @@ class Promises:
         if not key.startswith(keys.RUNS) or key != keys.RunKeys(run := keys.run_of(key)).status:
             return
         if item is None:
-            self.records.pop(run, None)
+            self._world.records.pop(run, None)
         elif b'"state_since"' in item.body:
             stored = Stored(key, item.etag, len(item.body), item.at, item.body)
             self._record_changed(record_store.parse(stored))
 
     def _record_changed(self, record: Record) -> None:
-        before, self.records[record.name] = self.records.get(record.name), record
+        before = self._world.records.get(record.name)
+        self._world.records[record.name] = record
         if before is None or before.id != record.id:
             self.seeds.append(record.spec.seed)
         if before and before.id == record.id and not record.deleting:
@@ -74,10 +73,11 @@ class Promises:
 
     def sagemaker_called(self, operation: str, name: str) -> None:
         run = self._world.sagemaker.jobs[name]["Environment"]["SPOTRL_RUN"]
-        for check in self._checks if run in self.records else []:
-            check.sagemaker_called(operation, name, self.records[run])
+        if record := self._world.records.get(run):
+            for check in self._checks:
+                check.sagemaker_called(operation, name, record)
 
     def finished(self) -> None:
-        for record in self.records.values():
+        for record in self._world.records.values():
             for check in self._about(record):
                 check.finished(record)

@@ -36,9 +36,8 @@ class Calls(Check):
                     stopped = (operation, other.name) in self._called_at_s
                     life = self.world.sagemaker.live.get(other.name)
                     refuses_stop = life is None or life.ends_as
-                    require(
-                        stopped or refuses_stop, "3: a free job was stopped before one that bills"
-                    )
+                    in_turn = stopped or refuses_stop
+                    require(in_turn, "3: a free job was stopped before one that bills")
 
     def record_changed(self, before: Record, record: Record, events: list[Event]) -> None:
         standbys = (name for name, job in before.jobs.items() if job.role == "standby")
@@ -52,12 +51,10 @@ class Calls(Check):
 
     def _check_describe(self, job: Job, gap_s: float) -> None:
         changed_s = self.since_s(self.world.sagemaker.jobs[job.name]["LastModifiedTime"])
-        boots = self.world.machines.ever_of_job[job.name]
-        changed_s = min(
-            changed_s, self.world.clock.seconds - self._stood_by_at_s.get(job.name, -1e9)
-        )
-        if changed_s < _EVENT_S or job.role == "standby" or len(boots) > job.count:
+        stood_by_s = self.world.clock.seconds - self._stood_by_at_s.get(job.name, -1e9)
+        restarted = len(self.machines.ever_of_job[job.name]) > job.count
+        if min(changed_s, stood_by_s) < _EVENT_S or job.role == "standby" or restarted:
             return
         require(gap_s > 45 or gap_s < 1, f"14: {job.name} is described more than once a sweep")
-        working = job.wanted and job.slot != EXPORT and self.world.machines.are_healthy(job.name)
+        working = job.wanted and job.slot != EXPORT and self.machines.are_healthy(job.name)
         require(not working, f"14: the healthy {job.name} is described")

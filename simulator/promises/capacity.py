@@ -8,6 +8,7 @@ from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Event, Job, Record, Slot
 
 _HEADLESS_S = 600
+_SPOT, _ON_DEMAND = True, False  # A market is named by its jobs' `spot`.
 
 
 def holder(record: Record, slot: str, role: str = "current") -> Job | None:
@@ -30,6 +31,14 @@ def _least(record: Record) -> int:
 def _usable(record: Record, slot: str) -> list[tuple[str, bool]]:
     options, ruled_out = record.spec.group_of(slot).options, record.slots[slot].ruled_out
     return [option for n, option in enumerate(options) if n not in ruled_out]
+
+
+def _kept_s(record: Record) -> float:
+    """The slack that a deadline keeps for restarts."""
+    assert record.pace
+    assert record.spec.deadline
+    share = 0.1 if record.spec.deadline.overlap else 0.2
+    return share * (record.pace.left_s or 0) + record.pace.change_s
 
 
 def _is_paced(record: Record, slot: str) -> bool:
@@ -63,9 +72,8 @@ class Capacity(Check):
                 market = record.spec.group_of(name).options[option]
                 require(market in self.world.sagemaker.conditions.quotas, "9: wrongly ruled out")
         if record.spec.head_only_learns and before.short_since and record.short_since:
-            stalled = "stalled" in record.warnings or any(
-                "no progress for" in e.text for e in events
-            )
+            restarted = any("no progress for" in event.text for event in events)
+            stalled = restarted or "stalled" in record.warnings
             require(not stalled, "4: a head that waits for its secondaries is taken for stalled")
         if record.pause and not before.pause:
             group = record.spec.secondary[0]
@@ -89,10 +97,7 @@ class Capacity(Check):
             require(tried >= set(preferred), f"9: {job.name} passed over a preferred option")
             require(job.spot or job.role != "standby", "9: a standby is on demand")
         elif not job.spot and (slack_s := self._slack_s(record)) is not None:
-            assert record.pace
-            assert record.spec.deadline
-            share = 0.1 if record.spec.deadline.overlap else 0.2
-            needed_s = share * (record.pace.left_s or 0) + record.pace.change_s + 5
+            needed_s = _kept_s(record) + 5
             no_spot = not any(spot for _, spot in _usable(record, job.slot))
             require(slack_s <= needed_s or no_spot, "9: on demand, with time to wait for spot")
         if job.slot in _secondary_slots(record) and job.slot not in before.slots:
@@ -110,15 +115,14 @@ class Capacity(Check):
         require(waited, f"4: {job.name} was given up before SageMaker had it for capacity_wait")
         relieved, successor = (holder(each, job.slot, "standby") for each in (before, record))
         if relieved and successor and relieved.name == job.name and successor.spot == job.spot:
-            require(
-                successor.instance_type != job.instance_type, "9: a standby tries one type only"
-            )
+            moved_on = successor.instance_type != job.instance_type
+            require(moved_on, "9: a standby tries one type only")
 
     def _check_handover(self, record: Record, relieved: Job) -> None:
         successor = holder(record, relieved.slot)
         overlap = not record.spec.deadline or record.spec.deadline.overlap
         if successor and successor.phase == relieved.phase == "running" and overlap:
-            booted = self.world.machines.ever_of_job.get(successor.name)
+            booted = self.machines.ever_of_job.get(successor.name)
             require(booted, "4: a working machine was stopped for one that was not up")
 
     def _check_given_back(self, record: Record, on_demand: Job, event: Event) -> None:
@@ -142,8 +146,9 @@ class Capacity(Check):
             primary = holder(record, PRIMARY)
             has_machine = primary and self.world.is_billing(primary.name)
             slots = [PRIMARY, *(_secondary_slots(record) if has_machine else [])]
-            for job in [] if has_machine else record.jobs.values():
-                if job.slot != PRIMARY and job.wanted and record.slots[PRIMARY].empty_since:
+            for job in record.jobs.values():
+                is_kept = job.slot != PRIMARY and job.wanted and not has_machine
+                if is_kept and record.slots[PRIMARY].empty_since:
                     yield f"3: {job.name} is kept without a primary", _HEADLESS_S + SOON_S
         for name in slots:
             yield from self._of_slot(record, name)
@@ -152,20 +157,16 @@ class Capacity(Check):
     def _of_job(self, record: Record, job: Job) -> Iterator[Lapse]:
         made, live = self.world.sagemaker.jobs.get(job.name), self.world.sagemaker.live
         if made is None and not job.quota_in_use and record.state != "queued":
-            yield (
-                f"9: {job.name} is neither created nor forgotten",
-                self.prompt_s if job.wanted and self.world.spotless else RETRY_S,
-            )
+            allowed_s = self.prompt_s if job.wanted and self.world.spotless else RETRY_S
+            yield f"9: {job.name} is neither created nor forgotten", allowed_s
         elif made is None and job.wanted:
             yield f"9: {job.name} is not tried again after {job.failed_calls} calls", RETRY_S
         elif made and job.name not in live:
             # With its event lost, and no file from it, only the time for starting up tells.
             unheard = not self.world.s3.keys(f"{keys.RunKeys(record.name).nodes}{job.name}/")
             noticed_s = (1800 if unheard else 600) if job.wanted and not self.world.spotless else 0
-            beating = any(
-                z.host.job == job.name and not z.ending for z in self.world.machines.zombies
-            )
-            if not (beating and job.wanted):
+            zombie_jobs = {zombie.host.job for zombie in self.machines.zombies if not zombie.ending}
+            if not (job.wanted and job.name in zombie_jobs):
                 yield f"9: {job.name} has ended unnoticed", noticed_s + self.prompt_s
         elif made and not job.wanted and made["TrainingJobStatus"] == "InProgress":
             yield f"3: {job.name} has had no Stop call", 15 if self.world.spotless else RETRY_S
@@ -194,7 +195,7 @@ class Capacity(Check):
                 yield f"9: {name} is on demand with no standby after {record.serial}", SOON_S
         if standby and current and standby.phase == "running" != current.phase:
             yield f"9: {standby.name} has a machine, but stands by for one that has none", 0
-        working = standby and self.world.machines.are_healthy(standby.name)
+        working = standby and self.machines.are_healthy(standby.name)
         if standby and working and (name == PRIMARY or record.state == "training"):
             yield f"9: {standby.name} is up, and does not take over", 2 * SOON_S
 
@@ -208,23 +209,22 @@ class Capacity(Check):
         held, possible = {job.spot for job in jobs}, {spot for _, spot in _usable(record, name)}
         on_spot = jobs[0].spot and jobs[0].phase == "running"
         if slack_s is None:
-            if not on_spot and False in possible - held:
+            if not on_spot and _ON_DEMAND in possible - held:
                 patience_s = record.spec.group_of(name).capacity_wait.total_seconds()
                 yield f"9: {name} waits for spot since {slot.empty_since}", patience_s + SOON_S
             return
-        left_s, share = pace.left_s or 0, 0.1 if record.spec.deadline.overlap else 0.2
-        kept_s = share * left_s + pace.change_s
-        if False in possible - held and slack_s < (0 if on_spot else kept_s) - 5:
+        left_s, kept_s = pace.left_s or 0, _kept_s(record)
+        if _ON_DEMAND in possible - held and slack_s < (0 if on_spot else kept_s) - 5:
             yield f"9: {name} is out of time, and not on demand after {record.serial}", 70
         spare = slack_s > (0 if on_spot else kept_s + 8 * pace.change_s) + 5
-        if False in held and True in possible and spare:
+        if _ON_DEMAND in held and _SPOT in possible and spare:
             yield f"9: {name} is on demand, with time to spare", 70
         return_s = 0 if record.spec.deadline.overlap else pace.change_s
         worth_it = slack_s > 185 + return_s and left_s > 4 * pace.change_s
-        if True in possible - held and worth_it:
+        if _SPOT in possible - held and worth_it:
             yield f"9: {name} has no spot job after {record.serial}", 70
         relieved = not jobs[0].spot and jobs[0].phase == "running"
-        if relieved and True in held and slack_s < 175 + return_s:
+        if relieved and _SPOT in held and slack_s < 175 + return_s:
             yield f"9: {name} would return to spot, with no time for it", 70
 
     def _of_min_count(self, record: Record) -> Iterator[Lapse]:

@@ -15,6 +15,7 @@ Lapse = tuple[str, float]  # What is wrong now, and for how many calm seconds it
 
 SOON_S = 150  # Two sweeps, and a little.
 RETRY_S = 240 + SOON_S  # The longest that a failed call waits to be made again.
+SILENT_S = 6 * 60  # The longest that a silent node goes unnoticed.
 
 
 class BrokenPromise(BaseException):
@@ -56,6 +57,7 @@ class Check:
 
     def __init__(self, world: Facts) -> None:
         self.world = world
+        self.machines = world.machines
 
     def is_about(self, record: Record) -> bool:
         return not record.search

@@ -49,28 +49,24 @@ class Checkpoints(Check):
         require(record.model or record.state != "succeeded" or excused, "7: no model")
         corrupt = _found_corrupt(events)
         if (record.latest or "") < (before.latest or "") and record.generation == before.generation:
-            require(
-                before.latest in corrupt, "2: latest went back, and the record does not say why"
-            )
+            explained = before.latest in corrupt
+            require(explained, "2: latest went back, and the record does not say why")
         branch = self._branch(before, record)
         if record.epoch > before.epoch and record.head:
             newest_first = [each.id for each in reversed(branch)]
             expected = record.head.resume_from[: len(newest_first)]
             require(expected == newest_first, "8: a head is not resumed from the newest")
         require(record.latest == (branch[-1].id if branch else None), "8: latest is not newest")
-        if (
-            record.checkpoints_committed > before.checkpoints_committed
-            or record.state == "training"
-        ):
+        committed = record.checkpoints_committed > before.checkpoints_committed
+        if committed or record.state == "training":
             self._trained[record.id] = _task(before), self._of_another_task[record.id]
         task, outdated = self._trained.setdefault(record.id, (_task(before), set()))
         if record.version != before.version:  # An upgrade's image is no other task.
             before = before.model_copy(update={"images": record.images})
         if _task(record) != _task(before):
-            listed = {checkpoint.id for checkpoint in before.checkpoints}
-            self._of_another_task[record.id] = outdated | (
-                set() if _task(record) == task else listed
-            )
+            if _task(record) != task:
+                outdated = outdated | {checkpoint.id for checkpoint in before.checkpoints}
+            self._of_another_task[record.id] = outdated
         rivals = self._rivals(record, branch)
         require(record.best == _best(rivals), "8: best is not the best of the current branch")
         self._check_pruning(before, record, corrupt)
@@ -100,10 +96,8 @@ class Checkpoints(Check):
         needed |= {each.id for each in everything[-keep:] + branch[-keep:]}
         if record.live_head and not record.live_head.ready:
             needed |= set(record.live_head.resume_from) - corrupt
-        listed, began_at = (
-            {checkpoint.id for checkpoint in record.checkpoints},
-            record.created_at.timestamp(),
-        )
+        listed = {checkpoint.id for checkpoint in record.checkpoints}
+        began_at = record.created_at.timestamp()
         hours = {each.at.timestamp() // 3600: each.id for each in reversed(everything)}
         milestones = {first for hour, first in hours.items() if hour != began_at // 3600}
         needed |= set(sorted(milestones)[-24:])
@@ -170,13 +164,12 @@ class Saving(Check):
         require(corrupt or counted == len(fresh), "2: a whole checkpoint was passed over")
         if record.high_water > max(after, newest) and self.world.spotless:
             refused = [n for n in self._scores[record.id] if max(after, newest) < n]
-            old = [
-                n for n in refused if self._saved_at_s[record.id, n] < self.world.clock.seconds - 2
-            ]
+            due_s = self.world.clock.seconds - 2
+            old = [n for n in refused if self._saved_at_s[record.id, n] < due_s]
             require(not old or corrupt, f"2: {old} came in time, and was not committed")
-        best = record.checkpoint(record.best)
-        for score in filter(None, [] if corrupt else fresh.values()):
-            require(best and (best.score or 0) >= score, "8: a better checkpoint was dropped")
+        best, scores = record.checkpoint(record.best), list(filter(None, fresh.values()))
+        if scores and not corrupt:
+            require(best and (best.score or 0) >= max(scores), "8: a better checkpoint was dropped")
         if newest > after:
             require(int(newest[:6]) == before.epoch, "1: a checkpoint of another epoch was taken")
 
@@ -189,10 +182,8 @@ class Saving(Check):
             for folder in {key.split("/")[3] for key in self.world.s3.keys(run_keys.checkpoints)}:
                 if folder < (record.latest or "") and not record.checkpoint(folder):
                     yield f"8: {folder} is pruned, and has not been deleted", SOON_S
-            needed = min(
-                (checkpoint.replay_from or "" for checkpoint in record.checkpoints[-3:]), default=""
-            )
+            needed = min((c.replay_from or "" for c in record.checkpoints[-3:]), default="")
             plain = self.world.spotless and record.generation == 1 and record.epoch == 1
-            for key in self.world.s3.keys(run_keys.replay)[:1] if plain else []:
-                if key < run_keys.replay + needed:
-                    yield f"8: {key} is not needed, and has not been deleted", 60
+            segments = self.world.s3.keys(run_keys.replay)
+            if plain and segments and segments[0] < run_keys.replay + needed:
+                yield f"8: {segments[0]} is not needed, and has not been deleted", 60

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 from simulator.machines import Machine
 from simulator.promises.capacity import holder, is_training
-from simulator.promises.check import SOON_S, Check, Facts, Lapse, order_taken, require
+from simulator.promises.check import SILENT_S, SOON_S, Check, Facts, Lapse, order_taken, require
 from spotrl_contract.protocol.record import EXPORT, PRIMARY, Ending, Event, Record
 
-_SILENT_S = 6 * 60
 _BACK_OFF_S = (0, 15, 45, 105, 225, 465)
 
 
@@ -19,11 +18,8 @@ class Endings(Check):
 
     def _boots(self, record: Record) -> list[Machine]:
         """Of this generation."""
-        jobs = self.world.machines.ever_of_job.items()
-        boots = (boot for name, each in jobs if record.id in name for boot in each)
-        return [
-            boot for boot in boots if record.admitted_at and boot.started_at > record.admitted_at
-        ]
+        boots, admitted_at = self.machines.ever_of_run(record), record.admitted_at
+        return [boot for boot in boots if admitted_at and boot.started_at > admitted_at]
 
     def record_changed(self, before: Record, record: Record, events: list[Event]) -> None:
         for event in events:
@@ -44,29 +40,21 @@ class Endings(Check):
         if record.epoch > before.epoch and before.head:
             finished = [b for b in self._boots(record) if b.said == "finished" and not b.zombie]
             require(not finished, "1: a run that had finished was given another epoch")
-        if record.training_ending and not before.training_ending:
-            require(
-                self._is_true(record.training_ending, before, record, PRIMARY),
-                f"10: not so: {record.export_ending or record.training_ending}",
-            )
+        if (ending := record.training_ending) and not before.training_ending:
+            require(self._is_true(ending, before, record, PRIMARY), f"10: not so: {ending}")
         elif record.generation == before.generation:
             require(record.training_ending == before.training_ending, "10: an ending changed")
-        if record.export_ending and record.export_ending != before.export_ending:
-            require(
-                self._is_true(record.export_ending, before, record, EXPORT),
-                f"10: not so: {record.export_ending or record.training_ending}",
-            )
+        if (ending := record.export_ending) and ending != before.export_ending:
+            require(self._is_true(ending, before, record, EXPORT), f"10: not so: {ending}")
 
     def _check_failure(self, before: Record, record: Record, event: Event) -> None:
         assert event.job
         assert event.slot
         self._failures[record.id, record.generation, event.slot] += 1
-        boots = self.world.machines.ever_of_job.get(event.job, [])
+        boots = self.machines.ever_of_job.get(event.job, [])
         made = self.world.sagemaker.jobs.get(event.job, {})
-        lost, timed_out = (
-            made.get("FailureReason", ""),
-            "Exceeded" in made.get("SecondaryStatus", ""),
-        )
+        lost = made.get("FailureReason", "")
+        timed_out = "Exceeded" in made.get("SecondaryStatus", "")
         require(timed_out or "ran out of time" not in event.text, f"10: not so: {event.text}")
         at_fault = any(boot.at_fault for boot in boots) or lost.startswith("InternalServerError")
         on_demand = not before.jobs[event.job].spot
@@ -86,17 +74,15 @@ class Endings(Check):
         earlier, slot = before.slots.get(PRIMARY), record.slots.get(PRIMARY)
         if not (earlier and slot) or any(e.kind in ("failure", "checkpoint") for e in events):
             return
-        iterations = [r.checkpoint("latest") for r in (before, record)]
-        was, now = (iteration.progress.iteration if iteration else 0 for iteration in iterations)
+        latests = before.checkpoint("latest"), record.checkpoint("latest")
+        was, now = (latest.progress.iteration if latest else 0 for latest in latests)
         expected = 0 if now > was else earlier.failures
         require(slot.failures == expected, "10: retries are counted from the last progress")
 
     def _is_true(self, ending: Ending, before: Record, record: Record, slot: str) -> bool:
         spec, reason, boots = record.spec, ending.reason, self._boots(record)
-        latest, admitted_s = (
-            record.checkpoint("latest"),
-            self.since_s(record.admitted_at or record.created_at),
-        )
+        latest = record.checkpoint("latest")
+        admitted_s = self.since_s(record.admitted_at or record.created_at)
         if ending.state == "succeeded":
             corrupted = any(run == record.name for run, _ in self.world.corrupted)
             unsaved = corrupted or any(not boot.work.script.can_checkpoint for boot in boots)
@@ -126,11 +112,8 @@ class Endings(Check):
         )
 
     def _has_waited(self, record: Record, name: str) -> bool:
-        since = name in record.slots and record.slots[name].empty_since
-        return (
-            bool(since)
-            and self.world.clock.now() - (since or record.created_at) >= record.spec.limits.wait
-        )
+        since = record.slots[name].empty_since if name in record.slots else None
+        return since is not None and self.world.clock.now() - since >= record.spec.limits.wait
 
     def lapses(self, record: Record) -> Iterator[Lapse]:
         limits, now = record.spec.limits, self.world.clock.now()
@@ -143,16 +126,13 @@ class Endings(Check):
         if is_training(record) and overdue and self._has_waited(record, PRIMARY):
             yield "5: it waits on past limits.wait", 2 * SOON_S
         for job in record.jobs.values():
-            if (
-                job.ready_at
-                and job.slot != PRIMARY
-                and job.wanted
-                and record.slots[job.slot].failures
-            ):
+            if not job.wanted:
+                continue
+            if job.ready_at and job.slot != PRIMARY and record.slots[job.slot].failures:
                 yield f"10: {job.name} works, and its slot's failures still count", 600 + SOON_S
-            for boot in self.world.machines.of_job.get(job.name, []) if job.wanted else []:
+            for boot in self.machines.of_job.get(job.name, []):
                 if boot.said in ("finished", "user_error", "system_error"):
                     # An error about an earlier epoch is excused, so only its silence tells.
                     stale = boot.ending and boot.ending.epoch not in (None, record.epoch)
-                    allowed_s = self.prompt_s + (_SILENT_S if stale else 0)
+                    allowed_s = self.prompt_s + (SILENT_S if stale else 0)
                     yield f"10: {job.name} said {boot.said}, to no effect", allowed_s

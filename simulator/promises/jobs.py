@@ -42,10 +42,8 @@ class Jobs(Check):
     def _check_deposed(self, before: Record, record: Record) -> None:
         assert before.head
         job = record.jobs.get(before.head.job)
-        machines = self.world.machines.of_job.get(before.head.job, [])
-        head = next(
-            (machine for machine in machines if machine.node.boot == before.head.boot), None
-        )
+        machines = self.machines.of_job.get(before.head.job, [])
+        head = next((m for m in machines if m.node.boot == before.head.boot), None)
         if head and job and job.wanted:
             require(not head.healthy, "1: a healthy head was deposed")
         elif head and job and job.released_at and not (head.ending or job.interrupted_at):
@@ -54,7 +52,7 @@ class Jobs(Check):
             require(silent or waited, "6: a stopped head had too little time to save")
 
     def _check_released(self, record: Record, job: Job) -> None:
-        machines = self.world.machines.of_job.get(job.name, [])
+        machines = self.machines.of_job.get(job.name, [])
         primary = record.slots.get(PRIMARY)
         needless = record.training_ending or record.pause or job.role == "standby"
         headless = job.slot != PRIMARY and primary and primary.empty_since

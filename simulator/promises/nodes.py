@@ -4,13 +4,12 @@ import json
 from collections.abc import Iterator
 
 from simulator.machines import Machine
-from simulator.promises.check import SOON_S, Check, Facts, Lapse, require
+from simulator.promises.check import SILENT_S, SOON_S, Check, Facts, Lapse, require
 from simulator.s3 import Item
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import EXPORT, HEAD_HOST, PRIMARY, Event, Job, Record
 
 _FILES = (keys.IP, keys.READY, keys.HEARTBEAT, keys.TERMINATION, keys.TOKEN)
-_SILENT_S = 6 * 60
 _START_UP_S = _ALONE_S = 30 * 60
 _JOIN_S = 15 * 60
 
@@ -26,16 +25,12 @@ class Nodes(Check):
             return
         _, run, _, job, host, boot, name = key.split("/")
         record, now_s = self.world.records.get(run), self.world.clock.seconds
-        machine = next(
-            (m for m in self.world.machines.ever_of_job[job] if m.node.boot == boot), None
-        )
+        machine = next((m for m in self.machines.ever_of_job[job] if m.node.boot == boot), None)
         if record is None or record.deleting or machine is None:
             return
         if item is None:
-            require(
-                now_s - self._heard_s(boot) > 3595 or machine.troubled,
-                f"11: {key} was deleted too soon",
-            )
+            expired = now_s - self._heard_s(boot) > 3595
+            require(expired or machine.troubled, f"11: {key} was deleted too soon")
             return
         gap_s = now_s - self._written_at_s.get((boot, name), -1e9)
         self._written_at_s[boot, name] = now_s
@@ -52,19 +47,16 @@ class Nodes(Check):
     def _check_leaving(self, record: Record, machine: Machine, said: dict[str, object]) -> None:
         job, work, boot = record.jobs.get(machine.host.job), machine.work, machine.node.boot
         if said["outcome"] == "dismissed" and job and job.wanted and self.world.spotless:
-            headless = machine.age_s >= _ALONE_S and not (
-                record.live_head and record.live_head.boot == boot
-            )
+            leads = record.live_head and record.live_head.boot == boot
+            headless = machine.age_s >= _ALONE_S and not leads
             require(machine.troubled or headless, f"4: a wanted node left: {said['reason']}")
         require(said["outcome"] != "signalled" or machine.signalled, "11: nothing signalled it")
         if said["outcome"] == "system_error" and not (machine.at_fault or said["corrupt"]):
             require(machine.age_s >= _JOIN_S, f"10: a node failed early: {said['reason']}")
         holds_epoch = record.head and record.head.boot == boot
         if holds_epoch and self.world.spotless and not machine.at_fault and work.progress.iteration:
-            folder = keys.RunKeys(record.name).checkpoints
-            manifests = [
-                k for k in self.world.s3.keys(folder) if k.endswith(keys.CHECKPOINT_MANIFEST)
-            ]
+            files = self.world.s3.keys(keys.RunKeys(record.name).checkpoints)
+            manifests = [key for key in files if key.endswith(keys.CHECKPOINT_MANIFEST)]
             saved = [json.loads(self.world.s3.items[key].body)["progress"] for key in manifests]
             safe = work.progress.iteration in {each["iteration"] for each in saved}
             require(safe or record.ended, "11: a head with warning left without saving")
@@ -77,28 +69,27 @@ class Nodes(Check):
             require(not taken_back, "5: a head whose machine was taken back counts as live")
         if record.epoch > before.epoch:
             require(record.epoch == before.epoch + 1, "1: an epoch was left out")
-            old = before.head and self.world.machines.boot(before.head)
+            old = before.head and self.machines.boot(before.head)
             if old and old.healthy and old.host.job in before.jobs:
-                gone = old not in self.world.machines.of_job.get(old.host.job, [])
+                gone = old not in self.machines.of_job.get(old.host.job, [])
                 require(gone or not self.world.spotless, "1: two heads are training")
         for event in events:
-            boots = self.world.machines.ever_of_job.get(event.job or "", [])
+            boots = self.machines.ever_of_job.get(event.job or "", [])
             if event.text.endswith("went silent; its log may say why") and self.world.spotless:
                 self._check_silence(boots)
             if "twice limits.stall" in event.text and event.kind == "failure" and before.head:
                 still_s = self.since_s(before.progressed_at or before.head.granted_at)
                 require(still_s > 2 * record.spec.limits.stall.total_seconds(), "4: it had time")
             if event.kind == "ready" and event.job:
-                joined = {
-                    b.host.name for b in boots if (b.node.boot, keys.READY) in self._written_at_s
-                }
+                ready = [b for b in boots if (b.node.boot, keys.READY) in self._written_at_s]
+                joined = {b.host.name for b in ready}
                 expected = {b.host.name for b in boots}
                 if event.slot == PRIMARY:
                     leads = "training in" in event.text
                     expected = {HEAD_HOST} if leads else expected - {HEAD_HOST}
                 require(expected and joined >= expected, f"11: not so: {event.text}")
         for warning in record.warnings.keys() & {"stalled", "unsaved"}:
-            at_fault = before.head and self.world.machines.boot(before.head).at_fault
+            at_fault = before.head and self.machines.boot(before.head).at_fault
             require(at_fault or not self.world.spotless, f"4: a sound head is called {warning}")
 
     def _check_silence(self, boots: list[Machine]) -> None:
@@ -116,13 +107,15 @@ class Nodes(Check):
         return max(self._written_at_s.get((boot, name), -1e9) for name in _FILES)
 
     def lapses(self, record: Record) -> Iterator[Lapse]:
-        for key in self.world.s3.keys(keys.RunKeys(record.name).nodes) if record.jobs else []:
+        if not record.jobs:
+            return
+        for key in self.world.s3.keys(keys.RunKeys(record.name).nodes):
             boot = key.split("/")[5]
             leads = record.head and record.head.boot == boot
             if key.endswith(keys.IP) and not leads and record.state != "queued":
                 yield f"11: {boot}, last heard at {self._heard_s(boot)}, is kept", 3600 + SOON_S
         for job in record.jobs.values():
-            for machine in self.world.machines.of_job.get(job.name, []):
+            for machine in self.machines.of_job.get(job.name, []):
                 if not machine.ending:
                     yield from self._of_machine(record, job, machine)
 
@@ -134,10 +127,7 @@ class Nodes(Check):
         if machine.frozen or machine.cut_off:
             heard = (boot, keys.IP) in self._written_at_s
             if job.wanted:
-                yield (
-                    f"11: {boot} is silent",
-                    (_SILENT_S if heard else _START_UP_S + _SILENT_S) + SOON_S,
-                )
+                yield f"11: {boot} is silent", (0 if heard else _START_UP_S) + SILENT_S + SOON_S
             return
         if machine.signalled or not job.wanted:
             yield f"6: {boot} should have left", 110 if boot in self._heads else 30
@@ -154,11 +144,11 @@ class Nodes(Check):
                 yield f"11: {boot} cannot join epoch {record.epoch}, and stays", _JOIN_S + 30
             elif machine.following != (record.head and record.head.boot):
                 yield f"11: {boot} has not joined epoch {record.epoch}", 30
-            elif job.ready_epoch != record.epoch and self.world.machines.are_healthy(job.name):
+            elif job.ready_epoch != record.epoch and self.machines.are_healthy(job.name):
                 yield f"5: {boot} has joined epoch {record.epoch} unnoticed", self.prompt_s
 
     def _has_healthy_head(self, record: Record) -> bool:
-        machines, head = self.world.machines, record.live_head
+        machines, head = self.machines, record.live_head
         return bool(head and machines.is_alive(head) and machines.boot(head).healthy)
 
     def _of_head(self, record: Record, head: Machine) -> Iterator[Lapse]:
@@ -182,7 +172,6 @@ class Nodes(Check):
         warning = not record.training_ending and beat.export_warning
         if warning and warning != record.warnings.get("export"):
             yield "5: a warning about the export is not shown", SOON_S
-        if beat.last_env_crash and (
-            beat.progress.env_crashes > record.progress.env_crashes or not record.last_env_crash
-        ):
+        more_crashes = beat.progress.env_crashes > record.progress.env_crashes
+        if beat.last_env_crash and (more_crashes or not record.last_env_crash):
             yield f"5: {beat.last_env_crash} of the environment is not shown", SOON_S

@@ -95,18 +95,14 @@ class Requests(Check):
         stop = record.spec.stop.model_copy(update=asked.get("stop", {}))
         used = record.instance_hours(self.world.clock.now())
         spent = used >= (record.spec.limits.instance_hours or 1e9)
-        return kind == "export" or not (
-            spent or (checkpoint and checkpoint.progress.rule_met(stop))
-        )
+        done = checkpoint and checkpoint.progress.rule_met(stop)
+        return kind == "export" or not (spent or done)
 
     def lapses(self, record: Record) -> Iterator[Lapse]:
         waits = record.training_ending and not record.ended
         for key, item in self._inbox.items():
             if keys.run_of(key) == record.name and (key.endswith("stop") or not waits):
-                yield (
-                    f"12: {key} of {item.at} is not answered",
-                    self.prompt_s,
-                )
+                yield (f"12: {key} of {item.at} is not answered", self.prompt_s)
         free = len(self.world.s3.keys(keys.ACTIVE)) <= self.world.most_runs
         if record.state == "queued" and free:
             yield "12: it is queued, with a place free", 70 if self.world.spotless else SOON_S

@@ -109,7 +109,4 @@ class Searches(Check):
             exported_again = "export" in winner.answers
             require(exported_again or winner.model == record.model, "7: not the winner's model")
             said = f"{record.name}: succeeded: {record.reason}"
-            require(
-                any(said in notification for notification in self.world.notifications),
-                "13: nobody was told",
-            )
+            require(any(said in text for text in self.world.notifications), "13: nobody was told")

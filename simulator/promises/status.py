@@ -34,17 +34,13 @@ class Status(Check):
         require(record.revision == before.revision + 1, "1: a record was overwritten unread")
         require(len(record.events) < 160, "5: the record grows without bound")
         kinds = Counter(event.kind for event in events)
-        require(
-            kinds["end"] == (record.ended > before.ended) or record.generation > before.generation,
-            "5: an ending and its event",
-        )
+        just_ended, restarted = record.ended > before.ended, record.generation > before.generation
+        require(kinds["end"] == just_ended or restarted, "5: an ending and its event")
         require(kinds["epoch"] == record.epoch - before.epoch, "5: an epoch and its event")
         require(kinds["phase"] == (record.phase != before.phase), "5: a phase and its event")
         require(kinds["warning"] == len(record.warnings.keys() - before.warnings), "5: a warning")
         lost = record.interruptions - before.interruptions
-        require(
-            kinds["interruption"] <= lost <= kinds["interruption"] + kinds["failure"], "5: lost"
-        )
+        require(0 <= lost - kinds["interruption"] <= kinds["failure"], "5: lost")
         self._check_news(before, record, [event.text for event in events])
         self._check_state(before, record)
         self._check_pace(before, record)
@@ -84,14 +80,12 @@ class Status(Check):
         require((state == "training") == leads, f"5: it is said to be {state}")
         require((state == "paused") == bool(record.pause), "5: a pause is not shown")
         require((state == "exporting") == bool(record.export and record.admitted_at), "5: export")
-        require(
-            state != "recovering" or record.epoch or before.pause or before.state == state,
-            "5: it recovers from nothing",
-        )
-        require(
-            state != "starting" or before.state in ("queued", "starting") or before.ended,
-            "5: it starts again",
-        )
+        if state == "recovering":
+            require(
+                record.epoch or before.pause or before.state == state, "5: it recovers from nothing"
+            )
+        if state == "starting":
+            require(before.state in ("queued", "starting") or before.ended, "5: it starts again")
         ending = record.export_ending or record.training_ending
         require(record.reason == (ending and ending.reason), "5: the reason is not the ending's")
         if record.ended:
@@ -107,18 +101,13 @@ class Status(Check):
             asked_at = max(
                 j.stop_sent_at or j.released_at or record.state_since for j in record.jobs.values()
             )
-            require(
-                [w.until - asked_at for w in record.waiting] == [timedelta(minutes=5)],
-                "5: stopping",
-            )
+            untils = [wait.until for wait in record.waiting]
+            require(untils == [asked_at + timedelta(minutes=5)], "5: stopping")
         for name in record.slots:
             job = holder(record, name)
             unmanned = not record.slots[name].given_up and not (job and job.phase == "running")
-            what = (
-                f"{'a spot' if job.spot else 'an on-demand'} {job.instance_type} for "
-                if job
-                else ""
-            )
+            market = "a spot" if job and job.spot else "an on-demand"
+            what = f"{market} {job.instance_type} for " if job else ""
             shown = any(wait.what.startswith(what + name) for wait in record.waiting)
             require(shown or not unmanned or state == "stopping", f"5: {name} waits unseen")
 
@@ -128,35 +117,26 @@ class Status(Check):
         if not (pace and deadline and stop and stop.iterations) or record.training_ending:
             return
         if not before.pace or record.generation > before.generation:
-            start = (
-                before.state_since if record.generation == before.generation else record.state_since
-            )
+            start = (before if record.generation == before.generation else record).state_since
             require(pace.due_at == start + deadline.within, "9: it is due at the wrong time")
         late = self.since_s(pace.due_at) + (pace.left_s or 0)
         if abs(late) > (2 if self.world.spotless else 100):
             require(("deadline" in record.warnings) == (late > 0), "5: a warning of lateness")
-        boots = [
-            b for j, each in self.world.machines.ever_of_job.items() if record.id in j for b in each
-        ]
-        if (
-            record.state == "training"
-            and pace.left_s is not None
-            and not any(b.at_fault for b in boots)
-        ):
+        if record.state != "training" or pace.left_s is None or not self.world.spotless:
+            return
+        if not any(boot.at_fault for boot in self.machines.ever_of_run(record)):
             left_s = (
                 stop.iterations - record.progress.iteration
-            ) * self.world.machines.script.iteration_s
-            require(
-                0.65 * left_s - 10 <= pace.left_s <= 1.55 * left_s + 10 or not self.world.spotless,
-                "9: the work left is misjudged",
-            )
+            ) * self.machines.script.iteration_s
+            is_near = 0.65 * left_s - 10 <= pace.left_s <= 1.55 * left_s + 10
+            require(is_near, "9: the work left is misjudged")
 
     def lapses(self, record: Record) -> Iterator[Lapse]:
         for wait in record.waiting:
             if self.since_s(wait.until) > 0:
                 yield f"5: the wait for {wait.what} is past its deadline {wait.until}", RETRY_S
         if record.pace and record.pace.left_s is None and record.state == "training":
-            head = record.head and self.world.machines.boot(record.head)
+            head = record.head and self.machines.boot(record.head)
             if head and head.healthy:
                 yield f"9: the work left is not known in epoch {record.epoch}", 300 + 2 * SOON_S
 
@@ -180,7 +160,7 @@ class Status(Check):
             require(kinds[name, "release"] <= 1, f"5: {name} was released twice")
             steps = [each["Status"] for each in job["SecondaryStatusTransitions"]]
             require(kinds[name, "interruption"] >= steps.count("Interrupted"), "5: an interruption")
-            boots = self.world.machines.ever_of_job[name]
+            boots = self.machines.ever_of_job[name]
             if self.world.spotless and not any(boot.zombie for boot in boots):
                 require(kinds[name, "machine"] <= steps.count("Downloading"), "5: one machine more")
                 caused = self.world.reclaimed.count(name) + (name in self.world.stopped_outside)
@@ -198,6 +178,5 @@ class Status(Check):
             shown = {(u.instance_type, u.spot): getattr(u, field) for u in record.usage}
             for market in true_s.keys() | shown.keys():
                 error_s = shown.get(market, 0) - true_s[market]
-                require(
-                    -2 * len(made) <= error_s <= 250 * machines, f"5: {field} is off by {error_s}"
-                )
+                is_near = -2 * len(made) <= error_s <= 250 * machines
+                require(is_near, f"5: {field} is off by {error_s}")
