@@ -85,14 +85,14 @@ class Machines:
         return job in self.of_job and all(machine.healthy for machine in self.of_job[job])
 
     def boot(self, head: Head) -> Machine:
-        return next(each for each in self.ever_of_job[head.job] if each.node.boot == head.boot)
+        return next(m for m in self.ever_of_job[head.job] if m.node.boot == head.boot)
 
     def ever_of_run(self, record: Record) -> list[Machine]:
         return [
             m for job, machines in self.ever_of_job.items() if record.id in job for m in machines
         ]
 
-    def heard(self, job: str, boot: str, termination: bytes) -> None:
+    def take_termination(self, job: str, boot: str, termination: bytes) -> None:
         for machine in self.ever_of_job[job]:
             if machine.node.boot == boot:
                 machine.said = json.loads(termination)["outcome"]

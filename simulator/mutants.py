@@ -44,7 +44,7 @@ class Mutant:
     mutated: str
 
     def __str__(self) -> str:
-        old, new = (each.splitlines()[self.line - 1].strip() for each in (self.code, self.mutated))
+        old, new = (text.splitlines()[self.line - 1].strip() for text in (self.code, self.mutated))
         return f"{self.file}:{self.line}\n    - {old}\n    + {new}"
 
 
@@ -76,7 +76,7 @@ def draw(seed: int, count: int) -> list[Mutant]:
                     places[place].append((change, file, line, operator, occurrence))
     mutants = []
     for place in sorted(places)[:count]:
-        _, file, line, operator, occurrence = min(places[place], key=lambda each: each[0])
+        _, file, line, operator, occurrence = min(places[place], key=lambda change: change[0])
         code = (_ROOT / file).read_text()
         mutants.append(Mutant(file, line, code, mutate_code(code, operator, occurrence)))
     return mutants
@@ -114,7 +114,7 @@ def main(seed: int = 0, count: int = 60) -> None:
     mutants, caught = draw(seed, count), Counter[str]()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         unchanged = pool.submit(judge)
-        verdicts = pool.map(lambda each: judge((each.file, each.code, each.mutated)), mutants)
+        verdicts = pool.map(lambda m: judge((m.file, m.code, m.mutated)), mutants)
         if (verdict := unchanged.result())[0] != "nothing":
             pool.shutdown(cancel_futures=True)
             sys.exit(f"the {verdict[0]} fail without any change: {verdict[1]}")

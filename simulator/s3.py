@@ -91,8 +91,8 @@ class S3:
         self.remove(request["Key"])
 
     def delete_objects(self, request: Request) -> Request:
-        for each in request["Delete"]["Objects"]:
-            self.remove(each["Key"])
+        for target in request["Delete"]["Objects"]:
+            self.remove(target["Key"])
         return {}
 
     def list_objects_v2(self, request: Request) -> Request:
@@ -119,7 +119,7 @@ class S3:
                 found.append(f"{prefix}{name}/")
             at = bisect.bisect_left(self._keys, found[-1] + "\uffff") if slash else at + 1
         return {
-            "CommonPrefixes": [{"Prefix": each} for each in found],
+            "CommonPrefixes": [{"Prefix": folder} for folder in found],
             "IsTruncated": len(found) == _PAGE,
             "NextContinuationToken": found[-1] + "\uffff" if found else "",
         }

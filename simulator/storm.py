@@ -44,11 +44,11 @@ class Storm:
         self._uploads: dict[str, int] = {}  # By file name: the seed of the last one.
 
     def blow(self) -> None:
-        self._rise()
+        self._inject_faults()
         self._world.run_for(self._length_s)
-        self._calm()
+        self._converge()
 
-    def _rise(self) -> None:
+    def _inject_faults(self) -> None:
         world, random = self._world, self._random
         strikes = self._kinds_of_strike()
         if random.random() >= _SPARES_AWS:
@@ -74,10 +74,10 @@ class Storm:
     def _kinds_of_strike(self) -> list[Callable[[], None]]:
         return self._strikes.on_machines_and_runs
 
-    def _calm(self) -> None:
+    def _converge(self) -> None:
         world = self._world
         world.faults = Faults()
-        self._strikes.desist()
+        self._strikes.stop()
         world.finish()
         world.run_for(510)  # For stalled invocations, and strikes that bide their time.
         world.finish()

@@ -18,10 +18,10 @@ class Strikes:
         self._random = world.random
         self._types = types
         self._upload = upload
-        self._ambushes: list[tuple[str, str, Callable[[Request], float]]] = []
+        self._hooks: list[tuple[str, str, Callable[[Request], float]]] = []
         self.withheld: set[tuple[str, bool]] = set()
         self.steered: set[str] = set()  # Runs that need not succeed.
-        world.before_call = self._spring
+        world.before_call = self._run_hook
 
     @property
     def on_machines_and_runs(self) -> list[Callable[[], None]]:
@@ -39,9 +39,9 @@ class Strikes:
             self._stall_a_marker, self._stall_a_prune, self._upload_meanwhile,
         ]  # fmt: skip
 
-    def desist(self) -> None:
+    def stop(self) -> None:
         self.withheld.clear()
-        self._ambushes.clear()
+        self._hooks.clear()
 
     def _victim(self) -> Machine | None:
         of_jobs = self._world.machines.of_job.values()
@@ -221,19 +221,20 @@ class Strikes:
 
         self._when(finished, restart)
 
-    def _ambush(self, operation: str, prefix: str, action: Callable[[Request], float]) -> None:
+    def _intercept(self, operation: str, prefix: str, action: Callable[[Request], float]) -> None:
         """Acts at the coordinator's next such call, and holds it for the seconds returned."""
-        self._ambushes.append((operation, prefix, action))
+        self._hooks.append((operation, prefix, action))
 
-    def _spring(self, operation: str, request: Request) -> None:
-        for ambush in self._ambushes:
-            first = request["Delete"]["Objects"][0] if "Delete" in request else request
-            if ambush[0] == operation and first.get("Key", "").startswith(ambush[1]):
-                self._ambushes.remove(ambush)
+    def _run_hook(self, operation: str, request: Request) -> None:
+        first = request["Delete"]["Objects"][0] if "Delete" in request else request
+        for hook in self._hooks:
+            hooked, prefix, action = hook
+            if hooked == operation and first.get("Key", "").startswith(prefix):
+                self._hooks.remove(hook)
                 self._world.spotless = False
                 faults = self._world.faults
                 faults.stalled += 1
-                self._world.clock.sleep(ambush[2](first))
+                self._world.clock.sleep(action(first))
                 faults.stalled -= 1
                 return
 
@@ -242,7 +243,7 @@ class Strikes:
             self._ask("stop", self._world.record(request["Environment"]["SPOTRL_RUN"]))
             return self._random.uniform(50, 85)
 
-        self._ambush("create_training_job", "", stop_its_run)
+        self._intercept("create_training_job", "", stop_its_run)
 
     def _stall_a_marker(self) -> None:
         def resume_its_run(request: Request) -> float:
@@ -250,10 +251,10 @@ class Strikes:
                 self._ask("resume", record)
             return self._random.uniform(5, 30)
 
-        self._ambush("delete_objects", keys.ACTIVE, resume_its_run)
+        self._intercept("delete_objects", keys.ACTIVE, resume_its_run)
 
     def _stall_a_prune(self) -> None:
-        self._ambush("delete_objects", keys.RUNS, lambda _: self._random.uniform(20, 80))
+        self._intercept("delete_objects", keys.RUNS, lambda _: self._random.uniform(20, 80))
 
     def _upload_meanwhile(self) -> None:
         def upload_again(_: Request) -> float:
@@ -261,5 +262,5 @@ class Strikes:
             return 0
 
         if self._random.random() < 0.5:
-            self._ambush("delete_object", keys.JOBS, upload_again)
+            self._intercept("delete_object", keys.JOBS, upload_again)
             self._upload("again")

@@ -223,7 +223,7 @@ class World:
         if item := self.s3.items.get(key):
             if key.endswith(keys.TERMINATION):
                 job, _, boot = key.split("/")[3:6]
-                self.machines.heard(job, boot, item.body)
+                self.machines.take_termination(job, boot, item.body)
             self._emit(events.object_created(BUCKET, key, len(item.body), item.etag, item.at))
 
     def _emit(self, event: events.Event) -> None:
@@ -288,8 +288,9 @@ class World:
         writes = conditional and operation == "put_object"
         if (in_s3 and self.faults.s3_down) or self._chance(self.faults.call_failed):
             codes = ["InternalError", "SlowDown" if in_s3 else "ThrottlingException"]
-            conflicts = ["ConditionalRequestConflict"] if writes else []
-            raise failure(self.random.choice(codes + conflicts))
+            if writes:
+                codes.append("ConditionalRequestConflict")
+            raise failure(self.random.choice(codes))
         reply = getattr(self.s3, operation)(request) if in_s3 else self._serve(operation, request)
         if self._chance(self.faults.reply_lost):
             # The SDK's own retry of a conditional write loses to its first attempt.

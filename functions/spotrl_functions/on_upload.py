@@ -14,9 +14,9 @@ from spotrl_coordinator.cloud import logger
 def handler(event: dict[str, Any], context: LambdaContext) -> None:
     detail, cloud = S3EventBridgeNotificationEvent(event).detail, spotrl_functions.cloud()
     fields = {"requester": "requester", "address": "source-ip-address", "request_id": "request-id"}
-    told = {ours: detail[theirs] for ours, theirs in fields.items() if detail.get(theirs)}
-    sender = audit.Sender(at=event["time"], **told)
+    given = {ours: detail[theirs] for ours, theirs in fields.items() if detail.get(theirs)}
+    sender = audit.Sender(at=event["time"], **given)
     try:
-        audit.hear(cloud.bucket, detail.object.key, detail.object.etag, sender)
+        audit.log_sender(cloud.bucket, detail.object.key, detail.object.etag, sender)
     finally:  # A stop never waits for the log.
         inbox.take(cloud, detail.object.key)

@@ -23,15 +23,15 @@ class Sender(File):
     request_id: str = UNKNOWN
 
 
-class _Unsigned(File):
+class _Pending(File):
     key: str
     deed: Deed
 
 
-def hear(bucket: Bucket, key: str, etag: str, sender: Sender) -> None:
+def log_sender(bucket: Bucket, key: str, etag: str, sender: Sender) -> None:
     stem = _stem(key, etag)
     bucket.put(f"{stem}sender", sender.to_bytes())
-    _sign(bucket, stem)
+    _join(bucket, stem)
 
 
 def log(bucket: Bucket, upload: Stored, run: str, action: str, name: str | None = None) -> None:
@@ -39,8 +39,8 @@ def log(bucket: Bucket, upload: Stored, run: str, action: str, name: str | None 
     deed = Deed(at=upload.modified_at, run=run, action=action, name=name)
     stem = _stem(upload.key, upload.etag)
     key = f"{keys.AUDIT}{run}/{deed.at:%Y%m%dT%H%M%SZ}-{action}-{upload.stamp}.json"
-    bucket.put(f"{stem}deed", _Unsigned(key=key, deed=deed).to_bytes())
-    if not _sign(bucket, stem):
+    bucket.put(f"{stem}deed", _Pending(key=key, deed=deed).to_bytes())
+    if not _join(bucket, stem):
         with suppress(ConflictError):
             bucket.put(key, deed.to_bytes(), ABSENT)
 
@@ -50,19 +50,20 @@ def _stem(key: str, etag: str) -> str:
     return f"{keys.SENDERS}{upload}."
 
 
-def _sign(bucket: Bucket, stem: str) -> bool:
+def _join(bucket: Bucket, stem: str) -> bool:
+    """Writes the entry if both halves are there, and says whether they were."""
     if not ((done := bucket.get(f"{stem}deed")) and (sent := bucket.get(f"{stem}sender"))):
         return False
-    unsigned = _Unsigned.model_validate_json(done.body)
+    pending = _Pending.model_validate_json(done.body)
     sender = Sender.model_validate_json(sent.body)
-    if abs(sender.at - unsigned.deed.at) > _SAME_UPLOAD:
+    if abs(sender.at - pending.deed.at) > _SAME_UPLOAD:
         return False
-    entry = bucket.get(unsigned.key)
-    if entry and Deed.model_validate_json(entry.body) != unsigned.deed:
+    entry = bucket.get(pending.key)
+    if entry and Deed.model_validate_json(entry.body) != pending.deed:
         bucket.discard(done)  # It was logged twice, and this sender is a later upload's.
         return True
-    signed = unsigned.deed.model_copy(update=sender.model_dump(exclude={"at"}))
-    bucket.put(unsigned.key, signed.to_bytes())
+    joined = pending.deed.model_copy(update=sender.model_dump(exclude={"at"}))
+    bucket.put(pending.key, joined.to_bytes())
     bucket.discard(done)
     bucket.discard(sent)
     return True

@@ -48,7 +48,7 @@ def _route(cloud: Cloud, file: Stored) -> None:
     elif kind == "stop":
         wake = Wake(of_group=requests.stop_request(file), until=cloud.now() + _GROUP_BUDGET)
         stepped = [step(cloud, run, wake) for run in holder.runs]
-        if all(each is None or each.training_ending for each in stepped):
+        if all(record is None or record.training_ending for record in stepped):
             requests.answer(cloud, file, [])
     else:
         requests.answer(cloud, file, [str(record_store.GroupError(holder))])

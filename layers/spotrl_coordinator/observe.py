@@ -86,15 +86,16 @@ class _Observer:
         found: dict[tuple[str, ...], Boot] = {}
         for entry in self._list(self._keys.nodes):
             if match := _BOOT_FILE.fullmatch(entry.key.removeprefix(self._keys.nodes)):
-                job, host, boot, name = match.groups()
-                found.setdefault((job, host, boot), Boot(job, host, boot))
-                found[job, host, boot].written_at[name] = entry.modified_at
+                job, host, boot_id, name = match.groups()
+                boot = found.setdefault((job, host, boot_id), Boot(job, host, boot_id))
+                boot.written_at[name] = entry.modified_at
         by_job = defaultdict(list)
-        for _, each in sorted(found.items()):  # A boot's id begins with its start time.
-            by_job[each.job].append(each)
+        for _, boot in sorted(found.items()):  # A boot's id begins with its start time.
+            by_job[boot.job].append(boot)
         return dict(by_job)
 
     def asks(self, boots: dict[str, list[Boot]]) -> dict[str, IpConfig]:
+        """By boot: the IP files that ask for the next epoch."""
         head = self._record.head
         return {
             boot.id: ask

@@ -1,4 +1,4 @@
-"""What a search's step does in the bucket: reads its trials, makes them, and words their orders."""
+"""What a search's step does in the bucket: reads and makes its trials, and builds their orders."""
 
 from collections.abc import Iterator
 
@@ -31,8 +31,8 @@ def reports(bucket: Bucket, search: Record) -> dict[str, Record | str]:
     return found
 
 
-def unheard(search: Record, seen: dict[str, Record | str]) -> Iterator[Trial]:
-    """Those that have not taken their last order."""
+def undelivered(search: Record, seen: dict[str, Record | str]) -> Iterator[Trial]:
+    """The trials that have not taken their last order."""
     for trial in _going(search):
         report = seen.get(trial.run(search.name))
         if not isinstance(report, Record) or (report.trial and report.trial.order < trial.order):
@@ -44,9 +44,9 @@ def _going(record: Record) -> list[Trial]:
 
 
 def prepare(cloud: Cloud, search: Record, trial: Trial) -> Order | None:
-    """Makes the trial's run if there is none, even to stop it: a stalled step would make it later.
+    """The trial's order, or None if it cannot run, which the next `reports` will say.
 
-    None if it cannot run, which the next `reports` will say.
+    Makes its run if there is none, even to stop it, or a stalled step would make it later.
     """
     try:
         whole = spec_of(trial, search.spec)
@@ -62,8 +62,8 @@ def prepare(cloud: Cloud, search: Record, trial: Trial) -> Order | None:
         return None
     # The search may have been deleted while this step stalled.
     deleted = cloud.bucket.head(keys.RunKeys(search.name).status) is None
-    wish = "stop" if deleted else trial.wish
-    return Order(search.id, trial.order, wish, trial.goal, spec, search.images)
+    command = "stop" if deleted else trial.wish
+    return Order(search.id, trial.order, command, trial.goal, spec, search.images)
 
 
 def _own(holder: Record | Group | None, search: Record) -> Record | None:

@@ -30,7 +30,7 @@ class Wake:
     requests: bool = False
     of_group: Request | None = None
     order: Order | None = None
-    retry: bool = False  # Stops and notifications. Launches wait until every run has had those.
+    retry: bool = False  # Of stops and notifications, which the sweep repeats for every run first.
     retry_launches: bool = False
     until: datetime | None = None
 
@@ -72,7 +72,7 @@ def step(cloud: Cloud, run: str, wake: Wake = Wake()) -> Record | None:
 def _give_orders(cloud: Cloud, search: Record, seen: Observation, until: datetime) -> bool:
     """Whether a trial has something to report already."""
     answered = False
-    for trial in searches.unheard(search, seen.trials):
+    for trial in searches.undelivered(search, seen.trials):
         if cloud.now() >= until:
             break
         order = searches.prepare(cloud, search, trial)
@@ -95,9 +95,11 @@ def _advance(
         before.marker in queue.admit(cloud.bucket, cloud.settings.max_concurrent_runs)[0]
     )
     seen = observe(cloud, before, wake.job)
-    wishes = [each for each, _ in asked] + ([wake.of_group] if wake.of_group else [])
+    inbox = [request for request, _ in asked]
+    if wake.of_group:
+        inbox.append(wake.of_group)
     seen = replace(
-        seen, admitted=admitted, calls=calls, published=published, requests=wishes, order=wake.order
+        seen, admitted=admitted, calls=calls, published=published, requests=inbox, order=wake.order
     )
     record = decide(before, seen)
     if record != before:
@@ -157,7 +159,7 @@ def _call_sagemaker(
 def _call_each(
     cloud: Cloud, jobs: list[Job], call: Callable[[Job], CallResult], until: datetime, patient: bool
 ) -> dict[str, CallResult]:
-    """After one throttled call the rest are left to the sweep, which alone waits its turn."""
+    """Only the sweep waits out throttling. Any other step leaves the remaining calls to it."""
     results = {}
     throttled = None
     for job in jobs:

@@ -33,14 +33,14 @@ class Sweep:
 
     def run(self) -> None:
         cloud, start = self._cloud, self._start
-        # Lists are most of an idle stack's bill, and this one saves three.
+        # List calls are most of an idle stack's bill, and this one saves three others.
         present = {f"{folder}/" for folder in cloud.bucket.folders("")}
         if not present & {keys.REQUESTS, keys.JOBS, keys.ACTIVE}:
             return
         for prefix in (keys.REQUESTS, keys.JOBS):
             if prefix in present:
                 files = sorted(cloud.bucket.entries(prefix), key=lambda file: file.modified_at)
-                self._each({f.key: partial(inbox.take, cloud, f.key) for f in files}, _INBOXES_END)
+                self._do({f.key: partial(inbox.take, cloud, f.key) for f in files}, _INBOXES_END)
         admitted, markers = queue.admit(cloud.bucket, cloud.settings.max_concurrent_runs)
         due = [
             marker
@@ -51,16 +51,14 @@ class Sweep:
             or _may_have_a_late_job(marker, start)
         ]
         random.Random(start.timestamp()).shuffle(due)  # So that a cut-off never starves a run.
-        self._each({marker.key: partial(self._visit, marker) for marker in due}, _VISITS_END)
+        self._do({marker.key: partial(self._visit, marker) for marker in due}, _VISITS_END)
         self._launching.sort(key=_turn)
         wake = Wake(retry_launches=True, until=start + _SWEEP_END)
-        self._each(
-            {r.name: partial(step, cloud, r.name, wake) for r in self._launching}, _SWEEP_END
-        )
+        self._do({r.name: partial(step, cloud, r.name, wake) for r in self._launching}, _SWEEP_END)
         if self._faulty:
             raise SweepError(f"could not handle {', '.join(self._faulty[:10])}")
 
-    def _each(self, work: dict[str, Callable[[], object]], end: timedelta) -> None:
+    def _do(self, work: dict[str, Callable[[], object]], end: timedelta) -> None:
         for name, do in work.items():
             if self._cloud.now() >= self._start + end:
                 logger.warning("the sweep ran out of time", next=name)
@@ -69,7 +67,7 @@ class Sweep:
                 do()
             except Exception as error:
                 logger.exception("could not handle", subject=name)
-                if type(error) is not UnavailableError:  # That alone is expected to pass.
+                if type(error) is not UnavailableError:  # Only this one is likely to be transient.
                     self._faulty.append(name)
 
     def _visit(self, marker: Entry) -> None:
@@ -82,7 +80,7 @@ class Sweep:
 
 
 def _turn(record: Record) -> tuple[bool, datetime]:
-    """A run with no head or an unexported model wastes the most. Otherwise, first come."""
+    """Primaries and exports launch first, since a delay wastes most there. Then the oldest."""
     planned = [job for job in record.jobs.values() if job.wanted and job.phase == "planned"]
     only_secondaries = all(is_secondary(job.slot) for job in planned)
     return only_secondaries, min(job.since for job in planned)

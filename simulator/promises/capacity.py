@@ -21,7 +21,7 @@ def is_training(record: Record) -> bool:
 
 def _secondary_slots(record: Record) -> list[str]:
     groups = enumerate(record.spec.secondary)
-    return [f"secondary.{n}.{each}" for n, group in groups for each in range(group.count)]
+    return [f"secondary.{n}.{host}" for n, group in groups for host in range(group.count)]
 
 
 def _least(record: Record) -> int:
@@ -113,7 +113,7 @@ class Capacity(Check):
         patience_s = record.spec.group_of(job.slot).capacity_wait.total_seconds()
         waited = made and self.since_s(made["CreationTime"]) >= patience_s
         require(waited, f"4: {job.name} was given up before SageMaker had it for capacity_wait")
-        relieved, successor = (holder(each, job.slot, "standby") for each in (before, record))
+        relieved, successor = (holder(r, job.slot, "standby") for r in (before, record))
         if relieved and successor and relieved.name == job.name and successor.spot == job.spot:
             moved_on = successor.instance_type != job.instance_type
             require(moved_on, "9: a standby tries one type only")

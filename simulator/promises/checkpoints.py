@@ -13,8 +13,8 @@ from spotrl_contract.protocol.record import Checkpoint, Event, Record
 
 def _best(among: list[Checkpoint]) -> str | None:
     """Of equal scores, the one that has trained longest."""
-    scored = [each for each in among if each.score is not None]
-    return max(scored, key=lambda each: (each.score, each.id)).id if scored else None
+    scored = [c for c in among if c.score is not None]
+    return max(scored, key=lambda c: (c.score, c.id)).id if scored else None
 
 
 def _task(record: Record) -> object:
@@ -53,7 +53,7 @@ class Checkpoints(Check):
             require(explained, "2: latest went back, and the record does not say why")
         branch = self._branch(before, record)
         if record.epoch > before.epoch and record.head:
-            newest_first = [each.id for each in reversed(branch)]
+            newest_first = [c.id for c in reversed(branch)]
             expected = record.head.resume_from[: len(newest_first)]
             require(expected == newest_first, "8: a head is not resumed from the newest")
         require(record.latest == (branch[-1].id if branch else None), "8: latest is not newest")
@@ -72,7 +72,7 @@ class Checkpoints(Check):
         self._check_pruning(before, record, corrupt)
 
     def _rivals(self, record: Record, branch: list[Checkpoint]) -> list[Checkpoint]:
-        return [each for each in branch if each.id not in self._of_another_task[record.id]]
+        return [c for c in branch if c.id not in self._of_another_task[record.id]]
 
     def _branch(self, before: Record, record: Record) -> list[Checkpoint]:
         """The listed checkpoints that `latest` descends from, oldest first."""
@@ -86,19 +86,19 @@ class Checkpoints(Check):
 
     def _check_pruning(self, before: Record, record: Record, corrupt: set[str]) -> None:
         keep, ancestry = record.spec.checkpoint.keep, self._ancestry[record.id, record.latest]
-        both = {each.id: each for each in [*before.checkpoints, *record.checkpoints]}
-        everything = [each for _, each in sorted(both.items()) if each.id not in corrupt]
-        branch = [each for each in everything if each.id in ancestry]
+        both = {c.id: c for c in [*before.checkpoints, *record.checkpoints]}
+        everything = [c for _, c in sorted(both.items()) if c.id not in corrupt]
+        branch = [c for c in everything if c.id in ancestry]
         needed = {_best(self._rivals(record, branch)), _best(everything)}
         needed.add(record.export.checkpoint if record.export else None)
         needed.add(_best(self._rivals(record, everything)))
         needed |= {record.undo.latest, record.undo.best} if record.undo else set()
-        needed |= {each.id for each in everything[-keep:] + branch[-keep:]}
+        needed |= {c.id for c in everything[-keep:] + branch[-keep:]}
         if record.live_head and not record.live_head.ready:
             needed |= set(record.live_head.resume_from) - corrupt
         listed = {checkpoint.id for checkpoint in record.checkpoints}
         began_at = record.created_at.timestamp()
-        hours = {each.at.timestamp() // 3600: each.id for each in reversed(everything)}
+        hours = {c.at.timestamp() // 3600: c.id for c in reversed(everything)}
         milestones = {first for hour, first in hours.items() if hour != began_at // 3600}
         needed |= set(sorted(milestones)[-24:])
         require(needed - {None} <= listed, "8: a prune took a checkpoint that it must keep")
@@ -108,8 +108,8 @@ class Checkpoints(Check):
         if record.latest:
             folder = keys.RunKeys(record.name).checkpoint(record.latest)
             require(self._whole(folder, keys.CHECKPOINT_MANIFEST), f"2: {folder} is not whole")
-        for each in (record.latest, record.best, record.export and record.export.checkpoint):
-            require(not each or record.checkpoint(each), f"2: {each} is not among the checkpoints")
+        for name in (record.latest, record.best, record.export and record.export.checkpoint):
+            require(not name or record.checkpoint(name), f"2: {name} is not among the checkpoints")
         if order := record.export:
             named = {"best": record.best or record.latest, "latest": record.latest}
             right = named.get(order.choice, order.choice)
@@ -156,8 +156,8 @@ class Saving(Check):
 
     def record_changed(self, before: Record, record: Record, events: list[Event]) -> None:
         self._corrupt[record.id] |= (corrupt := _found_corrupt(events))
-        for each in corrupt:
-            require((record.name, each) in self.world.corrupted, f"2: {each} is not corrupt")
+        for name in corrupt:
+            require((record.name, name) in self.world.corrupted, f"2: {name} is not corrupt")
         after, newest = before.high_water, record.latest or ""
         fresh = {n: score for n, score in self._scores[record.id].items() if after < n <= newest}
         counted = record.checkpoints_committed - before.checkpoints_committed
@@ -174,9 +174,9 @@ class Saving(Check):
             require(int(newest[:6]) == before.epoch, "1: a checkpoint of another epoch was taken")
 
     def lapses(self, record: Record) -> Iterator[Lapse]:
-        for each in self._scores[record.id]:
-            if each > record.high_water:
-                yield f"2: {each} is whole, and has not been committed", self.prompt_s
+        for name in self._scores[record.id]:
+            if name > record.high_water:
+                yield f"2: {name} is whole, and has not been committed", self.prompt_s
         if record.state == "training":
             run_keys = keys.RunKeys(record.name)
             for folder in {key.split("/")[3] for key in self.world.s3.keys(run_keys.checkpoints)}:

@@ -58,7 +58,7 @@ class Jobs(Check):
         headless = job.slot != PRIMARY and primary and primary.empty_since
         other_market = any(j.spot != job.spot and j.slot == job.slot for j in record.jobs.values())
         changed_market = other_market and (record.pace or not job.spot)
-        # A job may get its machine, or recover by itself, just after the Describe that doomed it.
+        # A job may get its machine, or recover by itself, just after its last Describe.
         settled = job.phase == "running" and machines and all(m.age_s > 60 for m in machines)
         left_behind = job.zone and job.cross_zone_bytes
         if settled and not (needless or headless or changed_market or left_behind):

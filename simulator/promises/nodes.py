@@ -44,21 +44,21 @@ class Nodes(Check):
         elif name == keys.TERMINATION:
             self._check_leaving(record, machine, json.loads(item.body))
 
-    def _check_leaving(self, record: Record, machine: Machine, said: dict[str, object]) -> None:
+    def _check_leaving(self, record: Record, machine: Machine, ending: dict[str, object]) -> None:
         job, work, boot = record.jobs.get(machine.host.job), machine.work, machine.node.boot
-        if said["outcome"] == "dismissed" and job and job.wanted and self.world.spotless:
+        if ending["outcome"] == "dismissed" and job and job.wanted and self.world.spotless:
             leads = record.live_head and record.live_head.boot == boot
             headless = machine.age_s >= _ALONE_S and not leads
-            require(machine.troubled or headless, f"4: a wanted node left: {said['reason']}")
-        require(said["outcome"] != "signalled" or machine.signalled, "11: nothing signalled it")
-        if said["outcome"] == "system_error" and not (machine.at_fault or said["corrupt"]):
-            require(machine.age_s >= _JOIN_S, f"10: a node failed early: {said['reason']}")
+            require(machine.troubled or headless, f"4: a wanted node left: {ending['reason']}")
+        require(ending["outcome"] != "signalled" or machine.signalled, "11: nothing signalled it")
+        if ending["outcome"] == "system_error" and not (machine.at_fault or ending["corrupt"]):
+            require(machine.age_s >= _JOIN_S, f"10: a node failed early: {ending['reason']}")
         holds_epoch = record.head and record.head.boot == boot
         if holds_epoch and self.world.spotless and not machine.at_fault and work.progress.iteration:
             files = self.world.s3.keys(keys.RunKeys(record.name).checkpoints)
             manifests = [key for key in files if key.endswith(keys.CHECKPOINT_MANIFEST)]
             saved = [json.loads(self.world.s3.items[key].body)["progress"] for key in manifests]
-            safe = work.progress.iteration in {each["iteration"] for each in saved}
+            safe = work.progress.iteration in {progress["iteration"] for progress in saved}
             require(safe or record.ended, "11: a head with warning left without saving")
 
     def record_changed(self, before: Record, record: Record, events: list[Event]) -> None:
@@ -167,11 +167,11 @@ class Nodes(Check):
             yield f"5: the status is still at iteration {record.progress.iteration}", SOON_S
         if not script.can_checkpoint and "unsaved" not in record.warnings:
             yield f"5: {head.node.boot} saves nothing, with no warning", stall_s + 3 * SOON_S
-        if (beat := head.work._report.heartbeat).progress is None:  # It has not iterated yet.
+        if (heartbeat := head.work._report.heartbeat).progress is None:  # It has not iterated yet.
             return
-        warning = not record.training_ending and beat.export_warning
+        warning = not record.training_ending and heartbeat.export_warning
         if warning and warning != record.warnings.get("export"):
             yield "5: a warning about the export is not shown", SOON_S
-        more_crashes = beat.progress.env_crashes > record.progress.env_crashes
-        if beat.last_env_crash and (more_crashes or not record.last_env_crash):
-            yield f"5: {beat.last_env_crash} of the environment is not shown", SOON_S
+        more_crashes = heartbeat.progress.env_crashes > record.progress.env_crashes
+        if heartbeat.last_env_crash and (more_crashes or not record.last_env_crash):
+            yield f"5: {heartbeat.last_env_crash} of the environment is not shown", SOON_S

@@ -43,8 +43,8 @@ class Searches(Check):
         self, trial: Trial, rung: int, first: int, search_state: SearchState
     ) -> None:
         require(trial.number >= first, f"15: {trial.label} was stopped early, and goes on")
-        for rival in (each for each in search_state.firsts if each.number >= first):
-            if rival.goal == rung and not rival.failure:
+        for rival in search_state.firsts:
+            if rival.number >= first and rival.goal == rung and not rival.failure:
                 require(rung in rival.scores, f"15: {rival.label} was not waited for")
                 passed_over = rival.scores[rung] > trial.scores[rung]
                 require(not passed_over, f"15: {rival.label} was passed over")
@@ -83,8 +83,8 @@ class Searches(Check):
         if record.trial and record.jobs and "export" not in record.answers:
             search = self._search_of(record)
             going = search.search.going if search and search.search else []
-            wishes = [trial.wish for trial in going if trial.run(record.group or "") == record.name]
-            is_over = wishes in ([], ["stop"]) or (search and search.training_ending)
+            orders = [trial.wish for trial in going if trial.run(record.group or "") == record.name]
+            is_over = orders in ([], ["stop"]) or (search and search.training_ending)
             if is_over and any(job.wanted for job in record.jobs.values()):
                 yield f"15: {record.name} is left billing", self.prompt_s
         if record.search and not record.ended:

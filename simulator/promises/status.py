@@ -158,7 +158,7 @@ class Status(Check):
         for name, job in made.items():
             require(kinds[name, "job_end"] == 1, f"5: the end of {name} is not told once")
             require(kinds[name, "release"] <= 1, f"5: {name} was released twice")
-            steps = [each["Status"] for each in job["SecondaryStatusTransitions"]]
+            steps = [step["Status"] for step in job["SecondaryStatusTransitions"]]
             require(kinds[name, "interruption"] >= steps.count("Interrupted"), "5: an interruption")
             boots = self.machines.ever_of_job[name]
             if self.world.spotless and not any(boot.zombie for boot in boots):

@@ -16,7 +16,7 @@ from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Receipt
 from spotrl_contract.storage import record_store, unused
 from spotrl_coordinator import inbox
-from spotrl_coordinator.audit import Sender, hear
+from spotrl_coordinator.audit import Sender, log_sender
 from spotrl_coordinator.audit import log as log_deed
 from spotrl_coordinator.cloud import Cloud
 from spotrl_coordinator.intake import restoring
@@ -74,7 +74,7 @@ def test_a_refused_request_does_not_sign_for_the_deed_before_it(world):
     etag = world.bucket.put(key, b"")
     upload = world.bucket.get(key)
     for requester in ("first", "refused"):
-        hear(world.bucket, key, etag, Sender(at=upload.modified_at, requester=requester))
+        log_sender(world.bucket, key, etag, Sender(at=upload.modified_at, requester=requester))
         log_deed(world.bucket, upload, "run", "delete")
     assert log(world) == [("run", "delete", "first")]
 

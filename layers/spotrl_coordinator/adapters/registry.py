@@ -80,9 +80,9 @@ class Registry:
     def _manifest(self, repository: dict[str, Any], digest: str) -> Any:
         reply = self.client.batch_get_image(**repository, imageIds=[{"imageDigest": digest}])
         manifest = json.loads(reply["images"][0]["imageManifest"])
-        for each in manifest.get("manifests", []):  # An index, of images for several platforms.
-            if each["platform"]["architecture"] == "amd64":
-                return self._manifest(repository, each["digest"])
+        for image in manifest.get("manifests", []):  # An index, of images for several platforms.
+            if image["platform"]["architecture"] == "amd64":
+                return self._manifest(repository, image["digest"])
         return manifest
 
 

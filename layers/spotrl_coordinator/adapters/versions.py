@@ -14,13 +14,13 @@ class Versions:
 
     def newest(self, key: str) -> Iterator[Stored]:
         """The last few contents of a key, newest first."""
-        for each in self._page(Prefix=key, MaxKeys=20).get("Versions", []):
-            if each["Key"] == key:
+        for version in self._page(Prefix=key, MaxKeys=20).get("Versions", []):
+            if version["Key"] == key:
                 with calling(key):
                     body = self.bucket.client.get_object(
-                        Bucket=self.bucket.name, Key=key, VersionId=each["VersionId"]
+                        Bucket=self.bucket.name, Key=key, VersionId=version["VersionId"]
                     )["Body"].read()
-                yield Stored(key, each["ETag"], each["Size"], each["LastModified"], body)
+                yield Stored(key, version["ETag"], version["Size"], version["LastModified"], body)
 
     def undelete(self, prefix: str, since: datetime, after: str) -> Iterator[str]:
         """After each page of the list, yields the `after` from which to go on."""
@@ -30,9 +30,9 @@ class Versions:
         while True:
             page = self._page(**query)
             markers = [
-                {"Key": each["Key"], "VersionId": each["VersionId"]}
-                for each in page.get("DeleteMarkers", [])
-                if each["LastModified"] >= since
+                {"Key": marker["Key"], "VersionId": marker["VersionId"]}
+                for marker in page.get("DeleteMarkers", [])
+                if marker["LastModified"] >= since
             ]
             self._remove(markers)
             # A heartbeat has thousands of versions, and those past its newest are of no use.

@@ -40,22 +40,22 @@ def garbage(record: Record, seen: Observation) -> list[str]:
     """Only ids under the high-water mark go, so a stalled step cannot delete a newer one."""
     kept = {checkpoint.id for checkpoint in record.checkpoints}
     unlisted = (u for u in seen.uploads if u.id <= record.high_water and u.id not in kept)
-    doomed = [key for upload in unlisted for key in upload.keys]
+    unneeded = [key for upload in unlisted for key in upload.keys]
     if seen.backlog:  # The nodes' files have not been acted on yet.
-        return doomed
+        return unneeded
     head = record.head
     for boot in (boot for boots in seen.boots.values() for boot in boots):
         if seen.now - boot.seen_at > deadlines.NODE_FILES and not (head and head.boot == boot.id):
             folder = keys.RunKeys(record.name).boot(boot.job, boot.host, boot.id)
-            doomed += [folder + name for name in boot.written_at]
-    return doomed
+            unneeded += [folder + name for name in boot.written_at]
+    return unneeded
 
 
 def replay_needed_from(before: Record, record: Record) -> str | None:
     """The oldest replay segment that the recent checkpoints need, when that has moved on."""
 
     def oldest(of: Record) -> str:
-        return min((each.replay_from or "" for each in checkpoints.recent(of)), default="")
+        return min((kept.replay_from or "" for kept in checkpoints.recent(of)), default="")
 
     return oldest(record) if oldest(record) > oldest(before) else None
 

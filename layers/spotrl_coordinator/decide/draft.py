@@ -20,8 +20,8 @@ from spotrl_coordinator.decide.facts import Boot, Observation, newest_by_host
 OF_HEAD = "head."
 
 
-def lasting(warnings: dict[str, str]) -> dict[str, str]:
-    """What the head has found is still true once its run has ended."""
+def head_warnings(warnings: dict[str, str]) -> dict[str, str]:
+    """These alone stay once a run has ended, since they are still true."""
     return {key: text for key, text in warnings.items() if key.startswith(OF_HEAD)}
 
 

@@ -92,7 +92,7 @@ class Order:
 
     search: str  # The search's id.
     number: int
-    wish: Command
+    command: Command
     goal: int
     spec: Spec
     images: dict[str, str]

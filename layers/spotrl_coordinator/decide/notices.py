@@ -16,7 +16,7 @@ def _subject(event: Event) -> str | None:
 
 
 def by_subject(events: list[Event]) -> dict[str, list[Event]]:
-    """One message for each, or two hundred secondaries that fall back would send as many."""
+    """One message a subject, so that 200 secondaries that fall back do not send 200."""
     grouped = defaultdict(list)
     for event in events:
         if subject := _subject(event):

@@ -44,10 +44,10 @@ def delete(cloud: Cloud, name: str, request: Stored) -> list[str]:
     """
     while True:
         with suppress(ConflictError):
-            return _try(cloud, name, request)
+            return _delete_once(cloud, name, request)
 
 
-def _try(cloud: Cloud, name: str, request: Stored) -> list[str]:
+def _delete_once(cloud: Cloud, name: str, request: Stored) -> list[str]:
     bucket = cloud.bucket
     entry, holder = bucket.head(_status(name)), record_store.find(bucket, name)
     if entry is None or holder is None:
@@ -66,12 +66,14 @@ def _try(cloud: Cloud, name: str, request: Stored) -> list[str]:
     if (now := bucket.head(_status(name))) is None or now.etag != entry.etag:
         raise ConflictError(f"{name} has changed, and may be a later run's name")
     busy = [record.name for record, _ in found if record.is_busy]
-    busy += record_store.busy_trials(bucket, holder) if isinstance(holder, Record) else []
+    if isinstance(holder, Record):
+        busy += record_store.busy_trials(bucket, holder)
     if busy and (answer or any(record.deleting for record, _ in found)):
         raise RevivedError(busy)
     objections = [f"{run} still has jobs; stop it first" for run in busy]
     if not answer and (isinstance(holder, Group) or (busy and not holder.is_busy)):
-        entry = _decide(bucket, holder, entry, Answer(request=request.stamp, errors=objections))
+        verdict = Answer(request=request.stamp, errors=objections)
+        entry = _store_answer(bucket, holder, entry, verdict)
     if objections:
         return objections
     audit.log(bucket, request, name, "delete")  # After a crash there may be no run to see.
@@ -84,8 +86,8 @@ def _try(cloud: Cloud, name: str, request: Stored) -> list[str]:
     return []
 
 
-def _decide(bucket: Bucket, holder: Record | Group, entry: Entry, answer: Answer) -> Entry:
-    """Of runs with records of their own. Else one invocation might refuse, as another deletes."""
+def _store_answer(bucket: Bucket, holder: Record | Group, entry: Entry, answer: Answer) -> Entry:
+    """Without this, one invocation might refuse to delete a group or search as another does it."""
     holder = holder.model_copy(update={"answers": holder.answers | {"delete": answer}})
     if isinstance(holder, Record):
         holder.revision += 1

@@ -25,7 +25,7 @@ def read(cloud: Cloud, record: Record) -> list[tuple[Request, Stored]]:
         kind = entry.key.split("/", 2)[2]
         if kind in keys.REQUEST_KINDS and (file := cloud.bucket.get(entry.key, document.MAX_BYTES)):
             try:
-                found.append((_understand(cloud, record, kind, file), file))
+                found.append((_parse(cloud, record, kind, file), file))
             except RefusedError as refusal:
                 found.append((Request(kind, file.stamp, refusal.problems), file))
             except unused.ClearingError:
@@ -41,7 +41,7 @@ def stop_request(file: Stored) -> Request:
     return Request("stop", file.stamp, reason=reason)
 
 
-def _understand(cloud: Cloud, record: Record, kind: RequestKind, file: Stored) -> Request:
+def _parse(cloud: Cloud, record: Record, kind: RequestKind, file: Stored) -> Request:
     if kind == "stop":
         return stop_request(file)
     asked = paths.read_spec(file.body)
@@ -50,7 +50,7 @@ def _understand(cloud: Cloud, record: Record, kind: RequestKind, file: Stored) -
         checkpoint = check(ExportRequest, asked).checkpoint
         images = vetting.pin_images(cloud, record.spec, vetting.kept_images(record))
         return Request(kind, file.stamp, checkpoint=checkpoint, images=images)
-    return resuming.understand(cloud, record, asked, file.stamp)
+    return resuming.parse(cloud, record, asked, file.stamp)
 
 
 def answer(

@@ -87,7 +87,7 @@ class _Restoring:
         """A long run has more old versions than one request can list, so it keeps a bookmark."""
         bucket, spec, root = self.cloud.bucket, record.spec, keys.RunKeys(record.name).root
         named = [*spec.stored_files, *spec.inputs.values()]
-        own = [bucket.key_of(each) for each in named if each.startswith(f"s3://{bucket.name}/")]
+        own = [bucket.key_of(place) for place in named if place.startswith(f"s3://{bucket.name}/")]
         start = kept.body.decode() if (kept := bucket.get(root + _BOOKMARK)) else ""
         for prefix in sorted([root, *own]):
             for reached in Versions(bucket).undelete(prefix, since, start):

@@ -18,14 +18,15 @@ from spotrl_coordinator.decide.run import changes
 from spotrl_coordinator.intake import freezing, search_changes, vetting
 
 
-def understand(cloud: Cloud, record: Record, asked: Document, stamp: str) -> Request:
+def parse(cloud: Cloud, record: Record, asked: Document, stamp: str) -> Request:
     request, wanted = _wanted(record, asked)
     spec, warnings = _checked(record, wanted)
-    warnings += _idle(record, spec)
+    warnings += _without_effect(record, spec)
     may_renew = not record.search or search_changes.may_be_mended(record)
     kept = {} if request.renew_images and may_renew else vetting.kept_images(record)
     images = vetting.vet(cloud, spec, kept)
-    warnings += _newer_images(cloud, spec, images) if may_renew else ()
+    if may_renew:
+        warnings += _newer_images(cloud, spec, images)
     own = {
         "name": record.name,
         "seed": _seed(record, spec),
@@ -64,7 +65,7 @@ def _wanted(record: Record, asked: Document) -> tuple[ResumeRequest, Document]:
     if request.spec is not None:
         whole = presets.extended(Document(request.spec)).value
         base = {"defaults": record.spec.defaults} | whole  # A run keeps those that it began with.
-    lines = {path[path[:1] == ("spec",) :]: line for path, line in asked.lines.items()}
+    lines = {path[1:] if path[:1] == ("spec",) else path: n for path, n in asked.lines.items()}
     return request, Document(merge(base, merged), lines)
 
 
@@ -77,7 +78,7 @@ def _checked(record: Record, wanted: Document) -> tuple[Spec, list[str]]:
     return check_spec(wanted)
 
 
-def _idle(record: Record, spec: Spec) -> Iterator[str]:
+def _without_effect(record: Record, spec: Spec) -> Iterator[str]:
     if spec.name not in (None, record.name):
         yield "name: has no effect, since a run keeps its name"
     if record.latest and spec.warm_start not in (None, record.spec.warm_start):

@@ -58,5 +58,5 @@ def _remedy(search: Search, search_state: SearchState) -> str:
     larger = (
         search.model_copy(update={"budget": n}) for n in itertools.count(math.ceil(search.budget))
     )
-    least = next(each.budget for each in larger if _adds_trials(each, search_state))
+    least = next(raised.budget for raised in larger if _adds_trials(raised, search_state))
     return f"; raise search.budget to {least}"

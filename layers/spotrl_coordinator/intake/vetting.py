@@ -22,8 +22,8 @@ def vet(cloud: Cloud, spec: Spec, pinned: dict[str, str]) -> dict[str, str]:
         raise unused.ClearingError
     trials = search_checks.variants(spec, spec.search, varied) if spec.search else [spec]
     images: dict[str, str] = {}
-    for each in {_demands(trial): trial for trial in trials}.values():
-        images |= _vet(cloud, each, pinned)
+    for variant in {_demands(trial): trial for trial in trials}.values():
+        images |= _vet(cloud, variant, pinned)
     return images
 
 
@@ -35,7 +35,8 @@ def _demands(spec: Spec) -> str:
 def _vet(cloud: Cloud, spec: Spec, pinned: dict[str, str]) -> dict[str, str]:
     problems = list(_over_limits(spec, cloud.settings))
     problems += [*_unreadable_inputs(cloud, spec), *_unreadable_secrets(cloud, spec)]
-    problems += isolation.faults(spec) if cloud.settings.launcher_role else ()
+    if cloud.settings.launcher_role:
+        problems += isolation.faults(spec)
     if spec.limits.dollars and (unpriced := sorted(spec.instance_types - spec.prices.keys())):
         problems.append(
             f"limits.dollars: needs the price of {', '.join(unpriced)}; give dollars an hour "

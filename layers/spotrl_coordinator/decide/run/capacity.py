@@ -18,14 +18,14 @@ _NEVER = datetime.max.replace(tzinfo=UTC)
 _SPOT, _ON_DEMAND = True, False  # A market is named by its jobs' `spot`.
 
 
-def staff(draft: Draft) -> None:
+def fill_slots(draft: Draft) -> None:
     record = draft.record
     lead = [slot for slot in (PRIMARY, EXPORT) if _lead_wanted(draft, slot)]
     for name in lead:
-        _staff_slot(draft, name)
+        _tend_slot(draft, name)
     followers = secondaries.wanted(draft) if draft.training else []
     for name in followers:
-        _staff_slot(draft, name)
+        _tend_slot(draft, name)
     wanted = {*followers, *(slot for slot in lead if _lead_wanted(draft, slot))}
     record.slots = {name: slot for name, slot in record.slots.items() if name in wanted}
     for job in record.jobs.values():
@@ -45,7 +45,7 @@ def _why_unwanted(record: Record) -> str:
     return "the run is paused" if record.pause else "the primary has no machine"
 
 
-def _staff_slot(draft: Draft, name: str) -> None:
+def _tend_slot(draft: Draft, name: str) -> None:
     slot = draft.record.slots.setdefault(name, Slot(empty_since=draft.now))
     group = draft.record.spec.group_of(name)
     _hand_over(draft, name)

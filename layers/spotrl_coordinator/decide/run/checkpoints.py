@@ -52,7 +52,7 @@ def drop_corrupt(draft: Draft, corrupt: list[str], resumed: bool = False) -> Non
     listed = {checkpoint.id for checkpoint in record.checkpoints}
     for bad in sorted(listed.intersection(corrupt), reverse=True):
         record.checkpoints = [kept for kept in record.checkpoints if kept.id != bad]
-        earlier = next((each.id for each in record.lineage(bad)), None)
+        earlier = next((checkpoint.id for checkpoint in record.lineage(bad)), None)
         text = f"checkpoint {bad} is corrupt"
         if resumed or record.latest == bad:
             text += f"; going back to {earlier or 'the beginning'}"
@@ -75,11 +75,11 @@ def _choose_best(record: Record) -> None:
 
 
 def _of_this_task(record: Record, among: list[Checkpoint]) -> list[Checkpoint]:
-    return [each for each in among if each.id > record.scored_after]
+    return [checkpoint for checkpoint in among if checkpoint.id > record.scored_after]
 
 
 def _highest(among: list[Checkpoint]) -> str | None:
-    scored = [(each.score, each.id) for each in among if each.score is not None]
+    scored = [(c.score, c.id) for c in among if c.score is not None]
     return max(scored)[1] if scored else None
 
 
@@ -100,7 +100,7 @@ def overdue(record: Record, head: Head, now: datetime) -> bool:
 def prune(draft: Draft) -> None:
     record, head = draft.record, draft.record.live_head
     kept = {record.best, record.export and record.export.checkpoint}
-    kept |= {each.id for each in recent(record)}
+    kept |= {checkpoint.id for checkpoint in recent(record)}
     kept.add(_highest(record.checkpoints))  # Going back must not cost a user their best policy.
     kept.add(_highest(_of_this_task(record, record.checkpoints)))
     if record.undo:

@@ -25,22 +25,22 @@ def apply(draft: Draft) -> None:
 
 def _take_errors(draft: Draft, job: Job) -> None:
     for boot in newest_by_host(draft.boots(job)).values():
-        said = boot.termination
-        if not job.wanted or said is None or said.epoch not in (None, draft.record.epoch):
+        ending = boot.termination
+        if not job.wanted or ending is None or ending.epoch not in (None, draft.record.epoch):
             continue
-        if said.corrupt and job.slot == EXPORT:
-            checkpoints.drop_corrupt(draft, said.corrupt)
+        if ending.corrupt and job.slot == EXPORT:
+            checkpoints.drop_corrupt(draft, ending.corrupt)
             export.choose_again(draft, job)
-        elif said.outcome == "user_error":
-            draft.end(job.slot, "failed", f"{job.slot}: {said.reason}", said.traceback)
+        elif ending.outcome == "user_error":
+            draft.end(job.slot, "failed", f"{job.slot}: {ending.reason}", ending.traceback)
             draft.release(job, "it failed")
-            if said.misfit:
+            if ending.misfit:
                 changes.undo(draft)
-        elif said.outcome == "system_error":
-            draft.fail(job, said.reason, said.traceback)
-        elif said.outcome == "finished" and is_secondary(job.slot):
+        elif ending.outcome == "system_error":
+            draft.fail(job, ending.reason, ending.traceback)
+        elif ending.outcome == "finished" and is_secondary(job.slot):
             draft.record.finished[job.slot] = draft.record.epoch
-            draft.release(job, said.reason)
+            draft.release(job, ending.reason)
 
 
 def _never_coming(draft: Draft, job: Job, report: JobReport) -> bool:
@@ -82,8 +82,8 @@ def _job_ended(draft: Draft, job: Job, report: JobReport) -> None:
 
 
 def _explain(draft: Draft, job: Job, report: JobReport) -> None:
-    said = [b.termination for b in newest_by_host(draft.boots(job)).values() if b.termination]
-    signalled = any(each.outcome == "signalled" for each in said)
+    endings = [b.termination for b in newest_by_host(draft.boots(job)).values() if b.termination]
+    signalled = any(ending.outcome == "signalled" for ending in endings)
     if report.cause == "no_capacity":
         capacity.move_on(draft, job)
     elif report.cause == "time_limit" and job.slot == EXPORT:
@@ -96,18 +96,18 @@ def _explain(draft: Draft, job: Job, report: JobReport) -> None:
         # A reclaimed job whose process exits in time may be reported as having ended.
         draft.record.interruptions += 1
         draft.note("interruption", "its machine was taken back", job)
-    elif _gave_up_on_the_head(draft, job, said):
-        draft.note("run", said[0].reason, job)
+    elif _gave_up_on_the_head(draft, job, endings):
+        draft.note("run", endings[0].reason, job)
     else:
         if report.cause == "machine_fault":
             draft.record.interruptions += 1
-        reasons = [report.failure, *(each.reason for each in said), "it ended with no reason given"]
-        capacity.fail(draft, job, next(reason for reason in reasons if reason))
+        reasons = filter(None, [report.failure, *(ending.reason for ending in endings)])
+        capacity.fail(draft, job, next(reasons, "it ended with no reason given"))
 
 
-def _gave_up_on_the_head(draft: Draft, job: Job, said: list[Termination]) -> bool:
+def _gave_up_on_the_head(draft: Draft, job: Job, endings: list[Termination]) -> bool:
     """That is the primary's failure, and is counted there."""
-    left = is_secondary(job.slot) and any(each.outcome == "dismissed" for each in said)
+    left = is_secondary(job.slot) and any(ending.outcome == "dismissed" for ending in endings)
     return left and draft.record.live_head is None
 
 

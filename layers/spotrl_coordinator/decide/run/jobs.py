@@ -13,7 +13,7 @@ from spotrl_coordinator.decide.run import capacity
 
 def silent(job: Job, boots: list[Boot], now: datetime) -> bool:
     """Whether any host of a job that has its machines is overdue with a sign of life."""
-    newest = newest_by_host(boots)  # An earlier boot's farewell says nothing of its successor.
+    newest = newest_by_host(boots)  # An earlier boot's termination is no sign of life.
     telling = (b for b in boots if b is newest[b.host] or keys.TERMINATION not in b.written_at)
     heard = {boot.host: boot.seen_at for boot in sorted(telling, key=lambda boot: boot.seen_at)}
     started = [at for at in heard.values() if at >= job.since.replace(microsecond=0)]
@@ -27,7 +27,7 @@ def check_due(record: Record, job: Job, boots: list[Boot], now: datetime) -> boo
     if job.phase != "planned" and any(_restarted(boot, job, boots) for boot in boots):
         return True
     if job.role == "standby" and any(boot.seen_at > checked_at for boot in boots):
-        return True  # A working machine may be stopped for it, and its files may be a lost one's.
+        return True  # Before it takes over: the files may be from a machine that it has lost.
     if job.checked_at and now - job.checked_at < deadlines.CHECK_GAP:
         return False
     if not job.wanted:

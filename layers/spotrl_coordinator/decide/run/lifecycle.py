@@ -4,7 +4,7 @@ from spotrl_contract.protocol.record import EXPORT, PRIMARY, Phase, Record, Stat
 from spotrl_contract.spec.parse import durations
 from spotrl_contract.version import VERSION
 from spotrl_coordinator.decide import deadlines
-from spotrl_coordinator.decide.draft import Draft, lasting
+from spotrl_coordinator.decide.draft import Draft, head_warnings
 from spotrl_coordinator.decide.run import checkpoints
 
 
@@ -63,7 +63,7 @@ def settle(draft: Draft) -> None:
         return
     draft.set_state(_state(record))
     if record.export_ending or record.training_ending:
-        draft.warnings = lasting(record.warnings | draft.warnings)
+        draft.warnings = head_warnings(record.warnings | draft.warnings)
     for key, text in draft.warnings.items():
         if key not in record.warnings:
             draft.note("warning", text)

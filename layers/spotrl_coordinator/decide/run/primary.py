@@ -8,7 +8,7 @@ from spotrl_contract.protocol.record import HEAD_HOST, PRIMARY, Head, Job, Recor
 from spotrl_contract.spec.choices import settled
 from spotrl_contract.spec.parse import durations
 from spotrl_coordinator.decide import deadlines
-from spotrl_coordinator.decide.draft import OF_HEAD, Draft, lasting
+from spotrl_coordinator.decide.draft import OF_HEAD, Draft, head_warnings
 from spotrl_coordinator.decide.facts import Boot
 from spotrl_coordinator.decide.run import checkpoints, export
 
@@ -48,18 +48,18 @@ def _take_files(draft: Draft, head: Head, boot: Boot, job: Job) -> None:
         if record.spec.entry_point:
             learnt = {key: getattr(boot.ready, key) for key in ("stop", "checkpoint")}
             record.spec = record.spec.model_copy(update={k: v for k, v in learnt.items() if v})
-    said = boot.termination
-    if heartbeat := said.heartbeat if said else boot.heartbeat:
+    ending = boot.termination
+    if heartbeat := ending.heartbeat if ending else boot.heartbeat:
         _take_heartbeat(draft, heartbeat)
-    if said:
+    if ending:
         head.lost = True
-    if said and said.outcome == "finished" and draft.training:
+    if ending and ending.outcome == "finished" and draft.training:
         if record.latest is None:
             draft.end(PRIMARY, "failed", "training finished, but left no whole checkpoint")
         else:
-            draft.note("run", f"training is done: {said.reason}")
-            draft.end(PRIMARY, "succeeded", said.reason)
-            if model := draft.seen.model:  # A command's needs no machine to make it.
+            draft.note("run", f"training is done: {ending.reason}")
+            draft.end(PRIMARY, "succeeded", ending.reason)
+            if model := draft.seen.model:  # A command's head writes its own.
                 export.take(draft, job, model, model.checkpoint or record.latest)
             elif not record.trial:  # A search exports its winner alone.
                 export.order(draft, record.exported_checkpoint)
@@ -70,7 +70,7 @@ def _take_heartbeat(draft: Draft, heartbeat: Heartbeat) -> None:
     if heartbeat.export_warning:
         draft.warnings["export"] = heartbeat.export_warning
     draft.warnings |= {OF_HEAD + key: text for key, text in heartbeat.warnings.items()}
-    for key in lasting(record.warnings).keys() - draft.warnings.keys():
+    for key in head_warnings(record.warnings).keys() - draft.warnings.keys():
         del record.warnings[key]
     record.baselines = heartbeat.baselines or record.baselines
     if progress is None:
@@ -93,9 +93,9 @@ def _watch_progress(draft: Draft, head: Head, boot: Boot, job: Job) -> None:
     since = record.progressed_at or head.granted_at
     if boot.seen_at - since > 2 * limit:
         draft.fail(job, f"no progress for {durations.show(2 * limit)} (twice limits.stall)")
-        if record.spec.head_only_learns:  # It may be they that hold it up.
-            for each in _not_joined(record, since):
-                draft.fail(each, "it did not join the head, which cannot train without it")
+        if record.spec.head_only_learns:  # Its secondaries may be what holds it up.
+            for secondary in _not_joined(record, since):
+                draft.fail(secondary, "it did not join the head, which cannot train without it")
     elif boot.seen_at - since > limit:
         draft.warnings["stalled"] = (
             f"no progress since {since:%H:%M:%S} UTC; "
@@ -146,7 +146,7 @@ def grant(draft: Draft) -> None:
         port=ask.port,
         started_at=ask.started_at,
         granted_at=draft.now,
-        resume_from=[each.id for each in record.lineage(record.latest)],
+        resume_from=[checkpoint.id for checkpoint in record.lineage(record.latest)],
     )
     latest = record.checkpoint("latest")
     start = "the weights of its warm start" if record.spec.warm_start else "zero"

@@ -31,8 +31,8 @@ class _Need:
         return [slot for key, group in self.groups.items() for slot in _slots(key, group)]
 
     @property
-    def scouts(self) -> list[str]:
-        """A job that waits for a machine is free, so these are left to tell of capacity."""
+    def probes(self) -> list[str]:
+        """A paused run keeps these to learn when capacity is back, since waiting is free."""
         return [f"{key}.0" for key in self.groups]
 
 
@@ -56,7 +56,7 @@ def wanted(draft: Draft) -> list[str]:
     if pause := record.pause:
         need = _needs(record)[pause.group]
         rested = draft.now >= pause.at + min(group.capacity_wait for group in need.groups.values())
-        return need.scouts if rested else []
+        return need.probes if rested else []
     slots = [slot for key, group in groups.items() for slot in _slots(key, group)]
     slots = [slot for slot in slots if slot not in _finished(record)]
     headless_since = record.slots[PRIMARY].empty_since
@@ -82,11 +82,12 @@ def watch(draft: Draft) -> None:
 
 def _take_ready(draft: Draft, job: Job) -> None:
     record = draft.record
-    boots = draft.live_boots(job)
+    boots, hosts = draft.live_boots(job), job.count
     if job.slot == PRIMARY:
         boots.pop(HEAD_HOST, None)
+        hosts -= 1
     joined = sum(bool(b.ready and b.ready.epoch == record.epoch) for b in boots.values())
-    if joined and joined == job.count - (job.slot == PRIMARY) and job.ready_epoch != record.epoch:
+    if joined and joined == hosts and job.ready_epoch != record.epoch:
         job.ready_epoch, job.ready_at = record.epoch, job.ready_at or draft.now
         who = "its other hosts " if job.slot == PRIMARY else ""
         draft.note("ready", f"{who}joined epoch {record.epoch}", job)
@@ -117,9 +118,10 @@ def _enforce_min_count(draft: Draft) -> None:
 def _wait_or_pause(draft: Draft, key: str, need: _Need) -> None:
     record = draft.record
     since = record.short_since = record.short_since or draft.now
-    tries = 1 + draft.seen.zones.are_several  # Each first in the head's zone.
+    tries = 2 if draft.seen.zones.are_several else 1  # In the head's zone, and then in any.
     until = since + max(g.capacity_wait * tries * len(g.options) for g in need.groups.values())
-    what = f"{key} to have {need.least} machine{'s' * (need.least > 1)} ({need.why})"
+    machines = "machines" if need.least > 1 else "machine"
+    what = f"{key} to have {need.least} {machines} ({need.why})"
     if draft.now < until:
         draft.waits.append(Wait(what=what, since=since, until=until))
     else:
@@ -131,14 +133,14 @@ def _wait_or_pause(draft: Draft, key: str, need: _Need) -> None:
 def _await_capacity(draft: Draft, pause: Pause) -> None:
     record = draft.record
     need = _needs(record)[pause.group]
-    scouts = filter(None, map(draft.job, need.scouts))
-    lost = [slot.given_up for name, slot in record.slots.items() if name in need.scouts]
+    probes = filter(None, map(draft.job, need.probes))
+    lost = [slot.given_up for name, slot in record.slots.items() if name in need.probes]
     until = (record.starved_since or pause.at) + record.spec.limits.wait
     until = max(until, record.pace.due_at if record.pace else until)
     if draft.now >= until:
         reason = f"{pause.group} stayed below its {need.why} for all of limits.wait"
         draft.end(PRIMARY, "stopped", f"{reason}; resume with other instance types")
-    elif any(scout.phase == "running" and scout.since > pause.at for scout in scouts):
+    elif any(probe.phase == "running" and probe.since > pause.at for probe in probes):
         record.pause = None
         draft.note("run", f"{pause.group} has capacity again")
     elif lost and all(lost):

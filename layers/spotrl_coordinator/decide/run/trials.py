@@ -7,27 +7,27 @@ from spotrl_coordinator.decide.facts import Order, Request
 from spotrl_coordinator.decide.run import requests
 
 
-def obey(draft: Draft) -> None:
+def take_order(draft: Draft) -> None:
     record, order = draft.record, draft.seen.order
     if not (order and record.trial and order.search == record.trial.search):
         return
     if order.number <= record.trial.order:
         return
-    if order.wish == "stop":
+    if order.command == "stop":
         draft.stop("its search has stopped")
-    elif record.ended and order.wish == "export":
+    elif record.ended and order.command == "export":
         record.spec = order.spec
         requests.export_again(draft, order.images)
     elif record.ended:
         _train_on(draft, record.trial, order)
-    elif record.trial.order:  # Someone is exporting it. Its first order finds it begun already.
+    elif record.trial.order:  # Past its first order, it is only busy if a user exports it.
         return
     record.trial.order = order.number
 
 
 def _train_on(draft: Draft, membership: Membership, order: Order) -> None:
     record, scored_after = draft.record, draft.record.scored_after
-    record.spec = record.spec.model_copy(update={"stop": order.spec.stop})  # No news to anyone.
+    record.spec = record.spec.model_copy(update={"stop": order.spec.stop})  # Not a change to note.
     membership.goal = order.goal
     if membership.score is None or not _meets_stop(record):
         requests.resume(draft, Request("resume", "", spec=order.spec, images=order.images))

@@ -1,6 +1,6 @@
 """A search: a record that has trials where a run has jobs.
 
-It says what each trial is to do in a numbered order, which `trials.obey` takes once. So, as with
+It says what each trial is to do in a numbered order, which the trial takes once. So, as with
 jobs, a step that dies halfway is finished by the next one.
 """
 
@@ -14,13 +14,13 @@ from spotrl_contract.protocol.usage import Usage, summed
 from spotrl_contract.search import ranking
 from spotrl_contract.spec.schema.search import Search
 from spotrl_contract.spec.search_plan import WHOLE
-from spotrl_coordinator.decide.draft import Draft, lasting
+from spotrl_coordinator.decide.draft import Draft, head_warnings
 from spotrl_coordinator.decide.run import lifecycle, requests, trials
 from spotrl_coordinator.decide.search.halving import Halving
 
-# So many failures of one kind, and no other result, end a search: the first number if they had
-# different values of every key, and else the second, since one bad value may be behind them all.
-_ALIKE_FAILURES = (4, 12)
+# A search ends once this many trials have failed alike, and none has had another result.
+_ALIKE_FAILURES = 4
+_ALIKE_FAILURES_SHARING_A_VALUE = 12  # That one value may be behind them all.
 _LONGEST_FAILURE = 300
 _MOST_WAITS = 4
 
@@ -86,7 +86,8 @@ def _take_ending(draft: Draft, trial: Trial, report: Record) -> None:
     assert report.trial
     assert report.training_ending
     ending = report.training_ending
-    for key, text in lasting(report.warnings).items():  # Once, since the trials share a command.
+    # Each is noted once, since the trials share a command.
+    for key, text in head_warnings(report.warnings).items():
         if key not in draft.record.warnings:
             draft.record.warnings[key] = f"{trial.label}: {text}"
             draft.note("warning", draft.record.warnings[key])
@@ -151,12 +152,12 @@ def _add_up(record: Record, search_state: SearchState) -> None:
 
 def _end_if_hopeless(draft: Draft, search: Search, search_state: SearchState) -> None:
     ended = [trial for trial in search_state.trials if trial.failure or trial.scores]
-    reasons = {each.failure for each in ended}
+    reasons = {trial.failure for trial in ended}
     if len(reasons) != 1 or not (reason := reasons.pop()) or DIVERGED in reason:
         return
-    columns = zip(sorted(search.space), *(each.draws for each in ended), strict=True)
+    columns = zip(sorted(search.space), *(trial.draws for trial in ended), strict=True)
     one_value = any(len(set(draws)) < min(search.space[key].size, 2) for key, *draws in columns)
-    if len(ended) >= _ALIKE_FAILURES[one_value]:
+    if len(ended) >= (_ALIKE_FAILURES_SHARING_A_VALUE if one_value else _ALIKE_FAILURES):
         _give_up(draft, f"the first {len(ended)} trials all failed alike: {reason}")
 
 
@@ -190,8 +191,8 @@ def _conclude(draft: Draft, search_state: SearchState) -> None:
         draft.end(PRIMARY, "succeeded", ranking.verdict(search_state, best_by))
 
 
-def _order(trial: Trial, wish: Command) -> None:
-    trial.order, trial.wish = trial.order + 1, wish
+def _order(trial: Trial, command: Command) -> None:
+    trial.order, trial.wish = trial.order + 1, command
 
 
 def _settle(draft: Draft, search_state: SearchState) -> None:
@@ -207,7 +208,7 @@ def _settle(draft: Draft, search_state: SearchState) -> None:
     else:
         record.phase = "training" if record.state == "training" else "finishing"
     record.waiting = draft.waits[:_MOST_WAITS]
-    record.warnings = lasting(record.warnings) | draft.warnings
+    record.warnings = head_warnings(record.warnings) | draft.warnings
     if record.ended:
         draft.note("end", record.outcome)
 

@@ -18,12 +18,12 @@ class Halving:
     """It changes the `state` that it is given."""
 
     def __init__(
-        self, search: Search, state: SearchState, seed: int, tell: Callable[[str], None]
+        self, search: Search, state: SearchState, seed: int, note: Callable[[str], None]
     ) -> None:
         self._search = search
         self._state = state
         self._seed = seed
-        self._tell = tell
+        self._note = note
 
     @property
     def _rungs(self) -> list[int]:
@@ -58,7 +58,7 @@ class Halving:
         for trial in state.trials:
             trial.goal = trial.goal if trial.failure else self._rungs[0]
         share = f"{self._rungs[0] / WHOLE:.0%}"
-        self._tell(f"the first trials tied, so {len(state.trials)} train to {share} before any cut")
+        self._note(f"the first trials tied, so {len(state.trials)} train to {share} before any cut")
 
     def _affordable(self, parallel: int) -> list[Trial]:
         going = self._state.going
@@ -85,9 +85,9 @@ class Halving:
 
     def _drop_unaffordable(self) -> None:
         if waiting := self._waiting():
-            self._tell(f"trials have overshot their rungs, so {len(waiting)} fewer go on")
-            for each in waiting:
-                each.goal = each.reached
+            self._note(f"trials have overshot their rungs, so {len(waiting)} fewer go on")
+            for trial in waiting:
+                trial.goal = trial.reached
             self._state.trials = [trial for trial in self._state.trials if trial.order]
 
     def _promote(self) -> bool:
@@ -99,10 +99,10 @@ class Halving:
         state.rung += 1
         goal = self._rungs[state.rung]
         promoted = _best(arrived)[: state.counts[state.rung]]
-        for each in promoted:
-            each.goal = goal
+        for trial in promoted:
+            trial.goal = goal
         if arrived:
-            self._tell(f"{len(promoted)} of {len(arrived)} trials go on to {goal / WHOLE:.0%}")
+            self._note(f"{len(promoted)} of {len(arrived)} trials go on to {goal / WHOLE:.0%}")
         return True
 
     def _begin_round(self) -> bool:
@@ -120,7 +120,7 @@ class Halving:
             Trial(number=number, draws=draws, goal=self._rungs[0])
             for number, draws in enumerate(drawn, state.first)
         ]
-        self._tell(f"{count} trials train to {self._rungs[0] / WHOLE:.0%} of a whole training")
+        self._note(f"{count} trials train to {self._rungs[0] / WHOLE:.0%} of a whole training")
         return True
 
     def _repeat_finalists(self) -> bool:
@@ -132,14 +132,14 @@ class Halving:
         repeated = {trial.number for trial in state.trials if trial.fresh}
         new = [t for t in _best(scored)[: plan.finalists(search)] if t.number not in repeated]
         state.trials += [
-            Trial(number=each.number, fresh=fresh, draws=each.draws, goal=WHOLE)
-            for each in new
+            Trial(number=trial.number, fresh=fresh, draws=trial.draws, goal=WHOLE)
+            for trial in new
             for fresh in range(1, search.seeds + 1)
         ]
         if new:
-            self._tell(f"fresh seeds for {', '.join(each.label for each in new)}")
+            self._note(f"fresh seeds for {', '.join(trial.label for trial in new)}")
         return True
 
 
 def _best(trials: list[Trial]) -> list[Trial]:
-    return sorted(trials, key=lambda each: each.merit, reverse=True)
+    return sorted(trials, key=lambda trial: trial.merit, reverse=True)
