@@ -98,4 +98,4 @@ class _Video(VideoRecorder):
     def __call__(self, env: Any, step: Step) -> None:
         if not step.episode:
             self._env = env
-            self.shoot()
+            self.capture_frame()
