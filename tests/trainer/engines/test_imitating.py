@@ -41,8 +41,8 @@ def test_the_anchor_survives_a_resume_but_not_a_warm_start(trainer, tmp_path):
     plain = spec_for("PPO", env=AIM)
     spec = plain.model_copy(update={"warm_start": Imitation(imitate="rules:perfect")})
     saved = trainer(spec, tmp_path).train(1).save(tmp_path / "saved")
-    assert trainer(spec, tmp_path, restore=saved).train(1).engine.algorithm.anchor
-    assert not trainer(plain, tmp_path, warm_start=saved).engine.algorithm.anchor
+    assert trainer(spec, tmp_path, restore=saved).train(1).engine.algorithm.imitation_backward
+    assert not trainer(plain, tmp_path, warm_start=saved).engine.algorithm.imitation_backward
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,7 @@ def test_steps_are_drawn_by_priority_weighted_against_it_and_keep_it_through_a_r
     second.add(fragment("...", first=70, source=("another", 1)), 0)  # So that its rows differ.
     for each in (first, second):
         each.add(fragment("..T", first=1), 3)
-    first.prioritise(np.arange(3), np.float32([1, -4, 25]))
+    first.update_priorities(np.arange(3), np.float32([1, -4, 25]))
     ((_, batch),) = first.sample(8000, 1)
     shares = [(batch["actions"] == n).mean() for n in (1, 2, 3)]
     assert shares == pytest.approx([1 / 8, 2 / 8, 5 / 8], abs=0.02)

@@ -54,6 +54,8 @@ class Pair:
         torch.manual_seed(steps)
         with torch.no_grad():
             found = self.ours.update(ours, steps, report=True)
+        if self.ours.on_policy:
+            self.ours.adapt_kl_coeff(found["mean_kl_loss"])
         self.ours.schedule(steps)
         expected = {name: float(value) for name, value in reported.items() if name.endswith("loss")}
         losses = {name: float(value) for name, value in found.items() if name.endswith("loss")}

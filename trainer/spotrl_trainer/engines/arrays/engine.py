@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Iterable, Set
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -24,7 +24,7 @@ from spotrl_trainer.engines.task import Task
 from spotrl_trainer.envs.normalize import rewards
 from spotrl_trainer.envs.normalize.observation_filter import Filter, RunningMeanStd, standardized
 from spotrl_trainer.envs.results import Result
-from spotrl_trainer.errors import MisfitError, UserError
+from spotrl_trainer.errors import MisfitError
 from spotrl_trainer.node import host
 from spotrl_trainer.rollout.sampler import OutOfTime, Policy, Sampler
 from spotrl_trainer.session.checkpoints.files import State
@@ -37,7 +37,7 @@ _SMALL_UPDATE = 3e6  # Parameters times rows. Each fourfold of it doubles the us
 
 
 class ArrayEngine:
-    """It is also its loop's `Source`."""
+    """Holds the algorithm and the running statistics. Its `loop` decides when to update."""
 
     def __init__(self, task: Task, recipe: Recipe, sampler: Sampler, device: str) -> None:
         if recipe.seed is not None:
@@ -49,7 +49,6 @@ class ArrayEngine:
         self._device = device
         self._obs_rms = RunningMeanStd()
         self._return_rms = RunningMeanStd()
-        self._observer: Observer | None = None
         self._share_done = 0.0
         self._anchor: imitation.Anchor | None = None
         self._last_obs: Array | None = None  # Some of the newest, as the network takes them.
@@ -83,7 +82,7 @@ class ArrayEngine:
 
     @torch.no_grad()
     def iterate(self, observer: Observer) -> Measures:
-        settings, self._observer = self._settings, observer
+        settings = self._settings
         least_steps = self.steps + max(settings.min_sample_timesteps_per_iteration or 0, 1)
         earliest_end = time.monotonic() + (settings.min_time_s_per_iteration or 0)
         stats: Batch = {}
@@ -138,13 +137,12 @@ class ArrayEngine:
 
     def _set_anchor(self, saved: State | None) -> None:
         self._anchor = anchor = imitation.Anchor(**saved) if saved else None
-        self.algorithm.anchor = (
-            partial(anchor.pull, self.algorithm, self._as_inputs) if anchor else None
+        self.algorithm.imitation_backward = (
+            partial(anchor.backward, self.algorithm, self._as_inputs) if anchor else None
         )
 
-    def sample(self, steps: int, **options: Any) -> list[Any]:
-        assert self._observer
-        poll = self._observer.while_sampling
+    def sample(self, steps: int, observer: Observer, **options: Any) -> list[Any]:
+        poll = observer.while_sampling
         fragments = self._sampler.sample(self.for_runners(), steps, poll, **options)
         self.steps += sum(fragment.steps for fragment in fragments)
         return self._taken([fragment.data for fragment in fragments])
@@ -228,7 +226,7 @@ class ArrayEngine:
         self._load_networks(saved, weights.unfit_warm_start)
         self._set_anchor(saved[imitation.KEY] if self._task.spec.imitation else None)
 
-    def _load_networks(self, saved: State, refusal: Callable[[str], UserError]) -> State:
+    def _load_networks(self, saved: State, refusal: weights.Refusal) -> State:
         saved = converter.training_state(saved)
         self.algorithm = self._recipe.build(self._device, like=saved["weights"])
         weights.require_same_networks(saved["weights"], self.algorithm.get_weights(), refusal)

@@ -46,7 +46,7 @@ def fit_critic(ppo: PPO, rollout: Rollout) -> None:
     for done in _shares_done(_SWEEPS):
         adam.schedule(0, 1 - done)
         batch = {name: torch.from_numpy(own) for name, own in ppo.postprocess(rollout).items()}
-        with ppo.learning_from(batch), torch.enable_grad():
+        with ppo.normalized_values(batch), torch.enable_grad():
             for rows in torch.randperm(len(batch["obs"])).split(_MINIBATCH):
                 errors = ppo.critic(as_inputs(batch["obs"][rows]))[:, 0] - batch["returns"][rows]
                 adam.flat.grad.zero_()
@@ -67,7 +67,7 @@ class Anchor:
     actions: Array
     until_steps: int
 
-    def pull(
+    def backward(
         self, algorithm: Algorithm[Any], filtered: Callable[[Array], Tensor], steps: float
     ) -> None:
         """Adds to the gradients that are there."""

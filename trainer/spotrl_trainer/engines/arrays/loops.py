@@ -1,6 +1,8 @@
-"""How sampled steps become updates: in epochs over a batch, or through a replay buffer."""
+"""The training loops: collect rollouts, then update. The engine repeats `learn` for an iteration.
 
-import itertools
+The updates themselves are in `algorithms/`: `PPO.train_on`, and each algorithm's `loss`.
+"""
+
 from collections.abc import Iterable, Set
 from typing import Any, Protocol
 
@@ -20,61 +22,61 @@ _UPDATES_PER_ROLLOUT = 32  # Enough that a round trip to a runner costs little b
 _LONGEST_ROLLOUT = 256
 
 
-class Sampling(Protocol):
+class RolloutSource(Protocol):
     steps: int  # That the run has sampled.
 
-    def sample(self, steps: int, **options: Any) -> list[Any]:
+    def sample(self, steps: int, observer: Observer, **options: Any) -> list[Any]:
         """Postprocessed rollouts of at least this many steps, or of fewer once time is up."""
 
 
-class Source(Sampling, Protocol):
-    """The engine, as its loop sees it."""
+class Learner(RolloutSource, Protocol):
+    """`ArrayEngine`, as its loop sees it."""
 
     algorithm: Algorithm[Any]
 
     def normalized(self, batch: dict[str, Array]) -> dict[str, Array]:
-        """Raw observations and rewards, by the statistics as they now are."""
+        """Normalises raw observations and rewards by the current running statistics."""
 
     def unnormalized(self, rollout: Rollout) -> Rollout: ...
 
 
 class OnPolicyLoop:
-    """Runners wait for the learner. Only a share that came late is from older weights."""
+    """Runners wait while the learner trains, so only a late rollout is from an older policy."""
 
-    capacity = 0
+    capacity = 0  # It has no replay buffer.
 
     def __init__(self, settings: PPOSettings, device: str) -> None:
         self._settings = settings
         self._device = device
 
-    def learn(self, source: Source, observer: Observer, report: bool) -> Batch:
-        """One batch, and its epochs. Returns the last update's figures."""
-        return self.train(source, self.collect(source), observer)
+    def learn(self, learner: Learner, observer: Observer, report: bool) -> Batch:
+        """One batch, and its epochs. Returns the last update's stats."""
+        return self.train(learner, self.collect_rollouts(learner, observer), observer)
 
-    def collect(self, source: Sampling) -> list[Any]:
-        settings, before, parts = self._settings, source.steps, []
-        wanted = settings.train_batch_size_per_learner
+    def collect_rollouts(self, source: RolloutSource, observer: Observer) -> list[Any]:
+        """They come with their advantages, from `PPO.postprocess` on the runners."""
+        batch_size = self._settings.train_batch_size_per_learner
+        fragment = self._settings.fragment_length * self._settings.num_envs_per_env_runner
+        start, rollouts = source.steps, []
         try:
-            while source.steps - before < wanted:
-                parts += source.sample(settings.fragment_length * settings.num_envs_per_env_runner)
-        except OutOfTime:  # Many epochs over a few last steps could undo what has been learnt.
-            if source.steps - before < (wanted / 2 if before else 1):
+            while source.steps - start < batch_size:
+                rollouts += source.sample(fragment, observer)
+        except OutOfTime:
+            # Many epochs over a small last batch could undo what has been learnt, if anything has.
+            least_steps = batch_size / 2 if start else 1
+            if source.steps - start < least_steps:
                 raise
-        return parts
+        return rollouts
 
-    def train(self, source: Source, parts: list[dict[str, Array]], observer: Observer) -> Batch:
-        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        batch = {name: torch.from_numpy(rows).to(self._device) for name, rows in columns.items()}
-        algorithm, stats = source.algorithm, Batch()
-        assert isinstance(algorithm, PPO)
-        if not len(batch["obs"]):
-            return stats
-        with algorithm.learning_from(batch):
-            minibatches = itertools.chain(algorithm.minibatches(batch), [{}])
-            for minibatch, following in itertools.pairwise(minibatches):
-                stats = algorithm.update(minibatch, source.steps, report=not following)
-                observer.while_learning()
-        return stats
+    def train(self, learner: Learner, rollouts: list[Any], observer: Observer) -> Batch:
+        columns = {
+            key: np.concatenate([rollout[key] for rollout in rollouts]) for key in rollouts[0]
+        }
+        if not len(columns["obs"]):
+            return {}
+        assert isinstance(learner.algorithm, PPO)
+        batch = _to_torch(columns, self._device)
+        return learner.algorithm.train_on(batch, learner.steps, observer.while_learning)
 
     def save(self) -> None: ...
 
@@ -93,12 +95,13 @@ class OffPolicyLoop:
         fragments, updates = _replay_ratio(settings, fragment)
         self._steps_per_update = fragments * fragment / updates
         learning_starts = settings.num_steps_sampled_before_learning_starts
+        # The count of sampled steps for which updates have been made.
         self._updated_to: float = learning_starts - fragments * fragment
         is_set = settings.rollout_fragment_length != "auto"
         self._rollout_steps = fragment if is_set else self._usual_rollout_steps()
 
     def _usual_rollout_steps(self) -> int:
-        """If it can, a size that divides an iteration, which then has just the steps asked for."""
+        """Prefers a divisor of an iteration's steps, so that an iteration does not overshoot."""
         most = min(
             _UPDATES_PER_ROLLOUT * self._steps_per_update, _LONGEST_ROLLOUT, self.capacity / 8
         )
@@ -106,26 +109,28 @@ class OffPolicyLoop:
         most = max(int(min(most, iteration or most)), 1)
         return next((n for n in range(most, most // 2, -1) if iteration % n == 0), most)
 
-    def learn(self, source: Source, observer: Observer, report: bool) -> Batch:
-        """One rollout, and the updates that it earns. With `report`, returns the last's figures."""
-        before = source.steps
-        (rollout,) = source.sample(1, up_to=self._rollout_steps)
-        observer.keep({"rollout": vars(rollout), "first_serial": before}, rollout.rewards.size)
-        self.buffer.add(rollout, before)
+    def learn(self, learner: Learner, observer: Observer, report: bool) -> Batch:
+        """One rollout, and the updates that are due. With `report`, returns the last's stats."""
+        first_serial = learner.steps
+        (rollout,) = learner.sample(1, observer, up_to=self._rollout_steps)
+        observer.keep(
+            {"rollout": vars(rollout), "first_serial": first_serial}, rollout.rewards.size
+        )
+        self.buffer.add(rollout, first_serial)
         self.buffer.rescale_weights()
+
         stats: Batch = {}
-        updates = int((source.steps - self._updated_to) / self._steps_per_update)
-        batches = self.buffer.sample(self._settings.train_batch_size_per_learner, updates)
-        for count, (indices, raw) in enumerate(batches, 1):
+        gradient_steps = int((learner.steps - self._updated_to) / self._steps_per_update)
+        batches = self.buffer.sample(self._settings.train_batch_size_per_learner, gradient_steps)
+        for number, (indices, raw) in enumerate(batches, 1):
             self._updated_to += self._steps_per_update
-            arrays = source.normalized(raw)
-            batch = {name: torch.from_numpy(a).to(self._device) for name, a in arrays.items()}
+            batch = _to_torch(learner.normalized(raw), self._device)
             batch["obs"], batch["next_obs"] = batch["obs"].chunk(2)
-            reports = report and count == updates
-            stats = source.algorithm.update(batch, self._updated_to, reports)
+            is_last = number == gradient_steps
+            stats = learner.algorithm.update(batch, self._updated_to, report and is_last)
             td_error = stats.pop("td_error")
             if self.buffer.is_prioritised:
-                self.buffer.prioritise(indices, td_error.cpu().numpy())
+                self.buffer.update_priorities(indices, td_error.cpu().numpy())
             observer.while_learning()
         return stats
 
@@ -133,23 +138,32 @@ class OffPolicyLoop:
         return {"updated_to": self._updated_to, "priorities": self.buffer.priorities()}
 
     def restore(
-        self, saved: dict[str, Any], chunks: Iterable[Any | None], changed: Set[str], source: Source
+        self,
+        saved: dict[str, Any],
+        chunks: Iterable[Any | None],
+        changed: Set[str],
+        learner: Learner,
     ) -> None:
         restored = 0
         for chunk in filter(None, chunks):
-            rollout, first_serial = converter.replay_chunk(chunk, source.unnormalized)
+            rollout, first_serial = converter.replay_chunk(chunk, learner.unnormalized)
             self.buffer.add(rollout, first_serial)
             restored += rollout.rewards.size
-        warm_up = self._settings.num_steps_sampled_before_learning_starts
+        learning_starts = self._settings.num_steps_sampled_before_learning_starts
         moved = "config.num_steps_sampled_before_learning_starts" in changed
-        self._updated_to = max(self._updated_to, source.steps) if moved else saved["updated_to"]
-        if missing := max(min(warm_up, source.steps, self.capacity) - restored, 0):
-            self._updated_to = max(self._updated_to, source.steps + missing)
+        self._updated_to = max(self._updated_to, learner.steps) if moved else saved["updated_to"]
+        # A buffer that has lost steps fills up again before the next update.
+        if missing := max(min(learning_starts, learner.steps, self.capacity) - restored, 0):
+            self._updated_to = max(self._updated_to, learner.steps + missing)
         self.buffer.set_priorities(saved["priorities"])
 
 
+def _to_torch(columns: dict[str, Array], device: str) -> Batch:
+    return {name: torch.from_numpy(column).to(device) for name, column in columns.items()}
+
+
 def _replay_ratio(settings: OffPolicySettings, fragment: int) -> tuple[int, int]:
-    """So many fragments earn so many updates. It is rounded as in RLlib, so the engines agree."""
+    """As (fragments, updates). It is rounded as in RLlib, so that the engines agree."""
     if not settings.training_intensity:
         return 1, 1
     updates = settings.training_intensity / (settings.train_batch_size_per_learner / fragment)

@@ -15,7 +15,7 @@ from spotrl_trainer.engines.inference import Inference
 from spotrl_trainer.engines.weights import Weights
 from spotrl_trainer.envs.spaces.encoding import Encoding
 
-INSIDE = 0.98  # Of a bound, for imitation. At the bound itself, tanh has no gradient left.
+INSIDE = 0.98  # Imitated actions are scaled by this, since tanh has no gradient left at ±1.
 
 Batch = dict[str, Tensor]
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
@@ -31,14 +31,15 @@ class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
     runner_weights: FlatParameters  # What is sent to runners.
 
     def __init__(self, settings: OwnSettings, encoding: Encoding, like: Weights | None) -> None:
-        """Where there is a choice of networks, they are made `like` these weights."""
+        """`like` are weights that will be loaded. SAC picks its kind of critic to fit them."""
         super().__init__()
         self.settings = settings
         self.mask_size = encoding.observations.mask_size
-        self.scalars: dict[str, float] = {}  # Beside weights and optimisers, what changes.
+        self.scalars: dict[str, float] = {}  # What checkpoints hold beside the tensors.
         self.state_size = 0  # Of a recurrent policy.
-        self.anchor: Callable[[float], None] | None = None  # Adds to an update's gradients.
-        self.held = HeldNoise(settings.held_noise_steps)
+        # For a while after behaviour cloning, this adds that loss's gradient to each update.
+        self.imitation_backward: Callable[[float], None] | None = None
+        self.held_noise = HeldNoise(settings.held_noise_steps)
 
     @abstractmethod
     def prepare(self) -> Self:
@@ -58,25 +59,25 @@ class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
 
     @abstractmethod
     def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
-        """The loss, and figures to log. Off-policy, these include each step's "td_error"."""
+        """The loss, and stats to log. Off-policy, these include each step's "td_error"."""
 
     @abstractmethod
     def imitation_loss(self, obs: Tensor, actions: Tensor) -> Tensor:
-        """It is least where the policy takes these actions."""
+        """The behaviour cloning loss."""
 
     def copy_to_targets(self) -> None:
         """After imitation, for an algorithm whose acting network has a target network."""
 
     def update(self, batch: Batch, steps: float, report: bool) -> Batch:
-        """One gradient step. Only with `report` need it return more than "td_error"."""
+        """One gradient step. Without `report`, the stats may hold nothing but "td_error"."""
         stats = self.backward(batch, report)
-        if self.anchor:
-            self.anchor(steps)
+        if self.imitation_backward:
+            self.imitation_backward(steps)
         self.step(steps)
         return stats
 
     def backward(self, batch: Batch, report: bool) -> Batch:
-        """Fills the gradients. `fast/` overrides this."""
+        """Computes the gradients of `loss`. `fast/` derives the same ones by hand."""
         for optimizer in self.optimizers.values():
             optimizer.flat.grad.zero_()
         with torch.enable_grad():
@@ -85,6 +86,7 @@ class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
         return {name: value.detach() for name, value in (stats | {"total_loss": loss}).items()}
 
     def step(self, steps: float) -> None:
+        """Applies the gradients. `steps` is how many the run has sampled."""
         for optimizer in self.optimizers.values():
             optimizer.step()
 
@@ -93,7 +95,7 @@ class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
         return rollout.without_skipped()
 
     def schedule(self, steps: int, share_done: float = 0) -> None:
-        """`share_done` is of the way to the stop rule."""
+        """`share_done` is the run's progress towards its stop rule, from 0 to 1."""
         lr_factor = 1 - (1 - LAST_LR) * share_done if self.settings.anneal_lr else 1
         for optimizer in self.optimizers.values():
             optimizer.schedule(steps, lr_factor)

@@ -95,7 +95,7 @@ class DDPG(Algorithm[DDPGSettings]):
 
     def explore(self, obs: Tensor, steps: int) -> Batch:
         actions = self.predict(obs)
-        noise = self.held(torch.randn_like(actions), steps)
+        noise = self.held_noise(torch.randn_like(actions), steps)
         if steps < self.settings.num_steps_sampled_before_learning_starts:
             return {"actions": (noise / math.sqrt(2)).erf()}  # Uniform, from -1 to 1.
         actions.add_(noise, alpha=self.settings.exploration_noise)

@@ -81,7 +81,7 @@ class DQN(Algorithm[DQNSettings]):
 
     def explore(self, obs: Tensor, steps: int) -> Batch:
         q = self.q_values(self.acting_heads(), obs)
-        noise = self.held(torch.rand(len(obs), 1 + q.shape[1]), steps)
+        noise = self.held_noise(torch.rand(len(obs), 1 + q.shape[1]), steps)
         random = self.masked(obs, noise[:, 1:], -1).argmax(1, keepdim=True)
         explores = noise[:, :1] < scheduled(self.settings.epsilon, steps)
         return {"actions": torch.where(explores, random, q.argmax(1, keepdim=True))}

@@ -1,13 +1,14 @@
 """PPO with an LSTM, trained by truncated backpropagation from the states that runners stored."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from spotrl_trainer.engines.arrays.algorithms.base import Batch
-from spotrl_trainer.engines.arrays.algorithms.ppo import MASKED_LOGIT, PPO
+from spotrl_trainer.engines.arrays.algorithms.ppo import MASKED_LOGIT, PPO, shuffled_epochs
 from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout, as_inputs, rows
 from spotrl_trainer.engines.inference import Inference
 
@@ -17,7 +18,7 @@ class RecurrentPPO(PPO):
 
     acting_networks = "encoder", "memory", "policy_head"
 
-    def add_memory(self, features: int) -> int:
+    def build_memory(self, features: int) -> int:
         size = self.settings.network.lstm_cell_size
         self.memory = _lstm(features, size)
         self.value_memory = None if self.value_encoder is None else _lstm(features, size)
@@ -26,75 +27,71 @@ class RecurrentPPO(PPO):
 
     @property
     def _branches(self) -> list[tuple[nn.Module, nn.LSTM]]:
-        own: list[tuple[nn.Module, nn.LSTM]] = [(self.encoder, self.memory)]
+        branches: list[tuple[nn.Module, nn.LSTM]] = [(self.encoder, self.memory)]
         if self.value_encoder is not None and self.value_memory is not None:
-            own.append((self.value_encoder, self.value_memory))
-        return own
+            branches.append((self.value_encoder, self.value_memory))
+        return branches
 
-    def features(self, obs: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The rows are sequences, one after another. `layout` is true where each has a step."""
-        layout, found = batch["layout"], []  # [sequences, times]
+    def extract_features(self, obs: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The rows are sequences, one after another. They are padded only for the LSTM."""
+        mask, features = batch["mask"], []  # [sequences, times], false in the padding.
         states = batch["states"][None].chunk(2 * len(self._branches), 2)
         for n, (encoder, lstm) in enumerate(self._branches):
             encoded = encoder(obs)
-            padded = encoded.new_zeros(*layout.shape, encoded.shape[1]).index_put(
-                (layout,), encoded
-            )
-            first = states[2 * n].contiguous(), states[2 * n + 1].contiguous()
-            found.append(lstm(padded, first)[0][layout])
-        return found[0], found[-1]
+            padded = encoded.new_zeros(*mask.shape, encoded.shape[1]).index_put((mask,), encoded)
+            initial = states[2 * n].contiguous(), states[2 * n + 1].contiguous()
+            features.append(lstm(padded, initial)[0][mask])
+        return features[0], features[-1]
 
-    def minibatches(self, batch: Batch) -> Iterator[Batch]:
+    def minibatch_indices(self, batch: Batch) -> Sequence[Tensor]:
+        """Of sequences: so many that a minibatch has `minibatch_size` steps on average."""
+        sequences, steps = len(batch["lengths"]), len(batch["obs"])
+        size = round((self.settings.minibatch_size or steps) * sequences / steps)
+        return shuffled_epochs(sequences, self.settings.num_epochs, max(size, 1))
+
+    def minibatch(self, batch: Batch, indices: Tensor) -> Batch:
         columns = dict(batch)
         states, lengths = columns.pop("states"), columns.pop("lengths")
-        firsts, size = lengths.cumsum(0) - lengths, len(batch["obs"])
-        at_once = round((self.settings.minibatch_size or size) * len(lengths) / size)
-        for chosen in self.shuffled(len(lengths), max(at_once, 1)):
-            times = torch.arange(int(lengths[chosen].max()), device=lengths.device)
-            layout = times < lengths[chosen, None]
-            indices = (firsts[chosen, None] + times)[layout]
-            own = {name: values.index_select(0, indices) for name, values in columns.items()}
-            yield own | {"states": states[chosen], "layout": layout}
+        starts = lengths.cumsum(0) - lengths
+        times = torch.arange(int(lengths[indices].max()), device=lengths.device)
+        mask = times < lengths[indices, None]
+        steps = super().minibatch(columns, (starts[indices, None] + times)[mask])
+        return steps | {"states": states[indices], "mask": mask}
 
     def act(self, obs: Tensor, states: Tensor, steps: int | None) -> tuple[Batch, Tensor]:
         features, _, next_states = self._step(obs, states)
         dist_inputs = self.dist_inputs(obs, self.policy_head(features))
         if steps is None:
-            return {
-                "actions": self.distribution(dist_inputs).mode(),
-                "dist_inputs": dist_inputs,
-            }, next_states
+            actions = self.distribution(dist_inputs).mode()
+            return {"actions": actions, "dist_inputs": dist_inputs}, next_states
         both = {"states": states, "next_states": next_states}
-        return self.sampled(dist_inputs, steps) | both, next_states
+        return self.sample_actions(dist_inputs, steps) | both, next_states
 
     def infer(self, obs: Tensor, *states: Tensor) -> Inference:
         hidden, cell = _lstm_step(self.memory, self.encoder(obs), *states)
         dist_inputs = self.masked(obs, self.policy_head(hidden), MASKED_LOGIT)
         return Inference(dist_inputs=dist_inputs, states=[hidden, cell])
 
-    def values_of(self, rollout: Rollout) -> tuple[Array, Array]:
+    def predict_values(self, rollout: Rollout) -> tuple[Array, Array]:
         def values(obs: Array, states: Array) -> Array:
             _, features, _ = self._step(as_inputs(torch.from_numpy(obs)), torch.from_numpy(states))
             return np.asarray(self.value_head(features)[:, 0])
 
         assert rollout.states is not None
         assert rollout.next_states is not None
-        own = values(rows(rollout.obs), rows(rollout.states)).reshape(rollout.rewards.shape)
-        return own, values(rollout.final_obs, rollout.next_states[rollout.last])
+        of_steps = values(rows(rollout.obs), rows(rollout.states)).reshape(rollout.rewards.shape)
+        return of_steps, values(rollout.final_obs, rollout.next_states[rollout.last])
 
     def postprocess(self, rollout: Rollout) -> dict[str, Array]:
         """With each sequence's length and first state. None goes past an episode's end."""
         assert rollout.states is not None
-        kept = slice(None) if rollout.skipped is None else ~rows(rollout.skipped)
-        ends, longest = (
-            np.flatnonzero(rows(rollout.last)[kept]) + 1,
-            self.settings.network.max_seq_len,
-        )
-        starts = [range(*both, longest) for both in zip([0, *ends], ends, strict=False)]
-        firsts = np.array([first for own in starts for first in own], np.int64)
+        kept, longest = rollout.not_skipped, self.settings.network.max_seq_len
+        ends = np.flatnonzero(rows(rollout.last)[kept]) + 1
+        episodes = itertools.pairwise([0, *ends])
+        starts = np.array([n for span in episodes for n in range(*span, longest)], np.int64)
         sequences = {
-            "states": rows(rollout.states)[kept][firsts],
-            "lengths": np.diff(firsts, append=ends[-1:]),
+            "states": rows(rollout.states)[kept][starts],
+            "lengths": np.diff(starts, append=ends[-1:]),
         }
         return super().postprocess(rollout) | sequences
 
@@ -117,10 +114,8 @@ def _lstm_step(
     lstm: nn.LSTM, inputs: Tensor, hidden: Tensor, cell: Tensor
 ) -> tuple[Tensor, Tensor]:
     """In operators that every exported format has."""
-    weights = lstm.all_weights[0]
-    gates = nn.functional.linear(inputs, *weights[0::2]) + nn.functional.linear(
-        hidden, *weights[1::2]
-    )
+    w_ih, w_hh, b_ih, b_hh = lstm.all_weights[0]
+    gates = nn.functional.linear(inputs, w_ih, b_ih) + nn.functional.linear(hidden, w_hh, b_hh)
     input_gate, forget_gate, candidate, output_gate = gates.split(lstm.hidden_size, 1)
     cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
     return output_gate.sigmoid() * cell.tanh(), cell

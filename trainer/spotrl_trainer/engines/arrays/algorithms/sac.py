@@ -113,7 +113,7 @@ class SAC(Algorithm[SACSettings]):
     def explore(self, obs: Tensor, steps: int) -> Batch:
         mean, log_std = self.actor_output(obs).chunk(2, 1)
         std = log_std.clamp(*LOG_STD_BOUNDS).exp_()
-        noise = self.held(torch.randn_like(mean), steps)
+        noise = self.held_noise(torch.randn_like(mean), steps)
         return {"actions": torch.addcmul(mean, std, noise).tanh_()}
 
     def predict(self, obs: Tensor) -> Any:

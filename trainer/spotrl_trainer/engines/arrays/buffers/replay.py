@@ -138,7 +138,7 @@ class ReplayBuffer:
     def is_prioritised(self) -> bool:
         return self._tree is not None
 
-    def prioritise(self, indices: Array, errors: Array) -> None:
+    def update_priorities(self, indices: Array, errors: Array) -> None:
         """An error that is not finite keeps its priority: the loss will end the run by name."""
         assert self._tree
         sizes = np.abs(errors)

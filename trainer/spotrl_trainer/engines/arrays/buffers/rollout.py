@@ -39,6 +39,11 @@ class Rollout:
         last[:, -1] = True
         return last
 
+    @property
+    def not_skipped(self) -> Array | slice:
+        """An index of the real steps, once environments and times are one axis."""
+        return slice(None) if self.skipped is None else ~rows(self.skipped)
+
     def without_skipped(self) -> "Rollout":
         """As one environment's, whose episodes are cut where a real one's steps end."""
         if self.skipped is None:

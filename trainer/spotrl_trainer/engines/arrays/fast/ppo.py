@@ -41,10 +41,10 @@ class FastPPO(PPO):
         surrogate = advantages * ratio
         clipped = advantages * ratio.clamp(1 - settings.clip_param, 1 + settings.clip_param)
         log_prob_grad = torch.where(surrogate <= clipped, surrogate, 0).mul_(-1 / size)[:, None]
-        kl_coeff = self.scalars["kl_coeff"] * settings.use_kl_loss / size
+        kl_coeff = self.scalars["kl_coeff"] / size if settings.use_kl_loss else 0
         old = self.distribution(batch["dist_inputs"]) if kl_coeff else policy
         terms = policy, old, actions, log_prob_grad, kl_coeff, self.entropy_coeff / size
-        if self.choices:  # Masked actions have no probability, and so get zero gradient.
+        if self.is_discrete:  # Masked actions have no probability, and so get zero gradient.
             policy_grad = _categorical_grad(*terms)
         else:
             mean_grad, log_std_grad = _gaussian_grad(*terms)

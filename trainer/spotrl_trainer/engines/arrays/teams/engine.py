@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Iterable, Set
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,7 +14,7 @@ from spotrl_trainer.engines.arrays.teams.worker import EARLIER, Team
 from spotrl_trainer.engines.task import Task
 from spotrl_trainer.envs.normalize.observation_filter import RunningMeanStd
 from spotrl_trainer.envs.results import Result
-from spotrl_trainer.errors import MisfitError, UserError
+from spotrl_trainer.errors import MisfitError
 from spotrl_trainer.rollout.sampler import OutOfTime, Policy, Sampler
 from spotrl_trainer.session.checkpoints.files import State
 from spotrl_trainer.train.engine import Measures, Observer
@@ -53,13 +53,12 @@ class TeamEngine:
         self._task = task
         self._team = team
         self._sampler = sampler
-        self._observer: Observer | None = None
         self._first = next(iter(self.members.values()))
         spaces = task.spaces(recipe.encoding for recipe in team.recipes.values())
         self.about = replace(self._first.about, spaces=spaces)
 
     def iterate(self, observer: Observer) -> Measures:
-        settings, self._observer, loop = self._team.recipe.settings, observer, self._first.loop
+        settings, loop = self._team.recipe.settings, self._first.loop
         least_steps = self.steps + max(settings.min_sample_timesteps_per_iteration or 0, 1)
         earliest_end = time.monotonic() + (settings.min_time_s_per_iteration or 0)
         measures: Measures = {"losses": {}, "learner": {}}
@@ -68,24 +67,22 @@ class TeamEngine:
             while self.steps < least_steps or time.monotonic() < earliest_end:
                 for member in self.members.values():
                     member.schedule(self.steps, observer.share_done)
-                fragments = loop.collect(self)
+                fragments = loop.collect_rollouts(self, observer)
                 for name in self._team.trained:
-                    own = [fragment[name] for fragment in fragments if name in fragment]
+                    data = [fragment[name] for fragment in fragments if name in fragment]
+                    learnt = self.members[name].learn_from(data, self.steps, observer)
                     prefix = f"{name}/" if len(self.members) > 1 else ""
-                    for group, values in (
-                        self.members[name].learn_from(own, self.steps, observer).items()
-                    ):
+                    for group, values in learnt.items():
                         measures[group] |= {prefix + key: value for key, value in values.items()}
         if self._team.env.is_game:
             self.pool.offer(self._first.for_runners())
         return measures
 
-    def sample(self, steps: int, **options: Any) -> list[Any]:
-        assert self._observer
+    def sample(self, steps: int, observer: Observer, **options: Any) -> list[Any]:
         policies = self.for_runners()
         if self.pool.versions:
             policies[EARLIER] = self.pool.draw(self._first.for_runners())
-        fragments = self._sampler.sample(policies, steps, self._observer.while_sampling, **options)
+        fragments = self._sampler.sample(policies, steps, observer.while_sampling, **options)
         self.steps += sum(fragment.steps for fragment in fragments)
         return [fragment.data for fragment in fragments]
 
@@ -113,9 +110,7 @@ class TeamEngine:
         for member, own in self._paired(saved, weights.unfit_warm_start):
             member.warm_start(own)
 
-    def _paired(
-        self, saved: State, refusal: Callable[[str], UserError]
-    ) -> list[tuple[ArrayEngine, State]]:
+    def _paired(self, saved: State, refusal: weights.Refusal) -> list[tuple[ArrayEngine, State]]:
         if (theirs := saved.get(POLICIES, {})).keys() != self.members.keys():
             raise refusal(f"its policies are not {', '.join(self.members)}")
         return [(member, theirs[name]) for name, member in self.members.items()]
