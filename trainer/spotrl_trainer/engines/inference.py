@@ -1,11 +1,17 @@
 """A trained policy as the export sees it, whichever engine trained it."""
 
+import copy
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor, nn
 
+from spotrl_trainer.envs.agents import Agents
+from spotrl_trainer.envs.env_snapshot import EnvSnapshot, Moment
+from spotrl_trainer.envs.spaces.encoding import Encoding
 from spotrl_trainer.envs.trajectory import Trajectory
+
+_DRAWN_STEPS = 10
 
 
 class Inference(NamedTuple):
@@ -38,3 +44,13 @@ class Actor(Protocol):
 
     def with_drawn_observations(self) -> "Actor":
         """The same policies, in an environment where every agent acts on random observations."""
+
+
+def drawn_env(by_agent: dict[Any, Encoding]) -> Agents:
+    """The environment of `Actor.with_drawn_observations`."""
+    spaces = {a: (copy.deepcopy(e.observations.raw), e.actions.raw) for a, e in by_agent.items()}
+    moments: list[Moment] = [
+        ({agent: obs_space.sample() for agent, (obs_space, _) in spaces.items()}, {})
+        for _ in range(_DRAWN_STEPS)
+    ]
+    return Agents(EnvSnapshot(spaces, moments[0], moments).stand_in(), {})

@@ -3,7 +3,7 @@
 import copy
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, ClassVar
 
@@ -87,3 +87,15 @@ class Setup(ABC):
             if name not in self.encodings:
                 have = ", ".join(self.encodings)
                 raise UserError(f"{key}: there is no policy {name}; there are {have}")
+
+
+def assign_policies(agents: Iterable[Any], mapping: Callable[..., str]) -> dict[Any, str]:
+    policy_of = {agent: mapping(agent, None) for agent in agents}
+    if any(mapping(agent, None) != policy_of[agent] for agent in list(policy_of) * 20):
+        raise UserError("config.policy_mapping_fn: must give an agent the same policy every time")
+    return policy_of
+
+
+def own_policy(agent: Any, *_: Any, **__: Any) -> str:
+    """The default `policy_mapping_fn`."""
+    return str(agent)

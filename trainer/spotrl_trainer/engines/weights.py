@@ -47,6 +47,15 @@ _PARTS = {
 }
 
 
+def rllib_modules(saved: State) -> Any:
+    """Each policy's named tensors, in a checkpoint of RLlib's layout."""
+    return saved["rllib"]["learner_group"]["learner"]["rl_module"]
+
+
+def rllib_filters(saved: State) -> Any:
+    return saved["rllib"]["env_runner"]["env_to_module_connector"]
+
+
 def rllib_names(named: dict[str, Any]) -> dict[str, list[str]]:
     """RLlib's names for the tensors of each network. Any other part keeps its own name."""
     left = [name for name in named if not name.endswith("_const")]
@@ -78,8 +87,7 @@ def acting_of(saved: State) -> dict[str, Any]:
     """Format 1 does not note them, and only its filter can be told."""
     if "rllib" not in saved:
         return dict(saved[ACTING])
-    connectors = saved["rllib"]["env_runner"]["env_to_module_connector"]
-    is_filtered = connectors.keys() & {"Normalize", "NormalizeEach"}
+    is_filtered = rllib_filters(saved).keys() & {"Normalize", "NormalizeEach"}
     known = {"observation_filter": "MeanStdFilter" if is_filtered else "NoFilter"}
     return known | dict(saved.get(ACTING, {}))
 

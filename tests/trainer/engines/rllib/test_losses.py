@@ -3,7 +3,7 @@ from math import inf, nan
 import numpy as np
 import pytest
 
-from spotrl_trainer.engines.rllib.losses import finite_losses
+from spotrl_trainer.engines.rllib.results import finite_losses
 from spotrl_trainer.errors import UserError
 
 

@@ -1,6 +1,5 @@
 """The array engine's side of an export: its own play of a checkpoint, and its modules."""
 
-import copy
 import random
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -10,18 +9,15 @@ from torch import Tensor
 
 from spotrl_trainer.engines.arrays.acting import Acting
 from spotrl_trainer.engines.arrays.recipe import Recipe
-from spotrl_trainer.engines.inference import Inference, InferenceModule
+from spotrl_trainer.engines.inference import Inference, InferenceModule, drawn_env
 from spotrl_trainer.envs import episodes
 from spotrl_trainer.envs.agents import Agents
-from spotrl_trainer.envs.env_snapshot import EnvSnapshot, Moment
 from spotrl_trainer.envs.env_spec import EnvSpec
 from spotrl_trainer.envs.episodes import Episode
 from spotrl_trainer.envs.normalize.observation_filter import Filter, RunningMeanStd
 from spotrl_trainer.envs.players import Act, Seat
 from spotrl_trainer.envs.trajectory import Trajectory
 from spotrl_trainer.rollout.sampler import Policy
-
-_DRAWN_STEPS = 10
 
 
 def acting_by(recipe: Recipe, policy: Policy) -> Acting:
@@ -37,7 +33,7 @@ class ArrayActor:
     by_policy: dict[str, Acting]
     policy_of: dict[object, str]
     env: EnvSpec
-    stand_in: EnvSnapshot | None = None
+    stand_in: Agents | None = None
 
     def inference_module(self, name: str) -> InferenceModule:
         return _ArrayInference(self.by_policy[name])
@@ -46,8 +42,7 @@ class ArrayActor:
         def player(seat: Seat) -> Act:
             return self.by_policy[self.policy_of[seat.agent]](seat)
 
-        drawn = self.stand_in and Agents(self.stand_in.stand_in(), {})
-        with closing(drawn or self.env.make()) as env:
+        with closing(self.stand_in or self.env.make()) as env:
             trajectory.render = env.render
             while True:
                 seed = next(seeds, random.randrange(2**31))
@@ -57,14 +52,7 @@ class ArrayActor:
 
     def with_drawn_observations(self) -> "ArrayActor":
         encodings = {a: self.by_policy[name].recipe.encoding for a, name in self.policy_of.items()}
-        spaces = {
-            a: (copy.deepcopy(e.observations.raw), e.actions.raw) for a, e in encodings.items()
-        }
-        drawn: list[Moment] = [
-            ({agent: own[0].sample() for agent, own in spaces.items()}, {})
-            for _ in range(_DRAWN_STEPS)
-        ]
-        return replace(self, stand_in=EnvSnapshot(spaces, drawn[0], drawn))
+        return replace(self, stand_in=drawn_env(encodings))
 
 
 class _ArrayInference(InferenceModule):

@@ -22,9 +22,8 @@ _SCALARS = {
 def training_state(saved: State) -> State:
     if "rllib" not in saved:
         return saved
-    filters = saved["rllib"]["env_runner"]["env_to_module_connector"]
-    by_policy = saved["rllib"]["learner_group"]["learner"]["rl_module"]
-    named = by_policy.get(weights.ONLY_POLICY, {})
+    filters = weights.rllib_filters(saved)
+    named = weights.rllib_modules(saved).get(weights.ONLY_POLICY, {})
     state = policy(saved | {"rl_module": named, "env_to_module_connector": filters})
     state |= {rewards.KEY: saved.get(rewards.KEY, {}), weights.ACTING: weights.acting_of(saved)}
     if own := saved.get("arrays"):
@@ -66,8 +65,7 @@ def replay_chunk(chunk: Any, unnormalized: Callable[[Rollout], Rollout]) -> tupl
 
 def network_of(saved: State) -> dict[str, Any]:
     """The algorithm and its dense layers, read from the weights, where they were not noted."""
-    by_policy = saved["rllib"]["learner_group"]["learner"]["rl_module"]
-    own = weights.from_rllib(next(iter(by_policy.values())))
+    own = weights.from_rllib(next(iter(weights.rllib_modules(saved).values())))
     config: dict[str, Any] = {"model_config": {}}
     for key, value in weights.acting_of(saved).items():
         group, _, name = key.rpartition(".")

@@ -114,14 +114,12 @@ class ArrayEngine:
 
     def _variety(self) -> dict[str, float]:
         """The share of states in which the policy does one and the same thing."""
-        if (
-            self._last_obs is None
-            or self.algorithm.state_size
-            or len(self._last_obs) < _LEAST_STATES
-        ):
-            return {}
         obs = self._last_obs
-        inputs = self._as_inputs(obs, is_filtered=self.algorithm.on_policy)
+        if obs is None or self.algorithm.state_size or len(obs) < _LEAST_STATES:
+            return {}
+        if not self.algorithm.on_policy:  # Its rollouts are raw.
+            obs = self._normalize_obs(obs)
+        inputs = as_inputs(torch.from_numpy(obs).to(self._device))
         actions = self.algorithm.predict(inputs).cpu().numpy()
         if actions.dtype.kind != "f":
             return {"same_action": float((actions == np.median(actions, 0)).mean(0).min())}
@@ -130,15 +128,16 @@ class ArrayEngine:
         shares = [(side * actions > 0.95).mean(0) for side in (1, -1)]
         return {"at_bound": float(np.maximum(*shares).min())}
 
-    def _as_inputs(self, obs: Array, is_filtered: bool = False) -> torch.Tensor:
-        if self._recipe.filtered and not is_filtered:
-            obs = standardized(obs, *self._scaling())
-        return as_inputs(torch.from_numpy(obs).to(self._device))
+    def _normalize_obs(self, obs: Array) -> Array:
+        return standardized(obs, *self._scaling()) if self._recipe.filtered else obs
+
+    def _preprocess(self, raw_obs: Array) -> torch.Tensor:
+        return as_inputs(torch.from_numpy(self._normalize_obs(raw_obs)).to(self._device))
 
     def _set_anchor(self, saved: State | None) -> None:
         self._anchor = anchor = imitation.Anchor(**saved) if saved else None
         self.algorithm.imitation_backward = (
-            partial(anchor.backward, self.algorithm, self._as_inputs) if anchor else None
+            partial(anchor.backward, self.algorithm, self._preprocess) if anchor else None
         )
 
     def sample(self, steps: int, observer: Observer, **options: Any) -> list[Any]:
@@ -160,11 +159,9 @@ class ArrayEngine:
         return rollouts
 
     def normalized(self, batch: dict[str, Array]) -> dict[str, Array]:
-        obs, scale = batch["obs"], rewards.scale(self._return_rms, self._settings)
-        if self._recipe.filtered:
-            obs = standardized(obs, *self._scaling())
+        scale = rewards.scale(self._return_rms, self._settings)
         return batch | {
-            "obs": obs,
+            "obs": self._normalize_obs(batch["obs"]),
             "rewards": rewards.scaled(batch["rewards"], scale, self._settings),
         }
 

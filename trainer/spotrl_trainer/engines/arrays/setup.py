@@ -10,14 +10,14 @@ from gymnasium import spaces
 
 from spotrl_contract.spec.settings import algorithms, rllib
 from spotrl_contract.spec.settings.algorithms import OffPolicySettings, PPOSettings
-from spotrl_trainer.engines import policies, weights
+from spotrl_trainer.engines import weights
 from spotrl_trainer.engines.arrays import converter, worker
 from spotrl_trainer.engines.arrays.actor import ArrayActor, acting_by
 from spotrl_trainer.engines.arrays.engine import ArrayEngine
 from spotrl_trainer.engines.arrays.recipe import ALGORITHMS, Recipe
 from spotrl_trainer.engines.arrays.teams.engine import POLICIES, TeamEngine
 from spotrl_trainer.engines.arrays.teams.worker import Team, TeamWorker
-from spotrl_trainer.engines.setup import Setup
+from spotrl_trainer.engines.setup import Setup, assign_policies, own_policy
 from spotrl_trainer.engines.task import Task
 from spotrl_trainer.envs import making
 from spotrl_trainer.errors import UserError
@@ -28,6 +28,7 @@ _ACTION_SPACES = {
     "DQN": (spaces.Discrete,),
 }
 _BUFFERS = ("EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer")
+_SELF_PLAY = "policy"  # The name of the one that takes every seat.
 
 
 class ArraySetup(Setup):
@@ -111,11 +112,11 @@ def _policies(task: Task) -> dict[Any, str]:
     if None in task.by_agent:
         return {None: weights.ONLY_POLICY}
     if task.spec.self_play:
-        policy_of = dict.fromkeys(task.by_agent, policies.SELF_PLAY)
+        policy_of = dict.fromkeys(task.by_agent, _SELF_PLAY)
     else:
         named = task.spec.config.get("policy_mapping_fn")
-        mapping = making.resolve("config.policy_mapping_fn", named) if named else None
-        policy_of = policies.assigned(task.by_agent, mapping)
+        mapping = making.resolve("config.policy_mapping_fn", named) if named else own_policy
+        policy_of = assign_policies(task.by_agent, mapping)
     firsts = {name: agent for agent, name in reversed(policy_of.items())}
     for agent, name in policy_of.items():
         if task.by_agent[agent] != task.by_agent[firsts[name]]:

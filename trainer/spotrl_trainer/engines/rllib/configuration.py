@@ -12,10 +12,11 @@ from ray.tune.registry import register_env
 
 from spotrl_contract.spec.overrides import merge
 from spotrl_contract.spec.parse.document import suggest
-from spotrl_trainer.engines import policies
+from spotrl_trainer.engines.inference import drawn_env
 from spotrl_trainer.engines.rllib import callbacks, filters, modules, names
-from spotrl_trainer.engines.rllib.multi_agent import DrawnAgents, EncodedAgents
+from spotrl_trainer.engines.rllib.multi_agent import EncodedAgents
 from spotrl_trainer.engines.rllib.sampler_bridge import ManyAgentBridge, OneAgentBridge
+from spotrl_trainer.engines.setup import assign_policies, own_policy
 from spotrl_trainer.engines.task import Task
 from spotrl_trainer.envs import making
 from spotrl_trainer.envs.encoded import EncodedEnv
@@ -43,7 +44,7 @@ def configure(task: Task, gpus: int) -> tuple[Any, dict[Any, str]]:
     config.replays = issubclass(config.algo_class, DQN)  # So are SAC, DDPG and TD3.
     config.environment(_ENV, env_config=spec.env_config, disable_env_checking=True)
     config.rl_module(model_config=settings.pop("model_config"))
-    policy_of = _assign_policies(config, settings, by_agent, task.notes)
+    policy_of = _configure_policies(config, settings, by_agent, task.notes)
     by_policy = {policy_of[agent]: encoding for agent, encoding in by_agent.items()}
     if (filtered := settings.pop("observation_filter", "NoFilter")) != "NoFilter":
         theirs = settings.pop("_env_to_module_connector", None)
@@ -65,7 +66,7 @@ def configure(task: Task, gpus: int) -> tuple[Any, dict[Any, str]]:
 
 def with_drawn_observations(config: Any, by_agent: dict[Any, Encoding]) -> Any:
     """The settings of a multi-agent run, for an environment in which every agent acts."""
-    register_env(_DRAWN, lambda _: EncodedAgents(DrawnAgents(by_agent), by_agent))
+    register_env(_DRAWN, lambda _: EncodedAgents(drawn_env(by_agent), by_agent))
     return config.copy(copy_frozen=False).environment(_DRAWN)
 
 
@@ -105,11 +106,7 @@ def _with_defaults(config: Any, settings: dict[str, Any]) -> dict[str, Any]:
     return merge(defaults, settings)
 
 
-def _own_policy(agent: Any, *_: Any, **__: Any) -> str:
-    return str(agent)
-
-
-def _assign_policies(
+def _configure_policies(
     config: Any, settings: dict[str, Any], agents: dict[Any, Any], notes: list[str]
 ) -> dict[Any, str]:
     settings.pop("policies", None)  # They follow from the mapping.
@@ -118,8 +115,8 @@ def _assign_policies(
             notes.append(f"config.{name} has no effect: the environment has one agent")
             del settings[name]
         return {None: DEFAULT_MODULE_ID}
-    mapping = settings.pop("policy_mapping_fn", _own_policy)
-    policy_of = policies.assigned(agents, mapping)
+    mapping = settings.pop("policy_mapping_fn", own_policy)
+    policy_of = assign_policies(agents, mapping)
     config.multi_agent(policies=set(policy_of.values()), policy_mapping_fn=mapping)
     buffer = settings.get("replay_buffer_config")
     if buffer and isinstance(buffer["type"], str) and "." not in buffer["type"]:

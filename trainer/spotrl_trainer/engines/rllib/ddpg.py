@@ -1,7 +1,6 @@
 """DDPG (Lillicrap et al., 2016) and TD3 (Fujimoto et al., 2018), on DQN's replay loop."""
 
 import copy
-import itertools
 from typing import Any
 
 import torch
@@ -16,6 +15,8 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.utils.metrics import TD_ERROR_KEY
 from torch import nn
+
+from spotrl_trainer.engines.arrays.algorithms.ddpg import relu_mlp
 
 Batch = dict[str, Any]
 
@@ -81,11 +82,6 @@ class TD3(DQN):
         return TD3Config()
 
 
-def _network(*widths: int) -> nn.Module:
-    layers = ((nn.Linear(*pair), nn.ReLU()) for pair in itertools.pairwise(widths))
-    return nn.Sequential(*list(itertools.chain.from_iterable(layers))[:-1])
-
-
 def _values(critics: nn.ModuleList, observations: Any, actions: Any) -> torch.Tensor:
     """A row for each critic."""
     both = torch.cat([observations.flatten(1), actions.flatten(1)], dim=1)
@@ -95,10 +91,10 @@ def _values(critics: nn.ModuleList, observations: Any, actions: Any) -> torch.Te
 class DDPGModule(TorchRLModule, InferenceOnlyAPI):
     def setup(self) -> None:
         space, settings = self.action_space, self.model_config
-        obs, done = spaces.flatdim(self.observation_space), spaces.flatdim(space)
-        self.actor = _network(obs, *settings["actor_hiddens"], done)
+        obs_size, action_size = spaces.flatdim(self.observation_space), spaces.flatdim(space)
+        self.actor = relu_mlp([obs_size, *settings["actor_hiddens"]], action_size)
         self.critics = nn.ModuleList(
-            _network(obs + done, *settings["critic_hiddens"], 1)
+            relu_mlp([obs_size + action_size, *settings["critic_hiddens"]], 1)
             for _ in range(1 + settings["twin_q"])
         )
         self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)

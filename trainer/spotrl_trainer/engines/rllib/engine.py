@@ -11,8 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from spotrl_trainer import serialization
 from spotrl_trainer.engines import weights
-from spotrl_trainer.engines.rllib import callbacks, curriculum, drawing, replay, results, state
-from spotrl_trainer.engines.rllib.losses import finite_losses
+from spotrl_trainer.engines.rllib import callbacks, curriculum, replay, results, state
 from spotrl_trainer.engines.rllib.worker import Episodes
 from spotrl_trainer.engines.setup import Setup
 from spotrl_trainer.envs.normalize import rewards
@@ -36,9 +35,10 @@ class RLlibEngine:
         self._task = setup.task
         self._returns = RunningMeanStd()
         self._results: list[Result] = []  # Of this iteration.
-        self._acts_by = setup.task.acting
         self._missing_steps = 0  # That the buffer needs before the next update.
-        self._drawing = drawing.Drawing(self.algorithm, setup.policy_of, lambda: self._returns)
+        self._replay_sampler = replay.ReplaySampler(
+            self.algorithm, setup.policy_of, lambda: self._returns
+        )
         self.algorithm.env_runner.sample_through(self._fetch)
         state.prepare(self.algorithm)
         self.about = About(
@@ -68,7 +68,7 @@ class RLlibEngine:
             group.sync_weights(None, self.algorithm.learner_group, inference_only=True)
             return {"losses": {}}
         return {
-            "losses": finite_losses(result),
+            "losses": results.finite_losses(result),
             "learner": results.of_learners(result),
             "custom": results.custom(result),
         }
@@ -90,10 +90,10 @@ class RLlibEngine:
         }
 
     def restore(self, saved: State, chunks: Iterable[Any | None], changed: Set[str]) -> None:
-        weights.require_same_acting(saved, self._acts_by, MisfitError)
+        weights.require_same_acting(saved, self._task.acting, MisfitError)
         state.restore(self.algorithm, saved, changed)
         self._returns = RunningMeanStd(**saved.get(rewards.KEY, {}))
-        restored = replay.refill(self._buffer, map(self._drawing.raw_episodes, chunks))
+        restored = replay.refill(self._buffer, map(self._replay_sampler.raw_episodes, chunks))
         replay.set_priorities(self._buffer, saved.get("priorities", {}))
         if self._buffer is not None:
             warm_up = getattr(self.algorithm.config, "num_steps_sampled_before_learning_starts", 0)
@@ -104,7 +104,7 @@ class RLlibEngine:
             self._first.curriculum.restore(saved[curriculum.KEY])
 
     def warm_start(self, saved: State) -> None:
-        weights.require_same_acting(saved, self._acts_by, weights.unfit_warm_start)
+        weights.require_same_acting(saved, self._task.acting, weights.unfit_warm_start)
         self.about.notes.extend(state.warm_start(self.algorithm, saved))
         self._returns = RunningMeanStd(**saved.get(rewards.KEY, {}))
 

@@ -10,8 +10,6 @@ from spotrl_trainer.envs.compat.stand_in import StandIn
 from spotrl_trainer.envs.spaces.encoding import Encoding
 from spotrl_trainer.envs.trajectory import Trajectory
 
-_DRAWN_STEPS = 10
-
 
 class EncodedAgents(StandIn, MultiAgentEnv):
     """RLlib wants this to be what `unwrapped` gives, so it stands in for the user's environment."""
@@ -53,25 +51,3 @@ class EncodedAgents(StandIn, MultiAgentEnv):
 
     def close(self) -> None:
         self._env.close()
-
-
-class DrawnAgents(MultiAgentEnv):
-    """Stands in for an environment: every agent acts, on observations drawn from its space."""
-
-    def __init__(self, by_agent: dict[Any, Encoding]) -> None:
-        self._by_agent = by_agent
-        self.agents = self.possible_agents = list(by_agent)
-        self.core = self
-        super().__init__()
-
-    def _draw(self) -> dict[Any, Any]:
-        return {agent: value.observations.raw.sample() for agent, value in self._by_agent.items()}
-
-    def reset(self, **_: Any) -> Any:
-        self._steps = 0
-        return self._draw(), {}
-
-    def step(self, actions: dict[Any, Any]) -> Any:
-        self._steps += 1
-        ended = {"__all__": self._steps == _DRAWN_STEPS}
-        return self._draw(), dict.fromkeys(actions, 0.0), ended, {"__all__": False}, {}

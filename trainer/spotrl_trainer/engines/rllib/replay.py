@@ -1,10 +1,95 @@
-"""Brings one of RLlib's replay buffers back: its episodes, and their priorities."""
+"""RLlib's replay buffers: what the learner samples from one, and how one is restored."""
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+from ray.rllib.utils.replay_buffers import EpisodeReplayBuffer
+
 from spotrl_trainer import ray_private
+from spotrl_trainer.engines.rllib import filters
+from spotrl_trainer.engines.rllib.worker import by_agent
+from spotrl_trainer.envs.normalize import rewards
+from spotrl_trainer.envs.normalize.observation_filter import RunningMeanStd, standardized
+
+
+class ReplaySampler:
+    """Wraps the buffer's `sample`, to normalise its raw steps by the current statistics.
+
+    It also makes the n-step returns, since RLlib's own leave out an episode's last steps.
+    """
+
+    def __init__(
+        self, algorithm: Any, policy_of: dict[Any, str], returns: Callable[[], RunningMeanStd]
+    ) -> None:
+        self._config = algorithm.config
+        self._buffer = algorithm.local_replay_buffer
+        self._policy_of = policy_of
+        self._returns = returns
+        self._filters = filters.by_policy(algorithm.env_runner)
+        self._stored: dict[str, Any] = {}  # Each agent's episodes, by id.
+        if self._config.replays:
+            self._sample, self._buffer.sample = self._buffer.sample, self._draw
+
+    def raw_episodes(self, chunk: Any) -> Any:
+        """Of the replay log. Formats 1 and 2 logged a list, as it was scaled then."""
+        if isinstance(chunk, dict):
+            return list(chunk["episodes"])
+        if chunk is None or not self._config.replays:
+            return chunk
+        scale = rewards.scale(self._returns(), self._config)
+        for episode in (own for whole in chunk for own in by_agent(whole).values()):
+            if self._config.normalize_rewards:
+                _change(episode.rewards, lambda reward: reward * scale)
+            if own := self._filter_of(episode):
+                mean, deviation = own.scaling()
+                _change(episode.observations, lambda o, m=mean, d=deviation: np.float32(o * d + m))
+        return chunk
+
+    def _draw(self, *arguments: Any, n_step: Any = 1, gamma: float = 1, **options: Any) -> Any:
+        is_known = isinstance(self._buffer, EpisodeReplayBuffer)
+        own_n_step = 1 if is_known and not options.get("batch_length_T") else n_step
+        drawn = self._sample(*arguments, n_step=own_n_step, gamma=gamma, **options)
+        if n_step != own_n_step:
+            low, high = n_step if isinstance(n_step, tuple) else (n_step, n_step + 1)
+            for step, stored in zip(drawn, self._origins(drawn), strict=True):
+                _extend(step, stored, int(self._buffer.rng.integers(low, high)), gamma)
+        scale = rewards.scale(self._returns(), self._config)
+        scalings = {own: own.scaling() for own in self._filters.values()}
+        for step in drawn:
+            _change(step.rewards, lambda reward: rewards.scaled(reward, scale, self._config))
+            if own := self._filter_of(step):
+                _change(step.observations, lambda o, by=scalings[own]: standardized(o, *by))
+        return drawn
+
+    def _filter_of(self, episode: Any) -> filters.Normalize | None:
+        return self._filters.get(self._policy_of.get(episode.agent_id) or self._policy_of[None])
+
+    def _origins(self, drawn: list[Any]) -> list[Any]:
+        if (found := ray_private.episodes_last_drawn(self._buffer)) is not None:
+            return found
+        if any(step.id_ not in self._stored for step in drawn):
+            episodes = (own for whole in self._buffer.episodes for own in by_agent(whole).values())
+            self._stored = {episode.id_: episode for episode in episodes}
+        return [self._stored[step.id_] for step in drawn]
+
+
+def _extend(step: Any, stored: Any, length: int, gamma: float) -> None:
+    """Makes one step a return of `length`, or of as many as its episode has left."""
+    end = min(step.t_started + length, len(stored))
+    reward = stored.get_rewards(slice(step.t_started, end))
+    step.rewards.data = [np.dot(reward, gamma ** np.arange(len(reward)))]
+    step.observations.data = [step.get_observations(0), stored.get_observations(end)]
+    _change(step.extra_model_outputs["n_step"], lambda was: np.full_like(was, len(reward)))
+    step.is_terminated = end == len(stored) and stored.is_terminated
+    step.is_truncated = end == len(stored) and stored.is_truncated
+
+
+def _change(column: Any, change: Callable[..., Any]) -> None:
+    """Into new arrays, since a drawn step shares the buffer's."""
+    changed = change(np.asarray(column.data))
+    column.data = list(changed) if isinstance(column.data, list) else changed
 
 
 def refill(buffer: Any, chunks: Iterable[list[Any] | None]) -> int:

@@ -12,7 +12,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from spotrl_trainer import ray_private
 from spotrl_trainer.engines import weights
 from spotrl_trainer.engines.arrays import converter
-from spotrl_trainer.engines.weights import require_same_networks, unfit_warm_start
+from spotrl_trainer.engines.weights import require_same_networks, rllib_modules, unfit_warm_start
 from spotrl_trainer.errors import MisfitError
 from spotrl_trainer.session.checkpoints.files import State
 
@@ -30,14 +30,14 @@ def capture(algorithm: Any) -> State:
         state = {"rllib": algorithm.get_state(), "adapted": _on_learners(algorithm, _adapted)[0]}
         if isinstance(algorithm, IMPALA):  # RLlib's arrays are views of the live tensors.
             state = copy.deepcopy(state)
-    weights.require_finite(weights_of(state))
+    weights.require_finite(rllib_modules(state))
     return state
 
 
 def restore(algorithm: Any, saved: State, changed: Set[str]) -> None:
     """Only into a fresh build: a runner that has trained keeps its own, newer weights."""
     if changed:
-        require_same_networks(weights_of(saved), weights_of(capture(algorithm)), MisfitError)
+        require_same_networks(rllib_modules(saved), rllib_modules(capture(algorithm)), MisfitError)
     # It would overrule `policies_to_train`.
     saved["rllib"]["learner_group"]["learner"].pop("should_module_be_updated", None)
     algorithm.set_state(saved["rllib"])
@@ -53,9 +53,9 @@ def restore(algorithm: Any, saved: State, changed: Set[str]) -> None:
 
 def warm_start(algorithm: Any, saved: State) -> list[str]:
     """Returns notes for the user."""
-    ours, notes = weights_of(capture(algorithm)), list[str]()
+    ours, notes = rllib_modules(capture(algorithm)), list[str]()
     if "rllib" in saved and "arrays" not in saved:
-        theirs, filters = weights_of(saved), filters_of(saved)
+        theirs, filters = rllib_modules(saved), weights.rllib_filters(saved)
     else:
         saved = converter.training_state(saved)
         named = _from_arrays(saved["weights"], ours.get(DEFAULT_MODULE_ID, {}), notes)
@@ -81,14 +81,6 @@ def _from_arrays(given: weights.Weights, ours: dict[str, Any], notes: list[str])
         for name, values in zip(names, given[network], strict=True)
     }
     return named | {name: named[online] for name, online in targets.items()}
-
-
-def weights_of(state: State) -> Any:
-    return state["rllib"]["learner_group"]["learner"]["rl_module"]
-
-
-def filters_of(state: State) -> Any:
-    return state["rllib"]["env_runner"]["env_to_module_connector"]
 
 
 def _on_learners(algorithm: Any, action: Callable[[Any], Any]) -> list[Any]:

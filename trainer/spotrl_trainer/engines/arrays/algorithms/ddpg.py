@@ -22,9 +22,9 @@ class DDPG(Algorithm[DDPGSettings]):
     def __init__(self, settings: DDPGSettings, encoding: Encoding, like: Weights | None) -> None:
         super().__init__(settings, encoding, like)
         obs_size, action_size = encoding.observations.size, encoding.actions.space.shape[0]
-        self.actor = _mlp([obs_size, *settings.actor_hiddens], action_size)
+        self.actor = relu_mlp([obs_size, *settings.actor_hiddens], action_size)
         self.critics = nn.ModuleList(
-            _mlp([obs_size + action_size, *settings.critic_hiddens], 1)
+            relu_mlp([obs_size + action_size, *settings.critic_hiddens], 1)
             for _ in range(1 + settings.twin_q)
         )
         self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)
@@ -105,5 +105,5 @@ class DDPG(Algorithm[DDPGSettings]):
         return self.actor(obs).tanh()
 
 
-def _mlp(sizes: list[int], outputs: int) -> nn.Sequential:
+def relu_mlp(sizes: list[int], outputs: int) -> nn.Sequential:
     return nn.Sequential(*networks.mlp(sizes, "relu"), nn.Linear(sizes[-1], outputs))
