@@ -19,26 +19,23 @@ from spotrl_trainer.errors import UserError
 Pair = tuple[Any, Any]  # An observation and its action, as a network has them.
 
 _SEED = 3_000_000  # Apart from every episode that scores a policy.
-_DETOURS = 0.15  # The share of random steps, which show the way back (Laskey et al., 2017).
+_RANDOM_SHARE = 0.15  # Random steps show how to recover, as in DART (Laskey et al., 2017).
 _LONGEST_S = 120
 _KEY = "warm_start.demonstrations"
 
 
 def of_rule(name: str, env: EnvSpec, encoding: Encoding, steps: int) -> list[Pair]:
-    rule, pairs, until = (
-        Rule("warm_start.imitate", name),
-        list[Pair](),
-        time.monotonic() + _LONGEST_S,
-    )
+    rule, pairs = Rule("warm_start.imitate", name), list[Pair]()
+    until = time.monotonic() + _LONGEST_S
 
     def player(seat: Seat) -> Act:
-        follow, stray, generator = rule(seat), RandomPlay()(seat), seat.generator(stream=1)
+        expert, at_random, generator = rule(seat), RandomPlay()(seat), seat.generator(stream=1)
 
         def act(observation: Any) -> Any:
-            pairs.append(_encoded(encoding, observation, action := follow(observation)))
+            pairs.append(_encoded(encoding, observation, action := expert(observation)))
             if _is_forbidden(encoding, pairs[-1]):
                 raise UserError(f"warm_start.imitate: {name} gave {action}, which the mask forbids")
-            return stray(observation) if generator.random() < _DETOURS else action
+            return at_random(observation) if generator.random() < _RANDOM_SHARE else action
 
         return act
 

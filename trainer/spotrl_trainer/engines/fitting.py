@@ -31,10 +31,10 @@ class Family:
 
     actions: tuple[type, ...] = (spaces.Space,)
     needs: str = ""  # Those actions, in words.
-    most_choices: int = 32  # An integer Box with more values is an amount.
+    most_choices: int = 32  # An integer Box with more values counts as continuous.
     masks: bool = False
     convolves: bool = False
-    squashes: bool = False  # Its amounts run from -1 to 1, and reach the rest only by being scaled.
+    squashes: bool = False  # Its actions go through tanh, so other bounds need scaling.
 
 
 ACTOR_CRITIC = Family(masks=True, convolves=True)
@@ -67,7 +67,12 @@ def conv_filters_for(image: Sequence[int], version: int = versions.NEWEST) -> li
         sides[:] = [(side - size) // stride + 1 for side, size in zip(sides, kernels, strict=True)]
 
     small = max(sides) <= 16
-    add(*((32, 8, 4) if min(sides) >= 64 else (16, 3, 1) if small else (32, 4, 2)))
+    if min(sides) >= 64:
+        add(32, 8, 4)
+    elif small:
+        add(16, 3, 1)
+    else:
+        add(32, 4, 2)
     while max(sides) > 14:
         add(64, 4, 2)
     add(32 if small else 64, 3, 1)
@@ -92,8 +97,9 @@ class Fitter:
     def encodings(self, env: Any, notes: list[str]) -> tuple[dict[Any, int], dict[Any, Encoding]]:
         """By agent: the size of a mask to add to its observations, and their encoding with it."""
         by_agent = making.agent_spaces(env)
-        for both in [] if self._is_first else by_agent.values():
-            encoding.require_fixed_size(*both)
+        if not self._is_first:
+            for obs, acts in by_agent.values():
+                encoding.require_fixed_size(obs, acts)
         added = self._masks_to_add(env, notes)
         return added, {
             agent: self._encoding(masks.widened(obs, added[agent]) if agent in added else obs, acts)
@@ -121,8 +127,9 @@ class Fitter:
         usable = self.family.masks and not self.is_own and not self._is_first
         added = {agent: size for agent, size in sizes.items() if usable and size == choices[agent]}
         if sizes != added:
-            why = "an earlier release began these networks" if self._is_first else ""
-            why = why or f"that needs a built-in network of {_MASKS_NEED}"
+            why = f"that needs a built-in network of {_MASKS_NEED}"
+            if self._is_first:
+                why = "an earlier release began these networks"
             notes.append(f"the environment's action mask is not used: {why}")
         elif added:
             notes.append(f"the environment's action mask is used, and is the model's input {MASK}")
@@ -150,26 +157,26 @@ class Fitter:
         if not self.family.convolves or self.is_own:
             return
         for path, part in obs.images.items():
-            side = "first" if part.axes[1] == len(part.axes) - 1 > 1 else "last"
-            yield (
-                f"{leaves.dotted('observation', *path)} {part.space.shape} is read as an image of "
-                "{} by {} with {} channels".format(*part.shape)
-                + f", which come {side} (config.image_channels)" * (len(part.axes) > 2)
-            )
+            name = f"{leaves.dotted('observation', *path)} {part.space.shape}"
+            note = "{} is read as an image of {} by {} with {} channels".format(name, *part.shape)
+            if len(part.axes) > 2:
+                side = "first" if part.axes[1] == len(part.axes) - 1 else "last"
+                note += f", which come {side} (config.image_channels)"
+            yield note
         if network.get("free_log_std") and not isinstance(actions, spaces.Box):
             raise UserError("config.model_config.free_log_std: needs actions that are all amounts")
 
     def ignored(self, network: dict[str, Any], encodings: list[Encoding]) -> Iterator[str]:
-        """The settings that no policy's spaces give anything to do."""
+        """A message for each setting that has no effect with any policy's spaces."""
         if not self.family.convolves or self.is_own:
             return
         obs = [encoding.observations for encoding in encodings]
         names = [f"model_config.{name}" for name in network]
-        if not any(own.images for own in obs):
+        if not any(o.images for o in obs):
             idle = [name for name in names if ".conv_" in name]
             for name in idle + (["image_channels"] if self.channels else []):
                 yield f"config.{name}: would be ignored, since there is no image; remove it"
-        elif all(own.images and own.only for own in obs):
+        elif all(o.images and o.only for o in obs):
             for name in (name for name in names if ".fcnet_" in name):
                 yield f"config.{name}: would be ignored with a lone image; see `head_fcnet_*`"
 

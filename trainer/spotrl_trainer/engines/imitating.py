@@ -1,6 +1,5 @@
 """Turns a rule or demonstrations into a warm start, which either engine can take."""
 
-import itertools
 from contextlib import closing
 from dataclasses import replace
 
@@ -66,11 +65,11 @@ def _on_arrays(task: Task) -> ArraySetup:
         config["model_config"] = {"vf_share_layers": True} | (config.get("model_config") or {})
     changes = {"algorithm": algorithm, "config": config, "engine": "auto"}
     twin = replace(task, spec=spec.model_copy(update=changes), notes=[])
-    lacking = [
-        *(["several agents"] if None not in task.by_agent else []),
-        *(["config.model_config.use_lstm"] if task.network.get("use_lstm") else []),
-    ]
-    if obstacle := next(itertools.chain(lacking, obstacles(twin, 0)), None):
+    if None not in task.by_agent:
+        raise UserError(f"{_CANNOT} with several agents")
+    if task.network.get("use_lstm"):
+        raise UserError(f"{_CANNOT} with config.model_config.use_lstm")
+    if obstacle := next(obstacles(twin, 0), None):
         raise UserError(f"{_CANNOT} with {obstacle}")
     return ArraySetup(twin, 0)
 
@@ -106,12 +105,12 @@ def _with_critic(recipe: Recipe, state: State, steps: int) -> State:
     flat = FlatParameters(algorithm.parameters()).values.numpy()
     policy = {"weights": flat, "steps": 0, "share_done": 0}
     with closing(ArrayWorker(recipe, 1, recipe.seed)) as worker:
-        moments = {"obs_rms": obs_rms, "return_rms": RunningMeanStd()}
-        rollout, new, return_rms = worker.collect(policy | moments, steps).data
+        statistics = {"obs_rms": obs_rms, "return_rms": RunningMeanStd()}
+        rollout, new_obs_rms, return_rms = worker.collect(policy | statistics, steps).data
     assert isinstance(algorithm, PPO)
     imitation.fit_critic(algorithm, rollout)
     return state | {
         "weights": algorithm.get_weights(),
-        "obs_rms": vars(obs_rms + new),
+        "obs_rms": vars(obs_rms + new_obs_rms),
         rewards.KEY: vars(return_rms),
     }

@@ -24,7 +24,7 @@ class Setup(ABC):
         self.task = task
         self.spec, self.notes = task.spec, task.notes
         self.policy_of = policy_of  # By agent.
-        self.encodings = {policy_of[agent]: own for agent, own in task.by_agent.items()}
+        self.encodings = {policy_of[agent]: encoded for agent, encoded in task.by_agent.items()}
         self._require_named_policies()
 
     @abstractmethod
@@ -72,14 +72,12 @@ class Setup(ABC):
 
     def _require_named_policies(self) -> None:
         spec, is_single = self.spec, None in self.policy_of
-        named = [
-            ("stop.policy_return", name) for name in (spec.stop and spec.stop.policy_return) or {}
-        ]
+        goals = (spec.stop and spec.stop.policy_return) or {}
+        named = [("stop.policy_return", name) for name in goals]
         if (best_by := spec.checkpoint.best_by.removeprefix("-")).startswith(POLICY_RETURN):
             named.append(("checkpoint.best_by", best_by.removeprefix(POLICY_RETURN)))
-        if not is_single and isinstance(
-            trained := spec.config.get("policies_to_train"), list | tuple | set
-        ):
+        trained = spec.config.get("policies_to_train")
+        if not is_single and isinstance(trained, list | tuple | set):
             named += [("config.policies_to_train", name) for name in trained]
         for key, name in named:
             if is_single:

@@ -10,7 +10,7 @@ from typing import Any
 from gymnasium.spaces import Box
 
 from spotrl_contract.spec import differences
-from spotrl_contract.spec.checks import config as reviewing
+from spotrl_contract.spec.checks import config as config_checks
 from spotrl_contract.spec.choices import Choices, settled
 from spotrl_contract.spec.overrides import merge
 from spotrl_contract.spec.parse.document import Document
@@ -104,8 +104,8 @@ class Task:
     @staticmethod
     def spaces(encodings: Iterable[Encoding]) -> str:
         return "; ".join(
-            f"{own.observations.raw} observations and {own.actions.raw} actions"
-            for own in encodings
+            f"{encoded.observations.raw} observations and {encoded.actions.raw} actions"
+            for encoded in encodings
         )
 
 
@@ -140,7 +140,7 @@ def describe(
     if screening:
         _screen(task)
     notes += dict.fromkeys(
-        note for own in by_agent.values() for note in fitter.notes(own, task.network)
+        note for encoded in by_agent.values() for note in fitter.notes(encoded, task.network)
     )
     return task
 
@@ -148,7 +148,7 @@ def describe(
 def _screen(task: Task) -> None:
     fitter, encodings = task.fitter, list(task.by_agent.values())
     problems = list(fitter.ignored(task.network, encodings))
-    boxes = (own.actions.space for own in encodings if isinstance(own.actions.space, Box))
+    boxes = (e.actions.space for e in encodings if isinstance(e.actions.space, Box))
     is_wider = any(abs(box.low + 1).max() or abs(box.high - 1).max() for box in boxes)
     if fitter.family.squashes and is_wider and not task.spec.config.get("normalize_actions", True):
         problems.append(f"config.normalize_actions: {fitter.algorithm} needs it, for these bounds")
@@ -190,10 +190,10 @@ def _taking_over(spec: Spec, taken_over: list[str], notes: list[str]) -> Spec:
 def _in_effect(spec: Spec, notes: list[str], screening: bool) -> Spec:
     if spec.entry_point:  # Its algorithm was not known at submission, so its warnings come now.
         spec, table = making.resolve("entry_point", _FROM_SCRIPT)(spec, screening)
-        idle = reviewing.review(spec.algorithm, spec.config).idle
-        notes += [table, *(Document(None).problem(*each) for each in idle)]
-        if screening and (ignored := reviewing.ignored(spec.algorithm, spec.config)):
+        idle = config_checks.review(spec.algorithm, spec.config).idle
+        notes += [table, *(Document(None).problem(*finding) for finding in idle)]
+        if screening and (ignored := config_checks.ignored(spec.algorithm, spec.config)):
             raise UserError(f"entry_point: {Document(None).problem(*ignored[0])}")
-    config = dict(reviewing.in_effect(spec.algorithm, spec.config))
+    config = dict(config_checks.in_effect(spec.algorithm, spec.config))
     env_config = merge(spec.env_config, config.pop("env_config", {}))
     return wrappers.spelt_out(spec.model_copy(update={"config": config, "env_config": env_config}))

@@ -27,7 +27,7 @@ _STARTS_FROM = {
     "config.initial_alpha": ("log_alpha", "curr_log_alpha"),
 }
 _SAC_CRITICS = "critics qf_encoder qf qf_twin_encoder qf_twin"
-# By the part that tells an algorithm: each of our networks, and the parts that make it up.
+# By a part that identifies the algorithm: each of our networks, and its parts there.
 _PARTS = {
     "af": {
         "q_network": "encoder af vf",
@@ -61,8 +61,9 @@ def rllib_names(named: dict[str, Any]) -> dict[str, list[str]]:
     left = [name for name in named if not name.endswith("_const")]
     parts = {name.partition(".")[0] for name in left}
     grouped = {}
-    for network, own in next((_PARTS[part] for part in _PARTS if part in parts), {}).items():
-        if names := [name for part in own.split() for name in left if name.startswith(f"{part}.")]:
+    for network, members in next((_PARTS[part] for part in _PARTS if part in parts), {}).items():
+        names = [name for part in members.split() for name in left if name.startswith(f"{part}.")]
+        if names:
             grouped[network] = names
             left = [name for name in left if name not in names]
     for name in left:
@@ -109,7 +110,7 @@ def unfit_warm_start(what: str) -> UserError:
 
 
 def still_adapted(values: dict[str, Any], changed: Set[str]) -> dict[str, Any]:
-    """Without those whose first value has been changed, which start from there again."""
+    """Drops each adapted value whose initial setting has changed, so that it starts anew."""
     anew = {name for key in changed for name in _STARTS_FROM.get(key, ())}
     return {name: value for name, value in values.items() if name not in anew}
 

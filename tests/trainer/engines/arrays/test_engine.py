@@ -117,8 +117,8 @@ def test_the_engines_report_alike_and_warm_start_each_other(trainer, tmp_path, a
     assert ours.engine.steps == theirs.state()["steps"]
     assert ours.losses.keys() == theirs.losses.keys()
     saved = {
-        each: (each.state(), each.save(tmp_path / each.spec.engine / "saved"))
-        for each in (ours, theirs)
+        trained: (trained.state(), trained.save(tmp_path / trained.spec.engine / "saved"))
+        for trained in (ours, theirs)
     }
     for first, second in ((theirs, build("auto")), (ours, build("auto")), (ours, theirs)):
         states = second.warm_start(saved[first][1]).state(), saved[first][0]

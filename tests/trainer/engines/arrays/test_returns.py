@@ -120,8 +120,8 @@ def test_a_full_buffer_holds_each_observation_once():
 def test_steps_are_drawn_by_priority_weighted_against_it_and_keep_it_through_a_resume():
     first, second = buffer(alpha=0.5, beta=1), buffer(alpha=0.5, beta=1)
     second.add(fragment("...", first=70, source=("another", 1)), 0)  # So that its rows differ.
-    for each in (first, second):
-        each.add(fragment("..T", first=1), 3)
+    for filled in (first, second):
+        filled.add(fragment("..T", first=1), 3)
     first.update_priorities(np.arange(3), np.float32([1, -4, 25]))
     ((_, batch),) = first.sample(8000, 1)
     shares = [(batch["actions"] == n).mean() for n in (1, 2, 3)]

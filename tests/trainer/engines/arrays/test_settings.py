@@ -129,7 +129,15 @@ def test_sacs_critics_are_made_as_its_actor_is(trainer, tmp_path):
     spec = spec_for("SAC", {"model_config": network}, actions="continuous")
     module = trainer(spec, tmp_path).engine.algorithm
     first, *rest = module.critics[0].state_dict().values()
-    assert [tuple(each.shape) for each in rest] == [(8,), (8,), (8,), (4, 8), (4,), (1, 4), (1,)]
+    assert [tuple(tensor.shape) for tensor in rest] == [
+        (8,),
+        (8,),
+        (8,),
+        (4, 8),
+        (4,),
+        (1, 4),
+        (1,),
+    ]
     assert (first == 1).all()
     assert (rest[0] == 1).all()
 

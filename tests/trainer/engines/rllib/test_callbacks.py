@@ -48,7 +48,7 @@ def test_a_long_curriculum_stays_small_and_in_order():
         group.foreach_env_runner(lambda runner: runner.update(count=runner["count"] + 1))
     assert curriculum.repeat(noted.calls, late := {"count": 0}, after=0) == 2000
     assert late == {"level": 999, "count": 1000}
-    assert sum(len(each) for own in noted.calls.values() for each in own) < 130 * 1024
+    assert sum(len(call) for calls in noted.calls.values() for call in calls) < 130 * 1024
 
 
 def test_a_callback_sees_the_reported_return_and_its_own_numbers_are_reported(trainer, tmp_path):

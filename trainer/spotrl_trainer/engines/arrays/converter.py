@@ -26,12 +26,12 @@ def training_state(saved: State) -> State:
     named = weights.rllib_modules(saved).get(weights.ONLY_POLICY, {})
     state = policy(saved | {"rl_module": named, "env_to_module_connector": filters})
     state |= {rewards.KEY: saved.get(rewards.KEY, {}), weights.ACTING: weights.acting_of(saved)}
-    if own := saved.get("arrays"):
+    if arrays := saved.get("arrays"):
         state |= {
-            "steps": own["steps"],
-            "optimizers": own["optimizers"],
-            "scalars": {_SCALARS[k]: value for k, value in own["numbers"].items() if k in _SCALARS},
-            "loop": own["feed"],
+            "steps": arrays["steps"],
+            "optimizers": arrays["optimizers"],
+            "scalars": {_SCALARS[k]: v for k, v in arrays["numbers"].items() if k in _SCALARS},
+            "loop": arrays["feed"],
         }
     return state
 
@@ -65,7 +65,7 @@ def replay_chunk(chunk: Any, unnormalized: Callable[[Rollout], Rollout]) -> tupl
 
 def network_of(saved: State) -> dict[str, Any]:
     """The algorithm and its dense layers, read from the weights, where they were not noted."""
-    own = weights.from_rllib(next(iter(weights.rllib_modules(saved).values())))
+    networks = weights.from_rllib(next(iter(weights.rllib_modules(saved).values())))
     config: dict[str, Any] = {"model_config": {}}
     for key, value in weights.acting_of(saved).items():
         group, _, name = key.rpartition(".")
@@ -73,26 +73,26 @@ def network_of(saved: State) -> dict[str, Any]:
             (config[group] if group else config)[name] = value
 
     def sizes(network: str) -> list[int]:
-        return [len(values) for values in own[network] if values.ndim == 2]
+        return [len(values) for values in networks[network] if values.ndim == 2]
 
-    if "target_actor" in own:
+    if "target_actor" in networks:
         critics = sizes("critics")
         config |= {"actor_hiddens": sizes("actor")[:-1], "twin_q": critics.count(1) > 1}
         return {
             "algorithm": "TD3",
             "config": config | {"critic_hiddens": critics[: critics.index(1)]},
         }
-    if "q_network" in own:
+    if "q_network" in networks:
         layers = sizes("q_network")
         config["dueling"] = layers[-1] == 1
-        algorithm, hiddens = "DQN", layers[: -1 - config["dueling"]]
-    elif "actor" in own:
+        algorithm, hiddens = "DQN", layers[:-2] if config["dueling"] else layers[:-1]
+    elif "actor" in networks:
         algorithm, hiddens = "SAC", sizes("actor")[:-1]
     else:
-        algorithm, hiddens = "PPO", sizes("encoder") if "encoder" in own else []
-        config["model_config"]["vf_share_layers"] = "value_encoder" not in own
-        if own.get("policy_head") and own["policy_head"][0].ndim == 1:
+        algorithm, hiddens = "PPO", sizes("encoder") if "encoder" in networks else []
+        config["model_config"]["vf_share_layers"] = "value_encoder" not in networks
+        if networks.get("policy_head") and networks["policy_head"][0].ndim == 1:
             config["model_config"]["free_log_std"] = True
-    if hiddens and not any(values.ndim > 2 for network in own.values() for values in network):
+    if hiddens and not any(values.ndim > 2 for network in networks.values() for values in network):
         config["model_config"]["fcnet_hiddens"] = hiddens
     return {"algorithm": algorithm, "config": config}

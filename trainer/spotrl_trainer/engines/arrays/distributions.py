@@ -21,9 +21,9 @@ class Categorical:
         return -torch.empty_like(joined(self.log_probs)).exponential_().log_()
 
     def sample(self, noise: Tensor) -> Tensor:
-        """By the Gumbel trick."""
+        """By the Gumbel-max trick."""
         parts = zip(self.log_probs, noise.split(self._sizes, 1), strict=True)
-        return torch.stack([(part + own).argmax(1) for part, own in parts], 1)
+        return torch.stack([(part + gumbel).argmax(1) for part, gumbel in parts], 1)
 
     def mode(self) -> Tensor:
         return torch.stack([part.argmax(1) for part in self.log_probs], 1)
@@ -33,7 +33,7 @@ class Categorical:
         return joined(parts).sum(1)
 
     def mean_log_prob(self, above: float) -> Tensor:
-        """Over the choices whose own is `above` this, which leaves out masked ones."""
+        """Over the actions whose log-probability is `above` this, to leave out masked ones."""
         log_probs = joined(self.log_probs)
         return torch.where(allowed := log_probs > above, log_probs, 0).sum(1) / allowed.sum(1)
 

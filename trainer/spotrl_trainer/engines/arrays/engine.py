@@ -17,7 +17,7 @@ from spotrl_trainer import serialization
 from spotrl_trainer.engines import weights
 from spotrl_trainer.engines.arrays import converter, imitation
 from spotrl_trainer.engines.arrays.algorithms.base import Batch
-from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout, as_inputs, rows
+from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout, flattened, preprocess_obs
 from spotrl_trainer.engines.arrays.loops import OffPolicyLoop, OnPolicyLoop
 from spotrl_trainer.engines.arrays.recipe import Recipe
 from spotrl_trainer.engines.task import Task
@@ -32,8 +32,8 @@ from spotrl_trainer.train.engine import About, Measures, Observer
 
 NAME = "arrays"
 _VERSION = "2"  # Of what `save` writes.
-_LEAST_STATES, _MOST_STATES = 16, 128  # To judge the policy's variety by.
-_SMALL_UPDATE = 3e6  # Parameters times rows. Each fourfold of it doubles the useful threads.
+_LEAST_OBS, _MOST_OBS = 16, 128  # For `_action_stats`.
+_SMALL_UPDATE = 3e6  # Parameters times batch size. Up to this, one thread is fastest.
 
 
 class ArrayEngine:
@@ -51,7 +51,7 @@ class ArrayEngine:
         self._return_rms = RunningMeanStd()
         self._share_done = 0.0
         self._anchor: imitation.Anchor | None = None
-        self._last_obs: Array | None = None  # Some of the newest, as the network takes them.
+        self._last_obs: Array | None = None  # A sample of the newest rollout's.
         self.steps = 0
         self.algorithm = recipe.build(device)
         self.loop: OnPolicyLoop | OffPolicyLoop
@@ -76,7 +76,7 @@ class ArrayEngine:
         )
 
     def _useful_threads(self, size: int) -> int:
-        """While it learns, runners mostly wait. But a small update is slower on several threads."""
+        """Runners mostly wait during updates, but only a large update gains from their cores."""
         parameters = sum(adam.flat.values.numel() for adam in self.algorithm.optimizers.values())
         return min(max(int(math.sqrt(parameters * size / _SMALL_UPDATE)), 1), host.cpus())
 
@@ -101,25 +101,25 @@ class ArrayEngine:
 
     @torch.no_grad()
     def learn_from(self, data: list[Any], steps: int, observer: Observer) -> Measures:
-        """As a member of a team, whose engine has sampled."""
+        """Trains on fragments that a `TeamEngine` has sampled."""
         assert isinstance(self.loop, OnPolicyLoop)
-        self.steps, parts = steps, self._taken(data)
-        return self._measures(self.loop.train(self, parts, observer)) if parts else {}
+        self.steps, rollouts = steps, self._merge_statistics(data)
+        return self._measures(self.loop.train(self, rollouts, observer)) if rollouts else {}
 
     def _measures(self, stats: Batch) -> Measures:
         values = {name: float(value) for name, value in stats.items()}
         losses = {k: weights.finite_loss(k, v) for k, v in values.items() if k.endswith("loss")}
         others = {k: v for k, v in values.items() if k not in losses and math.isfinite(v)}
-        return {"losses": losses, "learner": others | self._variety()}
+        return {"losses": losses, "learner": others | self._action_stats()}
 
-    def _variety(self) -> dict[str, float]:
-        """The share of states in which the policy does one and the same thing."""
+    def _action_stats(self) -> dict[str, float]:
+        """Signs of a collapsed policy: how often it takes its usual action, or one at a bound."""
         obs = self._last_obs
-        if obs is None or self.algorithm.state_size or len(obs) < _LEAST_STATES:
+        if obs is None or self.algorithm.state_size or len(obs) < _LEAST_OBS:
             return {}
         if not self.algorithm.on_policy:  # Its rollouts are raw.
             obs = self._normalize_obs(obs)
-        inputs = as_inputs(torch.from_numpy(obs).to(self._device))
+        inputs = preprocess_obs(torch.from_numpy(obs).to(self._device))
         actions = self.algorithm.predict(inputs).cpu().numpy()
         if actions.dtype.kind != "f":
             return {"same_action": float((actions == np.median(actions, 0)).mean(0).min())}
@@ -132,7 +132,7 @@ class ArrayEngine:
         return standardized(obs, *self._scaling()) if self._recipe.filtered else obs
 
     def _preprocess(self, raw_obs: Array) -> torch.Tensor:
-        return as_inputs(torch.from_numpy(self._normalize_obs(raw_obs)).to(self._device))
+        return preprocess_obs(torch.from_numpy(self._normalize_obs(raw_obs)).to(self._device))
 
     def _set_anchor(self, saved: State | None) -> None:
         self._anchor = anchor = imitation.Anchor(**saved) if saved else None
@@ -144,18 +144,18 @@ class ArrayEngine:
         poll = observer.while_sampling
         fragments = self._sampler.sample(self.for_runners(), steps, poll, **options)
         self.steps += sum(fragment.steps for fragment in fragments)
-        return self._taken([fragment.data for fragment in fragments])
+        return self._merge_statistics([fragment.data for fragment in fragments])
 
-    def _taken(self, data: list[Any]) -> list[Any]:
-        """The rollouts, once their moments have been added."""
+    def _merge_statistics(self, data: list[Any]) -> list[Any]:
+        """Adds the fragments' statistics to the running ones, and returns their rollouts."""
         rollouts = []
         for rollout, obs_rms, return_rms in data:
             rollouts.append(rollout)
             self._obs_rms += obs_rms
             self._return_rms += return_rms
         if rollouts:
-            obs = rollouts[-1]["obs"] if self.algorithm.on_policy else rows(rollouts[-1].obs)
-            self._last_obs = obs[:: max(len(obs) // _MOST_STATES, 1)]
+            obs = rollouts[-1]["obs"] if self.algorithm.on_policy else flattened(rollouts[-1].obs)
+            self._last_obs = obs[:: max(len(obs) // _MOST_OBS, 1)]
         return rollouts
 
     def normalized(self, batch: dict[str, Array]) -> dict[str, Array]:
@@ -185,20 +185,20 @@ class ArrayEngine:
         return self._sampler.evaluate(self.for_runners(), episodes, observer.while_sampling)
 
     def policy(self) -> Policy:
-        everything = self.algorithm.get_weights()
+        networks = self.algorithm.get_weights()
         return {
             **self._task.stamp,
-            "weights": {name: everything[name] for name in self.algorithm.acting_networks},
+            "weights": {name: networks[name] for name in self.algorithm.acting_networks},
             "obs_rms": vars(self._obs_rms),
         }
 
     def save(self) -> State:
         algorithm = self.algorithm
-        weights.require_finite(everything := algorithm.get_weights())
+        weights.require_finite(networks := algorithm.get_weights())
         return {
             **self._task.stamp,
             **self._task.for_warm_starts,
-            "weights": everything,
+            "weights": networks,
             "obs_rms": vars(self._obs_rms),
             rewards.KEY: vars(self._return_rms),
             "steps": self.steps,

@@ -20,7 +20,7 @@ _LEAST_NATIVE = 8  # Environments. Below it, NumPy's overhead outweighs a vector
 Ends = dict[int, tuple[Array, Result | None]]
 
 
-class Stepped(NamedTuple):
+class VecStep(NamedTuple):
     obs: Array  # Where an episode has ended, the next one's first.
     rewards: Any
     terminated: Any
@@ -72,22 +72,23 @@ class _Batch:
 
 
 class Copies(_Batch):
-    """One whose episode ends begins the next in that step."""
+    """Copies of a plain environment, as in `DummyVecEnv`: each resets in the step that ends it."""
 
     def __init__(self, recipe: Recipe, count: int, runner: int, stagger_steps: int = 0) -> None:
         """Each first episode is cut somewhere within `stagger_steps`.
 
         Episodes of one length would otherwise keep in step, and a batch see only part of them.
         """
-
         super().__init__(recipe, count)
         # A thread that waits for its simulator lets the others go on.
-        is_apart = recipe.spec.simulator and count > 1
-        self._map: Callable[..., Iterator[Any]] = ThreadPoolExecutor(count).map if is_apart else map
+        threaded = recipe.spec.simulator and count > 1
+        self._map: Callable[..., Iterator[Any]] = ThreadPoolExecutor(count).map if threaded else map
         self._envs = list(self._map(partial(recipe.env, runner), range(count)))
         self.returns = [0.0] * count  # Of the episodes under way.
-        shares = (np.arange(count) + np.random.random()) / count if stagger_steps else np.zeros(0)
-        self._cut_at = {n: math.ceil(share * stagger_steps) for n, share in enumerate(shares)}
+        self._cut_at: dict[int, int] = {}
+        if stagger_steps:
+            shares = (np.arange(count) + np.random.random()) / count
+            self._cut_at = {n: math.ceil(share * stagger_steps) for n, share in enumerate(shares)}
 
     def reset(self, seed: int | None) -> Array:
         obs = np.empty(self._shape, self._dtype)
@@ -97,7 +98,7 @@ class Copies(_Batch):
         self.returns = [0.0] * len(self._envs)
         return obs
 
-    def step(self, actions: Array) -> Stepped:
+    def step(self, actions: Array) -> VecStep:
         obs, encode, returns = np.empty(self._shape, self._dtype), self._encode, self.returns
         rewards, terminations, ends = [], [], Ends()
         self._steps += 1
@@ -119,7 +120,7 @@ class Copies(_Batch):
             for index, observation in zip(ends, self._map(_reset, ended), strict=True):
                 obs[index] = encode(observation) if encode else observation
                 self._began_at[index] = self._steps
-        return Stepped(obs, rewards, terminations, ends)
+        return VecStep(obs, rewards, terminations, ends)
 
     def _stagger(self, obs: Array, ends: Ends) -> None:
         for index, at in list(self._cut_at.items()):
@@ -134,45 +135,46 @@ class Copies(_Batch):
 
 
 class Vectors(_Batch):
-    """The user's own vector environments, which mostly are one."""
+    """The user's own vector environments. Usually there is just one."""
 
     def __init__(self, recipe: Recipe, batches: list[vector.Vector]) -> None:
         super().__init__(recipe, sum(batch.count for batch in batches))
-        firsts = np.cumsum([0, *(batch.count for batch in batches)]).tolist()
-        self._batches = list(zip(firsts, batches, strict=False))
+        offsets = np.cumsum([0, *(batch.count for batch in batches)]).tolist()
+        self._batches = list(zip(offsets, batches, strict=False))
         self._returns = np.zeros(self.count)
 
     def reset(self, seed: int | None) -> Array:
         obs = np.empty(self._shape, self._dtype)
-        for first, batch in self._batches:
-            self._fill(obs[first:], batch, batch.reset(None if seed is None else seed + first)[0])
+        for offset, batch in self._batches:
+            self._fill(obs[offset:], batch, batch.reset(None if seed is None else seed + offset)[0])
         return obs
 
-    def step(self, actions: Array) -> Stepped:
+    def step(self, actions: Array) -> VecStep:
         obs, decoded, ends = np.empty(self._shape, self._dtype), self._decode(actions), Ends()
         rewards, terminated = np.empty(self.count), np.empty(self.count, bool)
         skipped = None
         self._steps += 1
-        for first, batch in self._batches:
-            rows = slice(first, first + batch.count)
-            own = batch.step(batch.batch(decoded[rows]))
-            self._fill(obs[rows], batch, own.observations)
-            rewards[rows], terminated[rows] = own.rewards, own.terminated
-            if own.skipped is not None:
+        for offset, batch in self._batches:
+            rows = slice(offset, offset + batch.count)
+            step = batch.step(batch.batch(decoded[rows]))
+            self._fill(obs[rows], batch, step.observations)
+            rewards[rows], terminated[rows] = step.rewards, step.terminated
+            if step.skipped is not None:
                 skipped = np.zeros(self.count, bool) if skipped is None else skipped
-                skipped[rows] = own.skipped
+                skipped[rows] = step.skipped
                 rewards[skipped] = 0
             self._returns[rows] += rewards[rows]
-            for index, final in own.finals.items():
-                info = info_numbers(own.info_of(index), self._info_keys) if self._info_keys else {}
-                ends[first + index] = self._ended(first + index, final, info)
-        for row in [] if skipped is None else np.flatnonzero(skipped).tolist():
-            ends[row], self._began_at[row] = (obs[row], None), self._steps
+            for index, final in step.finals.items():
+                info = info_numbers(step.info_of(index), self._info_keys) if self._info_keys else {}
+                ends[offset + index] = self._ended(offset + index, final, info)
+        if skipped is not None:
+            for row in np.flatnonzero(skipped).tolist():
+                ends[row], self._began_at[row] = (obs[row], None), self._steps
         if not (np.isfinite(rewards).all() and np.isfinite(obs).all()):
             raise UserError(
                 "env: its `step` gave a NaN or an infinity; it must give finite numbers"
             )
-        return Stepped(obs, rewards, terminated, ends, skipped)
+        return VecStep(obs, rewards, terminated, ends, skipped)
 
     def close(self) -> None:
         for _, batch in self._batches:

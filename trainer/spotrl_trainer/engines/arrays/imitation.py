@@ -1,4 +1,4 @@
-"""Behaviour cloning, and an anchor that keeps it from being undone while the critic is ignorant.
+"""Behaviour cloning, and an anchor that keeps it from being undone while the critic is untrained.
 
 The anchor is the cloning loss, added to each update with a weight that decays, as in kickstarting
 (Schmitt et al., 2018). At first it holds the policy still, which warms the critic up.
@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from spotrl_trainer.engines.arrays.algorithms.base import Algorithm
 from spotrl_trainer.engines.arrays.algorithms.ppo import PPO
-from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout, as_inputs
+from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout, preprocess_obs
 from spotrl_trainer.engines.arrays.optim import Adam
 
 KEY = "anchor"  # In a checkpoint.
@@ -42,15 +42,15 @@ def clone(algorithm: Algorithm[Any], obs: Tensor, actions: Tensor) -> None:
 def fit_critic(ppo: PPO, rollout: Rollout) -> None:
     """Fitted value iteration. Layers that the policy shares stay as they are."""
     critic = [ppo.value_head] if ppo.value_encoder is None else [ppo.value_encoder, ppo.value_head]
-    adam = Adam((own for part in critic for own in part.parameters()), _CRITIC_LR, clip=None)
+    adam = Adam(nn.ModuleList(critic).parameters(), _CRITIC_LR, clip=None)
     for done in _shares_done(_SWEEPS):
         adam.schedule(0, 1 - done)
-        batch = {name: torch.from_numpy(own) for name, own in ppo.postprocess(rollout).items()}
+        batch = {key: torch.from_numpy(column) for key, column in ppo.postprocess(rollout).items()}
         with ppo.normalized_values(batch), torch.enable_grad():
             for rows in torch.randperm(len(batch["obs"])).split(_MINIBATCH):
-                errors = ppo.critic(as_inputs(batch["obs"][rows]))[:, 0] - batch["returns"][rows]
+                values = ppo.critic(preprocess_obs(batch["obs"][rows]))[:, 0]
                 adam.flat.grad.zero_()
-                errors.square().mean().backward()
+                (values - batch["returns"][rows]).square().mean().backward()
                 adam.step()
 
 
@@ -68,12 +68,12 @@ class Anchor:
     until_steps: int
 
     def backward(
-        self, algorithm: Algorithm[Any], filtered: Callable[[Array], Tensor], steps: float
+        self, algorithm: Algorithm[Any], preprocess: Callable[[Array], Tensor], steps: float
     ) -> None:
         """Adds to the gradients that are there."""
         rows = np.random.randint(len(self.obs), size=_MINIBATCH)
         weight = _FIRST_WEIGHT * (_LAST_WEIGHT / _FIRST_WEIGHT) ** (steps / self.until_steps)
-        obs = filtered(self.obs[rows])
+        obs = preprocess(self.obs[rows])
         actions = torch.from_numpy(self.actions[rows]).to(obs.device)
         with torch.enable_grad():
             (weight * algorithm.imitation_loss(obs, actions)).backward()

@@ -119,13 +119,9 @@ Encoder = MLPEncoder | CNNEncoder | MixedEncoder
 def encoder(observations: Observations, network: Network) -> Encoder:
     images, version = observations.images.values(), observations.version
     cnns = [CNNEncoder(image.shape, network, version) for image in images]
-    if cnns and observations.only:
-        return cnns[0]
-    return (
-        MixedEncoder(observations.size, cnns, network)
-        if cnns
-        else MLPEncoder(observations.size, network)
-    )
+    if not cnns:
+        return MLPEncoder(observations.size, network)
+    return cnns[0] if observations.only else MixedEncoder(observations.size, cnns, network)
 
 
 def head(inputs: int, outputs: int, network: Network, layer_norm: bool = False) -> nn.Sequential:

@@ -69,7 +69,7 @@ class Recipe:
         return space.low + half_range, half_range
 
     def decode(self, actions: Any) -> Any:
-        """From the network's rows to an action for each."""
+        """From a batch of the network's actions to the environment's."""
         if scaling := self.action_scaling:
             actions = scaling[0] + actions * scaling[1]
         return self.encoding.actions.decode_rows(actions)

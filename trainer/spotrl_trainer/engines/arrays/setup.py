@@ -51,7 +51,7 @@ class ArraySetup(Setup):
             )
         self._device = "cuda" if gpus else "cpu"
         if task.fitter.screening:
-            _refuse_idle(task, self.recipe.settings)
+            _refuse_ignored_settings(task, self.recipe.settings)
 
     @property
     def vectorisable_batch(self) -> int | None:
@@ -93,13 +93,13 @@ class TeamSetup(ArraySetup):
 
     def actor(self, policy: Policy) -> ArrayActor:
         saved, recipes = policy.get(POLICIES, {}), self._team.recipes
-        by_policy = {name: acting_by(own, saved.get(name, {})) for name, own in recipes.items()}
+        by_policy = {name: acting_by(recipes[name], saved.get(name, {})) for name in recipes}
         return ArrayActor(by_policy, self.policy_of, self.task.env_spec)
 
     @property
     def _team(self) -> Team:
         task, names = self.task, self.spec.config.get("policies_to_train")
-        recipes = {name: replace(self.recipe, encoding=own) for name, own in self.encodings.items()}
+        recipes = {name: replace(self.recipe, encoding=e) for name, e in self.encodings.items()}
         trained = list(recipes if names is None else names)
         return Team(recipes, self.policy_of, trained, task.env_spec, task.opponents)
 
@@ -130,17 +130,17 @@ def _settings(task: Task) -> algorithms.Settings:
     return algorithms.BY_NAME[task.spec.algorithm].of(config)
 
 
-def _refuse_idle(task: Task, settings: algorithms.Settings) -> None:
+def _refuse_ignored_settings(task: Task, settings: algorithms.Settings) -> None:
     is_single, size = None in task.by_agent, task.vector_size
     needs = {
         "held_noise_steps": (is_single, "a single agent"),
         "stagger_steps": (is_single and not size, "copies of a plain environment of one agent"),
     }
     if isinstance(settings, PPOSettings):
-        has_amounts = any(isinstance(e.actions.space, spaces.Box) for e in task.by_agent.values())
+        is_continuous = any(isinstance(e.actions.space, spaces.Box) for e in task.by_agent.values())
         needs |= {
             "action_penalty": (
-                has_amounts and settings.normalize_actions,
+                is_continuous and settings.normalize_actions,
                 "scaled amounts as actions",
             ),
             "log_std_init": (settings.network.free_log_std, "`model_config.free_log_std`"),
@@ -155,7 +155,7 @@ def _refuse_idle(task: Task, settings: algorithms.Settings) -> None:
 
 
 def obstacles(task: Task, gpus: int) -> Iterator[str]:
-    """What needs RLlib, in words. Only the first can be asked for."""
+    """What needs RLlib, in words. Take only the first: later checks assume it passed."""
     spec = task.spec
     if spec.engine == "rllib":
         yield "engine: rllib"
@@ -175,10 +175,11 @@ def obstacles(task: Task, gpus: int) -> Iterator[str]:
         yield "the primary's several GPUs"
     if task.network.get("use_lstm") and spec.algorithm != "PPO":
         yield "config.model_config.use_lstm"
-    for name in (name for name in task.network if name.startswith("lstm_") and "_init" in name):
-        yield f"config.model_config.{name}"
+    for name in task.network:
+        if name.startswith("lstm_") and "_init" in name:
+            yield f"config.model_config.{name}"
     if isinstance(settings := _settings(task), OffPolicySettings):
-        yield from _of_buffer(settings, spec.config.get("replay_buffer_config") or {})
+        yield from _buffer_obstacles(settings, spec.config.get("replay_buffer_config") or {})
     for encoding in task.by_agent.values():
         if not isinstance(encoding.actions.space, _ACTION_SPACES.get(spec.algorithm, spaces.Box)):
             yield f"the action space {encoding.actions.raw}"
@@ -186,7 +187,7 @@ def obstacles(task: Task, gpus: int) -> Iterator[str]:
             yield "images as observations, for this algorithm"
 
 
-def _of_buffer(settings: OffPolicySettings, given: dict[str, Any]) -> Iterator[str]:
+def _buffer_obstacles(settings: OffPolicySettings, given: dict[str, Any]) -> Iterator[str]:
     buffer = settings.replay_buffer_config
     for name in given.keys() - type(buffer).model_fields.keys():
         yield f"config.replay_buffer_config.{name}"

@@ -1,6 +1,6 @@
 """`normalize_values`: the critic's last layer takes care of the offset and the scale of returns.
 
-Gradient descent is slow to learn either, and slowest where the discount is near 1. Between updates
+Gradient descent is slow to learn either, and slowest where the discount is near 1. Between batches
 the critic is in the rewards' own units, so nothing here is saved or sent to runners.
 """
 
@@ -19,9 +19,10 @@ _LEAST_DEVIATION = 1e-4
 def without_fixed_ends(
     rollout: Rollout, values: Array, final_values: Array
 ) -> tuple[Rollout, Array]:
-    """An end that no action can move may be worth any constant, and the best policy is the same.
+    """If all episodes have one length, terminations bootstrap from the mean value, and not from 0.
 
-    At zero, a critic that is not shown the time would be surprised by every one. So it is the mean.
+    Any constant leaves the best policy the same. But a critic that cannot see the time would have a
+    large TD error at every drop to 0.
     """
     if not rollout.has_fixed_horizon:
         return rollout, final_values
@@ -44,7 +45,7 @@ def center(last_layer: nn.Linear, batch: dict[str, Tensor]) -> None:
 
 @contextmanager
 def standardized(last_layer: nn.Linear, batch: dict[str, Tensor]) -> Iterator[None]:
-    """The returns, and the critic's outputs with them, as in PopArt (van Hasselt et al., 2016)."""
+    """Standardises returns, and the critic with them, as in PopArt (van Hasselt et al., 2016)."""
     returns = batch["returns"]
     mean, std = returns.mean(), returns.std(correction=0).clamp(min=_LEAST_DEVIATION)
     batch["returns"] = (returns - mean) / std

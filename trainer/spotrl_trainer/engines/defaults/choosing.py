@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from spotrl_contract.spec import differences
-from spotrl_contract.spec.checks import config as reviewing
+from spotrl_contract.spec.checks import config as config_checks
 from spotrl_contract.spec.choices import Choices, settled
 from spotrl_contract.spec.overrides import merge
 from spotrl_contract.spec.schema.model import Spec
@@ -76,17 +76,17 @@ def _algorithm(
     if None not in probe.spaces:
         wanted, why = ["PPO"], "there are several agents"
     elif step_s < UPDATE_S:
-        wanted, why = ["PPO", *_replaying(probe)], f"steps are cheap ({step_s * 1000:.2g} ms)"
+        wanted, why = ["PPO", *_off_policy(probe)], f"steps are cheap ({step_s * 1000:.2g} ms)"
     else:
         why = f"steps are dear ({step_s * 1000:.0f} ms), and it replays each many times"
-        wanted = [*_replaying(probe), "PPO"]
+        wanted = [*_off_policy(probe), "PPO"]
         why = why if wanted[1:] else "it alone takes these spaces at full speed"
-    candidates = reviewing.candidates(spec.config) or ["PPO"]
+    candidates = config_checks.candidates(spec.config) or ["PPO"]
     algorithm = next(name for name in [*wanted, *candidates] if name in candidates)
     return algorithm, why if algorithm == wanted[0] else "the settings in `config` are its"
 
 
-def _replaying(probe: Probe) -> list[str]:
+def _off_policy(probe: Probe) -> list[str]:
     """The off-policy algorithms that the array engine has for these spaces."""
     observations, actions = Observations(probe.spaces[None][0]), Actions(probe.spaces[None][1])
     if isinstance(actions.space, spaces.Discrete):
@@ -101,11 +101,11 @@ def _situation(spec: Spec, probe: Probe, stop: Stop, runners: int, algorithm: st
     actions = [Actions(own).space for _, own in probe.spaces.values()]
     is_continuous = all(isinstance(space, spaces.Box) for space in actions)
     step_s, is_on_policy = probe.step_s / runners, algorithm in _ACTOR_CRITICS
-    each_s = step_s + _LEARNING_S if is_on_policy else max(step_s, UPDATE_S)
+    total_step_s = step_s + _LEARNING_S if is_on_policy else max(step_s, UPDATE_S)
     episode_steps = probe.episode_steps or probe.usual_steps
     limits = [
         stop.env_steps,
-        stop.time.total_seconds() / each_s if stop.time else None,
+        stop.time.total_seconds() / total_step_s if stop.time else None,
         stop.episodes and episode_steps and stop.episodes * episode_steps,
     ]
     steps = min(filter(None, limits), default=0)
@@ -121,7 +121,7 @@ def _situation(spec: Spec, probe: Probe, stop: Stop, runners: int, algorithm: st
         episode_steps=probe.episode_steps,
         is_sparse=probe.is_sparse,
         own_share=probe.own_share,
-        amounts=max(map(spaces.flatdim, actions)) if is_continuous else 0,
+        action_dims=max(map(spaces.flatdim, actions)) if is_continuous else 0,
         has_numbers=any(map(_has_numbers, observations)),
         is_lone_image=all(bool(own.only and own.images) for own in observations),
         imitates=spec.imitation is not None,
@@ -162,26 +162,25 @@ def _on_its_network(config: dict[str, Any], algorithm: str, network: Any) -> dic
 
 def _evaluation(spec: Spec, probe: Probe, situation: Situation) -> Evaluation | None:
     """Training returns are of different episodes, so their best is partly the luckiest."""
+
+    def costing(episodes: int, cost_s: float) -> Evaluation:
+        every_s = max(round(cost_s / _EVALUATING_SHARE), 1)
+        return Evaluation(episodes=episodes, every=timedelta(seconds=every_s))
+
     if spec.self_play and not spec.simulator:
-        every_s = round(
-            _EVALUATED_GAMES
-            * (probe.usual_steps or 100)
-            * (probe.step_s + 3 * _LEARNING_S)
-            / _EVALUATING_SHARE
-        )
-        return Evaluation(episodes=_EVALUATED_GAMES, every=timedelta(seconds=max(every_s, 1)))
+        moves = _EVALUATED_GAMES * (probe.usual_steps or 100)
+        return costing(_EVALUATED_GAMES, moves * (probe.step_s + 3 * _LEARNING_S))
     if spec.simulator or situation.is_team or not (probe.cost and probe.episode_steps):
         return None
     steps = _EVALUATED_EPISODES * probe.episode_steps
     # A clone must be scored, so that no worse policy is taken for the best.
     if steps > 2 * _EVALUATING_SHARE * situation.budget and not situation.imitates:
         return None
-    every_s = round(steps * (probe.step_s + _LEARNING_S) / _EVALUATING_SHARE)
-    return Evaluation(episodes=_EVALUATED_EPISODES, every=timedelta(seconds=max(every_s, 1)))
+    return costing(_EVALUATED_EPISODES, steps * (probe.step_s + _LEARNING_S))
 
 
 def _explained(spec: Spec, choices: Choices, situation: Situation, why: str) -> list[str]:
-    config, said = settled(spec, choices).config, []
+    config, reasons = settled(spec, choices).config, []
 
     def is_chosen(key: str) -> bool:
         return key in config and key in choices.config and key not in spec.config
@@ -189,18 +188,18 @@ def _explained(spec: Spec, choices: Choices, situation: Situation, why: str) -> 
     if is_chosen("gamma"):
         steps = situation.episode_steps
         episodes = f"episodes of up to {steps:,} steps" if steps else "episodes of unknown length"
-        said.append(f"gamma {config['gamma']:g}, for {episodes}")
+        reasons.append(f"gamma {config['gamma']:g}, for {episodes}")
     if choices.algorithm == "PPO" and is_chosen("train_batch_size_per_learner"):
         budget = f"about {situation.steps:,} steps" if situation.steps else "an open budget"
-        said.append(f"batches of {config['train_batch_size_per_learner']:,}, for {budget}")
+        reasons.append(f"batches of {config['train_batch_size_per_learner']:,}, for {budget}")
     if is_chosen("lambda_") and situation.is_noisy:
-        said.append(f"lambda {config['lambda_']:g}, since much of the reward is beyond control")
+        reasons.append(f"lambda {config['lambda_']:g}, since much of the reward is beyond control")
     if is_chosen("training_intensity"):
-        said.append(f"{config['training_intensity']:g} replayed steps for each new one")
+        reasons.append(f"{config['training_intensity']:g} replayed steps for each new one")
     if is_chosen("held_noise_steps"):
-        said.append("exploration that holds its noise, since rewards are sparse")
+        reasons.append("exploration that holds its noise, since rewards are sparse")
     normalised = {"observations": "observation_filter", "rewards": "normalize_rewards"}
     if which := [name for name, key in normalised.items() if is_chosen(key)]:
-        said.append(f"normalised {' and '.join(which)}")
+        reasons.append(f"normalised {' and '.join(which)}")
     notes = [f"chose {choices.algorithm}, because {why}"] if why else []
-    return [*notes, f"chose {'; '.join([*said, 'and the rest of `chosen` in status.json'])}"]
+    return [*notes, f"chose {'; '.join([*reasons, 'and the rest of `chosen` in status.json'])}"]

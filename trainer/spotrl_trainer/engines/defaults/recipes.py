@@ -13,7 +13,7 @@ from spotrl_trainer.rollout import vectorising
 
 Config = dict[str, Any]
 
-UPDATE_S = 0.005  # Of an off-policy learner, roughly. A step that takes as long is dear.
+UPDATE_S = 0.005  # Of an off-policy learner, roughly. A step that takes as long is slow.
 USUAL_STEPS = 1_000_000  # Stands for a budget that cannot be counted.
 _SHORT_STEPS = 100_000
 _ITERATION_S = 10
@@ -31,7 +31,7 @@ class Situation:
     episode_steps: int | None
     is_sparse: bool
     own_share: float | None
-    amounts: int  # In an action, if it has nothing else.
+    action_dims: int  # Of a continuous action. It is 0 if any part is discrete.
     has_numbers: bool  # In its observations, as opposed to pictures and categories.
     is_lone_image: bool
     imitates: bool = False
@@ -111,18 +111,18 @@ def _power_of_two(about: float, least: int, most: int) -> int:
 def _ppo(situation: Situation) -> Config:
     batch, is_image = _ppo_batch(situation), situation.is_lone_image
     # A short run has few updates, so they must be larger.
-    haste = min(max(math.sqrt(_SHORT_STEPS / situation.budget), 1), 3)
+    lr_factor = min(max(math.sqrt(_SHORT_STEPS / situation.budget), 1), 3)
     entropy = 0.02 if situation.is_noisy else 0.01
     config: Config = {
         "train_batch_size_per_learner": batch,
-        "minibatch_size": min(_power_of_two(batch / 16, 128 if haste < 2 else 64, 2048), batch),
+        "minibatch_size": min(_power_of_two(batch / 16, 128 if lr_factor < 2 else 64, 2048), batch),
         "num_epochs": 4 if is_image else 10,
-        "lr": situation.lr if is_image else round(haste * situation.lr, 4),
+        "lr": situation.lr if is_image else round(lr_factor * situation.lr, 4),
         "anneal_lr": True,
         "lambda_": 0.85 if situation.is_noisy else 0.95,
         "clip_param": 0.2,
         "use_kl_loss": False,
-        "entropy_coeff": round(entropy / (situation.amounts or 1), 5),  # It adds up over them.
+        "entropy_coeff": round(entropy / (situation.action_dims or 1), 5),  # Entropy is their sum.
         "normalize_values": True,
         "vf_clip_param": 1e9,
         "vf_loss_coeff": 0.1,  # Or the critic would crowd the policy out of shared layers.
@@ -135,10 +135,10 @@ def _ppo(situation: Situation) -> Config:
             "vf_share_layers": is_image,
         },
     }
-    if situation.amounts:
+    if situation.action_dims:
         config["action_penalty"] = 0.1
-        # Beyond two amounts, the noise of a whole action stays as large as theirs.
-        config["log_std_init"] = round(min(0.5 * math.log(2 / situation.amounts), 0), 2)
+        # An action of more than two dimensions gets the same total variance as one of two.
+        config["log_std_init"] = round(min(0.5 * math.log(2 / situation.action_dims), 0), 2)
         config["model_config"]["free_log_std"] = True
     if situation.is_long_and_clean:  # At first the critic knows too little to be trusted.
         config |= {"gamma": 0.9999, "lambda_": 0.975, "final_lambda": 0.85}
@@ -146,10 +146,9 @@ def _ppo(situation: Situation) -> Config:
         config["model_config"] |= {"lstm_cell_size": 64, "max_seq_len": 16, "vf_share_layers": True}
         config |= {"minibatch_size": min(2 * config["minibatch_size"], batch), "grad_clip": 0.5}
     if situation.is_game:  # A high entropy bonus keeps self-play from going round in circles.
-        bonus = (
-            config["entropy_coeff"] if situation.amounts else [[0, 0.3], [situation.budget, 0.05]]
-        )
-        config |= {"gamma": 0.997, "entropy_coeff": bonus, "num_epochs": 3}
+        config |= {"gamma": 0.997, "num_epochs": 3}
+        if not situation.action_dims:
+            config["entropy_coeff"] = [[0, 0.3], [situation.budget, 0.05]]
         config["model_config"] |= {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu"}
     return config | _ppo_envs(situation, batch)
 
@@ -161,9 +160,8 @@ def _ppo_batch(situation: Situation) -> int:
     about = (8 if situation.is_noisy or situation.is_game else 4) * math.sqrt(situation.budget)
     batch = _power_of_two(max(about, 64 * situation.runners), 256, 2**15)
     batch = max(batch, situation.given("minibatch_size") or 0)
-    batch = max(
-        batch, 16 * (situation.envs or 0) * situation.runners if situation.vector_size else 0
-    )
+    if situation.vector_size:
+        batch = max(batch, 16 * (situation.envs or 0) * situation.runners)
     at_once = (situation.fragment or 1) * (situation.envs or 1)
     return int(at_once * math.ceil(batch / at_once))
 
@@ -178,12 +176,8 @@ def _ppo_envs(situation: Situation, batch: int) -> Config:
         least_steps = max(batch // most // runners, 32)
         config[_ENVS] = vectorising.choose(situation.cost, batch, runners, least_steps)
     copies = runners * (situation.envs or config.get(_ENVS, 1))
-    is_plain = not (situation.is_team or situation.vector_size)
-    if (
-        is_plain
-        and (steps := situation.episode_steps)
-        and 1 < copies < situation.budget / (4 * steps)
-    ):
+    is_plain, steps = not (situation.is_team or situation.vector_size), situation.episode_steps
+    if is_plain and steps and 1 < copies < situation.budget / (4 * steps):
         config["stagger_steps"] = steps
     return config
 

@@ -79,11 +79,10 @@ class _RLlibInference(InferenceModule):
             batch = tree.map_structure(lambda values: values.unsqueeze(1), batch)
             batch[Columns.STATE_IN] = tree.unflatten_as(self._initial_state, list(states))
         output = self.network.forward_inference(batch)
-        chooses = Columns.ACTIONS in output
-        values = tree.flatten(output[Columns.ACTIONS if chooses else Columns.ACTION_DIST_INPUTS])
+        has_actions = Columns.ACTIONS in output
+        key = Columns.ACTIONS if has_actions else Columns.ACTION_DIST_INPUTS
+        values = tree.flatten(output[key])
         if states:
-            values, states = (
-                [step.squeeze(1) for step in values],
-                tree.flatten(output[Columns.STATE_OUT]),
-            )
-        return Inference(values, None, states) if chooses else Inference((), values[0], states)
+            values = [step.squeeze(1) for step in values]
+            states = tree.flatten(output[Columns.STATE_OUT])
+        return Inference(values, None, states) if has_actions else Inference((), values[0], states)

@@ -36,12 +36,12 @@ class First(RLlibCallback):
         """RLlib's own means cover other episodes than those that spotrl reports."""
         if not (recent := self.recent()):
             return
-        returns, found = [each["episode_return"] for each in recent], means(recent)
-        obs = result.setdefault("env_runners", {})
-        obs["episode_return_mean"] = found["episode_return"]
-        obs["episode_return_min"], obs["episode_return_max"] = min(returns), max(returns)
+        returns, found = [episode["episode_return"] for episode in recent], means(recent)
+        reported = result.setdefault("env_runners", {})
+        reported["episode_return_mean"] = found["episode_return"]
+        reported["episode_return_min"], reported["episode_return_max"] = min(returns), max(returns)
         for name in (name for name in found if name.startswith(POLICY_RETURN)):
-            by_policy = obs.setdefault("module_episode_returns_mean", {})
+            by_policy = reported.setdefault("module_episode_returns_mean", {})
             by_policy[name.removeprefix(POLICY_RETURN)] = found[name]
 
 

@@ -77,7 +77,7 @@ def _encoded(env: Any, by_agent: dict[Any, Encoding]) -> Any:
 def _resolved(config: Any, settings: dict[str, Any]) -> dict[str, Any]:
     def code(name: str, value: Any) -> Any:
         if isinstance(value, list):
-            return [code(name, each) for each in value]
+            return [code(name, item) for item in value]
         is_named = isinstance(value, str) and re.search("[:.]", value)
         return making.resolve(f"config.{name}", value) if is_named else value
 

@@ -42,13 +42,11 @@ class Curriculum:
         func = partial(func, **given) if (given := options.pop("kwargs", None)) else func
         steps = self._runner.num_env_steps_sampled_lifetime
         results = locally(func, **options)
-        if (
-            self._runner.num_env_steps_sampled_lifetime == steps
-        ):  # Or it is how batches are fetched.
+        # A call that samples is how an algorithm fetches its batches, and is not to be repeated.
+        if self._runner.num_env_steps_sampled_lifetime == steps:
             code = getattr(inner, "__code__", None)
-            self._note(
-                f"{code.co_qualname}:{code.co_firstlineno}" if code else str(type(inner)), func
-            )
+            name = f"{code.co_qualname}:{code.co_firstlineno}" if code else str(type(inner))
+            self._note(name, func)
             if any(result is not None for result in results):
                 _warn_of_results()
         return results

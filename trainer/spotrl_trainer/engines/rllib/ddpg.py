@@ -82,7 +82,7 @@ class TD3(DQN):
         return TD3Config()
 
 
-def _values(critics: nn.ModuleList, observations: Any, actions: Any) -> torch.Tensor:
+def _q_values(critics: nn.ModuleList, observations: Any, actions: Any) -> torch.Tensor:
     """A row for each critic."""
     both = torch.cat([observations.flatten(1), actions.flatten(1)], dim=1)
     return torch.stack([critic(both).squeeze(1) for critic in critics])
@@ -95,7 +95,7 @@ class DDPGModule(TorchRLModule, InferenceOnlyAPI):
         self.actor = relu_mlp([obs_size, *settings["actor_hiddens"]], action_size)
         self.critics = nn.ModuleList(
             relu_mlp([obs_size + action_size, *settings["critic_hiddens"]], 1)
-            for _ in range(1 + settings["twin_q"])
+            for _ in range(2 if settings["twin_q"] else 1)
         )
         self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
@@ -119,11 +119,11 @@ class DDPGModule(TorchRLModule, InferenceOnlyAPI):
         unsquashed = self.actor(observations)
         # The actor learns through the critic, but must not teach it.
         frozen = {name: value.detach() for name, value in self.critics[0].named_parameters()}
-        chosen = torch.cat([observations, torch.tanh(unsquashed)], dim=1)
+        inputs = torch.cat([observations, torch.tanh(unsquashed)], dim=1)
         return {
-            "values": _values(self.critics, observations, batch[Columns.ACTIONS]),
+            "values": _q_values(self.critics, observations, batch[Columns.ACTIONS]),
             "unsquashed": unsquashed,
-            "actor_values": torch.func.functional_call(self.critics[0], frozen, chosen),
+            "actor_values": torch.func.functional_call(self.critics[0], frozen, inputs),
         }
 
 
@@ -157,21 +157,20 @@ class DDPGLearner(TorchLearner):
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
     ) -> Any:
-        errors = fwd_out["values"] - self._targets(
-            self.module[module_id].unwrapped(), config, batch
-        )
+        targets = self._targets(self.module[module_id].unwrapped(), config, batch)
+        errors = fwd_out["values"] - targets
         critic_loss = (batch["weights"] * errors.square()).mean(1).sum()
-        sizes = errors.detach().abs().mean(0)
-        self.metrics.log_value((module_id, TD_ERROR_KEY), sizes, reduce="item_series")
+        td_error = errors.detach().abs().mean(0)
+        self.metrics.log_value((module_id, TD_ERROR_KEY), td_error, reduce="item_series")
         penalty = config.action_penalty * fwd_out["unsquashed"].square().mean()
         actor_loss = penalty - fwd_out["actor_values"].mean()
         self.metrics.log_dict(
             {"critic_loss": critic_loss, "actor_loss": actor_loss}, key=module_id, window=1
         )
-        return critic_loss + actor_loss if self._actors_turn else critic_loss
+        return critic_loss + actor_loss if self._updates_actor else critic_loss
 
     @property
-    def _actors_turn(self) -> bool:
+    def _updates_actor(self) -> bool:
         return bool(self._updates % self.config.policy_delay == 0)
 
     @torch.no_grad()
@@ -179,7 +178,7 @@ class DDPGLearner(TorchLearner):
         next_obs = batch[Columns.NEXT_OBS].flatten(1)
         actions, bound = torch.tanh(module.target_actor(next_obs)), config.target_noise_clip
         actions += (config.target_noise * torch.randn_like(actions)).clamp(-bound, bound)
-        values = _values(module.target_critics, next_obs, actions.clamp(-1, 1)).min(0).values
+        values = _q_values(module.target_critics, next_obs, actions.clamp(-1, 1)).min(0).values
         discounts = config.gamma ** batch["n_step"] * ~batch[Columns.TERMINATEDS].bool()
         targets = (config.reward_scale * batch[Columns.REWARDS] + discounts * values).float()
         return targets.clamp(*config.clip_critic_targets) if config.clip_critic_targets else targets
@@ -191,9 +190,11 @@ class DDPGLearner(TorchLearner):
     @torch.no_grad()
     def after_gradient_based_update(self, *, timesteps: Any) -> None:
         super().after_gradient_based_update(timesteps=timesteps)
-        for module in (each.unwrapped() for each in self.module.values() if self._actors_turn):
-            targets = [*module.target_actor.parameters(), *module.target_critics.parameters()]
-            learned = [*module.actor.parameters(), *module.critics.parameters()]
-            for target, parameter in zip(targets, learned, strict=True):
-                target.lerp_(parameter, self.config.tau)
+        if self._updates_actor:
+            for wrapped in self.module.values():
+                module = wrapped.unwrapped()
+                targets = [*module.target_actor.parameters(), *module.target_critics.parameters()]
+                online = [*module.actor.parameters(), *module.critics.parameters()]
+                for target, parameter in zip(targets, online, strict=True):
+                    target.lerp_(parameter, self.config.tau)
         self._updates += 1

@@ -26,18 +26,18 @@ from spotrl_trainer.train.engine import About, Measures, Observer
 class RLlibEngine:
     def __init__(self, setup: Setup, config: Any, sampler: Sampler) -> None:
         config = config.copy(copy_frozen=False)
-        own = [each for each in force_list(config.callbacks_class) if each is not RLlibCallback]
-        self.algorithm = config.callbacks([callbacks.First, *own]).build_algo()
+        users = [kind for kind in force_list(config.callbacks_class) if kind is not RLlibCallback]
+        self.algorithm = config.callbacks([callbacks.First, *users]).build_algo()
         self._first: callbacks.First = self.algorithm.callbacks[0]
         self._sampler = sampler
         self._buffer = self.algorithm.local_replay_buffer
         self._observer: Observer | None = None
         self._task = setup.task
-        self._returns = RunningMeanStd()
+        self._return_rms = RunningMeanStd()
         self._results: list[Result] = []  # Of this iteration.
         self._missing_steps = 0  # That the buffer needs before the next update.
         self._replay_sampler = replay.ReplaySampler(
-            self.algorithm, setup.policy_of, lambda: self._returns
+            self.algorithm, setup.policy_of, lambda: self._return_rms
         )
         self.algorithm.env_runner.sample_through(self._fetch)
         state.prepare(self.algorithm)
@@ -92,7 +92,7 @@ class RLlibEngine:
     def restore(self, saved: State, chunks: Iterable[Any | None], changed: Set[str]) -> None:
         weights.require_same_acting(saved, self._task.acting, MisfitError)
         state.restore(self.algorithm, saved, changed)
-        self._returns = RunningMeanStd(**saved.get(rewards.KEY, {}))
+        self._return_rms = RunningMeanStd(**saved.get(rewards.KEY, {}))
         restored = replay.refill(self._buffer, map(self._replay_sampler.raw_episodes, chunks))
         replay.set_priorities(self._buffer, saved.get("priorities", {}))
         if self._buffer is not None:
@@ -106,10 +106,10 @@ class RLlibEngine:
     def warm_start(self, saved: State) -> None:
         weights.require_same_acting(saved, self._task.acting, weights.unfit_warm_start)
         self.about.notes.extend(state.warm_start(self.algorithm, saved))
-        self._returns = RunningMeanStd(**saved.get(rewards.KEY, {}))
+        self._return_rms = RunningMeanStd(**saved.get(rewards.KEY, {}))
 
     def for_runners(self) -> dict[str, Any]:
-        return {rewards.KEY: vars(self._returns), curriculum.KEY: self._first.curriculum.calls}
+        return {rewards.KEY: vars(self._return_rms), curriculum.KEY: self._first.curriculum.calls}
 
     def _fetch(self, policy: Policy, steps: int, **options: Any) -> list[Episodes]:
         assert self._observer
@@ -119,6 +119,6 @@ class RLlibEngine:
         if self._buffer is not None:
             chunks = [chunk for fragment in fragments for chunk in fragment.data.chunks]
             self._observer.keep({"episodes": chunks}, sum(fragment.steps for fragment in fragments))
-        self._returns = sum((fragment.data.returns for fragment in fragments), self._returns)
+        self._return_rms = sum((fragment.data.returns for fragment in fragments), self._return_rms)
         self._results += [result for fragment in fragments for result in fragment.results]
         return [fragment.data for fragment in fragments]

@@ -62,21 +62,21 @@ def greedy(config: Any, state: dict[str, Any], envs: int) -> Any:
 def evaluate(
     config: Any, state: dict[str, Any], episodes: int, seed: int, limit_s: float
 ) -> Iterator[list[Any]]:
-    """Yields chunks of episodes. Only each environment's first counts, or short ones would win."""
+    """Yields chunks of episodes. One episode of each copy counts, not to favour short ones."""
     envs = seeding.copies(episodes, config.num_envs_per_env_runner)
     with seeding.repeatable(seed):
         env_runner = greedy(config, state, envs)
         for played in range(0, episodes, envs):
-            for place, env in enumerate(env_runner.env.unwrapped.envs):
-                env.set_wrapper_attr("seeds", iter([seed + played + place]))
+            for index, env in enumerate(env_runner.env.unwrapped.envs):
+                env.set_wrapper_attr("seeds", iter([seed + played + index]))
             yield (chunks := env_runner.sample(num_timesteps=1, force_reset=True))
-            going = {chunk.id_ for chunk in chunks if not chunk.is_done}
+            running = {chunk.id_ for chunk in chunks if not chunk.is_done}
             for _ in episode_limit.steps(limit_s, episode_limit.MOST_STEPS // 10):
-                if not going:
+                if not running:
                     break
-                chunks = [c for c in env_runner.sample(num_timesteps=10 * envs) if c.id_ in going]
-                going -= {chunk.id_ for chunk in chunks if chunk.is_done}
+                chunks = [c for c in env_runner.sample(num_timesteps=10 * envs) if c.id_ in running]
+                running -= {chunk.id_ for chunk in chunks if chunk.is_done}
                 yield chunks
-            if going:
+            if running:
                 break
         env_runner.stop()

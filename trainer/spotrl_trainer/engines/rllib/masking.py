@@ -11,11 +11,11 @@ from ray.rllib.core.columns import Columns
 Batch = dict[str, Any]
 
 
-def _masked(batch: Batch, outputs: Batch, unlikely: float) -> Batch:
+def _masked(batch: Batch, outputs: Batch, fill: float) -> Batch:
     for key in outputs:
         if key in (Columns.ACTION_DIST_INPUTS, "target_action_dist_logits", "qf_preds"):
             allowed = batch[Columns.OBS][..., -outputs[key].shape[-1] :] > 0.5
-            outputs[key] = torch.where(allowed, outputs[key], unlikely)
+            outputs[key] = torch.where(allowed, outputs[key], fill)
     return outputs
 
 

@@ -42,7 +42,7 @@ def by_algorithm() -> dict[str, Any]:
     names = {name: of(default_config(name)) for name in ALGORITHMS}
     shared = set.intersection(*names.values())
     network = {*MODEL_DEFAULTS, *(field.name for field in fields(DefaultModelConfig))}
-    own = {name: sorted(each - shared) for name, each in names.items()}
+    own = {name: sorted(settings - shared) for name, settings in names.items()}
     defaults = {name: _defaults(name) for name in algorithms.BY_NAME}
     return {"*": sorted(shared), **own, "model_config": sorted(network), "defaults": defaults}
 

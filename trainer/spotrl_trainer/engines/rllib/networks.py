@@ -34,13 +34,13 @@ class _Joining(nn.Module):
         self.dense = config.dense.build("torch").net
 
     def forward(self, vectors: torch.Tensor) -> Any:
-        start, obs = 0, []
+        start, features = 0, []
         for shape, network in zip(self._shapes, self.images, strict=True):
             end = start + math.prod(shape)
-            obs.append(network(vectors[:, start:end].reshape(-1, *shape)))
+            features.append(network(vectors[:, start:end].reshape(-1, *shape)))
             start = end
         rest = [vectors[:, start:]] if start < vectors.shape[1] else []
-        return self.dense(torch.cat([*obs, *rest], 1))
+        return self.dense(torch.cat([*features, *rest], 1))
 
 
 class _MixedEncoder(TorchModel, Encoder):

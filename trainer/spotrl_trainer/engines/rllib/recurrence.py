@@ -14,19 +14,21 @@ class OneStep(nn.Module):
 
     def forward(self, sequence: torch.Tensor, state: Any) -> tuple[torch.Tensor, Any]:
         time_axis, is_lstm = int(self.layers.batch_first), isinstance(self.layers, nn.LSTM)
-        hiddens, cells = (list(each) for each in state) if is_lstm else (list(state), [])
+        hiddens, cells = map(list, state) if is_lstm else (list(state), [])
         value = sequence.squeeze(time_axis)
         for n, weights in enumerate(self.layers.all_weights):
-            new = nn.functional.linear(value, *weights[0::2])
-            old = nn.functional.linear(hiddens[n], *weights[1::2])
+            from_input = nn.functional.linear(value, *weights[0::2])
+            from_hidden = nn.functional.linear(hiddens[n], *weights[1::2])
             if is_lstm:
-                enter, keep, candidate, leave = (new + old).chunk(4, dim=1)
-                cells[n] = keep.sigmoid() * cells[n] + enter.sigmoid() * candidate.tanh()
-                value = leave.sigmoid() * cells[n].tanh()
+                gates = from_input + from_hidden
+                input_gate, forget_gate, candidate, output_gate = gates.chunk(4, dim=1)
+                kept = forget_gate.sigmoid() * cells[n]
+                cells[n] = kept + input_gate.sigmoid() * candidate.tanh()
+                value = output_gate.sigmoid() * cells[n].tanh()
             else:
-                reset, keep, _ = (new + old).sigmoid().chunk(3, dim=1)
-                candidate = (new.chunk(3, dim=1)[2] + reset * old.chunk(3, dim=1)[2]).tanh()
-                value = (1 - keep) * candidate + keep * hiddens[n]
+                reset, update, _ = (from_input + from_hidden).sigmoid().chunk(3, dim=1)
+                candidate = from_input.chunk(3, dim=1)[2] + reset * from_hidden.chunk(3, dim=1)[2]
+                value = (1 - update) * candidate.tanh() + update * hiddens[n]
             hiddens[n] = value
         stacked = torch.stack(hiddens)
         return value.unsqueeze(time_axis), (stacked, torch.stack(cells)) if is_lstm else stacked

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,16 +22,16 @@ class ReplaySampler:
     """
 
     def __init__(
-        self, algorithm: Any, policy_of: dict[Any, str], returns: Callable[[], RunningMeanStd]
+        self, algorithm: Any, policy_of: dict[Any, str], return_rms: Callable[[], RunningMeanStd]
     ) -> None:
         self._config = algorithm.config
         self._buffer = algorithm.local_replay_buffer
         self._policy_of = policy_of
-        self._returns = returns
+        self._return_rms = return_rms
         self._filters = filters.by_policy(algorithm.env_runner)
         self._stored: dict[str, Any] = {}  # Each agent's episodes, by id.
         if self._config.replays:
-            self._sample, self._buffer.sample = self._buffer.sample, self._draw
+            self._sample, self._buffer.sample = self._buffer.sample, self._normalized
 
     def raw_episodes(self, chunk: Any) -> Any:
         """Of the replay log. Formats 1 and 2 logged a list, as it was scaled then."""
@@ -38,41 +39,44 @@ class ReplaySampler:
             return list(chunk["episodes"])
         if chunk is None or not self._config.replays:
             return chunk
-        scale = rewards.scale(self._returns(), self._config)
+        scale = rewards.scale(self._return_rms(), self._config)
         for episode in (own for whole in chunk for own in by_agent(whole).values()):
             if self._config.normalize_rewards:
-                _change(episode.rewards, lambda reward: reward * scale)
-            if own := self._filter_of(episode):
-                mean, deviation = own.scaling()
-                _change(episode.observations, lambda o, m=mean, d=deviation: np.float32(o * d + m))
+                _map_column(episode.rewards, lambda reward: reward * scale)
+            if obs_filter := self._filter_of(episode):
+                mean, std = obs_filter.scaling()
+                _map_column(episode.observations, lambda o, m=mean, s=std: np.float32(o * s + m))
         return chunk
 
-    def _draw(self, *arguments: Any, n_step: Any = 1, gamma: float = 1, **options: Any) -> Any:
+    def _normalized(
+        self, *arguments: Any, n_step: Any = 1, gamma: float = 1, **options: Any
+    ) -> Any:
         is_known = isinstance(self._buffer, EpisodeReplayBuffer)
-        own_n_step = 1 if is_known and not options.get("batch_length_T") else n_step
-        drawn = self._sample(*arguments, n_step=own_n_step, gamma=gamma, **options)
-        if n_step != own_n_step:
+        buffer_n_step = 1 if is_known and not options.get("batch_length_T") else n_step
+        sampled = self._sample(*arguments, n_step=buffer_n_step, gamma=gamma, **options)
+        if n_step != buffer_n_step:
             low, high = n_step if isinstance(n_step, tuple) else (n_step, n_step + 1)
-            for step, stored in zip(drawn, self._origins(drawn), strict=True):
+            for step, stored in zip(sampled, self._source_episodes(sampled), strict=True):
                 _extend(step, stored, int(self._buffer.rng.integers(low, high)), gamma)
-        scale = rewards.scale(self._returns(), self._config)
+        scale = rewards.scale(self._return_rms(), self._config)
         scalings = {own: own.scaling() for own in self._filters.values()}
-        for step in drawn:
-            _change(step.rewards, lambda reward: rewards.scaled(reward, scale, self._config))
-            if own := self._filter_of(step):
-                _change(step.observations, lambda o, by=scalings[own]: standardized(o, *by))
-        return drawn
+        for step in sampled:
+            _map_column(step.rewards, lambda reward: rewards.scaled(reward, scale, self._config))
+            if obs_filter := self._filter_of(step):
+                mean, std = scalings[obs_filter]
+                _map_column(step.observations, partial(standardized, mean=mean, deviation=std))
+        return sampled
 
     def _filter_of(self, episode: Any) -> filters.Normalize | None:
         return self._filters.get(self._policy_of.get(episode.agent_id) or self._policy_of[None])
 
-    def _origins(self, drawn: list[Any]) -> list[Any]:
+    def _source_episodes(self, sampled: list[Any]) -> list[Any]:
         if (found := ray_private.episodes_last_drawn(self._buffer)) is not None:
             return found
-        if any(step.id_ not in self._stored for step in drawn):
+        if any(step.id_ not in self._stored for step in sampled):
             episodes = (own for whole in self._buffer.episodes for own in by_agent(whole).values())
             self._stored = {episode.id_: episode for episode in episodes}
-        return [self._stored[step.id_] for step in drawn]
+        return [self._stored[step.id_] for step in sampled]
 
 
 def _extend(step: Any, stored: Any, length: int, gamma: float) -> None:
@@ -81,13 +85,13 @@ def _extend(step: Any, stored: Any, length: int, gamma: float) -> None:
     reward = stored.get_rewards(slice(step.t_started, end))
     step.rewards.data = [np.dot(reward, gamma ** np.arange(len(reward)))]
     step.observations.data = [step.get_observations(0), stored.get_observations(end)]
-    _change(step.extra_model_outputs["n_step"], lambda was: np.full_like(was, len(reward)))
+    _map_column(step.extra_model_outputs["n_step"], lambda was: np.full_like(was, len(reward)))
     step.is_terminated = end == len(stored) and stored.is_terminated
     step.is_truncated = end == len(stored) and stored.is_truncated
 
 
-def _change(column: Any, change: Callable[..., Any]) -> None:
-    """Into new arrays, since a drawn step shares the buffer's."""
+def _map_column(column: Any, change: Callable[..., Any]) -> None:
+    """Into new arrays, since a sampled step shares the buffer's."""
     changed = change(np.asarray(column.data))
     column.data = list(changed) if isinstance(column.data, list) else changed
 

@@ -11,7 +11,7 @@ from ray.tune.result import AUTO_RESULT_KEYS
 
 from spotrl_trainer.engines.weights import ONLY_POLICY, finite_loss
 
-# Infinite whenever a sure policy gives an action no chance at all, while learning goes on.
+# Infinite whenever the policy gives an action zero probability, while learning goes on.
 _KL = "mean_kl_loss"
 _MOST_CUSTOM = 100
 _OF_LEARNERS = {"entropy": "entropy", "vf_explained_var": "explained_variance"}
@@ -54,7 +54,8 @@ def of_learners(result: dict[str, Any]) -> dict[str, float]:
         found |= {
             prefix + ours: values[name] for name, ours in _OF_LEARNERS.items() if name in values
         }
-        found |= {prefix + "entropy": -values["logps"]} if "logps" in values else {}  # SAC's.
+        if "logps" in values:  # SAC's.
+            found[prefix + "entropy"] = -values["logps"]
     return dict(_numbers(found))
 
 

@@ -20,9 +20,11 @@ from spotrl_trainer.session.checkpoints.files import State
 def prepare(algorithm: Any) -> None:
     """Before training, so that a learner's thread can later be paused."""
     if isinstance(algorithm, IMPALA):
-        _on_learners(
-            algorithm, lambda each: setattr(each, "thread", ray_private.LearnerThread(each))
-        )
+        _on_learners(algorithm, _add_thread)
+
+
+def _add_thread(learner: Any) -> None:
+    learner.thread = ray_private.LearnerThread(learner)
 
 
 def capture(algorithm: Any) -> State:

@@ -51,9 +51,10 @@ class EpisodeWorker:
         chunks = env_runner.sample(**options)
         connectors = env_runner.get_state(components=_CONNECTORS)[_CONNECTORS]
         results = self._returns.add(chunks)
-        chunks, moments = self._with_changed_rewards(chunks, RunningMeanStd(**policy[rewards.KEY]))
+        known = RunningMeanStd(**policy[rewards.KEY])
+        chunks, return_rms = self._with_changed_rewards(chunks, known)
         return RolloutFragment(
-            data=Episodes(chunks, env_runner.get_metrics(), connectors, moments),
+            data=Episodes(chunks, env_runner.get_metrics(), connectors, return_rms),
             steps=sum(chunk.env_steps() for chunk in chunks),
             results=results,
         )
@@ -64,7 +65,7 @@ class EpisodeWorker:
         config.env_config = merge(config.env_config, settings.env_config)
         chunks = env_runners.evaluate(config, policy, episodes, settings.seed, limit_s)
         yield from map(returns.add, chunks)
-        yield [{**each, episode_limit.CUT: 1} for each in returns.under_way.values()]
+        yield [{**sums, episode_limit.CUT: 1} for sums in returns.under_way.values()]
 
     def close(self) -> None:
         self._env_runner.stop()
@@ -77,17 +78,17 @@ class EpisodeWorker:
         for chunk in chunks:
             if hasattr(chunk, "agent_episodes"):
                 chunk.agent_episodes = {a: copy.copy(e) for a, e in chunk.agent_episodes.items()}
-            episodes |= {(chunk.id_, agent): own for agent, own in by_agent(chunk).items()}
+            episodes |= {(chunk.id_, agent): episode for agent, episode in by_agent(chunk).items()}
         streams = {
-            key: (own.get_rewards(), np.arange(len(own)) == len(own) - own.is_done)
-            for key, own in episodes.items()
+            key: (episode.get_rewards(), np.arange(len(episode)) == len(episode) - episode.is_done)
+            for key, episode in episodes.items()
         }
-        changed, moments = self._rewards.changed(streams, known)
-        for key, own in episodes.items():
-            own.rewards = held = copy.copy(own.rewards)
+        changed, return_rms = self._rewards.changed(streams, known)
+        for key, episode in episodes.items():
+            episode.rewards = held = copy.copy(episode.rewards)
             data = [*held.data[: held.lookback], *changed[key]]
-            held.data = np.array(data) if own.is_numpy else data
-        return chunks, moments
+            held.data = np.array(data) if episode.is_numpy else data
+        return chunks, return_rms
 
 
 class _Returns:
@@ -102,13 +103,13 @@ class _Returns:
         for chunk in chunks:
             sums = self.under_way[chunk.id_]
             sums["episode_return"] += float(chunk.get_return())
-            for agent, own in by_agent(chunk).items():
+            for agent, episode in by_agent(chunk).items():
                 if agent is not None:
-                    sums[POLICY_RETURN + chunk.module_for(agent)] += float(own.get_return())
+                    sums[POLICY_RETURN + chunk.module_for(agent)] += float(episode.get_return())
         return [self._result(chunk) for chunk in chunks if chunk.is_done]
 
     def _result(self, chunk: Any) -> Result:
-        infos = (own.get_infos(-1) for own in by_agent(chunk).values() if self._info_keys)
+        infos = (episode.get_infos(-1) for episode in by_agent(chunk).values() if self._info_keys)
         return {**self.under_way.pop(chunk.id_), **info_numbers(ChainMap(*infos), self._info_keys)}
 
 

@@ -25,7 +25,7 @@ class DDPG(Algorithm[DDPGSettings]):
         self.actor = relu_mlp([obs_size, *settings.actor_hiddens], action_size)
         self.critics = nn.ModuleList(
             relu_mlp([obs_size + action_size, *settings.critic_hiddens], 1)
-            for _ in range(1 + settings.twin_q)
+            for _ in range(2 if settings.twin_q else 1)
         )
         self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
@@ -55,7 +55,8 @@ class DDPG(Algorithm[DDPGSettings]):
         q = q_values(self.critics[:1], obs, unsquashed.tanh(), frozen=True)
         actor_loss = self.settings.action_penalty * unsquashed.square().mean() - q.mean()
 
-        return critic_loss + actor_loss if self.updates_actor else critic_loss, {
+        loss = critic_loss + actor_loss if self.updates_actor else critic_loss
+        return loss, {
             "td_error": td_errors.abs().mean(0),
             "critic_loss": critic_loss,
             "actor_loss": actor_loss,

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from spotrl_contract.spec.settings.algorithms import DQNSettings
 from spotrl_trainer.engines.arrays import networks
 from spotrl_trainer.engines.arrays.algorithms.base import Algorithm, Batch
-from spotrl_trainer.engines.arrays.buffers.rollout import as_inputs
+from spotrl_trainer.engines.arrays.buffers.rollout import preprocess_obs
 from spotrl_trainer.engines.arrays.optim import Adam, FlatParameters, scheduled
 from spotrl_trainer.engines.weights import Weights
 from spotrl_trainer.envs.spaces.encoding import Encoding
@@ -53,7 +53,7 @@ class DQN(Algorithm[DQNSettings]):
         return self
 
     def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
-        obs, next_obs = as_inputs(batch["obs"]), as_inputs(batch["next_obs"])
+        obs, next_obs = preprocess_obs(batch["obs"]), preprocess_obs(batch["next_obs"])
         with torch.no_grad():
             next_q = self.q_values(self.target_network, next_obs)
             ranking = self.q_values(self.q_network, next_obs) if self.settings.double_q else next_q
@@ -76,6 +76,7 @@ class DQN(Algorithm[DQNSettings]):
     def step(self, steps: float) -> None:
         super().step(steps)
         if steps - self.scalars["target_updated_at"] >= self.settings.target_network_update_freq:
+            # The Polyak update. With the usual tau of 1, it is a copy.
             self._target_weights.values.lerp_(self.runner_weights.values, self.settings.tau)
             self.scalars["target_updated_at"] = steps
 

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from spotrl_contract.spec.settings.algorithms import PPOSettings
 from spotrl_trainer.engines.arrays import networks, value_normalization
 from spotrl_trainer.engines.arrays.algorithms.base import Algorithm, Batch, regression_loss
-from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout, as_inputs, rows
+from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout, flattened, preprocess_obs
 from spotrl_trainer.engines.arrays.distributions import Categorical, DiagGaussian
 from spotrl_trainer.engines.arrays.optim import Adam, scheduled
 from spotrl_trainer.engines.inference import Inference
@@ -91,7 +91,7 @@ class PPO(Algorithm[PPOSettings]):
 
     def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
         """Of a minibatch. Its "log_prob" and "dist_inputs" are the old policy's."""
-        settings, obs, advantages = self.settings, as_inputs(batch["obs"]), batch["advantages"]
+        settings, obs, advantages = self.settings, preprocess_obs(batch["obs"]), batch["advantages"]
         latent_pi, latent_vf = self.extract_features(obs, batch)
         distribution = self.distribution(self.dist_inputs(obs, self.policy_head(latent_pi)))
         values = self.value_head(latent_vf)[:, 0]
@@ -196,20 +196,20 @@ class PPO(Algorithm[PPOSettings]):
                 rollout, values, final_values
             )
         advantages = gae(rollout, values, final_values, gamma, gae_lambda)
-        actions, dist_inputs = rows(rollout.actions), rows(rollout.dist_inputs)
+        actions, dist_inputs = flattened(rollout.actions), flattened(rollout.dist_inputs)
         distribution = self.distribution(torch.from_numpy(dist_inputs))
         columns = {
-            "obs": rows(rollout.obs),
+            "obs": flattened(rollout.obs),
             "actions": actions,
             "dist_inputs": dist_inputs,
             "log_prob": distribution.log_prob(torch.from_numpy(actions)).numpy(),
-            "advantages": rows(advantages),
-            "returns": rows(advantages + values),
+            "advantages": flattened(advantages),
+            "returns": flattened(advantages + values),
         }
         if self.settings.normalize_values:  # How far each advantage rises if all values fall by 1.
             no_rewards = replace(rollout, rewards=np.zeros_like(values))
             minus_one = np.full_like(values, -1), np.full_like(final_values, -1)
-            columns["offset_weights"] = rows(gae(no_rewards, *minus_one, gamma, gae_lambda))
+            columns["offset_weights"] = flattened(gae(no_rewards, *minus_one, gamma, gae_lambda))
         kept = rollout.not_skipped
         return {name: column[kept] for name, column in columns.items()}
 
@@ -218,9 +218,10 @@ class PPO(Algorithm[PPOSettings]):
 
         def values(obs: Array) -> Array:
             parts = torch.from_numpy(obs).split(max(_MOST_CRITIC_INPUTS // obs[0].size, 1))
-            return torch.cat([self.critic(as_inputs(part)) for part in parts])[:, 0].numpy()
+            return torch.cat([self.critic(preprocess_obs(part)) for part in parts])[:, 0].numpy()
 
-        return values(rows(rollout.obs)).reshape(rollout.rewards.shape), values(rollout.final_obs)
+        of_steps = values(flattened(rollout.obs))
+        return of_steps.reshape(rollout.rewards.shape), values(rollout.final_obs)
 
     def extract_features(self, obs: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         """For the policy head, and for the value head."""

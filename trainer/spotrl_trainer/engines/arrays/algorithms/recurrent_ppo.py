@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from spotrl_trainer.engines.arrays.algorithms.base import Batch
 from spotrl_trainer.engines.arrays.algorithms.ppo import MASKED_LOGIT, PPO, shuffled_epochs
-from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout, as_inputs, rows
+from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout, flattened, preprocess_obs
 from spotrl_trainer.engines.inference import Inference
 
 
@@ -74,23 +74,25 @@ class RecurrentPPO(PPO):
 
     def predict_values(self, rollout: Rollout) -> tuple[Array, Array]:
         def values(obs: Array, states: Array) -> Array:
-            _, features, _ = self._step(as_inputs(torch.from_numpy(obs)), torch.from_numpy(states))
+            inputs = preprocess_obs(torch.from_numpy(obs))
+            _, features, _ = self._step(inputs, torch.from_numpy(states))
             return np.asarray(self.value_head(features)[:, 0])
 
         assert rollout.states is not None
         assert rollout.next_states is not None
-        of_steps = values(rows(rollout.obs), rows(rollout.states)).reshape(rollout.rewards.shape)
-        return of_steps, values(rollout.final_obs, rollout.next_states[rollout.last])
+        of_steps = values(flattened(rollout.obs), flattened(rollout.states))
+        of_finals = values(rollout.final_obs, rollout.next_states[rollout.last])
+        return of_steps.reshape(rollout.rewards.shape), of_finals
 
     def postprocess(self, rollout: Rollout) -> dict[str, Array]:
         """With each sequence's length and first state. None goes past an episode's end."""
         assert rollout.states is not None
         kept, longest = rollout.not_skipped, self.settings.network.max_seq_len
-        ends = np.flatnonzero(rows(rollout.last)[kept]) + 1
+        ends = np.flatnonzero(flattened(rollout.last)[kept]) + 1
         episodes = itertools.pairwise([0, *ends])
         starts = np.array([n for span in episodes for n in range(*span, longest)], np.int64)
         sequences = {
-            "states": rows(rollout.states)[kept][starts],
+            "states": flattened(rollout.states)[kept][starts],
             "lengths": np.diff(starts, append=ends[-1:]),
         }
         return super().postprocess(rollout) | sequences

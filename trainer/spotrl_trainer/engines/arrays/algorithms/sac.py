@@ -40,7 +40,7 @@ class SAC(Algorithm[SACSettings]):
             networks.FusedCritic(observations.size, size, network)
             if is_fused
             else _critic(observations.size + size, network, observations.version)
-            for _ in range(1 + settings.twin_q)
+            for _ in range(2 if settings.twin_q else 1)
         )
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
         self.log_alpha = nn.Parameter(torch.tensor([math.log(settings.initial_alpha)]))

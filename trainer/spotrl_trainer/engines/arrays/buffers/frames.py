@@ -16,7 +16,7 @@ class Frames(np.ndarray[Any, Any]):
         channels = np.ascontiguousarray(np.moveaxis(images, -1, -3))
         flat = channels.reshape(-1, *channels.shape[-2:])
         seen: dict[bytes, int] = {}
-        firsts = [seen.setdefault(channel.tobytes(), place) for place, channel in enumerate(flat)]
+        firsts = [seen.setdefault(channel.tobytes(), n) for n, channel in enumerate(flat)]
         kept, index = np.unique(firsts, return_inverse=True)
         return _restacked, (flat[kept], index.reshape(channels.shape[:-2]))
 
@@ -26,5 +26,5 @@ def _restacked(channels: NDArray[Any], index: NDArray[Any]) -> NDArray[Any]:
 
 
 def sent_once(obs: NDArray[Any]) -> NDArray[Any]:
-    """The same values. Only images are bytes."""
+    """Marks images, which are the only observations of bytes, as `Frames`."""
     return obs.view(Frames) if obs.dtype == np.uint8 else obs

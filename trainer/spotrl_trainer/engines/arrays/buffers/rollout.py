@@ -13,7 +13,7 @@ _STEP_FIELDS = "obs", "actions", "rewards", "terminated"
 
 @dataclass(frozen=True)
 class Rollout:
-    """Each array but `final_obs` is [environments, times, ...]. No observation is there twice.
+    """Each array but `final_obs` is [environments, times, ...]. Each observation is stored once.
 
     A step's next observation is that of the next time, unless the step is `last`: its episode has
     ended, or the rollout has. Those steps' next observations are in `final_obs`, in the same order.
@@ -41,11 +41,11 @@ class Rollout:
 
     @property
     def not_skipped(self) -> Array | slice:
-        """An index of the real steps, once environments and times are one axis."""
-        return slice(None) if self.skipped is None else ~rows(self.skipped)
+        """Indexes the real steps of a `flattened` array."""
+        return slice(None) if self.skipped is None else ~flattened(self.skipped)
 
     def without_skipped(self) -> "Rollout":
-        """As one environment's, whose episodes are cut where a real one's steps end."""
+        """Joins all environments into one, truncating each where its rollout ended."""
         if self.skipped is None:
             return self
         kept, last = ~self.skipped, self.last
@@ -57,11 +57,11 @@ class Rollout:
         )
 
 
-def rows(values: Array) -> Array:
-    """With environments and times as one axis."""
+def flattened(values: Array) -> Array:
+    """From [environments, times, ...] to [steps, ...]."""
     return values.reshape(-1, *values.shape[2:])
 
 
-def as_inputs(obs: torch.Tensor) -> torch.Tensor:
+def preprocess_obs(obs: torch.Tensor) -> torch.Tensor:
     """Images stay bytes until they reach the network."""
     return obs / 255 if obs.dtype == torch.uint8 else obs

@@ -1,4 +1,4 @@
-"""Draws rows in proportion to their priorities (Schaul et al., 2016)."""
+"""Samples rows in proportion to their priorities (Schaul et al., 2016)."""
 
 import numpy as np
 
@@ -22,8 +22,8 @@ class SumTree:
             indices = indices // _BRANCHES
             above.reshape(-1)[indices] = below[indices].sum(1)
 
-    def draw(self, count: int, random: np.random.Generator) -> Array:
-        """Never a leaf of zero. Each level has a draw of its own, for the same reason."""
+    def sample(self, count: int, random: np.random.Generator) -> Array:
+        """Never a leaf of zero. Each level takes a new random number, so rounding cannot add up."""
         indices = np.zeros(count, np.int64)
         for level in reversed(self._levels):
             sums = level[indices].cumsum(1)

@@ -35,21 +35,21 @@ class FastPPO(PPO):
         size, advantages = len(obs), batch["advantages"]
         head_output, values = self._network(obs)
         head_output = self._with_free_log_std(head_output)
-        policy = self.distribution(self.dist_inputs(obs, head_output))
+        new = self.distribution(self.dist_inputs(obs, head_output))
 
-        ratio = policy.log_prob(actions).sub_(batch["log_prob"]).exp_()
+        ratio = new.log_prob(actions).sub_(batch["log_prob"]).exp_()
         surrogate = advantages * ratio
         clipped = advantages * ratio.clamp(1 - settings.clip_param, 1 + settings.clip_param)
         log_prob_grad = torch.where(surrogate <= clipped, surrogate, 0).mul_(-1 / size)[:, None]
         kl_coeff = self.scalars["kl_coeff"] / size if settings.use_kl_loss else 0
-        old = self.distribution(batch["dist_inputs"]) if kl_coeff else policy
-        terms = policy, old, actions, log_prob_grad, kl_coeff, self.entropy_coeff / size
+        old = self.distribution(batch["dist_inputs"]) if kl_coeff else new
+        terms = new, old, actions, log_prob_grad, kl_coeff, self.entropy_coeff / size
         if self.is_discrete:  # Masked actions have no probability, and so get zero gradient.
             policy_grad = _categorical_grad(*terms)
         else:
             mean_grad, log_std_grad = _gaussian_grad(*terms)
             if self.action_penalty:
-                excess = nn.functional.softshrink(policy.mean, 1)
+                excess = nn.functional.softshrink(new.mean, 1)
                 mean_grad.add_(excess, alpha=2 * self.action_penalty / size)
             policy_grad = self._through_log_std(head_output, mean_grad, log_std_grad)
 
@@ -72,11 +72,11 @@ class FastPPO(PPO):
 
 
 def _categorical_grad(
-    policy: Categorical, old: Categorical, actions: Tensor, weights: Tensor, kl: float, bonus: float
+    new: Categorical, old: Categorical, actions: Tensor, weights: Tensor, kl: float, bonus: float
 ) -> Tensor:
-    """At the logits, of `weights * log_prob + kl * KL(old, policy) - bonus * entropy`."""
+    """At the logits, of `weights * log_prob + kl * KL(old, new) - bonus * entropy`."""
     parts = []
-    for n, log_probs in enumerate(policy.log_probs):
+    for n, log_probs in enumerate(new.log_probs):
         probs, factor = log_probs.exp(), kl - weights
         if bonus:
             factor = factor + bonus * (log_probs - (probs * log_probs).sum(1, keepdim=True))
@@ -86,7 +86,7 @@ def _categorical_grad(
 
 
 def _gaussian_grad(
-    policy: DiagGaussian,
+    new: DiagGaussian,
     old: DiagGaussian,
     actions: Tensor,
     weights: Tensor,
@@ -94,11 +94,11 @@ def _gaussian_grad(
     bonus: float,
 ) -> tuple[Tensor, Tensor]:
     """The same, at the mean and at the logarithm of the deviation."""
-    z = (actions - policy.mean) / policy.std
+    z = (actions - new.mean) / new.std
     mean_grad = weights * z
     log_std_grad = mean_grad * z - (weights + (bonus - kl))
     if kl:
-        shift = (policy.mean - old.mean) / policy.std
+        shift = (new.mean - old.mean) / new.std
         mean_grad.add_(shift, alpha=kl)
-        log_std_grad.sub_((old.std / policy.std).square_().addcmul_(shift, shift), alpha=kl)
-    return mean_grad / policy.std, log_std_grad
+        log_std_grad.sub_((old.std / new.std).square_().addcmul_(shift, shift), alpha=kl)
+    return mean_grad / new.std, log_std_grad

@@ -21,7 +21,7 @@ class FastSAC(SAC):
         self._targets = [Dense(critic) for critic in self.target_critics]
         self._alpha = self.optimizers["alpha"].flat
         constant = self._alpha.values.new_tensor
-        self._most_log_prob = constant([-self.target_entropy])
+        self._target_log_prob = constant([-self.target_entropy])
         self._log_constant = constant(-(LOG_SQRT_2PI + 2 * math.log(2)) * self.action_size)
         return self
 
@@ -32,7 +32,7 @@ class FastSAC(SAC):
         if report:
             return super().backward(batch, report)
         obs, size = torch.cat([batch["obs"], batch["next_obs"]]), len(batch["actions"])
-        alpha, mean_of = self._alpha.values.exp(), 1 / size
+        alpha, inverse_size = self._alpha.values.exp(), 1 / size
 
         # One pass of the actor, over obs and next_obs: [2 * size, actions].
         mean, raw_log_std = self._actor(obs).chunk(2, 1)
@@ -56,8 +56,8 @@ class FastSAC(SAC):
         td_errors = taken_q - target
         q_grad = q.new_zeros(len(self._critics), 2 * size)
         taken_grad, sampled_grad = q_grad.chunk(2, 1)
-        taken_grad.addcmul_(td_errors.clamp(-1, 1), batch["weights"], value=mean_of)
-        sampled_grad.scatter_(0, sampled_q.min(0, keepdim=True).indices, -mean_of)
+        taken_grad.addcmul_(td_errors.clamp(-1, 1), batch["weights"], value=inverse_size)
+        sampled_grad.scatter_(0, sampled_q.min(0, keepdim=True).indices, -inverse_size)
         pairs = zip(self._critics, q_grad.unsqueeze(2).unbind(), strict=True)
         input_grad = reduce(
             torch.add, [critic.backward(grad, size, to_inputs=True) for critic, grad in pairs]
@@ -65,12 +65,12 @@ class FastSAC(SAC):
 
         # Back through tanh and the noise, with the gradient of alpha * log_prob on the way.
         squashed, action_grad = actions[:size], input_grad[:, -self.action_size :]
-        inner = (action_grad * squashed).sub_(alpha, alpha=2 * mean_of)
+        inner = (action_grad * squashed).sub_(alpha, alpha=2 * inverse_size)
         mean_grad = torch.addcmul(action_grad, squashed, inner, value=-1)
-        log_std_grad = (mean_grad * offsets[:size]).sub_(alpha, alpha=mean_of)
+        log_std_grad = (mean_grad * offsets[:size]).sub_(alpha, alpha=inverse_size)
         log_std_grad.mul_((log_std == raw_log_std)[:size])
         self._actor.backward(torch.cat([mean_grad, log_std_grad], 1))
-        torch.sub(self._most_log_prob, log_prob.sum(), alpha=mean_of, out=self._alpha.grad)
+        torch.sub(self._target_log_prob, log_prob.sum(), alpha=inverse_size, out=self._alpha.grad)
         return {"td_error": td_errors.abs().sum(0).div_(len(td_errors))}
 
     def _log_prob(self, gaussian: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:

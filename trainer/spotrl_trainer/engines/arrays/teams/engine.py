@@ -1,4 +1,4 @@
-"""Trains several policies from one stream of samples. Each is an `ArrayEngine`'s to update."""
+"""Trains several policies from one stream of samples. An `ArrayEngine` updates each one."""
 
 import random
 import time
@@ -21,7 +21,7 @@ from spotrl_trainer.train.engine import Measures, Observer
 
 POLICIES = "policies"  # In a checkpoint.
 
-_POOL = 16
+_POOL_SIZE = 16
 
 
 class OpponentPool:
@@ -34,7 +34,7 @@ class OpponentPool:
         self.seen += 1
         if self.seen % self.gap == 0:
             self.versions.append({"weights": policy["weights"], "obs_rms": vars(policy["obs_rms"])})
-        if len(self.versions) == _POOL:
+        if len(self.versions) == _POOL_SIZE:
             self.versions, self.gap = self.versions[1::2], 2 * self.gap
 
     def draw(self, current: Policy) -> Policy:
@@ -90,7 +90,8 @@ class TeamEngine:
         return self._sampler.evaluate(self.for_runners(), episodes, observer.while_sampling)
 
     def policy(self) -> Policy:
-        return {**self._task.stamp, POLICIES: {n: own.policy() for n, own in self.members.items()}}
+        policies = {name: member.policy() for name, member in self.members.items()}
+        return {**self._task.stamp, POLICIES: policies}
 
     def save(self) -> State:
         return {
@@ -102,13 +103,13 @@ class TeamEngine:
         }
 
     def restore(self, saved: State, chunks: Iterable[Any | None], changed: Set[str]) -> None:
-        for member, own in self._paired(saved, MisfitError):
-            member.restore(own, (), changed)
+        for member, state in self._paired(saved, MisfitError):
+            member.restore(state, (), changed)
         self.steps, self.pool = saved["steps"], OpponentPool(**saved["pool"])
 
     def warm_start(self, saved: State) -> None:
-        for member, own in self._paired(saved, weights.unfit_warm_start):
-            member.warm_start(own)
+        for member, state in self._paired(saved, weights.unfit_warm_start):
+            member.warm_start(state)
 
     def _paired(self, saved: State, refusal: weights.Refusal) -> list[tuple[ArrayEngine, State]]:
         if (theirs := saved.get(POLICIES, {})).keys() != self.members.keys():

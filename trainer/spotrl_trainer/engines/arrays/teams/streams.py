@@ -21,33 +21,31 @@ class Stream:
     rewards: list[float] = field(default_factory=list)
 
 
-class Log:
-    """One policy's finished steps, with each stream's in a run."""
+class RolloutBuilder:
+    """Joins one policy's streams end to end, as if they were episodes of one environment."""
 
     def __init__(self) -> None:
         self._rows: list[Row] = []
         self._rewards: list[float] = []
-        self._ends: list[tuple[int, bool, Array]] = []  # Each run's last row, and how it ended.
+        self._ends: list[tuple[int, bool, Array]] = []  # Last row, terminated, final obs.
 
     def end(self, stream: Stream, terminated: bool, final_obs: Array | None) -> None:
-        """An agent that is shown nothing at a time limit bootstraps from what it last saw."""
+        """Without a `final_obs`, a truncated stream bootstraps from its last observation."""
         if stream.rows:
-            last = stream.rows[-1]["obs"]
-            self._take(
-                stream, len(stream.rows), terminated, last if final_obs is None else final_obs
-            )
+            final_obs = stream.rows[-1]["obs"] if final_obs is None else final_obs
+            self._take(stream, len(stream.rows), terminated, final_obs)
 
     def cut(self, stream: Stream) -> None:
-        """Its last step may have rewards to come, and so waits for the next rollout."""
+        """At a rollout's end. The last step may have rewards to come, so it waits for the next."""
         if len(stream.rows) > 1:
             self._take(stream, len(stream.rows) - 1, False, stream.rows[-1]["obs"])
 
     def rollout(self) -> Rollout | None:
         if not self._rows:
             return None
-        places, terminations, final_obs = zip(*self._ends, strict=True)
+        indices, terminations, final_obs = zip(*self._ends, strict=True)
         done, terminated = np.zeros((2, 1, len(self._rows)), bool)
-        done[0, list(places)], terminated[0, list(places)] = True, terminations
+        done[0, list(indices)], terminated[0, list(indices)] = True, terminations
         columns: dict[str, Any] = {
             n: np.array([[row[n] for row in self._rows]]) for n in self._rows[0]
         }

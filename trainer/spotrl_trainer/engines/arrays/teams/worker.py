@@ -1,4 +1,4 @@
-"""A runner's work for several agents. All that are to act by one policy are one batch."""
+"""A runner's work for several agents. Those that share a policy act in one forward pass."""
 
 import itertools
 import random
@@ -18,7 +18,7 @@ from spotrl_contract.spec.schema.sections import Evaluation
 from spotrl_trainer.engines.arrays.acting import Acting
 from spotrl_trainer.engines.arrays.buffers.rollout import Array
 from spotrl_trainer.engines.arrays.recipe import Recipe
-from spotrl_trainer.engines.arrays.teams.streams import Log, Stream
+from spotrl_trainer.engines.arrays.teams.streams import RolloutBuilder, Stream
 from spotrl_trainer.envs import episode_limit, episodes, seeding
 from spotrl_trainer.envs.agents import ALL
 from spotrl_trainer.envs.env_spec import EnvSpec
@@ -27,7 +27,7 @@ from spotrl_trainer.envs.players import Act, Player, Seat
 from spotrl_trainer.envs.results import Result, info_numbers
 from spotrl_trainer.rollout.sampler import Policy, RolloutFragment
 
-EARLIER = " earlier"  # Among the policies for runners: a version from the pool.
+EARLIER = " earlier"  # The name under which runners get a version from the opponent pool.
 
 _AGAINST_EARLIER = 0.1  # The share of games. More would pull a mixed strategy off its balance.
 _SCORING_SHARE = 0.1  # Of the time that sampling takes.
@@ -49,15 +49,15 @@ class Team:
     def player(self, by_policy: dict[str, Acting], scored: bool) -> Player:
         def seated(seat: Seat) -> Act:
             acting = by_policy[self.policy_of[seat.agent]]
-            is_choice = isinstance(acting.recipe.encoding.actions.raw, Discrete)
-            return acting(seat, mixes=scored and self.env.is_game and is_choice)
+            is_discrete = isinstance(acting.recipe.encoding.actions.raw, Discrete)
+            return acting(seat, stochastic=scored and self.env.is_game and is_discrete)
 
         return seated
 
     def result(self, returns: dict[Any, float], info: Result) -> Result:
         by_policy = defaultdict[str, float](float)
-        for agent, own in returns.items():
-            by_policy[POLICY_RETURN + self.policy_of[agent]] += own
+        for agent, total in returns.items():
+            by_policy[POLICY_RETURN + self.policy_of[agent]] += total
         return {"episode_return": sum(returns.values()), **by_policy, **info}
 
     def result_of(self, episode: Episode) -> Result:
@@ -68,7 +68,7 @@ class Team:
 
 
 @dataclass
-class _Table:
+class _EnvCopy:
     """One environment, and its episode so far."""
 
     env: Any
@@ -87,34 +87,34 @@ class TeamWorker:
         self._acting = {name: Acting(recipe) for name, recipe in team.recipes.items()}
         self._info_keys = team.recipe.spec.info_keys
         self._has_earlier = False
-        self._logs: dict[str, Log] = {}
+        self._builders: dict[str, RolloutBuilder] = {}
         count = team.recipe.settings.num_envs_per_env_runner
-        self._tables = [_Table(team.recipe.env(number, index)) for index in range(count)]
-        for index, table in enumerate(self._tables):
-            self._begin(table, None if seed is None else seed + index)
-        self._games = itertools.count(random.randrange(2**30))
-        self._scoring_s = 0.0  # That may still be spent.
+        self._copies = [_EnvCopy(team.recipe.env(number, index)) for index in range(count)]
+        for index, copy in enumerate(self._copies):
+            self._begin(copy, None if seed is None else seed + index)
+        self._game_numbers = itertools.count(random.randrange(2**30))
+        self._scoring_s = 0.0  # If negative, how far scoring has overrun its share.
 
     @torch.no_grad()
     def sample(self, policy: Policy, steps: int, **_: Any) -> RolloutFragment:
         started, results, taken = time.monotonic(), list[Result](), 0
         self._load(policy)
-        self._logs = {name: Log() for name in self._team.trained}
+        self._builders = {name: RolloutBuilder() for name in self._team.trained}
         while taken < steps:
-            for table, actions in zip(self._tables, self._actions(), strict=True):
-                results += self._step(table, actions)
-            taken += len(self._tables)
-        for table in self._tables:
-            for agent, stream in table.streams.items():
-                if log := self._logs.get(table.policy_of[agent]):
-                    log.cut(stream)
+            for copy, actions in zip(self._copies, self._actions(), strict=True):
+                results += self._step(copy, actions)
+            taken += len(self._copies)
+        for copy in self._copies:
+            for agent, stream in copy.streams.items():
+                if builder := self._builders.get(copy.policy_of[agent]):
+                    builder.cut(stream)
         data = {}
-        for name, log in self._logs.items():
-            if rollout := log.rollout():
-                rollout, *moments = self._acting[name].finished(rollout)
-                data[name] = self._acting[name].algorithm.postprocess(rollout), *moments
+        for name, builder in self._builders.items():
+            if rollout := builder.rollout():
+                rollout, *statistics = self._acting[name].normalize_rewards(rollout)
+                data[name] = self._acting[name].algorithm.postprocess(rollout), *statistics
         if self._team.env.is_game:
-            results = self._strength(_SCORING_SHARE * (time.monotonic() - started))
+            results = self._score_against_opponents(_SCORING_SHARE * (time.monotonic() - started))
         return RolloutFragment(data, taken, results)
 
     def evaluate(self, policy: Policy, count: int) -> Iterator[list[Result]]:
@@ -132,96 +132,97 @@ class TeamWorker:
         yield from ([team.result_of(episode)] for episode in played)
 
     def close(self) -> None:
-        for table in self._tables:
-            table.env.close()
-        if "_arena" in vars(self):
-            self._arena.close()
+        for copy in self._copies:
+            copy.env.close()
+        if "_scoring_env" in vars(self):
+            self._scoring_env.close()
 
     @cached_property
     def _opponents(self) -> list[Player]:
         return self._team.opponents() if self._team.env.is_game else []
 
     @cached_property
-    def _arena(self) -> Any:
+    def _scoring_env(self) -> Any:
         return self._team.env.make()
 
     def _load(self, policy: Policy) -> None:
-        for name, own in policy.items():
+        for name, weights in policy.items():
             if name not in self._acting:
                 self._acting[name] = Acting(self._team.recipe)
-            self._acting[name].load(own)
+            self._acting[name].load(weights)
         self._has_earlier = EARLIER in policy
 
-    def _begin(self, table: _Table, seed: int | None = None) -> None:
-        table.waiting, table.policy_of = table.env.reset(seed=seed)[0], self._team.policy_of
-        table.streams, table.returns = {}, defaultdict(float)
+    def _begin(self, copy: _EnvCopy, seed: int | None = None) -> None:
+        copy.waiting, copy.policy_of = copy.env.reset(seed=seed)[0], self._team.policy_of
+        copy.streams, copy.returns = {}, defaultdict(float)
         if self._has_earlier and random.random() < _AGAINST_EARLIER:
-            seat = random.choice(list(table.policy_of))
-            table.policy_of = {a: p if a == seat else EARLIER for a, p in table.policy_of.items()}
+            seat = random.choice(list(copy.policy_of))
+            copy.policy_of = {a: p if a == seat else EARLIER for a, p in copy.policy_of.items()}
 
     def _actions(self) -> list[dict[Any, Any]]:
-        """For each table."""
-        turns, actions = defaultdict(list), [dict.fromkeys(t.waiting) for t in self._tables]
-        for table, own in zip(self._tables, actions, strict=True):
-            for agent, observation in table.waiting.items():
-                name = table.policy_of[agent]
-                if agent not in table.streams:
-                    table.streams[agent] = Stream(self._acting[name].first_states(1))
-                turns[name].append((own, agent, observation, table.streams[agent]))
+        """For each environment, by agent."""
+        actions = [dict.fromkeys(copy.waiting) for copy in self._copies]
+        turns = defaultdict(list)  # By policy.
+        for index, copy in enumerate(self._copies):
+            for agent, observation in copy.waiting.items():
+                name = copy.policy_of[agent]
+                if agent not in copy.streams:
+                    copy.streams[agent] = Stream(self._acting[name].initial_states(1))
+                turns[name].append((index, agent, observation, copy.streams[agent]))
         for name, rows in turns.items():
-            acting, (places, agents, observations, streams) = (
-                self._acting[name],
-                zip(*rows, strict=True),
-            )
-            obs = self._inputs(acting, observations)
-            outputs, states = acting.act(obs, torch.cat([own.state for own in streams]), steps=0)
+            acting = self._acting[name]
+            indices, agents, observations, streams = zip(*rows, strict=True)
+            obs = self._normalized_obs(acting, observations)
+            states = torch.cat([stream.state for stream in streams])
+            outputs, states = acting.act(obs, states, steps=0)
             columns = {"obs": obs} | {key: values.numpy() for key, values in outputs.items()}
             for n, action in enumerate(acting.recipe.decode(columns["actions"])):
-                places[n][agents[n]], stream = action, streams[n]
-                stream.state = states[n : n + 1] if acting.algorithm.state_size else stream.state
-                if name in self._logs:
-                    stream.rows.append({key: values[n] for key, values in columns.items()})
-                    stream.rewards.append(0.0)
+                actions[indices[n]][agents[n]] = action
+                if acting.algorithm.state_size:
+                    streams[n].state = states[n : n + 1]
+                if name in self._builders:
+                    streams[n].rows.append({key: values[n] for key, values in columns.items()})
+                    streams[n].rewards.append(0.0)
         return actions
 
-    def _inputs(self, acting: Acting, observations: Any) -> Array:
+    def _normalized_obs(self, acting: Acting, observations: Any) -> Array:
         encode, dtype = acting.recipe.encoding.observations.quick_encoder()
-        return acting.filtered(
-            np.array([*map(encode, observations)] if encode else observations, dtype)
-        )
+        raw = np.array([*map(encode, observations)] if encode else observations, dtype)
+        return acting.normalize_obs(raw)
 
-    def _step(self, table: _Table, actions: dict[Any, Any]) -> list[Result]:
-        obs, rewards, terminated, truncated, infos = table.env.step(actions)
+    def _step(self, copy: _EnvCopy, actions: dict[Any, Any]) -> list[Result]:
+        obs, rewards, terminated, truncated, infos = copy.env.step(actions)
         for agent, reward in rewards.items():
-            table.returns[agent] += reward
-            if agent in table.streams and table.streams[agent].rewards:
-                table.streams[agent].rewards[-1] += reward
+            copy.returns[agent] += reward
+            if agent in copy.streams and copy.streams[agent].rewards:
+                copy.streams[agent].rewards[-1] += reward
         is_over = terminated.get(ALL) or truncated.get(ALL)
         left = {agent for flags in (terminated, truncated) for agent in flags if flags[agent]}
-        for agent in [agent for agent in table.streams if is_over or agent in left]:
-            stream, name = table.streams.pop(agent), table.policy_of[agent]
-            if log := self._logs.get(name):
+        for agent in [agent for agent in copy.streams if is_over or agent in left]:
+            stream, name = copy.streams.pop(agent), copy.policy_of[agent]
+            if builder := self._builders.get(name):
                 has_ended = bool(terminated.get(agent if agent in left else ALL))
-                is_shown = agent in obs and not has_ended
-                final = self._inputs(self._acting[name], [obs[agent]])[0] if is_shown else None
-                log.end(stream, has_ended, final)
-        table.waiting = {agent: own for agent, own in obs.items() if agent not in left}
+                final_obs = None
+                if agent in obs and not has_ended:
+                    final_obs = self._normalized_obs(self._acting[name], [obs[agent]])[0]
+                builder.end(stream, has_ended, final_obs)
+        copy.waiting = {agent: obs[agent] for agent in obs if agent not in left}
         if not is_over:
             return []
         info = info_numbers(ChainMap(*infos.values()), self._info_keys)
-        result = self._team.result(table.returns, info)
-        self._begin(table)
+        result = self._team.result(copy.returns, info)
+        self._begin(copy)
         return [result]
 
-    def _strength(self, allowed_s: float) -> list[Result]:
+    def _score_against_opponents(self, allowed_s: float) -> list[Result]:
         """Games against the fixed opponents. They are not learnt from, so the verdict is fair."""
         team, results = self._team, list[Result]()
         until = time.monotonic() + allowed_s + min(self._scoring_s, 0)
         player = team.player(self._acting, scored=True)
         while time.monotonic() < until and len(results) < _MOST_SCORED:
-            game = Episode(next(self._games))
+            game = Episode(next(self._game_numbers))
             steps = episodes.steps(
-                team.env, self._arena, player, game, game.number, self._opponents, False
+                team.env, self._scoring_env, player, game, game.number, self._opponents, False
             )
             list(zip(episode_limit.steps(team.env.episode_limit_s), steps, strict=False))
             results.append(team.result_of(game))
