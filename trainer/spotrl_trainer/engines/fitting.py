@@ -150,7 +150,7 @@ class Fitter:
         return Encoding(obs, acts)
 
     def notes(self, encoded: Encoding, network: dict[str, Any]) -> Iterator[str]:
-        """How images are read."""
+        """How images are read. It also refuses `free_log_std` with discrete actions."""
         obs, actions = encoded.observations, encoded.actions.space
         if self.family == DETERMINISTIC and obs.images:
             yield f"{self.algorithm} has no convolutions, so it reads an image as a list of numbers"

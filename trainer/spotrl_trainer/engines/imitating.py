@@ -87,7 +87,7 @@ def _cloned(setup: ArraySetup, pairs: list[Pair], anchored_steps: int) -> State:
         torch.manual_seed(recipe.seed)
     algorithm = recipe.networks()
     imitation.clone(algorithm, torch.from_numpy(inputs), torch.from_numpy(actions))
-    algorithm.copy_to_targets()
+    algorithm.prepare().polyak_update(tau=1)  # Target networks begin as the clone.
     kept = np.random.default_rng(0).permutation(len(obs))[: max(_ANCHOR_BYTES // obs[0].nbytes, 1)]
     return {
         **setup.task.stamp,

@@ -76,7 +76,7 @@ def test_the_fast_path_gives_the_gradient_of_the_loss(name, config, env, onednn_
     plain.load_state_dict(fast.state_dict())
     batch = batch_for(plain, recipe.encoding)
     with mock.patch.object(torch, "randn_like", noise_like):
-        found, expected = (algorithm.backward(batch, False) for algorithm in (fast, plain))
+        found, expected = fast.fast_backward(batch), plain.backward(batch)
     for key, optimizer in plain.optimizers.items():
         assert optimizer.flat.grad.any()
         torch.testing.assert_close(fast.optimizers[key].flat.grad, optimizer.flat.grad)

@@ -165,7 +165,7 @@ class ArrayEngine:
             "rewards": rewards.scaled(batch["rewards"], scale, self._settings),
         }
 
-    def unnormalized(self, rollout: Rollout) -> Rollout:
+    def _unnormalized(self, rollout: Rollout) -> Rollout:
         if self._settings.normalize_rewards:
             scale = rewards.scale(self._return_rms, self._settings)
             rollout = replace(rollout, rewards=rollout.rewards * scale)
@@ -217,7 +217,8 @@ class ArrayEngine:
             adam.restore(saved["optimizers"][name])
         algorithm.schedule(self.steps)
         self._set_anchor(None if differences.of_steps(changed) else saved.get(imitation.KEY))
-        self.loop.restore(saved["loop"], chunks, changed, self)
+        log = (converter.replay_chunk(chunk, self._unnormalized) for chunk in chunks if chunk)
+        self.loop.restore(saved["loop"], log, changed, self.steps)
 
     def warm_start(self, saved: State) -> None:
         self._load_networks(saved, weights.unfit_warm_start)

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from spotrl_contract.spec.settings.algorithms import OffPolicySettings, PPOSettings
-from spotrl_trainer.engines.arrays import converter
 from spotrl_trainer.engines.arrays.algorithms.base import Algorithm, Batch
 from spotrl_trainer.engines.arrays.algorithms.ppo import PPO
 from spotrl_trainer.engines.arrays.buffers.replay import ReplayBuffer
 from spotrl_trainer.engines.arrays.buffers.rollout import Array, Rollout
 from spotrl_trainer.rollout.sampler import OutOfTime
+from spotrl_trainer.session.checkpoints.files import State
 from spotrl_trainer.train.engine import Observer
 
 _UPDATES_PER_ROLLOUT = 32  # Enough that a round trip to a runner costs little beside them.
@@ -36,8 +36,6 @@ class Learner(RolloutSource, Protocol):
 
     def normalized(self, batch: dict[str, Array]) -> dict[str, Array]:
         """Normalises raw observations and rewards by the current running statistics."""
-
-    def unnormalized(self, rollout: Rollout) -> Rollout: ...
 
 
 class OnPolicyLoop:
@@ -134,27 +132,22 @@ class OffPolicyLoop:
             observer.while_learning()
         return stats
 
-    def save(self) -> dict[str, Any]:
+    def save(self) -> State:
         return {"updated_to": self._updated_to, "priorities": self.buffer.priorities()}
 
     def restore(
-        self,
-        saved: dict[str, Any],
-        chunks: Iterable[Any | None],
-        changed: Set[str],
-        learner: Learner,
+        self, saved: State, log: Iterable[tuple[Rollout, int]], changed: Set[str], steps: int
     ) -> None:
         restored = 0
-        for chunk in filter(None, chunks):
-            rollout, first_serial = converter.replay_chunk(chunk, learner.unnormalized)
+        for rollout, first_serial in log:
             self.buffer.add(rollout, first_serial)
             restored += rollout.rewards.size
         learning_starts = self._settings.num_steps_sampled_before_learning_starts
         moved = "config.num_steps_sampled_before_learning_starts" in changed
-        self._updated_to = max(self._updated_to, learner.steps) if moved else saved["updated_to"]
+        self._updated_to = max(self._updated_to, steps) if moved else saved["updated_to"]
         # A buffer that has lost steps fills up again before the next update.
-        if missing := max(min(learning_starts, learner.steps, self.capacity) - restored, 0):
-            self._updated_to = max(self._updated_to, learner.steps + missing)
+        if missing := max(min(learning_starts, steps, self.capacity) - restored, 0):
+            self._updated_to = max(self._updated_to, steps + missing)
         self.buffer.set_priorities(saved["priorities"])
 
 

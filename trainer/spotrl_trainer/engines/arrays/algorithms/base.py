@@ -1,7 +1,7 @@
 """What every algorithm provides. The same class acts in runners and learns on the head."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
@@ -29,6 +29,7 @@ class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
 
     optimizers: dict[str, Adam]
     runner_weights: FlatParameters  # What is sent to runners.
+    target_pairs: Sequence[tuple[FlatParameters, FlatParameters]] = ()  # Target, and online.
 
     def __init__(self, settings: OwnSettings, encoding: Encoding, like: Weights | None) -> None:
         """`like` are weights that will be loaded. SAC picks its kind of critic to fit them."""
@@ -65,19 +66,16 @@ class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
     def imitation_loss(self, obs: Tensor, actions: Tensor) -> Tensor:
         """The behaviour cloning loss."""
 
-    def copy_to_targets(self) -> None:
-        """After imitation, for an algorithm whose acting network has a target network."""
-
     def update(self, batch: Batch, steps: float, report: bool) -> Batch:
         """One gradient step. Without `report`, the stats may hold nothing but "td_error"."""
-        stats = self.backward(batch, report)
+        stats = self.backward(batch) if report else self.fast_backward(batch)
         if self.imitation_backward:
             self.imitation_backward(steps)
         self.step(steps)
         return stats
 
-    def backward(self, batch: Batch, report: bool) -> Batch:
-        """Computes the gradients of `loss`. `fast/` derives the same ones by hand."""
+    def backward(self, batch: Batch) -> Batch:
+        """Computes the gradients of `loss`, and returns its stats."""
         for optimizer in self.optimizers.values():
             optimizer.flat.grad.zero_()
         with torch.enable_grad():
@@ -85,10 +83,18 @@ class Algorithm(nn.Module, ABC, Generic[OwnSettings]):
             loss.backward()
         return {name: value.detach() for name, value in (stats | {"total_loss": loss}).items()}
 
+    def fast_backward(self, batch: Batch) -> Batch:
+        """For dense networks, `fast/` overrides this with the same gradients, derived by hand."""
+        return self.backward(batch)
+
     def step(self, steps: float) -> None:
         """Applies the gradients. `steps` is how many the run has sampled."""
         for optimizer in self.optimizers.values():
             optimizer.step()
+
+    def polyak_update(self, tau: float) -> None:
+        for target, online in self.target_pairs:
+            target.values.lerp_(online.values, tau)
 
     def postprocess(self, rollout: Rollout) -> Any:
         """What a runner sends to the head."""

@@ -36,7 +36,7 @@ class DDPG(Algorithm[DDPGSettings]):
         actor = Adam(self.actor.parameters(), settings.actor_lr, settings.grad_clip)
         critic = Adam(self.critics.parameters(), settings.critic_lr, settings.grad_clip)
         self.optimizers, self.runner_weights = {"actor": actor, "critic": critic}, actor.flat
-        self._polyak_pairs = [
+        self.target_pairs = [
             (FlatParameters(self.target_actor.parameters()), actor.flat),
             (FlatParameters(self.target_critics.parameters()), critic.flat),
         ]
@@ -65,9 +65,6 @@ class DDPG(Algorithm[DDPGSettings]):
     def imitation_loss(self, obs: Tensor, actions: Tensor) -> Tensor:
         return regression_loss(self.actor(obs).tanh(), actions * INSIDE)
 
-    def copy_to_targets(self) -> None:
-        self.target_actor.load_state_dict(self.actor.state_dict())
-
     def smoothed(self, actions: Tensor) -> Tensor:
         """TD3's target policy smoothing."""
         noise, bound = torch.randn_like(actions), self.settings.target_noise_clip
@@ -90,8 +87,7 @@ class DDPG(Algorithm[DDPGSettings]):
         self.optimizers["critic"].step()
         if self.updates_actor:
             self.optimizers["actor"].step()
-            for target, online in self._polyak_pairs:
-                target.values.lerp_(online.values, self.settings.tau)
+            self.polyak_update(self.settings.tau)
         self.scalars["updates"] += 1
 
     def explore(self, obs: Tensor, steps: int) -> Batch:

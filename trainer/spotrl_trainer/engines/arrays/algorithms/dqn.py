@@ -49,7 +49,7 @@ class DQN(Algorithm[DQNSettings]):
     def prepare(self) -> Self:
         adam = Adam(self.q_network.parameters(), self.settings.lr, self.settings.grad_clip)
         self.optimizers, self.runner_weights = {"all": adam}, adam.flat
-        self._target_weights = FlatParameters(self.target_network.parameters())
+        self.target_pairs = [(FlatParameters(self.target_network.parameters()), adam.flat)]
         return self
 
     def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
@@ -70,14 +70,10 @@ class DQN(Algorithm[DQNSettings]):
         margins = torch.full_like(q, _MARGIN).scatter(1, actions, 0)
         return ((q + margins).amax(1) - q_of(q, actions)).mean()
 
-    def copy_to_targets(self) -> None:
-        self.target_network.load_state_dict(self.q_network.state_dict())
-
     def step(self, steps: float) -> None:
         super().step(steps)
         if steps - self.scalars["target_updated_at"] >= self.settings.target_network_update_freq:
-            # The Polyak update. With the usual tau of 1, it is a copy.
-            self._target_weights.values.lerp_(self.runner_weights.values, self.settings.tau)
+            self.polyak_update(self.settings.tau)
             self.scalars["target_updated_at"] = steps
 
     def explore(self, obs: Tensor, steps: int) -> Batch:

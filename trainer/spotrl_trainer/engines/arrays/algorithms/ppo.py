@@ -188,7 +188,6 @@ class PPO(Algorithm[PPOSettings]):
 
     def postprocess(self, rollout: Rollout) -> dict[str, Array]:
         """Computes returns and advantages. The columns are those of `loss`, a row for each step."""
-        assert rollout.dist_inputs is not None
         values, final_values = self.predict_values(rollout)
         gamma, gae_lambda = self.settings.gamma, self.gae_lambda
         if self.settings.normalize_values:
@@ -196,6 +195,7 @@ class PPO(Algorithm[PPOSettings]):
                 rollout, values, final_values
             )
         advantages = gae(rollout, values, final_values, gamma, gae_lambda)
+        assert rollout.dist_inputs is not None
         actions, dist_inputs = flattened(rollout.actions), flattened(rollout.dist_inputs)
         distribution = self.distribution(torch.from_numpy(dist_inputs))
         columns = {

@@ -61,7 +61,7 @@ class SAC(Algorithm[SACSettings]):
             **{f"critic{n}": optimizer for n, optimizer in enumerate(critics)},
         }
         self.runner_weights = self.optimizers["actor"].flat
-        self._polyak_pairs = [
+        self.target_pairs = [
             (FlatParameters(target.parameters()), optimizer.flat)
             for target, optimizer in zip(self.target_critics, critics, strict=True)
         ]
@@ -107,8 +107,7 @@ class SAC(Algorithm[SACSettings]):
         super().step(steps)
         if steps - self.scalars["target_updated_at"] >= self.settings.target_network_update_freq:
             self.scalars["target_updated_at"] = steps
-            for target, critic in self._polyak_pairs:
-                target.values.lerp_(critic.values, self.settings.tau)
+            self.polyak_update(self.settings.tau)
 
     def explore(self, obs: Tensor, steps: int) -> Batch:
         mean, log_std = self.actor_output(obs).chunk(2, 1)

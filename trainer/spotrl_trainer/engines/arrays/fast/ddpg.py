@@ -21,9 +21,7 @@ class FastDDPG(DDPG):
     def predict(self, obs: Tensor) -> Tensor:
         return self._actor(obs).tanh_()
 
-    def backward(self, batch: Batch, report: bool) -> Batch:
-        if report:
-            return super().backward(batch, report)
+    def fast_backward(self, batch: Batch) -> Batch:
         obs, next_obs = batch["obs"], batch["next_obs"]
         if self.updates_actor:
             self._actor_backward(obs)

@@ -21,9 +21,7 @@ class FastDQN(DQN):
     def acting_heads(self) -> Heads:
         return self._online
 
-    def backward(self, batch: Batch, report: bool) -> Batch:
-        if report:
-            return super().backward(batch, report)
+    def fast_backward(self, batch: Batch) -> Batch:
         settings, obs, next_obs = self.settings, batch["obs"], batch["next_obs"]
         actions, size = batch["actions"], len(obs)
         next_q = self.q_values(self._target, next_obs)

@@ -28,9 +28,7 @@ class FastPPO(PPO):
     def critic(self, obs: Tensor) -> Tensor:
         return self._network.head(1, obs)
 
-    def backward(self, batch: Batch, report: bool) -> Batch:
-        if report:
-            return super().backward(batch, report)
+    def fast_backward(self, batch: Batch) -> Batch:
         settings, obs, actions = self.settings, batch["obs"], batch["actions"]
         size, advantages = len(obs), batch["advantages"]
         head_output, values = self._network(obs)

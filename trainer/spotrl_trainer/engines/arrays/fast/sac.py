@@ -28,9 +28,7 @@ class FastSAC(SAC):
     def actor_output(self, obs: Tensor) -> Tensor:
         return self._actor(obs)
 
-    def backward(self, batch: Batch, report: bool) -> Batch:
-        if report:
-            return super().backward(batch, report)
+    def fast_backward(self, batch: Batch) -> Batch:
         obs, size = torch.cat([batch["obs"], batch["next_obs"]]), len(batch["actions"])
         alpha, inverse_size = self._alpha.values.exp(), 1 / size
 
