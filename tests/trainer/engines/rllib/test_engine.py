@@ -186,3 +186,10 @@ def test_vectorising_leaves_the_batch_and_explicit_settings(algorithm, config, c
         4000,
     )
     assert bool(setup.notes) == (envs == 16)
+
+
+def test_a_policy_that_never_acts_is_checked_on_random_observations(trainer, tmp_path):
+    spec = spec_for("PPO", env="rllib_toys:Latecomers", engine="rllib")
+    card = trainer(spec, tmp_path).train(1).export(tmp_path)
+    assert all(policy["steps_compared"] >= 30 for policy in card["policies"])
+    assert card["notes"] == ["absent never acted, so it was checked on random observations"]

@@ -59,17 +59,15 @@ class OnPolicyLoop:
         try:
             while source.steps - start < batch_size:
                 rollouts += source.sample(fragment, observer)
-        except OutOfTime:
-            # Many epochs over a small last batch could undo what has been learnt, if anything has.
+        except OutOfTime:  # `stop.time` is up.
+            # Many epochs over a small last batch could undo what earlier batches have taught.
             least_steps = batch_size / 2 if start else 1
             if source.steps - start < least_steps:
                 raise
         return rollouts
 
     def train(self, learner: Learner, rollouts: list[Any], observer: Observer) -> Batch:
-        columns = {
-            key: np.concatenate([rollout[key] for rollout in rollouts]) for key in rollouts[0]
-        }
+        columns = {key: np.concatenate([part[key] for part in rollouts]) for key in rollouts[0]}
         if not len(columns["obs"]):
             return {}
         assert isinstance(learner.algorithm, PPO)
@@ -111,9 +109,8 @@ class OffPolicyLoop:
         """One rollout, and the updates that are due. With `report`, returns the last's stats."""
         first_serial = learner.steps
         (rollout,) = learner.sample(1, observer, up_to=self._rollout_steps)
-        observer.keep(
-            {"rollout": vars(rollout), "first_serial": first_serial}, rollout.rewards.size
-        )
+        chunk = {"rollout": vars(rollout), "first_serial": first_serial}
+        observer.keep(chunk, rollout.rewards.size)  # In the replay log, for a resume.
         self.buffer.add(rollout, first_serial)
         self.buffer.rescale_weights()
 

@@ -75,7 +75,10 @@ class PPO(Algorithm[PPOSettings]):
         return self
 
     def train_on(self, batch: Batch, steps: int, after_update: Callable[[], None]) -> Batch:
-        """All epochs of minibatch updates on one batch. Returns the last update's stats."""
+        """All epochs of minibatch updates on one batch. Returns the last update's stats.
+
+        Each `update` takes one Adam step on `loss`. `after_update` may raise, to end training.
+        """
         with self.normalized_values(batch):
             advantages = batch["advantages"]
             std = advantages.std(correction=0).clamp(min=1e-4)
@@ -144,6 +147,7 @@ class PPO(Algorithm[PPOSettings]):
         return {name: column.index_select(0, indices) for name, column in batch.items()}
 
     def normalized_values(self, batch: Batch) -> AbstractContextManager[None]:
+        """With `normalize_values`, a block in which returns and the critic are standardised."""
         if not self.settings.normalize_values:
             return nullcontext()
         last_layer: Any = self.value_head[-1]
