@@ -1,9 +1,7 @@
 """Plays the baselines as training starts: to refuse a broken one, and to have lines to pass."""
 
-import itertools
 import pickle
 import time
-from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -40,7 +38,7 @@ def survey(order: SurveyOrder) -> Survey:
         watchers = [watch] if name == RANDOM else []
         played = _played(order, player, watchers=watchers, opponents=opponents)
         evaluation = _evaluated(order, player, opponents)
-        references[name] = Reference(training=_ended(played), evaluation=evaluation)
+        references[name] = Reference(training=_returns(played), evaluation=evaluation)
     enough = min(len(watch.rewards), _REPEATED_STEPS)
     again: dict[str, Any] = {"watchers": [other], "until": lambda: len(other.rewards) >= enough}
     list(episodes.play(order.env, RandomPlay(stream=1), _EPISODES, _SEED, **again))
@@ -54,46 +52,57 @@ def survey(order: SurveyOrder) -> Survey:
 
 def _played(order: SurveyOrder, player: Player, **options: Any) -> list[Episode]:
     """Beyond its share of the steps, it goes on only until there are enough episodes."""
-    played, until = list[Episode](), _budget(order)
+    played, budget = list[Episode](), _Budget(order)
     with closing(
-        episodes.play(order.env, player, _EPISODES, _SEED, until=until, **options)
+        episodes.play(order.env, player, _EPISODES, _SEED, until=budget.cuts_step, **options)
     ) as play:
         for episode in play:
             played.append(episode)
-            if len(played) >= _ENOUGH_EPISODES and sum(e.steps for e in played) >= _steps(order):
+            is_enough = len(played) >= _ENOUGH_EPISODES and budget.has_had_its_steps
+            if is_enough or budget.spent_s is not None:
                 break
     return played
-
-
-def _steps(order: SurveyOrder) -> float:
-    return max(_SHARE * order.steps, _LEAST_STEPS)
 
 
 def _evaluated(order: SurveyOrder, player: Player, opponents: list[Player]) -> Returns | None:
     """Only if all of the evaluation's episodes fit into the budget."""
     if not (settings := order.evaluation):
         return None
-    env, until = order.env.changed(settings.env_config), _budget(order)
-    layout = env, player, settings.episodes, settings.seed
-    found = _ended(list(episodes.play(*layout, opponents=opponents, until=until)))
+    layout = order.env.changed(settings.env_config), player, settings.episodes, settings.seed
+    until = _Budget(order).cuts_step
+    found = _returns(list(episodes.play(*layout, opponents=opponents, until=until)))
     return found if found and found.episodes == settings.episodes else None
 
 
-def _ended(played: list[Episode]) -> Returns | None:
-    return summarized([episode.total for episode in played if not episode.was_cut])
+def _returns(played: list[Episode]) -> Returns | None:
+    """A cut episode is a long one, so the others are no fair sample without it."""
+    if any(episode.was_cut for episode in played):
+        return None
+    return summarized([episode.total for episode in played])
 
 
-def _budget(order: SurveyOrder) -> Callable[[], bool]:
-    """It is asked at each step. The clock starts at the first, since a simulator starts slowly."""
-    calls, steps, started = itertools.count(), _steps(order), 0.0
+class _Budget:
+    """Once it is spent, the episode that is going has as long again to end."""
 
-    def is_spent() -> bool:
-        nonlocal started
-        started = started or time.monotonic()
-        taken, elapsed_s = next(calls), time.monotonic() - started
-        return elapsed_s > order.longest_s or (taken >= steps and elapsed_s > order.longest_s / 10)
+    def __init__(self, order: SurveyOrder) -> None:
+        self._longest_s = order.longest_s
+        self._steps_left = max(_SHARE * order.steps, _LEAST_STEPS)
+        self._started = 0.0
+        self.spent_s: float | None = None
 
-    return is_spent
+    @property
+    def has_had_its_steps(self) -> bool:
+        return self._steps_left <= 0
+
+    def cuts_step(self) -> bool:
+        """The clock starts at the first step, since a simulator starts slowly."""
+        self._started = self._started or time.monotonic()
+        self._steps_left -= 1
+        elapsed_s = time.monotonic() - self._started
+        allowed_s = self._longest_s / (10 if self.has_had_its_steps else 2)
+        if self.spent_s is None and elapsed_s > allowed_s:
+            self.spent_s = elapsed_s
+        return self.spent_s is not None and elapsed_s > 2 * self.spent_s
 
 
 def _beside_training(mailbox: Mailbox) -> Termination:
