@@ -1,4 +1,4 @@
-"""The local cloud's process. It serves until its standard input closes and no run is detached."""
+"""The local cloud. It serves until its standard input closes and no run is detached."""
 
 import json
 import logging
@@ -198,9 +198,9 @@ def _with_times(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def main() -> None:
+def main(home: Home) -> None:
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    home, forks = Home(Path(sys.argv[1])), ForkServer()  # Before the lock, which forks would keep.
+    forks = ForkServer()  # Before the lock, which forks would keep.
     if (held := home.lock("cloud")) is None:
         return  # Another command was quicker.
     with held:
@@ -210,7 +210,3 @@ def main() -> None:
         finally:
             cloud.close()
         os._exit(0)  # Handlers may be cut off anywhere; waiting only delays the next host.
-
-
-if __name__ == "__main__":
-    main()

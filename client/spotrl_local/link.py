@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import time
 from collections.abc import Iterable
 from contextlib import closing, suppress
@@ -19,7 +18,7 @@ from botocore.config import Config
 from spotrl_contract.errors import RefusedError, SpotrlError
 from spotrl_contract.protocol import keys
 from spotrl_contract.storage.bucket import Bucket
-from spotrl_local import BUCKET, REGION
+from spotrl_local import BUCKET, REGION, launch
 from spotrl_local.disk import Disk
 from spotrl_local.home import Address, Home
 
@@ -62,11 +61,15 @@ class Link:
         while not ((address := self.home.address()) and _call(address, "Ping", {})):
             failed = self._hosted is not None and (self._hosted.poll() or 0) > 0
             if failed or time.monotonic() > deadline:
+                said = self._hosted.communicate()[0] if self._hosted and failed else b""
                 self.close()
-                raise SpotrlError(f"the local cloud did not start; see {self.home.logs}/cloud.log")
+                why = said.decode(errors="replace") or f"see {self.home.logs}/cloud.log"
+                raise SpotrlError(f"the local cloud did not start; {why}")
             if not self.hosting and not self.home.is_locked("cloud"):
-                self._host()
-            time.sleep(0.05)
+                if self._hosted:
+                    self._hosted.communicate()
+                self._hosted = launch.cloud(self.home.root)
+            time.sleep(0.02)
         if self._lent:
             _call(address, "Lend", self._lent)
         self._connection = address, Bucket(_client(address), BUCKET)
@@ -100,29 +103,12 @@ class Link:
     def close(self) -> None:
         for lock in filter(None, self._followed.values()):
             lock.close()
-        if self._hosted and self._hosted.stdin:
+        if self._hosted and self._hosted.stdin and self._hosted.stdout:
             self._hosted.stdin.close()
+            self._hosted.stdout.close()
             if not self.home.is_locked("lingering"):
                 self._hosted.wait()
         self._hosted, self._followed = None, {}
-
-    def _host(self) -> None:
-        """In a process of its own, which never sees the user's AWS credentials or settings."""
-        environment = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "RAY_"))}
-        environment |= dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], os.devnull)
-        environment |= dict.fromkeys(["no_proxy", "NO_PROXY"], "127.0.0.1,localhost")
-        if self._hosted:
-            self._hosted.communicate()
-        self.home.logs.mkdir(exist_ok=True)
-        with (self.home.logs / "cloud.log").open("ab") as log:
-            self._hosted = subprocess.Popen(
-                [sys.executable, "-Pum", "spotrl_local.cloud", str(self.home.root)],
-                env=environment,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,  # Ctrl-C is the command's to handle.
-            )
 
 
 def _call(address: Address, operation: str, request: dict[str, Any]) -> bool:

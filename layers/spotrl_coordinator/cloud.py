@@ -58,5 +58,5 @@ class Cloud:
             ),
             client("sns", config=_config(2)),
             Secrets(client("secretsmanager", config=_config(2))),
-            Network(client("ec2", config=_config(2)), settings.subnets),
+            Network(partial(client, "ec2", config=_config(2)), settings.subnets),
         )

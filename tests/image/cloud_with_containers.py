@@ -1,9 +1,12 @@
 """The local cloud, with each host in a buildah container that has a real /opt/ml."""
 
 import os
+import sys
 from functools import partial
+from pathlib import Path
 
 from spotrl_local import cloud
+from spotrl_local.home import Home
 from spotrl_local.hosts import Hosts
 
 PASSED_IN = ("AWS_", "SPOTRL_", "TRAINING_")
@@ -21,4 +24,4 @@ def in_container(self, environment):
 
 
 Hosts.trainer = in_container
-cloud.main()
+cloud.main(Home(Path(sys.argv[1])))

@@ -55,7 +55,7 @@ class Run:
             yield (record := self.status())
             if record.ended:
                 return
-            time.sleep(0.2 if isinstance(self._target, Local) else 3)
+            time.sleep(0.1 if isinstance(self._target, Local) else 3)
 
     def wait(self, until: Callable[[Record], object] = lambda status: status.ended) -> Record:
         """The first status for which `until` holds, or the last one."""

@@ -24,6 +24,7 @@ from spotrl.cli.arguments import (
     single,
 )
 from spotrl.cli.output import say
+from spotrl_local import launch
 
 
 def _submit(
@@ -66,6 +67,8 @@ def run(
     ] = None,
 ) -> None:
     """Submit a spec, follow the run, and fetch its results."""
+    if stack is None:
+        launch.ahead()
     from spotrl.cli.following import follow_and_fetch
 
     overrides = overrides_of(set_)
@@ -74,8 +77,8 @@ def run(
     check_out(out)
     with spotrl.connect(stack) as client:
         started = _submit(client, spec, overrides, stack, detach=False)
-        for each, (role, after) in itertools.product(runs_of(started), faults):
-            each.interrupt(role, after)
+        for member, (role, after) in itertools.product(runs_of(started), faults):
+            member.interrupt(role, after)
         follow_and_fetch(started, out, stack)
 
 
@@ -92,8 +95,8 @@ def stop(name: Name, stack: StackName = None) -> None:
     """Save a checkpoint and stop a run's machines."""
     with spotrl.connect(stack) as client:
         (found := client.run(name)).stop()
-        for each in runs_of(found):
-            say(f"{each.name}: {each.wait().state}")
+        for member in runs_of(found):
+            say(f"{member.name}: {member.wait().state}")
 
 
 def resume(

@@ -1,5 +1,6 @@
 """The EC2 adapter: which zone each of the stack's subnets is in."""
 
+from collections.abc import Callable
 from ipaddress import ip_network
 from typing import Any
 
@@ -9,8 +10,8 @@ from spotrl_coordinator.decide.facts import Subnet, Zones
 
 
 class Network:
-    def __init__(self, client: Any, subnets: list[str]) -> None:
-        self._client = client
+    def __init__(self, connect: Callable[[], Any], subnets: list[str]) -> None:
+        self._connect = connect  # EC2's client is slow to make, and one subnet needs none.
         self._subnets = subnets
         self._zones: Zones | None = None if len(subnets) > 1 else Zones()
 
@@ -18,7 +19,7 @@ class Network:
         """They are read once. Until that works, a run is placed as if there were one."""
         if self._zones is None:
             try:
-                found = self._client.describe_subnets(SubnetIds=self._subnets)["Subnets"]
+                found = self._connect().describe_subnets(SubnetIds=self._subnets)["Subnets"]
             except (ClientError, BotoCoreError):
                 return Zones()
             subnets = [

@@ -80,7 +80,7 @@ def test_torchrun_saves_from_two_hosts_as_one_through_the_loss_of_either(scripts
     )
     run.wait(lambda status: status.checkpoints_committed > 1)
     worker = psutil.Process(int((scripts.shared / f"rank {lost} in 1").read_text()))
-    supervisor = next(p for p in worker.parents() if "spotrl_local.cloud" in p.cmdline())
+    supervisor = next(p for p in worker.parents() if "spotrl_local" in p.cmdline())
     supervisor.kill()
     assert (run.wait().state, run.status().epoch) == ("succeeded", 2)
     assert [scripts.model(run)[f"part {rank}"] for rank in (0, 1)] == ["True", "True"]

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from statistics import fmean, variance
 from typing import Literal, NamedTuple
 
-from scipy.special import stdtrit
-
 LEVEL = 0.05
 # With fewer, equal policies can win every episode or every seed more often than one time in twenty.
 LEAST_PAIRS, LEAST_SEEDS = 6, 3
@@ -44,5 +42,7 @@ def unpaired(ours: Sequence[float], theirs: Sequence[float], tests: int = 1) -> 
 
 
 def _around(mean: float, mean_variance: float, dof: float, level: float) -> Difference:
+    from scipy.special import stdtrit  # An export has time for it later, but not as it starts.
+
     margin = float(stdtrit(dof, 1 - level / 2)) * math.sqrt(mean_variance)
     return Difference(mean, (mean - margin, mean + margin))

@@ -22,7 +22,7 @@ from spotrl_trainer.evaluate.baselines import FirstEpisode
 from spotrl_trainer.node import watchdog
 from spotrl_trainer.node.redaction import redact
 
-_RULE_LIMIT_S = 1800  # Well within an export's two hours.
+_RULE_LIMIT_S = 3600  # Within an export's two hours.
 
 
 def env_config(spec: Spec) -> dict[str, Any]:
