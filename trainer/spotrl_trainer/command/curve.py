@@ -11,7 +11,7 @@ from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.storage.metrics import Line
 from spotrl_trainer.command.reports import Report
 from spotrl_trainer.node.redaction import redact
-from spotrl_trainer.session.training_session import TrainingSession
+from spotrl_trainer.session.bucket_session import BucketSession
 
 _OWN = "episode_return"
 _STABLE_BASELINES = "rollout/ep_rew_mean"
@@ -28,7 +28,7 @@ _ALL_KEPT = 1000  # Lines. After these, one a second.
 
 
 class Curve:
-    def __init__(self, spec: Spec, session: TrainingSession, start: Position) -> None:
+    def __init__(self, spec: Spec, session: BucketSession, start: Position) -> None:
         self._spec = spec
         self._session = session
         self._start = start.progress

@@ -20,7 +20,6 @@ from spotrl_trainer.node.mailbox import Mailbox
 from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints import transfer
 from spotrl_trainer.session.checkpoints.uploads import Uploads
-from spotrl_trainer.session.training_session import TrainingSession
 
 _LOSS_S = 15  # When a job loses its machines, one host's command may fail before it is told.
 
@@ -127,7 +126,7 @@ def _reason(record: Record, reason: str, listing: Listing) -> str:
 
 
 def _finished_before(
-    record: Record, session: TrainingSession, restored: Restored
+    record: Record, session: BucketSession, restored: Restored
 ) -> Termination | None:
     """An earlier head may have met a rule, and been lost before it could say so."""
     if (progress := restored.progress) is None:

@@ -8,8 +8,8 @@ from spotrl_contract.spec import differences
 from spotrl_trainer.command.rank import Rank
 from spotrl_trainer.command.ranks import Ranks
 from spotrl_trainer.command.store import listing_of
+from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints.transfer import Downloaded
-from spotrl_trainer.session.training_session import TrainingSession
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Restored:
         return progress.without_returns() if progress and self.is_of_another_task else progress
 
 
-def restore(session: TrainingSession, ranks: Ranks, unlike: SavedFolder | None = None) -> Restored:
+def restore(session: BucketSession, ranks: Ranks, unlike: SavedFolder | None = None) -> Restored:
     """The newest whole one, or the newest whose files are `unlike` these."""
 
     def is_in_place(listing: Listing) -> bool:

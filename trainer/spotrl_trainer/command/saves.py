@@ -16,8 +16,8 @@ from spotrl_trainer.command.ranks import Ranks
 from spotrl_trainer.command.shape import Verdict
 from spotrl_trainer.command.snapshot import Snapshot
 from spotrl_trainer.command.watch import Save, Watch
+from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints.uploads import Uploads
-from spotrl_trainer.session.training_session import TrainingSession
 
 _LEAST_GAP_S = 10  # Between two commits, unless `checkpoint.every` says.
 _POLL_S = 0.05
@@ -34,7 +34,7 @@ class Committed:
 class Outlet:
     """Where saves go."""
 
-    session: TrainingSession
+    session: BucketSession
     uploads: Uploads  # The session's.
     ranks: Ranks
 

@@ -1,4 +1,8 @@
-"""A session over the run's folder in the bucket, which reports to the supervisor."""
+"""The seam between whatever trains and the run: a head's time in one epoch.
+
+Its user restores, says that it is ready, then sends heartbeats, logs and commits until it is done
+or warned, and finishes. It needs to know nothing of the bucket or the supervisor.
+"""
 
 import logging
 import time
@@ -43,6 +47,7 @@ class BucketSession:
     def restore(
         self, is_whole: Callable[[transfer.Downloaded], bool] = bool
     ) -> transfer.Downloaded | None:
+        """The newest whole checkpoint, if there is one. Called again, the one before that."""
         record, folder = self._record, self._mailbox.folder / "restored"
         for candidate in self._untried:
             found = transfer.download(self._bucket, record, candidate, folder)
@@ -54,6 +59,7 @@ class BucketSession:
         return None
 
     def warm_start(self) -> Path | None:
+        """A folder with the training state that the spec says to begin from."""
         address, folder = self._record.spec.warm_start_checkpoint, self._mailbox.folder / _START
         if address and not folder.exists():
             name = keys.PICKLED_TRAINING_STATE if address.endswith(".pkl") else keys.TRAINING_STATE
@@ -85,6 +91,7 @@ class BucketSession:
         envs_per_runner: int | None,
         choices: Choices | None = None,
     ) -> None:
+        """`spec` is the one in effect, to which a launcher script may have added."""
         for note in notes:
             log.info(note)
         self._mailbox.post(
@@ -108,16 +115,19 @@ class BucketSession:
         log.info(metrics.log_line(line))
 
     def amend(self, values: metrics.Line) -> None:
+        """Adds to the last line."""
         self._metrics.amend(values)
 
     @property
     def warned_s(self) -> float | None:
+        """How long ago the head was asked to wind down."""
         if self._warned_at is None and self._mailbox.asked_to_wind_down:
             self._warned_at = time.monotonic()
         return None if self._warned_at is None else time.monotonic() - self._warned_at
 
     @property
     def is_uploading(self) -> bool:
+        """Whether the last checkpoint is still on its way."""
         return self._newest_folder.exists()
 
     def commit(self, write: Callable[[Path], None], facts: CheckpointFacts) -> None:
@@ -131,6 +141,7 @@ class BucketSession:
         self._parent = folder.name
 
     def finish(self) -> None:
+        """Returns once all that was logged and committed is in the bucket."""
         self._metrics.flush()
         self._uploads.finish()
 

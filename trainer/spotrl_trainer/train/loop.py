@@ -25,11 +25,11 @@ from spotrl_trainer.envs.normalize import rewards
 from spotrl_trainer.envs.results import Result, means
 from spotrl_trainer.errors import MisfitError, UserError
 from spotrl_trainer.rollout.sampler import OutOfTime, Sampler
+from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints import files
 from spotrl_trainer.session.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.session.checkpoints.schedule import Schedule
 from spotrl_trainer.session.checkpoints.transfer import Downloaded
-from spotrl_trainer.session.training_session import TrainingSession
 from spotrl_trainer.train.diagnosis import Diagnosis
 from spotrl_trainer.train.engine import Engine
 from spotrl_trainer.train.side_tasks import SideTasks
@@ -52,7 +52,7 @@ class Loop:
     def __init__(
         self,
         spec: Spec,
-        session: TrainingSession,
+        session: BucketSession,
         engine: Engine,
         sampler: Sampler,
         replay: ReplayLog,
