@@ -1,9 +1,9 @@
 """Commits a command's whole saves as checkpoints, each with the figures at which it was made."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.listing import Listing, Position, SavedFolder
@@ -113,18 +113,15 @@ class Saves:
         """The last files again, for a search to read its score, or with the model."""
         self.commit_rest()
         at = model[1] if model else self.listing.saved_at
-
-        def change(checkpoint: str) -> None:
+        facts = self._facts(at, reached)
+        has_files = model or self.listing.saved.files
+        update = {"score": facts.score if has_files else None, "only_saves": not model}
+        with self._committing(facts.model_copy(update=update)) as checkpoint:
             if model:
                 joined, own = self._send(model[0].snapshot, checkpoint)
                 for rank, its in own.items():
                     joined.files |= {f"algo-{rank + 1}/{n}": file for n, file in its.files.items()}
                 self.listing = self.listing.model_copy(update={"model": joined, "model_at": at})
-
-        facts = self._facts(at, reached)
-        has_files = model or self.listing.saved.files
-        update = {"score": facts.score if has_files else None, "only_saves": not model}
-        self._commit(change, facts.model_copy(update=update))
 
     def _is_best(self, position: Position, beside: Position) -> bool:
         score = self._curve.score(position)
@@ -137,29 +134,26 @@ class Saves:
         if not save.snapshot.hashes <= save.snapshot.stashed | self._since.keys():
             self._watch.try_again()  # It counted on a file that the last commit has dropped.
             return
-
-        def change(checkpoint: str) -> None:
+        with self._committing(self._facts(position, position)) as checkpoint:
             saved, own = self._send(save.snapshot, checkpoint)
             announces = save.verdict is Verdict.ANNOUNCED
             self.listing = Listing(
                 saved=saved, own=own, saved_at=position, rounds=save.rounds, announces=announces
             )
             self._since = {file.sha256: file.since for file in self.listing.stored}
-
-        self._commit(change, self._facts(position, position))
         is_a_guess = save.verdict is Verdict.UNKNOWN and not self.count  # Its successor is urgent.
         self._due_at = time.monotonic() + self._gap_s * (not is_a_guess)
         self.count += 1
 
-    def _commit(self, change: Callable[[str], None], facts: CheckpointFacts) -> None:
-        def write(folder: Path) -> None:
-            change(folder.name)
+    @contextmanager
+    def _committing(self, facts: CheckpointFacts) -> Iterator[str]:
+        """Gives the new checkpoint's id. It holds `listing` as the block leaves it."""
+        with self._outlet.session.committing(facts) as folder:
+            yield folder.name
             (folder / keys.LISTING).write_text(self.listing.model_dump_json(), "utf-8")
-            scored = [each for each in self.committed if each.score is not None]
-            best = sorted(scored, key=lambda each: (each.score, each.id))[-1:]
-            self.committed = [*best, Committed(folder.name, self.listing, facts.score)]
-
-        self._outlet.session.commit(write, facts)
+        scored = [commit for commit in self.committed if commit.score is not None]
+        best = sorted(scored, key=lambda commit: (commit.score, commit.id))[-1:]
+        self.committed = [*best, Committed(folder.name, self.listing, facts.score)]
         self._is_tidy = False
 
     def _send(

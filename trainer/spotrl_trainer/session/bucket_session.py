@@ -6,7 +6,8 @@ or warned, and finishes. It needs to know nothing of the bucket or the superviso
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -130,12 +131,14 @@ class BucketSession:
         """Whether the last checkpoint is still on its way."""
         return self._newest_folder.exists()
 
-    def commit(self, write: Callable[[Path], None], facts: CheckpointFacts) -> None:
+    @contextmanager
+    def committing(self, facts: CheckpointFacts) -> Iterator[Path]:
+        """A folder to fill, which is then uploaded in the background. Its name is the id."""
         self._sequence += 1
         folder = self._newest_folder
         folder.mkdir()
         self._metrics.settle()
-        write(folder)
+        yield folder
         facts = facts.model_copy(update={"parent": self._parent, "run_id": self._record.id})
         self._uploads.add(partial(transfer.upload, self._bucket, self._record.name, folder, facts))
         self._parent = folder.name

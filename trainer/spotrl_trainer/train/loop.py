@@ -5,7 +5,6 @@ import math
 import time
 from collections import deque
 from datetime import timedelta
-from pathlib import Path
 from statistics import pstdev
 from typing import Any
 
@@ -228,13 +227,6 @@ class Loop:
         history.replay_segments = self._replay.close_segment(
             history.replay_segments, about.replay_capacity, final
         )
-
-        def write(folder: Path) -> None:
-            files.write_policy(folder, self._engine.policy(), about.format)
-            files.write_training(folder, state, history, about.format)
-            if snapshot := self._sampler.snapshot:
-                snapshot.write(folder, about.format)
-
         facts = CheckpointFacts(
             progress=history.progress,
             score=score,
@@ -245,7 +237,11 @@ class Loop:
             evaluation=self._evaluated,
         )
         self._evaluated = None
-        self._session.commit(write, facts)
+        with self._session.committing(facts) as folder:
+            files.write_policy(folder, self._engine.policy(), about.format)
+            files.write_training(folder, state, history, about.format)
+            if snapshot := self._sampler.snapshot:
+                snapshot.write(folder, about.format)
         self._schedule.saved(history.progress, time.monotonic() - started)
 
     def _score(self, final: bool) -> float | None:
