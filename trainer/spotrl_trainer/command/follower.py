@@ -30,7 +30,7 @@ def follow(mailbox: Mailbox) -> Termination:
 def _as_a_rank(launch: Launch, mailbox: Mailbox) -> Termination:
     """The head starts and ends its command, and tells of a failure."""
     bucket = host.connect()
-    if head := ranks.join(launch, bucket, lambda: mailbox.asked_to_wind_down):
+    if head := ranks.join(launch, bucket, mailbox):
         mailbox.post(Ready(epoch=launch.record.epoch))
         ranks.serve(Rank(launch, bucket, mailbox), head)
     is_warned_within(mailbox, float("inf"))

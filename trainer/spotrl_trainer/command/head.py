@@ -1,18 +1,19 @@
 """The head's task for a command: restores its files, runs it, and publishes what it leaves."""
 
 import time
+from dataclasses import dataclass
 
-from spotrl_contract.protocol.listing import Listing
-from spotrl_contract.protocol.node_files import Heartbeat, Termination
+from spotrl_contract.protocol.listing import Listing, Position, SavedFolder
+from spotrl_contract.protocol.node_files import Heartbeat, Progress, Termination
 from spotrl_contract.protocol.record import Record
+from spotrl_contract.spec import differences
 from spotrl_contract.storage.bucket import Bucket
-from spotrl_trainer.command import model, store
+from spotrl_trainer.command import export, store
 from spotrl_trainer.command.attempt import SIGNALLED, Attempt
 from spotrl_trainer.command.follower import is_warned_within
 from spotrl_trainer.command.launch import CHECKPOINTS, Launch
 from spotrl_trainer.command.rank import Rank
-from spotrl_trainer.command.ranks import gather
-from spotrl_trainer.command.restoring import Restored, restore
+from spotrl_trainer.command.ranks import Ranks, gather
 from spotrl_trainer.command.saves import Committed, Outlet
 from spotrl_trainer.errors import MachineError
 from spotrl_trainer.node import gpu, host, tasks
@@ -22,6 +23,13 @@ from spotrl_trainer.session.checkpoints import transfer
 from spotrl_trainer.session.checkpoints.uploads import Uploads
 
 _LOSS_S = 15  # When a job loses its machines, one host's command may fail before it is told.
+
+
+@dataclass(frozen=True)
+class Restored:
+    checkpoint: transfer.Downloaded | None
+    listing: Listing
+    progress: Progress | None = None
 
 
 def lead(mailbox: Mailbox) -> Termination:
@@ -38,20 +46,14 @@ def lead(mailbox: Mailbox) -> Termination:
 
 
 def _lead(record: Record, mailbox: Mailbox) -> Termination:
-    launch, bucket, uploads = (
-        Launch(record, host.Host.find(), mailbox.folder),
-        host.connect(),
-        Uploads(),
-    )
+    launch = Launch(record, host.Host.find(), mailbox.folder)
+    bucket, uploads = host.connect(), Uploads()
     gpu.require_usable(launch.host.instance_type)
     session = BucketSession(record, bucket, uploads, mailbox)
-    ranks = gather(
-        Rank(launch, bucket, mailbox), launch, bucket, lambda: mailbox.asked_to_wind_down
-    )
-    if ranks is None:
+    if (ranks := gather(launch, bucket, mailbox)) is None:
         return SIGNALLED
     had_files = any(launch.roots[CHECKPOINTS].glob("*"))
-    restored = restore(session, ranks)
+    restored = _restore(session, ranks)
     while record.spec.needs_ray and not (mailbox.folder / "cluster").exists():
         time.sleep(0.02)
     session.ready(record.spec, _notes(record, restored, had_files), None)
@@ -70,9 +72,28 @@ def _lead(record: Record, mailbox: Mailbox) -> Termination:
     if ending.outcome != "finished" or record.trial:
         return ending
     chosen = _chosen(launch, bucket, committed)
-    if not model.publish(bucket, launch.host, chosen.id, chosen.listing, mailbox.folder):
+    if not export.publish(bucket, launch.host, chosen.id, chosen.listing, mailbox.folder):
         raise MachineError(f"the files of checkpoint {chosen.id} are not as they were uploaded")
     return ending.model_copy(update={"reason": _reason(record, ending.reason, chosen.listing)})
+
+
+def _restore(session: BucketSession, ranks: Ranks, unlike: SavedFolder | None = None) -> Restored:
+    """Unpacks the newest whole checkpoint, or the newest whose files are `unlike` these."""
+
+    def is_in_place(checkpoint: transfer.Downloaded) -> bool:
+        listing = store.listing_of(checkpoint)
+        orders = [(listing.of_rank(rank),) for rank in range(len(ranks))]
+        return listing.saved != unlike and all(ranks.each(Rank.restore, orders))
+
+    if (found := session.restore(is_in_place)) is None:
+        ranks.all(Rank.restore, SavedFolder())
+        return Restored(None, Listing())
+    listing, progress = store.listing_of(found), found.facts.progress
+    if differences.of_scoring(found.changed):  # Another task, whose code may save other files too.
+        progress = progress.without_returns()
+        listing.saved_at = Position(progress=listing.saved_at.progress.without_returns())
+        listing.rounds, listing.announces = [], False
+    return Restored(found, listing, progress)
 
 
 def _run(launch: Launch, outlet: Outlet, restored: Restored) -> tuple[Attempt, Termination]:
@@ -81,7 +102,7 @@ def _run(launch: Launch, outlet: Outlet, restored: Restored) -> tuple[Attempt, T
     is_suspect = ending.outcome == "user_error" and attempt.failed_at_once
     if not (is_suspect and restored.checkpoint and len(outlet.ranks) == 1):
         return attempt, ending
-    earlier = restore(outlet.session, outlet.ranks, unlike=restored.listing.saved)
+    earlier = _restore(outlet.session, outlet.ranks, unlike=restored.listing.saved)
     if not (earlier.checkpoint and earlier.listing.saved.files):
         return attempt, ending
     notice = (
@@ -91,9 +112,8 @@ def _run(launch: Launch, outlet: Outlet, restored: Restored) -> tuple[Attempt, T
     attempt = Attempt(launch, outlet, earlier.listing, notice)
     attempt.saves.forget_stored()  # The coordinator knows nothing of this step back.
     if (ending := attempt.run()).outcome == "user_error" and attempt.failed_at_once:
-        outlet.session.heartbeat(
-            Heartbeat(progress=restored.progress)
-        )  # The save was not at fault.
+        # The save was not at fault.
+        outlet.session.heartbeat(Heartbeat(progress=restored.progress))
     return attempt, ending
 
 

@@ -17,6 +17,7 @@ from spotrl_trainer.command.journal import Change
 from spotrl_trainer.command.launch import Launch
 from spotrl_trainer.command.rank import Rank, State
 from spotrl_trainer.errors import MachineError
+from spotrl_trainer.node.mailbox import Mailbox
 from spotrl_trainer.session.checkpoints.uploads import retrying
 
 Answer = TypeVar("Answer")
@@ -61,10 +62,9 @@ class Ranks:
         return [state for state, _, _ in answers], sorted(changes, key=lambda change: change.at)
 
 
-def gather(
-    own: Rank, launch: Launch, bucket: Bucket, is_warned: Callable[[], bool]
-) -> Ranks | None:
+def gather(launch: Launch, bucket: Bucket, mailbox: Mailbox) -> Ranks | None:
     """On the head. None if it is warned before all have come."""
+    own = Rank(launch, bucket, mailbox)
     missing, others = launch.record.spec.primary.count - 1, dict[int, Connection]()
     if not missing:
         return Ranks(own)
@@ -82,18 +82,18 @@ def gather(
     (accepting := threading.Thread(target=accept, daemon=True)).start()
     for _ in range(int(_JOINING_S / _POLL_S)):
         accepting.join(_POLL_S)
-        if is_warned():
+        if mailbox.asked_to_wind_down:
             return None
         if len(others) == missing:
             return Ranks(own, [others[rank] for rank in sorted(others)])
     raise MachineError(f"{missing - len(others)} of the primary's hosts did not join")
 
 
-def join(launch: Launch, bucket: Bucket, is_warned: Callable[[], bool]) -> Connection | None:
+def join(launch: Launch, bucket: Bucket, mailbox: Mailbox) -> Connection | None:
     """On any other host."""
     head = launch.record.head
     assert head
-    while not is_warned():
+    while not mailbox.asked_to_wind_down:
         with suppress(ConnectionError, EOFError, TimeoutError, UnavailableError):
             if port := bucket.get(_port_key(launch.record)):
                 connection = Client((head.address, int(port.body)), authkey=_token())
