@@ -30,8 +30,9 @@ _ALL_KEPT = 1000  # Lines. After these, one a second.
 class Curve:
     def __init__(self, spec: Spec, session: BucketSession, start: Position) -> None:
         self._spec = spec
+        self._best_by = spec.checkpoint.best_by.removeprefix("-")
         self._session = session
-        self._start = start.progress
+        self._start = start
         self._started_at = time.monotonic()
         self._progress = start.progress
         self._returns = deque(start.returns, _RECENT_EPISODES)
@@ -46,13 +47,13 @@ class Curve:
         self._axis: set[str] = set()
         self._finite: set[str] = set()  # At some time.
         self._nans: dict[str, tuple[float, int]] = {}  # The last value, and how many in a row.
-        self._origin, self._first_at = start, 0.0
+        self._first_at = 0.0  # Of this start's reports.
         self._trail: deque[tuple[float, Position | None]] = deque([(0, start)], _TRAIL)
         self._dated: dict[float, Position] = {}
 
     @property
     def progress(self) -> Progress:
-        training_s = self._start.training_s + time.monotonic() - self._started_at
+        training_s = self._start.progress.training_s + time.monotonic() - self._started_at
         return self._progress.model_copy(update={"training_s": round(training_s, 3)})
 
     @property
@@ -88,7 +89,7 @@ class Curve:
         if after and saves_first and all(after[0][0] - ended_at < began_at - b[0] for b in before):
             before = after
         if not before:  # It is older than the trail, and so was dated before, if ever.
-            return self._dated.get(began_at, self._origin)
+            return self._dated.get(began_at, self._start)
         if (position := before[0][1]) is None:
             return None
         training_s = self.progress.training_s - (time.time() - max(began_at, before[0][0]))
@@ -130,10 +131,9 @@ class Curve:
             self._session.log(self._logged)
 
     def score(self, at: Position) -> float | None:
-        best_by = self._spec.checkpoint.best_by
-        name = best_by.removeprefix("-")
+        name = self._best_by
         value = at.progress.settled_return if name == _OWN else at.numbers.get(name)
-        return value if value is None or name == best_by else -value
+        return value if value is None or name == self._spec.checkpoint.best_by else -value
 
     def misnamed(self) -> str | None:
         progress = self._progress
@@ -144,8 +144,8 @@ class Curve:
 
     def lacking(self) -> str | None:
         """What the spec goes by, and the command has not reported."""
-        spec, progress, stop = self._spec, self._progress, self._spec.stop
-        best_by, tag = spec.checkpoint.best_by.removeprefix("-"), spec.metrics.episode_return
+        progress, stop = self._progress, self._spec.stop
+        best_by, tag = self._best_by, self._spec.metrics.episode_return
         has_return = progress.episode_return is not None
         needs = {
             f"metrics.episode_return ({tag})": tag and not has_return,
@@ -174,9 +174,8 @@ class Curve:
         return report.env_steps if not self._axis or self._axis & report.numbers.keys() else None
 
     def _take_nans(self, numbers: dict[str, float]) -> None:
-        best_by = self._spec.checkpoint.best_by.removeprefix("-")
         for name, value in numbers.items():
-            if name not in (best_by, *self._sources) and not _LOSS.fullmatch(name):
+            if name not in (self._best_by, *self._sources) and not _LOSS.fullmatch(name):
                 continue
             if abs(value) < 1e300:
                 self._finite.add(name)
@@ -197,7 +196,7 @@ class Curve:
             changes["episodes"] = int(numbers["episodes"])
         for name, number in numbers.items():
             has_room = name in self._numbers or len(self._numbers) < _MOST_NAMES
-            is_wanted = name == self._spec.checkpoint.best_by.removeprefix("-")
-            if name not in (_OWN, "episodes") and (has_room or is_wanted) and len(name) <= 200:
+            is_wanted = has_room or name == self._best_by
+            if name not in (_OWN, "episodes") and is_wanted and len(name) <= 200:
                 self._numbers[redact(name)] = number
         return changes

@@ -47,12 +47,15 @@ class Launch:
 
     def start(self) -> Program:
         spec = self.record.spec
-        command, is_primary = spec.command_of(self.host.slot), self.host.slot == PRIMARY
+        command = spec.command_of(self.host.slot)
         assert command
         for folder in self.roots.values():
             folder.mkdir(parents=True, exist_ok=True)
-        argv = commands.as_argv(command, commands.arguments(spec.hyperparameters) * is_primary)
-        usual = self._for_trackers() | (self._for_torchrun() if is_primary else {})
+        arguments, usual = [], {"WANDB_RUN_ID": self.record.id, "WANDB_RESUME": "allow"}
+        if self.host.slot == PRIMARY:
+            arguments = commands.arguments(spec.hyperparameters)
+            usual |= self._for_torchrun()
+        argv = commands.as_argv(command, arguments)
         unsaid = {name: value for name, value in usual.items() if name not in spec.environment}
         return Program(argv, unsaid | self._promised(), Capped(2), Capped(1))
 
@@ -71,9 +74,6 @@ class Launch:
             "SPOTRL_HEAD_ADDRESS": head.address,
             "SPOTRL_NODE": self.host.node,
         } | ({"RAY_ADDRESS": f"{head.address}:{head.port}"} if record.spec.needs_ray else {})
-
-    def _for_trackers(self) -> dict[str, str]:
-        return {"WANDB_RUN_ID": self.record.id, "WANDB_RESUME": "allow"}
 
     def _for_torchrun(self) -> dict[str, str]:
         """torchrun reads its flags from the `PET_` ones. The rest serve a process for each host."""

@@ -73,7 +73,8 @@ class Pool:
         """Before `start_workers`: what `work` returns on the first runner, or its Crash."""
         while True:
             while not self.members:
-                self._pass_time()
+                time.sleep(_GATHERING_S)
+                self._roll_call()
             member = self.members[0]
             with suppress(RunnerLostError):
                 self._give(member, "call", work, timeout_s + STARTING_S)
@@ -93,10 +94,6 @@ class Pool:
         reply = self._cluster.result(member.task)
         self._give(member, "predecessors_stack")  # It is still starting, and this is now empty.
         return reply
-
-    def _pass_time(self) -> None:
-        time.sleep(_GATHERING_S)
-        self._roll_call()
 
     def start_workers(self, plan: Plan, epoch: int) -> None:
         """Runners that were working to another plan get new workers."""

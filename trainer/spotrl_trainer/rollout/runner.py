@@ -40,7 +40,13 @@ class Runner:
         return stack
 
     def call(self, work: Callable[[], Outcome], timeout_s: float) -> Outcome | Crash:
-        return self._guarded(work, timeout_s)
+        self._watch_for_hang(timeout_s)
+        try:
+            return work()
+        except Exception as error:
+            return Crash.of_exception(error)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
 
     def prepare(self, make_worker: Callable[[], Worker], timeout_s: float) -> Crash | None:
         def replace_worker() -> None:
@@ -49,7 +55,7 @@ class Runner:
                 crashed.close()
             self._worker = make_worker()
 
-        return self._guarded(replace_worker, timeout_s)
+        return self.call(replace_worker, timeout_s)
 
     def sample(
         self, policy: Policy, steps: int, timeout_s: float, **options: Any
@@ -61,7 +67,7 @@ class Runner:
                 fragment, seconds=time.perf_counter() - started, kept=env_snapshot.take_kept()
             )
 
-        return self._guarded(timed_fragment, timeout_s)
+        return self.call(timed_fragment, timeout_s)
 
     def evaluate(self, policy: Policy, episodes: int, timeout_s: float) -> list[Result] | Crash:
         def results() -> list[Result]:
@@ -71,16 +77,7 @@ class Runner:
                 self._watch_for_hang(timeout_s)
             return found
 
-        return self._guarded(results, timeout_s)
+        return self.call(results, timeout_s)
 
     def _watch_for_hang(self, timeout_s: float) -> None:
         faulthandler.dump_traceback_later(timeout_s, exit=True, file=self._stack_file)
-
-    def _guarded(self, work: Callable[[], Outcome], timeout_s: float) -> Outcome | Crash:
-        self._watch_for_hang(timeout_s)
-        try:
-            return work()
-        except Exception as error:
-            return Crash.of_exception(error)
-        finally:
-            faulthandler.cancel_dump_traceback_later()

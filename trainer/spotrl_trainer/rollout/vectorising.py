@@ -77,10 +77,8 @@ def measure(make_env: Callable[[], making.Env]) -> Cost | None:
                 before_bytes = _memory_bytes()
                 envs.append(_steppable(stack.enter_context(closing(make_env()))))
                 envs[-1].reset()
-            size_bytes, started, steps = _memory_bytes() - before_bytes, time.monotonic(), 0
-            while (elapsed_s := time.monotonic() - started) < _MEASURING_S:
-                steps += 1
-                _step(envs[1])
+            size_bytes = _memory_bytes() - before_bytes
+            steps, elapsed_s = _step_for(envs[1], _MEASURING_S)
             steps_compared = min(steps, _COMPARED_STEPS)
             alone, together = (_played(envs[0], each, steps_compared) for each in (None, envs[1]))
             is_vector = bool(getattr(envs[0], "vector", None))
@@ -94,10 +92,8 @@ def measure(make_env: Callable[[], making.Env]) -> Cost | None:
 def measure_simulator(make_env: Callable[[], making.Env]) -> Cost:
     with closing(make_env()) as made:
         (env := _steppable(made)).reset()
-        before_s, started, steps = _busy_s(), time.monotonic(), 0
-        while (elapsed_s := time.monotonic() - started) < _MEASURING_SIMULATOR_S:
-            steps += 1
-            _step(env)
+        before_s = _busy_s()
+        steps, elapsed_s = _step_for(env, _MEASURING_SIMULATOR_S)
         size_bytes = _memory_bytes() - psutil.Process().memory_info().rss
         return Cost(elapsed_s / steps, size_bytes, (_busy_s() - before_s) / elapsed_s)
 
@@ -124,6 +120,15 @@ def _step(env: making.Env) -> Any:
     if any(result[2:]):
         env.reset()
     return result
+
+
+def _step_for(env: making.Env, least_s: float) -> tuple[int, float]:
+    """How many steps it took, and in how many seconds."""
+    started, steps = time.monotonic(), 0
+    while (elapsed_s := time.monotonic() - started) < least_s:
+        steps += 1
+        _step(env)
+    return steps, elapsed_s
 
 
 def _played(env: making.Env, other: making.Env | None, steps: int) -> tuple[Any, ...]:

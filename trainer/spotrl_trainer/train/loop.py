@@ -79,7 +79,8 @@ class Loop:
         about = self._engine.about
         self._session.ready(self._spec, notes, about.envs_per_runner, about.choices)
         try:
-            scores_the_start = self._schedule.scores_the_start or self._spec.imitation
+            # A trial's scores are read between its saves, and its first iteration may pass a tenth.
+            scores_the_start = self._schedule.whole or self._spec.imitation
             if not restored and self._spec.evaluation and scores_the_start:
                 self._checkpoint(self._score(final=False), final=False)
             reason = self._train()
@@ -247,11 +248,8 @@ class Loop:
     def _score(self, final: bool) -> float | None:
         spec, history = self._spec, self._history
         if spec.evaluation is None:
-            values = (
-                self._recent_means(MIN_EPISODES)
-                if history.progress.episodes >= MIN_EPISODES
-                else {}
-            )
+            has_enough = history.progress.episodes >= MIN_EPISODES
+            values = self._recent_means(MIN_EPISODES) if has_enough else {}
         elif final or time.monotonic() >= self._evaluate_at:
             values = self._evaluate(spec.evaluation)
         else:

@@ -17,11 +17,6 @@ class Schedule:
         self.whole = whole
         self.saved(Progress(), cost_s=0)
 
-    @property
-    def scores_the_start(self) -> bool:
-        """A trial's scores are read between its saves, and its first iteration may pass a tenth."""
-        return self.whole is not None
-
     def due(self, progress: Progress, iteration_s: float) -> bool:
         if tenths(progress, self.whole) > self._saved_tenths:
             return True
