@@ -83,8 +83,8 @@ class Diagnosis:
 
     @property
     def findings(self) -> dict[str, str]:
-        found = dict(self._survey().findings) if self._share_done >= _EARLY else {}
-        found = {} if self._has_gained else found
+        is_due = self._share_done >= _EARLY and not self._has_gained
+        found = dict(self._survey().findings) if is_due else {}
         if self._progress.episodes:
             found.pop("endless", None)
         if self._share_done >= _DUE and self._iterations >= _WINDOW:
@@ -110,49 +110,41 @@ class Diagnosis:
         if not ours and not random and "endless" not in self._survey().findings:
             yield "endless", never_ends(steps)
         if ours and random and min(ours.episodes, random.episodes) >= MIN_EPISODES:
-            yield (
-                "gain",
-                (
-                    f"no gain over random play: after {steps:,} steps the return is "
-                    f"{figure(ours.mean)}, and random play's {figure(random.mean)}. Check that the "
-                    "observation shows what the reward depends on, or train for longer"
-                ),
+            text = (
+                f"no gain over random play: after {steps:,} steps the return is "
+                f"{figure(ours.mean)}, and random play's {figure(random.mean)}. Check that the "
+                "observation shows what the reward depends on, or train for longer"
             )
+            yield "gain", text
         if (explained := self._recent("explained_variance")) and median(explained) < 0.05:
-            yield (
-                "critic",
-                (
-                    "the critic explains nothing: its explained variance is "
-                    f"{median(explained):.2f}, so returns cannot be told from the observation. "
-                    "Add what the reward depends on to it, or take noise that no action changes "
-                    "out of the reward"
-                ),
+            text = (
+                "the critic explains nothing: its explained variance is "
+                f"{median(explained):.2f}, so returns cannot be told from the observation. "
+                "Add what the reward depends on to it, or take noise that no action changes "
+                "out of the reward"
             )
+            yield "critic", text
 
     def _of_policy(self) -> Iterator[Finding]:
         """A policy that ignores what it sees may beat random play, and still be stuck."""
         if min(at_bound := self._recent("at_bound") or [0]) >= _ALWAYS:
-            yield (
-                "bound",
-                (
-                    f"actions sit at a bound: the policy takes the same extreme action in "
-                    f"{min(at_bound):.0%} of states. Check that the action space's range is wide "
-                    "enough, and that the reward charges for going too far"
-                ),
+            text = (
+                f"actions sit at a bound: the policy takes the same extreme action in "
+                f"{min(at_bound):.0%} of states. Check that the action space's range is wide "
+                "enough, and that the reward charges for going too far"
             )
+            yield "bound", text
         amounts, entropy = self._survey().amounts, max(self._recent("entropy") or [math.inf])
         is_stuck = not self._has_gained or min(self._recent("same_action") or [0]) >= _ALWAYS
         floor = _NARROW_NATS * amounts if amounts else _CERTAIN_NATS
         if self._survey().baselines and entropy < floor and is_stuck:
             effect = "takes one action whatever it sees" if self._has_gained else "has not improved"
-            yield (
-                "exploration",
-                (
-                    f"exploration has collapsed: the entropy is {entropy:.2g}, and the policy "
-                    f"{effect}. Try `adjust: {{exploration: 5, learning_rate: 0.3}}`, or a "
-                    "`warm_start` from a rule"
-                ),
+            text = (
+                f"exploration has collapsed: the entropy is {entropy:.2g}, and the policy "
+                f"{effect}. Try `adjust: {{exploration: 5, learning_rate: 0.3}}`, or a "
+                "`warm_start` from a rule"
             )
+            yield "exploration", text
 
     def _of_evaluation(self) -> Iterator[Finding]:
         """Gains over random play are compared, since the two may be on other data."""
@@ -164,16 +156,14 @@ class Diagnosis:
         expected = random.evaluation.model_copy(update={"mean": random.evaluation.mean + trained})
         is_sure = min(_gain(training, random.training), _gain(expected, evaluation)) > _GAIN
         if is_sure and evaluated < trained / 3:
-            yield (
-                "gap",
-                (
-                    "a gap between training and evaluation: the gain over random play is "
-                    f"{figure(trained)} in training, but at best {figure(evaluated)} in "
-                    "evaluation. The policy may have learnt its training data by heart, or rely "
-                    "on exploration's noise; train on more data, and take dates and counters out "
-                    "of the observation"
-                ),
+            text = (
+                "a gap between training and evaluation: the gain over random play is "
+                f"{figure(trained)} in training, but at best {figure(evaluated)} in "
+                "evaluation. The policy may have learnt its training data by heart, or rely "
+                "on exploration's noise; train on more data, and take dates and counters out "
+                "of the observation"
             )
+            yield "gap", text
 
 
 def never_ends(steps: int) -> str:
