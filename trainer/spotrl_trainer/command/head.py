@@ -14,7 +14,7 @@ from spotrl_trainer.command.follower import is_warned_within
 from spotrl_trainer.command.launch import CHECKPOINTS, Launch
 from spotrl_trainer.command.rank import Rank
 from spotrl_trainer.command.ranks import Ranks, gather
-from spotrl_trainer.command.saves import Committed, Outlet
+from spotrl_trainer.command.saves import Committed, Outlet, best_of
 from spotrl_trainer.errors import MachineError
 from spotrl_trainer.node import gpu, host, tasks
 from spotrl_trainer.node.mailbox import Mailbox
@@ -122,10 +122,9 @@ def _chosen(launch: Launch, bucket: Bucket, committed: list[Committed]) -> Commi
     record, latest = launch.record, committed[-1]
     if latest.listing.model.files or record.spec.exported == "latest":
         return latest
-    scored = [(each.score, each.id, each) for each in committed if each.score is not None]
-    score, _, best = max(scored, key=lambda each: each[:2], default=(None, "", latest))
+    best = best_of(committed) or latest
     earlier = record.checkpoint(record.best)
-    if earlier and earlier.score is not None and (score is None or earlier.score > score):
+    if earlier and earlier.score is not None and (best.score is None or earlier.score > best.score):
         found = transfer.download(bucket, record, earlier.id, launch.scratch / "best")
         return Committed(found.id, store.listing_of(found), earlier.score) if found else best
     return best

@@ -30,6 +30,12 @@ class Committed:
     score: float | None
 
 
+def best_of(committed: list[Committed]) -> Committed | None:
+    """Of equal scores, the later."""
+    scored = (checkpoint for checkpoint in committed if checkpoint.score is not None)
+    return max(scored, key=lambda checkpoint: (checkpoint.score, checkpoint.id), default=None)
+
+
 @dataclass(frozen=True)
 class Outlet:
     """Where saves go."""
@@ -151,9 +157,8 @@ class Saves:
         with self._outlet.session.committing(facts) as folder:
             yield folder.name
             (folder / keys.LISTING).write_text(self.listing.model_dump_json(), "utf-8")
-        scored = [commit for commit in self.committed if commit.score is not None]
-        best = sorted(scored, key=lambda commit: (commit.score, commit.id))[-1:]
-        self.committed = [*best, Committed(folder.name, self.listing, facts.score)]
+        best, newest = best_of(self.committed), Committed(folder.name, self.listing, facts.score)
+        self.committed = [best, newest] if best else [newest]
         self._is_tidy = False
 
     def _send(
