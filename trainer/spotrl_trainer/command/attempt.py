@@ -87,7 +87,8 @@ class Attempt:
             self._take_reports(self._reports.board(final=True))
             model = self._take_the_last()
             self._ranks.all(Rank.close)
-            self._states = self._ranks.poll()[0] if self._failed else self._states
+            if self._failed:  # Its last lines are whole only now.
+                self._states, _ = self._ranks.poll()
         finally:
             self._ranks.own.close()
         self._curve.flush()
@@ -118,7 +119,8 @@ class Attempt:
             self._board_at = time.monotonic()
             self._take_reports(self._reports.board())
             self._take_stock()  # Time goes on without reports.
-        if self._has_obeyed if self._signalled_at else self._is_running:
+        may_be_whole = self._has_obeyed if self._signalled_at else self._is_running
+        if may_be_whole:
             self.saves.poll(urgent)
         self._send_heartbeat()
 
@@ -190,8 +192,10 @@ class Attempt:
         has_saved = saves.listing.saved.files or self._watch.shape.changes or model.shape.changes
         least_s, most_s = _NEXT_SAVE_S
         wait_s = min(max(least_s, 2 * saves.longest_gap_s), most_s)
-        own_end_at = time.monotonic() + _OWN_END_S * (is_last and "env_steps" in self._met)
-        self._go_on(has_one, wait_s if has_saved else _FIRST_SAVE_S * is_last)
+        if not has_saved:
+            wait_s = _FIRST_SAVE_S if is_last else 0
+        own_end_at = time.monotonic() + (_OWN_END_S if is_last and "env_steps" in self._met else 0)
+        self._go_on(has_one, wait_s)
         goes_on_after = self._met_at.progress.iteration + 1
         self._go_on(
             lambda: self._curve.progress.iteration > goes_on_after, own_end_at - time.monotonic()
@@ -235,7 +239,8 @@ class Attempt:
 
     def _take_the_last(self) -> Save | None:
         """Holds the last save, if that is whole, and returns the model."""
-        if not (self._has_obeyed if self._signalled_at else not self._failed and self._ended_at):
+        is_clean = self._has_obeyed if self._signalled_at else self._ended_at and not self._failed
+        if not is_clean:
             return None
         self.saves.take(self._watch.proved())
         is_unasked, has_ended = not self._signalled_at, not self._has_members

@@ -57,7 +57,8 @@ def contents(folder: Path, ignore: Sequence[str] = ()) -> Contents:
                 elif is_inside(name) and stat.S_ISDIR(status.st_mode):
                     found.folders.append(name)
                 elif target and root in target.parents and is_inside(f"{name}{target}"):
-                    found.absolute.extend([name] * Path(entry).readlink().is_absolute())
+                    if Path(entry).readlink().is_absolute():
+                        found.absolute.append(name)
                     found.links[name] = target.relative_to(root).as_posix()
                 else:
                     found.left_out.append(name)

@@ -4,6 +4,7 @@ import re
 import time
 from collections import deque
 from statistics import fmean
+from typing import NamedTuple
 
 from spotrl_contract.protocol.listing import Position
 from spotrl_contract.protocol.node_files import Progress
@@ -20,11 +21,17 @@ _CLEANRL = "charts/episodic_return"  # Of one episode. The others are means.
 _RECENT_EPISODES = 100
 _MOST_NAMES = 100
 _LOSS = re.compile(r"(.*[/_. -])?loss(/.*)?", re.IGNORECASE)
-_NANS = 100, 3  # In a row, that end training: before any number, and after one.
+_MOST_NANS = 3  # In a row, which ends training.
+_MOST_FIRST_NANS = 100  # The same, for a name that has never been finite.
 _NAMED_TAG_S = 300
 _PROMPTLY_S = 1
 _TRAIL = 4000  # Reports by which a save can be dated.
 _ALL_KEPT = 1000  # Lines. After these, one a second.
+
+
+class _Point(NamedTuple):
+    at: float
+    position: Position | None  # None if training had diverged.
 
 
 class Curve:
@@ -48,7 +55,7 @@ class Curve:
         self._finite: set[str] = set()  # At some time.
         self._nans: dict[str, tuple[float, int]] = {}  # The last value, and how many in a row.
         self._first_at = 0.0  # Of this start's reports.
-        self._trail: deque[tuple[float, Position | None]] = deque([(0, start)], _TRAIL)
+        self._trail = deque([_Point(0, start)], _TRAIL)
         self._dated: dict[float, Position] = {}
 
     @property
@@ -76,23 +83,26 @@ class Curve:
     @property
     def is_lost(self) -> bool:
         """One NaN may be the mean of no episodes, or an overflow that mixed precision skips."""
-        return any(count >= _NANS[name in self._finite] for name, (_, count) in self._nans.items())
+        return any(
+            count >= (_MOST_NANS if name in self._finite else _MOST_FIRST_NANS)
+            for name, (_, count) in self._nans.items()
+        )
 
     def position_of(self, began_at: float, ended_at: float, first_at: float) -> Position | None:
         """Of a save, or None if training had diverged. Its part was first written at `first_at`.
 
         That is the last report before it, unless the command saves first and then reports.
         """
-        before = [each for each in self._trail if each[0] <= began_at][-1:]
-        after = [each for each in self._trail if ended_at < each[0] < ended_at + _PROMPTLY_S][:1]
+        point = next((p for p in reversed(self._trail) if p.at <= began_at), None)
+        after = next((p for p in self._trail if ended_at < p.at < ended_at + _PROMPTLY_S), None)
         saves_first = 0 < self._first_at - first_at < _PROMPTLY_S + ended_at - began_at
-        if after and saves_first and all(after[0][0] - ended_at < began_at - b[0] for b in before):
-            before = after
-        if not before:  # It is older than the trail, and so was dated before, if ever.
+        if after and saves_first and (not point or after.at - ended_at < began_at - point.at):
+            point = after
+        if not point:  # The save is older than the trail. It may have been dated before.
             return self._dated.get(began_at, self._start)
-        if (position := before[0][1]) is None:
+        if (position := point.position) is None:
             return None
-        training_s = self.progress.training_s - (time.time() - max(began_at, before[0][0]))
+        training_s = self.progress.training_s - (time.time() - max(began_at, point.at))
         progress = position.progress.model_copy(update={"training_s": round(max(training_s, 0), 3)})
         dated = position.model_copy(update={"progress": progress})
         self._dated = dict(list(self._dated.items())[-10:]) | {began_at: dated}
@@ -102,17 +112,20 @@ class Curve:
         before, steps = self._progress, self._steps_of(report)
         self._take_nans(report.numbers)
         changes = self._take_numbers({k: v for k, v in report.numbers.items() if abs(v) < 1e300})
-        if steps is not None:  # Only a start goes back. Within one, a lower count is of updates.
-            is_first = self.first_steps is None
-            changes["env_steps"] = steps if is_first else max(steps, before.env_steps)
-            self.first_steps = steps if is_first else self.first_steps
-        if steps != self._reported_steps if steps is not None else self.first_steps is None:
+        if steps is None:
+            is_new_iteration = self.first_steps is None
+        else:
+            is_new_iteration, self._reported_steps = steps != self._reported_steps, steps
+            if self.first_steps is None:  # Only a restart goes back.
+                changes["env_steps"] = self.first_steps = steps
+            else:  # A lower count is of updates.
+                changes["env_steps"] = max(steps, before.env_steps)
+        if is_new_iteration:
             changes["iteration"] = before.iteration + 1
         self._progress = before.model_copy(update=changes)
-        self._reported_steps = self._reported_steps if steps is None else steps
         self.has_reported, self._first_at = True, self._first_at or report.time
         has_diverged = self._nans.keys() & self._finite
-        self._trail.append((report.time, None if has_diverged else self.position))
+        self._trail.append(_Point(report.time, None if has_diverged else self.position))
         if self._progress.iteration <= _ALL_KEPT or report.time >= self._logged.get("time", 0) + 1:
             self.flush(report.time)
 
@@ -169,7 +182,8 @@ class Curve:
         if self._file_has_steps or not report.env_steps:  # Lightning logs a step 0 at each start.
             return None
         if any(name in report.numbers for name in self._sources):
-            self.first_steps = self.first_steps if self._axis else None
+            if not self._axis:  # The steps so far were another tag's.
+                self.first_steps = None
             self._axis |= report.numbers.keys()
         return report.env_steps if not self._axis or self._axis & report.numbers.keys() else None
 

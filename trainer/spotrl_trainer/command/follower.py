@@ -24,7 +24,9 @@ _CANNOT_RUN = (126, 127)  # Not executable, or not found: no retry helps.
 
 def follow(mailbox: Mailbox) -> Termination:
     launch = Launch(mailbox.wait_for(Record), host.Host.find(), mailbox.folder)
-    return (_as_a_rank if launch.host.slot == PRIMARY else _as_a_secondary)(launch, mailbox)
+    if launch.host.slot == PRIMARY:
+        return _as_a_rank(launch, mailbox)
+    return _as_a_secondary(launch, mailbox)
 
 
 def _as_a_rank(launch: Launch, mailbox: Mailbox) -> Termination:
@@ -49,7 +51,8 @@ def _as_a_secondary(launch: Launch, mailbox: Mailbox) -> Termination:
             return Termination(outcome="finished", reason="its command has finished")
         if program.status in _CANNOT_RUN:
             return failure(program, "user_error")
-        failures = 0 if time.monotonic() - started_at > _PROVEN_S else failures
+        if time.monotonic() - started_at > _PROVEN_S:
+            failures = 0
         if failures == len(_PAUSES_S):
             return failure(program, "system_error")
         if is_warned_within(mailbox, _PAUSES_S[failures]):

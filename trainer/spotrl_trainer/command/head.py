@@ -34,7 +34,7 @@ class Restored:
 
 def lead(mailbox: Mailbox) -> Termination:
     record = mailbox.wait_for(Record)
-    loss_s = _LOSS_S * (record.spec.primary.count > 1)
+    loss_s = _LOSS_S if record.spec.primary.count > 1 else 0
     try:
         ending = _lead(record, mailbox)
     except MachineError:

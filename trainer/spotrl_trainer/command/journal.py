@@ -109,9 +109,11 @@ class Notified:
         elif mask & flags.MOVED_TO and _BACKUP.fullmatch(event.name):
             return  # The last save, moved out of the next one's way.
         elif mask & flags.ISDIR:
-            yield from [Change(root, "made", name)] if mask & flags.CREATE else []
+            if mask & flags.CREATE:
+                yield Change(root, "made", name)
             yield from self._scan(root, f"{name}/")
-            yield from [Change(root, "placed", name)] if mask & flags.MOVED_TO else []
+            if mask & flags.MOVED_TO:
+                yield Change(root, "placed", name)
         else:
             yield from self._of_file(root, name, mask)
 
@@ -125,11 +127,10 @@ class Notified:
             return
         found = self._found.pop((root, name), None)
         is_told = found and (found == version or self._last_found == (root, name))
-        if self._last_found and self._last_found[0] == root and not is_log(name):
-            self._last_found = self._last_found if is_told else None
-        yield Change(
-            root, "closed" if is_told else "written", name, version.size_bytes if version else 0
-        )
+        if self._last_found and self._last_found[0] == root and not (is_told or is_log(name)):
+            self._last_found = None
+        size_bytes = version.size_bytes if version else 0
+        yield Change(root, "closed" if is_told else "written", name, size_bytes)
 
     def _scan(self, root: str, prefix: str) -> list[Change]:
         """A new folder is filled before it can be watched."""

@@ -60,7 +60,8 @@ class Parts:
             is_apart = jumps or writes > number.changed_with + 1
             counts = (is_apart and not number.has_crept) or at - number.first_at > _ONE_SAVE_S
             number.is_counter = (number.is_counter or counts) and not number.is_index
-            number.earlier.update([number.last][: _MOST_VALUES - len(number.earlier)])
+            if len(number.earlier) < _MOST_VALUES:
+                number.earlier.add(number.last)
             number.last, number.changed_with, number.has_crept = value, writes, True
         return before != [number.is_counter for number in numbers]
 

@@ -120,16 +120,18 @@ class Rank:
         hashes = {name: stash.hashes[version] for name, version in found.files.items()}
         self._versions[root] = set(found.files.values())
         stash.remember_only(set[Version]().union(*self._versions.values()))
-        restored = self._restored if root == CHECKPOINTS else {}
-        self._folders |= set(found.folders if root == CHECKPOINTS else ())
+        untouched, deleted = set[str](), set[str]()
+        if root == CHECKPOINTS:
+            self._folders |= set(found.folders)
+            untouched = {name for name, _ in self._restored.items() & found.files.items()}
+            deleted = {*self._restored, *self._folders} - {*found.files, *found.folders}
         return Copy(
             contents=found,
             hashes=hashes,
             stashed={digest for digest in hashes.values() if stash.has(digest)},
             archives={n: stash.archives[h] for n, h in hashes.items() if h in stash.archives},
-            untouched={name for name, was in restored.items() if found.files.get(name) == was},
-            deleted={*restored, *(self._folders if root == CHECKPOINTS else ())}
-            - {*found.files, *found.folders},
+            untouched=untouched,
+            deleted=deleted,
         )
 
     def upload(self, hashes: Set[str], checkpoint: str) -> None:

@@ -55,7 +55,7 @@ class Ranks:
         """Changes are in order, and by this host's clock."""
         answers, now = self.all(Rank.poll), time.time()
         changes = [
-            change._replace(rank=rank, at=change.at + (now - its_now) * bool(rank))
+            change._replace(rank=rank, at=change.at + (now - its_now if rank else 0))
             for rank, (_, its_changes, its_now) in enumerate(answers)
             for change in its_changes
         ]

@@ -124,10 +124,8 @@ def _parsed(text: bytes, at: float) -> Report | None:
         return None
     if not isinstance(line, dict):
         return None
-    steps, numbers = (
-        line.pop("env_steps", None),
-        {k: float(v) for k, v in line.items() if _is_number(v) or type(v) is float},
-    )
+    steps = line.pop("env_steps", None)
+    numbers = {k: float(v) for k, v in line.items() if _is_number(v) or type(v) is float}
     if steps is not None and not (_is_number(steps) and 0 <= steps <= _MOST_STEPS):
         return None
     if line.get("episode_return") is not None and "episode_return" not in numbers:
@@ -147,7 +145,8 @@ def _by_step(events: Iterator[Any]) -> Iterator[Report]:
                 report = None
             report = report or Report(event.step, {}, event.wall_time)
             report.numbers[tag] = number
-    yield from filter(None, [report])
+    if report:
+        yield report
 
 
 def _scalars(event: Any) -> Iterator[tuple[str, float]]:

@@ -148,7 +148,7 @@ class Saves:
             )
             self._since = {file.sha256: file.since for file in self.listing.stored}
         is_a_guess = save.verdict is Verdict.UNKNOWN and not self.count  # Its successor is urgent.
-        self._due_at = time.monotonic() + self._gap_s * (not is_a_guess)
+        self._due_at = time.monotonic() + (0 if is_a_guess else self._gap_s)
         self.count += 1
 
     @contextmanager

@@ -50,7 +50,7 @@ class Shape:
         self.changes = 0
         self.changed_at = 0.0
         self.resting_until = 0.0  # After a removal.
-        self.announcements = Counter(dict.fromkeys(range(ranks * announces), 0))
+        self.announcements = Counter(dict.fromkeys(range(ranks if announces else 0), 0))
         self._ranks = ranks
         self._parts = Parts()
         self._serial = 0
@@ -94,7 +94,8 @@ class Shape:
             if write := self._round.get(self._parts.of(file)):
                 write.size_bytes, write.is_cut = change.size_bytes, file in self._cut
         elif change.kind == "made":  # A script would take `step-200/` for its newest save.
-            self._empty = file if re.search(r"\d", change.name) else self._empty
+            if re.search(r"\d", change.name):
+                self._empty = file
         elif change.kind in ("renamed", "removed"):
             self._gone(file, change)
         elif self.last:
@@ -199,11 +200,8 @@ class Shape:
         self._unannounced.add(file[0])
         if last and last.file == file and last.at and not last.is_announced:
             is_soon = began_at - last.at < _REOPENING_S
-            if (
-                is_soon
-                and change.at - last.began_at < _REOPENED_FOR_S
-                and not (is_cut or last.is_cut)
-            ):
+            is_reopened = is_soon and change.at - last.began_at < _REOPENED_FOR_S
+            if is_reopened and not (is_cut or last.is_cut):
                 last.size_bytes, last.at = change.size_bytes, change.at
                 return
         if self._parts.learn(file, change.at):
@@ -220,7 +218,8 @@ class Shape:
             return other[0] == file[0] and f"{other[1]}/".startswith(f"{file[1]}/")
 
         self._open = {each: since for each, since in self._open.items() if not is_within(each)}
-        self._empty = None if self._empty and is_within(self._empty) else self._empty
+        if self._empty and is_within(self._empty):
+            self._empty = None
         rest_s, part = _AFTER_A_REMOVAL_S, self._parts.of(file)
         if change.kind == "renamed":  # It was temporary.
             self._round = {p: w for p, w in self._round.items() if not is_within(w.file)}
@@ -267,7 +266,7 @@ class Shape:
         usual, tail = self._expected.get(repeated), list[File]()
         if usual is not None:
             for part in reversed(self._round):
-                if part == repeated or part in (usual or ()):
+                if part == repeated or part in usual:
                     break
                 tail.insert(0, part)
         is_early = tail and self._round[tail[0]].gap_s > write.gap_s

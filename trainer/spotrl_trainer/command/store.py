@@ -72,7 +72,8 @@ class Stash:
                 left -= copy.write(chunk)
                 poll()
         sha256 = self.hashes[version] = digest.hexdigest()
-        self.archives |= {sha256: zipfile.is_zipfile(partial_copy)} if is_zip else {}
+        if is_zip:
+            self.archives[sha256] = zipfile.is_zipfile(partial_copy)
         partial_copy.replace(self._place / sha256)
         return True
 

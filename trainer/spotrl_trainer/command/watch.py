@@ -57,6 +57,7 @@ class Watch:
         is_usual = quiet == Checkpointing().quiet
         self._unknown_s = _UNKNOWN_S if is_usual else (quiet.total_seconds(),) * 2
         self._probation_s = min(_PROBATION_S, quiet.total_seconds())
+        # At the last copy. The write's time is kept apart, since reopening its file changes that.
         self._copied: tuple[Write, Verdict, float] | None = None
         self._refusal: str | None = None  # Of what was last copied.
         self._races = self._copied_changes = 0
@@ -103,7 +104,7 @@ class Watch:
         save, shape = self.candidate, self.shape
         if save is None:
             return None
-        is_last = save.last is shape.last and save.last.at == (self._copied or (0, 0, 0))[2]
+        is_last = save.last is shape.last and self._copied and save.last.at == self._copied[2]
         has_rested = is_last and self._has_rested(save.verdict, self._probation_s)
         if save.verdict is Verdict.ANNOUNCED or has_rested or shape.has_ended_with(save.last):
             self.candidate = None
@@ -128,9 +129,9 @@ class Watch:
 
     def count_logs(self) -> None:
         """As a save, in a folder that has nothing else."""
-        for rank, names in enumerate(
-            [] if self.shape.last else self._ranks.all(Rank.names, self._root)
-        ):
+        if self.shape.last:
+            return
+        for rank, names in enumerate(self._ranks.all(Rank.names, self._root)):
             for name in names:
                 self.shape.note(Change(self._root, "written", name, 0, time.time(), rank))
 
@@ -168,7 +169,8 @@ class Watch:
         shape, now = self.shape, time.time()
         if verdict is not Verdict.UNKNOWN:
             return bool(shape.last and now - shape.last.at >= least_s)
-        wait_s = self._unknown_s[self._reported_at <= shape.changed_at]
+        if_trained_s, otherwise_s = self._unknown_s
+        wait_s = if_trained_s if self._reported_at > shape.changed_at else otherwise_s
         return not shape.blocking and now - shape.changed_at >= wait_s
 
     def _copy(self, stored: Set[str], is_trusted: bool = False) -> None:

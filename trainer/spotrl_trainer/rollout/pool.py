@@ -174,7 +174,7 @@ class Pool:
         for node_id, node in sorted(alive.items(), key=lambda item: item[0] != head_id):
             # A learner that works while the runners do has one of the head's cores to itself.
             shares_head = node_id == head_id and self._plan and self._plan.streaming
-            cpus = node.cpus - bool(shares_head)
+            cpus = node.cpus - 1 if shares_head else node.cpus
             present = sum(member.node_id == node_id for member in self.members)
             for index in range(present, max(int(cpus / cpus_each), 1)):
                 if index == 0 or len(self.members) < most:

@@ -52,8 +52,9 @@ class PoolSampler:
             waiting, most = Counter(member for member, _ in later), self._plan.backlog
             idle = [m for m in self._pool.members if m.stage == "idle" and waiting[m] <= most]
             is_late = time.monotonic() >= self.until
-            for member, share in self._orders([] if is_late else idle, steps).items():
-                self._pool.order_sample(member, shared, share, **options)
+            if not is_late:
+                for member, share in self._orders(idle, steps).items():
+                    self._pool.order_sample(member, shared, share, **options)
             if self._pending_steps >= (1 if is_late else steps):
                 break
             if is_late and not any(member.stage == "sampling" for member in self._pool.members):
@@ -74,9 +75,8 @@ class PoolSampler:
         """On the first runner. If that is lost, the next begins again."""
         while True:
             poll()
-            for member in self._pool.members[:1]:
-                if member.stage == "idle":
-                    self._pool.order_evaluation(member, policy, episodes)
+            if self._pool.members and (first := self._pool.members[0]).stage == "idle":
+                self._pool.order_evaluation(first, policy, episodes)
             if (results := self._collect()) is not None:
                 return results
 

@@ -65,7 +65,7 @@ def expected_runners(spec: Spec, cores_here: int) -> int:
         return int(group.ray.num_cpus or (4 * int(size[1] or 1) if size else 2))
 
     others = sum(group.count * cores(group) for group in spec.secondary)
-    return spec.primary.count * cores_here * (not spec.head_only_learns) + others
+    return others if spec.head_only_learns else others + spec.primary.count * cores_here
 
 
 def measure(make_env: Callable[[], making.Env]) -> Cost | None:

@@ -43,8 +43,8 @@ class MetricsLog:
             self.flush()
 
     def amend(self, values: metrics.Line) -> None:
-        for line in self._lines[-1:]:
-            line.update(values)
+        if self._lines:
+            self._lines[-1].update(values)
             self._unsent = True
 
     def settle(self) -> None:

@@ -31,10 +31,11 @@ class Profile:
             self.finish()
 
     def finish(self) -> None:
-        profiler, self._profiler, text = self._profiler, None, io.StringIO()
+        profiler, self._profiler = self._profiler, None
         if profiler and self._started_at:
             profiler.create_stats()
             raw = marshal.dumps(profiler.stats)
+            text = io.StringIO()
             pstats.Stats(profiler, stream=text).sort_stats("cumulative").print_stats(60)
             self._uploads.add(partial(self._bucket.put, f"{self._key}.pstats", raw))
             self._uploads.add(

@@ -76,7 +76,8 @@ class Diagnosis:
 
     def after_evaluation(self, returns: Sequence[float]) -> None:
         found, best = summarized(returns), self._evaluation
-        self._evaluation = found if found and (not best or found.mean > best.mean) else best
+        if found and (not best or found.mean > best.mean):
+            self._evaluation = found
         self._training_then = self._training
         is_better = _gain(found, self._random.evaluation) > _GAIN
         self._has_gained |= is_better and self._progress.iteration > 1
