@@ -59,7 +59,7 @@ def adapted_values(learner: Any) -> dict[str, dict[str, Any]]:
         DQNLearner: ["last_update_ts_by_mid"],
         SACLearner: ["curr_log_alpha"],
     }
-    own = (name for kind, each in names.items() if isinstance(learner, kind) for name in each)
+    own = (name for kind in names if isinstance(learner, kind) for name in names[kind])
     return {name: getattr(learner, name) for name in own}
 
 

@@ -15,7 +15,9 @@ from spotrl_trainer.node.output_throttle import Capped
 
 def news(journal):
     return [
-        (each.kind, each.name) for each in journal.read() if each.kind not in ("writing", "made")
+        (change.kind, change.name)
+        for change in journal.read()
+        if change.kind not in ("writing", "made")
     ]
 
 

@@ -82,7 +82,7 @@ def test_late_pieces_neither_grow_a_batch_nor_stall_it(arrivals, streaming, expe
     if secondary == "lost":
         scripted.members.pop()
     sampler = sampler_of(scripted, streaming)
-    batches = [[each.steps for each in sampler.sample({}, 100, lambda: None)] for _ in expected]
+    batches = [[part.steps for part in sampler.sample({}, 100, lambda: None)] for _ in expected]
     assert (batches, sampler.steps) == (expected, 200)
     sampled = sampler.end_iteration()
     assert (sampled.steps_by_node.total(), sampled.runner_s) == (200, len(sampled.results))
@@ -115,7 +115,7 @@ def test_an_environment_that_is_broken_ends_the_run(proven, crashes, cause):
 
 def test_a_flaky_environment_is_counted_and_the_batch_is_filled():
     sampler = sampler_of(ScriptedPool([(0, Crash("oops"))] * 10), crashes=Crashes(3, proven=True))
-    assert [each.steps for each in sampler.sample({}, 100, lambda: None)] == [100]
+    assert [part.steps for part in sampler.sample({}, 100, lambda: None)] == [100]
     assert (sampler.crashes.count, sampler.crashes.last) == (13, "oops")
 
 
@@ -137,6 +137,6 @@ def test_when_time_is_up_a_batch_is_what_has_arrived_and_there_is_no_other():
     def time_passes():
         sampler.until = 0 if sampler._arrived else sampler.until
 
-    assert [each.steps for each in sampler.sample({}, 100, time_passes)] == [7]
+    assert [part.steps for part in sampler.sample({}, 100, time_passes)] == [7]
     with pytest.raises(OutOfTime):
         sampler.sample({}, 100, time_passes)

@@ -121,7 +121,7 @@ class Heads:
 
     @property
     def scores(self):
-        return [(each.progress.iteration, each.score) for each in self.saved.values()]
+        return [(saved.progress.iteration, saved.score) for saved in self.saved.values()]
 
     @property
     def curve(self):
@@ -148,7 +148,7 @@ def test_a_checkpoint_says_what_wrote_it_and_what_it_descends_from(head):
     head(3)
     head(4)
     names, saved = list(head.saved), head.saved.values()
-    assert [each.parent for each in saved] == [None, *names[:2]]
+    assert [manifest.parent for manifest in saved] == [None, *names[:2]]
     assert {(m.engine, m.engine_version, m.spaces) for m in saved} == {("counting", "1", "these")}
 
 

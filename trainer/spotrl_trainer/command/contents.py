@@ -96,6 +96,6 @@ def open_for_writing(
     return {
         name: mode.startswith("a")
         for name, mode in modes.items()
-        if not any(matches(str(each), ignore) for each in (name, *Path(name).parents[:-1]))
+        if not any(matches(str(path), ignore) for path in (name, *Path(name).parents[:-1]))
         and not is_log(name)
     }

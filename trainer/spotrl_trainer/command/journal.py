@@ -74,7 +74,9 @@ class Notified:
         backups = {
             event.cookie for event in events if event.cookie and _BACKUP.fullmatch(event.name)
         }
-        changes = [each for event in events for each in self._told(event, event.cookie in backups)]
+        changes = [
+            change for event in events for change in self._told(event, event.cookie in backups)
+        ]
         for root in self._roots:  # A script may replace the folder itself.
             before = {watch for watch, place in self._places.items() if place == (root, "")}
             if self._watch(root, "") not in {*before, None}:

@@ -46,9 +46,9 @@ class Parts:
         return is_news
 
     def _learn(self, template: File, found: list[re.Match[str]], at: float) -> bool:
-        writes, values = self._writes[template[0]], [int(each[0]) for each in found]
+        writes, values = self._writes[template[0]], [int(match[0]) for match in found]
         if template not in self._numbers:
-            named = (_BEFORE_AN_INDEX.search(each.string[: each.start()]) for each in found)
+            named = (_BEFORE_AN_INDEX.search(match.string[: match.start()]) for match in found)
             pairs = zip(values, named, strict=True)
             self._numbers[template] = [_Number(v, at, writes, bool(n)) for v, n in pairs]
         numbers = self._numbers[template]

@@ -44,10 +44,8 @@ class Rank:
 
     def __init__(self, launch: Launch, bucket: Bucket, mailbox: Mailbox) -> None:
         self._launch, self._bucket, self._mailbox = launch, bucket, mailbox
-        named = (
-            each.removeprefix("./").rstrip("/") for each in launch.record.spec.checkpoint.ignore
-        )
-        self._ignore = [*TRACKERS, *named]
+        patterns = launch.record.spec.checkpoint.ignore
+        self._ignore = [*TRACKERS, *(text.removeprefix("./").rstrip("/") for text in patterns)]
         self._stash = store.Stash(bucket, launch.record.name, mailbox.folder)
         self._uploads = Uploads()
         self._journal = None

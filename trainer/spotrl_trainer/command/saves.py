@@ -131,7 +131,7 @@ class Saves:
 
     def _is_best(self, position: Position, beside: Position) -> bool:
         score = self._curve.score(position)
-        others = [self._curve.score(beside), *(each.score for each in self.committed)]
+        others = [self._curve.score(beside), *(checkpoint.score for checkpoint in self.committed)]
         return score is not None and all(score > other for other in others if other is not None)
 
     def _commit_held(self) -> None:

@@ -107,7 +107,7 @@ class Shape:
         self.announcements[rank] += 1
         self._unannounced.discard(rank)
         self._empty = None
-        counts = {self.announcements.get(each, -1) for each in range(self._ranks)}
+        counts = {self.announcements.get(other, -1) for other in range(self._ranks)}
         if self.last and len(counts) == 1 and not self._unannounced:
             self.last.is_announced = True
 
@@ -217,13 +217,13 @@ class Shape:
         def is_within(other: File) -> bool:
             return other[0] == file[0] and f"{other[1]}/".startswith(f"{file[1]}/")
 
-        self._open = {each: since for each, since in self._open.items() if not is_within(each)}
+        self._open = {other: since for other, since in self._open.items() if not is_within(other)}
         if self._empty and is_within(self._empty):
             self._empty = None
         rest_s, part = _AFTER_A_REMOVAL_S, self._parts.of(file)
         if change.kind == "renamed":  # It was temporary.
             self._round = {p: w for p, w in self._round.items() if not is_within(w.file)}
-            self._wanted = {self._expected.get(each, frozenset()) for each in self._round}
+            self._wanted = {self._expected.get(kept, frozenset()) for kept in self._round}
             return
         if part in self._round and self._round[part].file == file:
             # It either tidies up after this save, or makes room for the next: whichever is nearer.
@@ -253,8 +253,8 @@ class Shape:
             if not self._history:
                 self._set_up = set(list(self._round)[: list(self._round).index(part)])
             self._end_round()
-            for each in early:
-                self._place(each)
+            for moved in early:
+                self._place(moved)
         if self.last and part in self._expected.get(self._parts.of(self.last.file), ()):
             write.began_at = min(write.began_at, self.last.began_at)
         self._wanted.add(self._expected.get(part, frozenset()))

@@ -86,7 +86,7 @@ class Stash:
             list(pool.map(upload, hashes))
 
     def remember_only(self, versions: Set[Version]) -> None:
-        self.hashes = {each: self.hashes[each] for each in versions & self.hashes.keys()}
+        self.hashes = {version: self.hashes[version] for version in versions & self.hashes.keys()}
         self.archives = {h: self.archives[h] for h in self.archives.keys() & self.hashes.values()}
 
     def keep(self, hashes: Set[str]) -> None:

@@ -80,7 +80,8 @@ def measure(make_env: Callable[[], making.Env]) -> Cost | None:
             size_bytes = _memory_bytes() - before_bytes
             steps, elapsed_s = _step_for(envs[1], _MEASURING_S)
             steps_compared = min(steps, _COMPARED_STEPS)
-            alone, together = (_played(envs[0], each, steps_compared) for each in (None, envs[1]))
+            alone = _played(envs[0], None, steps_compared)
+            together = _played(envs[0], envs[1], steps_compared)
             is_vector = bool(getattr(envs[0], "vector", None))
             cost = Cost(elapsed_s / steps, size_bytes, is_vector=is_vector)
             # EnvPool takes no seed at a reset, and a vector's parts are independent by design.
@@ -108,11 +109,11 @@ def _family() -> list[psutil.Process]:
 
 
 def _memory_bytes() -> int:
-    return sum(each.memory_info().rss for each in _family())
+    return sum(process.memory_info().rss for process in _family())
 
 
 def _busy_s() -> float:
-    return sum(sum(each.cpu_times()[:4]) for each in _family())
+    return sum(sum(process.cpu_times()[:4]) for process in _family())
 
 
 def _step(env: making.Env) -> Any:
