@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from spotrl_trainer.command.contents import Contents, Version, contents, open_for_writing
-from spotrl_trainer.command.journal import Notified, Polled
+from spotrl_trainer.command.journal import InotifyJournal, PollingJournal
 from spotrl_trainer.command.snapshot import Copy, Snapshot
 from spotrl_trainer.command.store import Stash
 from spotrl_trainer.node.output_throttle import Capped
@@ -21,7 +21,7 @@ def news(journal):
     ]
 
 
-@pytest.mark.parametrize("kind", [Notified, Polled])
+@pytest.mark.parametrize("kind", [InotifyJournal, PollingJournal])
 def test_a_journal_follows_new_folders_and_a_root_that_is_replaced(tmp_path, kind):
     (root := tmp_path / "saves").mkdir()
     journal = kind({"saves": root}, ["videos"])
@@ -42,7 +42,7 @@ def test_a_journal_follows_new_folders_and_a_root_that_is_replaced(tmp_path, kin
 def test_a_file_that_is_open_when_its_new_folder_is_found_is_written_once(tmp_path):
     for root in (roots := {"saves": tmp_path / "saves", "signs": tmp_path / "signs"}).values():
         root.mkdir()
-    journal = Notified(roots, [])
+    journal = InotifyJournal(roots, [])
     (tmp_path / "saves/step").mkdir()
     with (tmp_path / "saves/step/a").open("w") as file:
         assert news(journal) == [("written", "step/a")]
@@ -53,7 +53,7 @@ def test_a_file_that_is_open_when_its_new_folder_is_found_is_written_once(tmp_pa
 
 def test_a_rename_to_a_backup_is_no_write(tmp_path):
     (tmp_path / "a").touch()
-    journal = Notified({"saves": tmp_path}, [])
+    journal = InotifyJournal({"saves": tmp_path}, [])
     (tmp_path / "a").rename(tmp_path / "a.bak")
     assert news(journal) == [("removed", "a")]
 

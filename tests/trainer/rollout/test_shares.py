@@ -37,8 +37,10 @@ class ScriptedPool:
     """It first gives the scripted answers. From then on only the head's runner answers."""
 
     def __init__(self, answers):
-        self.members = [pool.Member("id", f"node{n}", 0, n, steps_per_s=1000) for n in range(2)]
-        self.answers = [(self.members[n], answer) for n, answer in answers]
+        self.runners = [
+            pool.RunnerHandle("id", f"node{n}", 0, n, steps_per_s=1000) for n in range(2)
+        ]
+        self.answers = [(self.runners[n], answer) for n, answer in answers]
 
     def share(self, policy):
         return policy
@@ -47,7 +49,7 @@ class ScriptedPool:
         member.stage, member.ordered = "sampling", steps
 
     def collect(self, wait_s):
-        head = self.members[0]
+        head = self.runners[0]
         assert self.answers or head.stage == "sampling"
         answers, self.answers = self.answers or [(head, fragment(head.ordered))], []
         head.stage = "idle"
@@ -78,9 +80,9 @@ def sampler_of(scripted, streaming=False, crashes=None, backlog=0):
 @pytest.mark.parametrize("secondary", ["frozen", "lost"])
 def test_late_pieces_neither_grow_a_batch_nor_stall_it(arrivals, streaming, expected, secondary):
     scripted = ScriptedPool([(runner, fragment(steps)) for runner, steps in arrivals])
-    scripted.members[1].stage = "sampling"
+    scripted.runners[1].stage = "sampling"
     if secondary == "lost":
-        scripted.members.pop()
+        scripted.runners.pop()
     sampler = sampler_of(scripted, streaming)
     batches = [[part.steps for part in sampler.sample({}, 100, lambda: None)] for _ in expected]
     assert (batches, sampler.steps) == (expected, 200)
@@ -92,7 +94,7 @@ def test_late_pieces_neither_grow_a_batch_nor_stall_it(arrivals, streaming, expe
 @pytest.mark.parametrize(("backlog", "fragments", "goes_on"), [(0, 1, 0), (1, 1, 1), (1, 2, 0)])
 def test_a_runner_goes_on_while_few_of_its_pieces_wait_for_the_learner(backlog, fragments, goes_on):
     scripted = ScriptedPool([(0, fragment(1))] + [(1, fragment(1))] * fragments)
-    second = scripted.members[1]
+    second = scripted.runners[1]
     second.stage, collect = "sampling", scripted.collect
     scripted.collect = lambda wait_s: setattr(second, "stage", "idle") or collect(wait_s)
     sampler_of(scripted, streaming=True, backlog=backlog).sample({}, 1, lambda: None)

@@ -25,13 +25,13 @@ from spotrl_trainer.command.watch import Save, Watch
 from spotrl_trainer.node.program import Program
 
 SIGNALLED = Termination(outcome="signalled", reason="asked to wind down")
-LEAVING_S = 70  # From a warning to the kill. It leaves half a minute for the upload.
+GRACE_PERIOD_S = 70  # From a warning to the kill. It leaves half a minute for the upload.
 
 _ENGINE = "command"
 _POLL_S = 0.1
-_NAP_S = 0.01  # Each block of a large file is a change.
-_BOARD_EVERY_S = 0.25
-_BEAT_S = 1
+_DEBOUNCE_S = 0.01  # Each block of a large file is a change.
+_TENSORBOARD_EVERY_S = 0.25
+_HEARTBEAT_EVERY_S = 1
 _SETTLING_S = 25  # How long SIGTERM waits for a save that is under way.
 _OWN_END_S = 5  # At its last step, a script is about to write its model and exit.
 # For a save that meets the stop rule: if it has made none; and at least and at most, if it has.
@@ -39,7 +39,7 @@ _FIRST_SAVE_S, _NEXT_SAVE_S = 30, (120, 600)
 _OTHER_HOSTS_S = 60  # To end after the first, from their last write.
 _PROMPT_EXIT_S = 2
 _AT_ONCE_S = 120
-_OBEDIENT = {0, -signal.SIGTERM, 128 + signal.SIGTERM}
+_CLEAN_STATUSES = {0, -signal.SIGTERM, 128 + signal.SIGTERM}
 _TORCHRUN_SIGNALLED = "got signal: 15"  # It then exits with 1, however its workers ended.
 _TORCHRUN_PATIENCE_S = 30  # Then it kills them.
 
@@ -62,14 +62,14 @@ class Attempt:
             settings, self._watches, self.saves, self._curve, self._reports, notice
         )
         self._tenths = tenths(self._curve.progress, self._whole)
-        self._met: str | None = None  # The stop rule.
-        self._met_at = restored.saved_at
+        self._rule_met: str | None = None  # The stop rule.
+        self._rule_met_at = restored.saved_at
         self._states: list[State] = []
         self._failed: State | None = None  # The first to fail unasked.
         self._started_at = time.monotonic()
         self._warned_at = self._signalled_at = self._left_at = 0.0
         self._ended_at = 0.0  # By the wall clock, as are changes.
-        self._heartbeat_at = self._board_at = 0.0
+        self._heartbeat_at = self._tensorboard_at = 0.0
 
     @property
     def failed_at_once(self) -> bool:
@@ -78,21 +78,21 @@ class Attempt:
 
     def run(self) -> Termination:
         try:
-            self._ranks.all(Rank.start)
+            self._ranks.broadcast(Rank.start)
             self._listen()
-            self._go_on(lambda: bool(self._met))
+            self._poll_until(lambda: bool(self._rule_met))
             self._await_a_save()
             self._end()
             self._take_reports(self._reports.lines(time.time(), final=True))
             self._take_reports(self._reports.board(final=True))
-            model = self._take_the_last()
-            self._ranks.all(Rank.close)
+            model = self._take_final_saves()
+            self._ranks.broadcast(Rank.close)
             if self._failed:  # Its last lines are whole only now.
                 self._states, _ = self._ranks.poll()
         finally:
             self._ranks.own.close()
         self._curve.flush()
-        self.saves.commit_rest()
+        self.saves.flush()
         ending = self._ending(model)
         self._send_heartbeat(now=True, has_finished=ending.outcome == "finished")
         return ending
@@ -104,22 +104,22 @@ class Attempt:
         changed_at = max(self._ended_at, *(w.shape.changed_at for w in self._watches.values()))
         return self._states[0].status is None or time.time() - changed_at < _OTHER_HOSTS_S
 
-    def _go_on(self, until: Callable[[], bool], most_s: float = float("inf")) -> None:
+    def _poll_until(self, until: Callable[[], bool], most_s: float = float("inf")) -> None:
         ends_at = time.monotonic() + most_s
         while self._is_running and not (until() or self._warned_at or self._curve.is_lost):
             if time.monotonic() > ends_at:
                 return
-            self._advance()
+            self._poll()
 
-    def _advance(self, urgent: bool = False) -> None:
-        time.sleep(0 if self._watch.is_racing else _NAP_S)
+    def _poll(self, urgent: bool = False) -> None:
+        time.sleep(0 if self._watch.is_racing else _DEBOUNCE_S)
         self._ranks.own.wait(_POLL_S)
         self._listen()
-        if time.monotonic() - self._board_at > _BOARD_EVERY_S:
-            self._board_at = time.monotonic()
+        if time.monotonic() - self._tensorboard_at > _TENSORBOARD_EVERY_S:
+            self._tensorboard_at = time.monotonic()
             self._take_reports(self._reports.board())
-            self._take_stock()  # Time goes on without reports.
-        may_be_whole = self._has_obeyed if self._signalled_at else self._is_running
+            self._check_progress()  # Time goes on without reports.
+        may_be_whole = self._has_exited_cleanly if self._signalled_at else self._is_running
         if may_be_whole:
             self.saves.poll(urgent)
         self._send_heartbeat()
@@ -147,22 +147,24 @@ class Attempt:
             self._curve.add(report)
             for watch in self._watches.values():
                 watch.note_report(report.time)
-            self._take_stock()
+            self._check_progress()
 
-    def _take_stock(self) -> None:
-        if self._met is None and (met := self._curve.rule_met):
-            self._met, self._met_at = met, self._curve.position
+    def _check_progress(self) -> None:
+        if self._rule_met is None and (met := self._curve.rule_met):
+            self._rule_met, self._rule_met_at = met, self._curve.position
         reached = tenths(self._curve.progress, self._whole)
-        if not (self._met or self._curve.divergence) and reached > self._tenths:
+        if not (self._rule_met or self._curve.divergence) and reached > self._tenths:
             self._tenths = reached
-            self.saves.commit_standing(self._curve.position)
+            self.saves.commit_again(self._curve.position)
 
     def _counted(self, at: Position) -> Position:
         """A command runs on until it is ended, but every trial is judged at the same place."""
         is_past = (
-            self._whole and self._met and at.progress.training_s >= self._met_at.progress.training_s
+            self._whole
+            and self._rule_met
+            and at.progress.training_s >= self._rule_met_at.progress.training_s
         )
-        return self._met_at if is_past else at
+        return self._rule_met_at if is_past else at
 
     def _facts(self, saved_at: Position, reached: Position) -> CheckpointFacts:
         counted, score = self._counted(reached), self._curve.score
@@ -176,11 +178,11 @@ class Attempt:
 
     def _await_a_save(self) -> None:
         """One that meets the stop rule, since the files are what is published."""
-        if not self._met or self._curve.divergence:
+        if not self._rule_met or self._curve.divergence:
             return
         saves, model = self.saves, self._watches[MODEL]
-        is_last = not self._whole or tenths(self._met_at.progress, self._whole) == WHOLE
-        is_last |= "return" in self._met
+        is_last = not self._whole or tenths(self._rule_met_at.progress, self._whole) == WHOLE
+        is_last |= "return" in self._rule_met
 
         def has_one() -> bool:
             places = [saves.newest_at] if saves.proved_at else []
@@ -194,10 +196,12 @@ class Attempt:
         wait_s = min(max(least_s, 2 * saves.longest_gap_s), most_s)
         if not has_saved:
             wait_s = _FIRST_SAVE_S if is_last else 0
-        own_end_at = time.monotonic() + (_OWN_END_S if is_last and "env_steps" in self._met else 0)
-        self._go_on(has_one, wait_s)
-        goes_on_after = self._met_at.progress.iteration + 1
-        self._go_on(
+        own_end_at = time.monotonic() + (
+            _OWN_END_S if is_last and "env_steps" in self._rule_met else 0
+        )
+        self._poll_until(has_one, wait_s)
+        goes_on_after = self._rule_met_at.progress.iteration + 1
+        self._poll_until(
             lambda: self._curve.progress.iteration > goes_on_after, own_end_at - time.monotonic()
         )
 
@@ -207,7 +211,7 @@ class Attempt:
         if self._failed or self._curve.divergence:
             return
         while self._is_running and time.monotonic() - asked_at < _SETTLING_S:
-            self._advance(urgent=True)
+            self._poll(urgent=True)
             if all(watch.is_settled for watch in watches) and not self._watch.has_news:
                 break
         if self._failed or all(state.status is not None for state in self._states):
@@ -217,11 +221,11 @@ class Attempt:
             for watch in watches:
                 watch.ask_what_is_open()
                 watch.shape.note_signal(is_under_way=not watch.is_settled)
-            self._ranks.all(Rank.terminate)
+            self._ranks.broadcast(Rank.terminate)
             self._signalled_at = self._left_at = time.monotonic()
         self._listen()
-        while self._has_members and time.monotonic() - asked_at < LEAVING_S:
-            self._advance()
+        while self._has_members and time.monotonic() - asked_at < GRACE_PERIOD_S:
+            self._poll()
             self._left_at = time.monotonic()
 
     @property
@@ -229,17 +233,21 @@ class Attempt:
         return any(state.has_members or state.status is None for state in self._states)
 
     @property
-    def _has_obeyed(self) -> bool:
+    def _has_exited_cleanly(self) -> bool:
         """Whether it ended as it meant to, so that what it wrote last may be whole."""
         is_prompt = self._left_at - self._signalled_at < _TORCHRUN_PATIENCE_S
         return all(
-            is_prompt if _TORCHRUN_SIGNALLED in state.last_lines else {*state.statuses} <= _OBEDIENT
+            is_prompt
+            if _TORCHRUN_SIGNALLED in state.last_lines
+            else {*state.statuses} <= _CLEAN_STATUSES
             for state in self._states
         )
 
-    def _take_the_last(self) -> Save | None:
+    def _take_final_saves(self) -> Save | None:
         """Holds the last save, if that is whole, and returns the model."""
-        is_clean = self._has_obeyed if self._signalled_at else self._ended_at and not self._failed
+        is_clean = (
+            self._has_exited_cleanly if self._signalled_at else self._ended_at and not self._failed
+        )
         if not is_clean:
             return None
         self.saves.take(self._watch.proved())
@@ -250,7 +258,7 @@ class Attempt:
         self.saves.take(
             self._watch.finish(stored, is_unasked and is_prompt, has_ended or is_unasked)
         )
-        self.saves.commit_rest()
+        self.saves.flush()
         self._watches[MODEL].count_logs()
         return self._watches[MODEL].finish(self.saves.stored, is_unasked, has_ended)
 
@@ -260,7 +268,7 @@ class Attempt:
             return Termination(outcome="user_error", reason=reason)
         # A crash is no success, even just after the step that meets a rule.
         has_ended = self._states[0].status == 0 and not (self._signalled_at and self._warned_at)
-        if not self._failed and (has_ended or (self._met and self._signalled_at)):
+        if not self._failed and (has_ended or (self._rule_met and self._signalled_at)):
             return self._finished(model)
         if self._warned_at:
             return SIGNALLED
@@ -277,11 +285,11 @@ class Attempt:
             why = dropped[0].objection or "it was still writing"
             return Termination(outcome="user_error", reason=f"no save was whole: {why}")
         if at or self._whole or not saves.count:
-            saves.commit_standing(self._curve.position, (model, at) if model and at else None)
-        return Termination(outcome="finished", reason=self._met or "the command has finished")
+            saves.commit_again(self._curve.position, (model, at) if model and at else None)
+        return Termination(outcome="finished", reason=self._rule_met or "the command has finished")
 
     def _send_heartbeat(self, now: bool = False, has_finished: bool = False) -> None:
-        if now or time.monotonic() - self._heartbeat_at > _BEAT_S:
+        if now or time.monotonic() - self._heartbeat_at > _HEARTBEAT_EVERY_S:
             progress = self._counted(self._curve.position).progress
             self._heartbeat_at, warnings = time.monotonic(), dict(self._notices.all(has_finished))
             unmeasured = not progress.iteration

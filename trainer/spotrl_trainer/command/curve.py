@@ -25,7 +25,7 @@ _MOST_NANS = 3  # In a row, which ends training.
 _MOST_FIRST_NANS = 100  # The same, for a name that has never been finite.
 _NAMED_TAG_S = 300
 _PROMPTLY_S = 1
-_TRAIL = 4000  # Reports by which a save can be dated.
+_MOST_POINTS = 4000  # Reports by which a save can be dated.
 _ALL_KEPT = 1000  # Lines. After these, one a second.
 
 
@@ -55,7 +55,7 @@ class Curve:
         self._finite: set[str] = set()  # At some time.
         self._nans: dict[str, tuple[float, int]] = {}  # The last value, and how many in a row.
         self._first_at = 0.0  # Of this start's reports.
-        self._trail = deque([_Point(0, start)], _TRAIL)
+        self._points = deque([_Point(0, start)], _MOST_POINTS)
         self._dated: dict[float, Position] = {}
 
     @property
@@ -93,12 +93,12 @@ class Curve:
 
         That is the last report before it, unless the command saves first and then reports.
         """
-        point = next((p for p in reversed(self._trail) if p.at <= began_at), None)
-        after = next((p for p in self._trail if ended_at < p.at < ended_at + _PROMPTLY_S), None)
+        point = next((p for p in reversed(self._points) if p.at <= began_at), None)
+        after = next((p for p in self._points if ended_at < p.at < ended_at + _PROMPTLY_S), None)
         saves_first = 0 < self._first_at - first_at < _PROMPTLY_S + ended_at - began_at
         if after and saves_first and (not point or after.at - ended_at < began_at - point.at):
             point = after
-        if not point:  # The save is older than the trail. It may have been dated before.
+        if not point:  # The save is older than all points. It may have been dated before.
             return self._dated.get(began_at, self._start)
         if (position := point.position) is None:
             return None
@@ -125,7 +125,7 @@ class Curve:
         self._progress = before.model_copy(update=changes)
         self.has_reported, self._first_at = True, self._first_at or report.time
         has_diverged = self._nans.keys() & self._finite
-        self._trail.append(_Point(report.time, None if has_diverged else self.position))
+        self._points.append(_Point(report.time, None if has_diverged else self.position))
         if self._progress.iteration <= _ALL_KEPT or report.time >= self._logged.get("time", 0) + 1:
             self.flush(report.time)
 

@@ -7,7 +7,7 @@ import time
 from spotrl_contract.protocol.node_files import Ready, Termination
 from spotrl_contract.protocol.record import PRIMARY, Record
 from spotrl_trainer.command import ranks
-from spotrl_trainer.command.attempt import LEAVING_S, SIGNALLED, failure
+from spotrl_trainer.command.attempt import GRACE_PERIOD_S, SIGNALLED, failure
 from spotrl_trainer.command.launch import Launch
 from spotrl_trainer.command.rank import Rank
 from spotrl_trainer.node import host, tasks
@@ -72,7 +72,7 @@ def _run(launch: Launch, mailbox: Mailbox) -> Program:
     try:
         while program.is_running and not is_warned_within(mailbox, _POLL_S):
             continue
-        until = time.monotonic() + LEAVING_S
+        until = time.monotonic() + GRACE_PERIOD_S
         if program.is_running and program.send(signal.SIGTERM):
             while program.has_members and time.monotonic() < until:
                 time.sleep(_POLL_S)

@@ -13,7 +13,7 @@ from spotrl_trainer.command.attempt import SIGNALLED, Attempt
 from spotrl_trainer.command.follower import is_warned_within
 from spotrl_trainer.command.launch import CHECKPOINTS, Launch
 from spotrl_trainer.command.rank import Rank
-from spotrl_trainer.command.ranks import Ranks, gather
+from spotrl_trainer.command.ranks import Ranks, accept_ranks
 from spotrl_trainer.command.saves import Committed, Outlet, best_of
 from spotrl_trainer.errors import MachineError
 from spotrl_trainer.node import gpu, host, tasks
@@ -22,7 +22,7 @@ from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints import transfer
 from spotrl_trainer.session.checkpoints.uploads import Uploads
 
-_LOSS_S = 15  # When a job loses its machines, one host's command may fail before it is told.
+_HOST_LOSS_S = 15  # When a job loses its machines, one host's command may fail before it is told.
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Restored:
 
 def lead(mailbox: Mailbox) -> Termination:
     record = mailbox.wait_for(Record)
-    loss_s = _LOSS_S if record.spec.primary.count > 1 else 0
+    loss_s = _HOST_LOSS_S if record.spec.primary.count > 1 else 0
     try:
         ending = _lead(record, mailbox)
     except MachineError:
@@ -50,7 +50,7 @@ def _lead(record: Record, mailbox: Mailbox) -> Termination:
     bucket, uploads = host.connect(), Uploads()
     gpu.require_usable(launch.host.instance_type)
     session = BucketSession(record, bucket, uploads, mailbox)
-    if (ranks := gather(launch, bucket, mailbox)) is None:
+    if (ranks := accept_ranks(launch, bucket, mailbox)) is None:
         return SIGNALLED
     had_files = any(launch.roots[CHECKPOINTS].glob("*"))
     restored = _restore(session, ranks)
@@ -83,10 +83,10 @@ def _restore(session: BucketSession, ranks: Ranks, unlike: SavedFolder | None = 
     def is_in_place(checkpoint: transfer.Downloaded) -> bool:
         listing = store.listing_of(checkpoint)
         orders = [(listing.of_rank(rank),) for rank in range(len(ranks))]
-        return listing.saved != unlike and all(ranks.each(Rank.restore, orders))
+        return listing.saved != unlike and all(ranks.scatter(Rank.restore, orders))
 
     if (found := session.restore(is_in_place)) is None:
-        ranks.all(Rank.restore, SavedFolder())
+        ranks.broadcast(Rank.restore, SavedFolder())
         return Restored(None, Listing())
     listing, progress = store.listing_of(found), found.facts.progress
     if differences.of_scoring(found.changed):  # Another task, whose code may save other files too.

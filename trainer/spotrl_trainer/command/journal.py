@@ -28,7 +28,7 @@ class Change(NamedTuple):
     rank: int = 0
 
 
-class Polled:
+class PollingJournal:
     """Compares listings, where there is no inotify. It misses what happens between two."""
 
     def __init__(self, roots: Mapping[str, Path], ignore: Sequence[str]) -> None:
@@ -54,7 +54,7 @@ class Polled:
         return {(root, name): now for root in found for name, now in found[root].files.items()}
 
 
-class Notified:
+class InotifyJournal:
     def __init__(self, roots: Mapping[str, Path], ignore: Sequence[str]) -> None:
         from inotify_simple import INotify, flags
 
@@ -75,7 +75,7 @@ class Notified:
             event.cookie for event in events if event.cookie and _BACKUP.fullmatch(event.name)
         }
         changes = [
-            change for event in events for change in self._told(event, event.cookie in backups)
+            change for event in events for change in self._of_event(event, event.cookie in backups)
         ]
         for root in self._roots:  # A script may replace the folder itself.
             before = {watch for watch, place in self._places.items() if place == (root, "")}
@@ -90,7 +90,7 @@ class Notified:
     def close(self) -> None:
         self._notify.close()
 
-    def _told(self, event: Any, is_backup: bool) -> Iterator[Change]:
+    def _of_event(self, event: Any, is_backup: bool) -> Iterator[Change]:
         flags, mask = self._flags, event.mask
         if mask & flags.Q_OVERFLOW:
             for root in self._roots:
@@ -128,11 +128,11 @@ class Notified:
             yield Change(root, "writing", name)
             return
         found = self._found.pop((root, name), None)
-        is_told = found and (found == version or self._last_found == (root, name))
-        if self._last_found and self._last_found[0] == root and not (is_told or is_log(name)):
+        is_reported = found and (found == version or self._last_found == (root, name))
+        if self._last_found and self._last_found[0] == root and not (is_reported or is_log(name)):
             self._last_found = None
         size_bytes = version.size_bytes if version else 0
-        yield Change(root, "closed" if is_told else "written", name, size_bytes)
+        yield Change(root, "closed" if is_reported else "written", name, size_bytes)
 
     def _scan(self, root: str, prefix: str) -> list[Change]:
         """A new folder is filled before it can be watched."""
@@ -167,4 +167,4 @@ class Notified:
                 del self._places[watch]
 
 
-Journal = Notified if sys.platform == "linux" else Polled
+Journal = InotifyJournal if sys.platform == "linux" else PollingJournal

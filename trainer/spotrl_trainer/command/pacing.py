@@ -7,7 +7,7 @@ from contextlib import contextmanager
 _MOST_SHARE = 0.01  # Of one core.
 
 
-class Pace:
+class Throttle:
     def __init__(self) -> None:
         self._next_at = 0.0
 

@@ -145,10 +145,10 @@ class Rank:
     def pause(self) -> None:
         self._program.send(signal.SIGSTOP)
         self._paused = self._program.processes  # torchrun's workers have groups of their own.
-        self._tell_paused(signal.SIGSTOP)
+        self._signal_paused(signal.SIGSTOP)
 
-    def go_on(self) -> None:
-        self._tell_paused(signal.SIGCONT)
+    def resume(self) -> None:
+        self._signal_paused(signal.SIGCONT)
         self._program.send(signal.SIGCONT)
 
     def terminate(self) -> bool:
@@ -161,7 +161,7 @@ class Rank:
             self._journal.close()
             self._journal = None
 
-    def _tell_paused(self, number: signal.Signals) -> None:
+    def _signal_paused(self, number: signal.Signals) -> None:
         for process in self._paused:
             with suppress(psutil.Error):
                 process.send_signal(number)

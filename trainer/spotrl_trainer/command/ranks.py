@@ -22,7 +22,7 @@ from spotrl_trainer.session.checkpoints.uploads import retrying
 
 Answer = TypeVar("Answer")
 
-_JOINING_S = 900
+_JOIN_TIMEOUT_S = 900
 _POLL_S = 0.2
 _LISTEN_EVERY_S = 0.005
 
@@ -36,16 +36,16 @@ class Ranks:
     def __len__(self) -> int:
         return 1 + len(self._others)
 
-    def all(self, method: Callable[..., Answer], *arguments: Any) -> list[Answer]:
-        return self.each(method, [arguments] * len(self))
+    def broadcast(self, method: Callable[..., Answer], *arguments: Any) -> list[Answer]:
+        return self.scatter(method, [arguments] * len(self))
 
-    def each(self, method: Callable[..., Answer], arguments: Sequence[Any]) -> list[Answer]:
-        """Side by side, each with its own arguments."""
+    def scatter(self, method: Callable[..., Answer], arguments: Sequence[Any]) -> list[Answer]:
+        """Calls the method on all ranks in parallel, each with its own arguments."""
         with self._lock:
             for other, theirs in zip(self._others, arguments[1:], strict=True):
-                _over_the_line(partial(other.send, (method.__name__, theirs)))
+                _remotely(partial(other.send, (method.__name__, theirs)))
             answers = [_answer(self.own, method.__name__, arguments[0])]
-            answers += [_over_the_line(other.recv) for other in self._others]
+            answers += [_remotely(other.recv) for other in self._others]
         for answer in answers:
             if isinstance(answer, Exception):
                 raise answer
@@ -53,7 +53,7 @@ class Ranks:
 
     def poll(self) -> tuple[list[State], list[Change]]:
         """Changes are in order, and by this host's clock."""
-        answers, now = self.all(Rank.poll), time.time()
+        answers, now = self.broadcast(Rank.poll), time.time()
         changes = [
             change._replace(rank=rank, at=change.at + (now - its_now if rank else 0))
             for rank, (_, its_changes, its_now) in enumerate(answers)
@@ -62,7 +62,7 @@ class Ranks:
         return [state for state, _, _ in answers], sorted(changes, key=lambda change: change.at)
 
 
-def gather(launch: Launch, bucket: Bucket, mailbox: Mailbox) -> Ranks | None:
+def accept_ranks(launch: Launch, bucket: Bucket, mailbox: Mailbox) -> Ranks | None:
     """On the head. None if it is warned before all have come."""
     own = Rank(launch, bucket, mailbox)
     missing, others = launch.record.spec.primary.count - 1, dict[int, Connection]()
@@ -80,7 +80,7 @@ def gather(launch: Launch, bucket: Bucket, mailbox: Mailbox) -> Ranks | None:
     port = str(listener.address[1]).encode()
     retrying(partial(bucket.put, _port_key(launch.record), port))
     (accepting := threading.Thread(target=accept, daemon=True)).start()
-    for _ in range(int(_JOINING_S / _POLL_S)):
+    for _ in range(int(_JOIN_TIMEOUT_S / _POLL_S)):
         accepting.join(_POLL_S)
         if mailbox.asked_to_wind_down:
             return None
@@ -122,7 +122,7 @@ def _answer(rank: Rank, method: str, arguments: Sequence[Any]) -> Any:
         return error
 
 
-def _over_the_line(call: Callable[[], Answer]) -> Answer:
+def _remotely(call: Callable[[], Answer]) -> Answer:
     try:
         return call()
     except (EOFError, OSError):

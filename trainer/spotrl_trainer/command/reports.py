@@ -14,7 +14,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.types_pb2 import DT_FLOAT
 from tensorboardX.record_writer import masked_crc32c
 
-from spotrl_trainer.command.pacing import Pace
+from spotrl_trainer.command.pacing import Throttle
 from spotrl_trainer.node.redaction import redact
 
 _LONGEST_BYTES = 64 * 1024  # Of a line or an event. A longer event is a picture or a graph.
@@ -42,7 +42,7 @@ class Reports:
         self.last_fault = ""
         self._file = metrics_file
         self._folders = folders
-        self._searching = Pace()
+        self._searching = Throttle()
         self._file_offset = 0
         # Those that came with the source are of other runs.
         self._offsets = {path: path.stat().st_size for path in self._event_files()}

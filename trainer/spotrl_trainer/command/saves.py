@@ -10,7 +10,7 @@ from spotrl_contract.protocol.listing import Listing, Position, SavedFolder
 from spotrl_contract.protocol.node_files import CheckpointFacts
 from spotrl_contract.spec.schema.sections import Checkpointing
 from spotrl_trainer.command.curve import Curve
-from spotrl_trainer.command.pacing import Pace
+from spotrl_trainer.command.pacing import Throttle
 from spotrl_trainer.command.rank import Rank
 from spotrl_trainer.command.ranks import Ranks
 from spotrl_trainer.command.shape import Verdict
@@ -67,8 +67,8 @@ class Saves:
         self._outlet, self._watch, self._curve, self._facts = outlet, watch, curve, facts
         self._gap_s = settings.interval.total_seconds() if settings.interval else _LEAST_GAP_S
         self._due_at = 0.0
-        self._held: tuple[Save, Position] | None = None  # The newest, until its commit is due.
-        self._copying = Pace()
+        self._pending: tuple[Save, Position] | None = None  # The newest, until its commit is due.
+        self._copying = Throttle()
         self._is_tidy = True
 
     @property
@@ -83,41 +83,41 @@ class Saves:
         watch, is_free = self._watch, not self._outlet.session.is_uploading
         is_due = is_free and (urgent or time.monotonic() >= self._due_at)
         self.take(watch.proved())
-        if self._held and is_due:
-            self._commit_held()
+        if self._pending and is_due:
+            self._commit_pending()
         elif self._copying.is_due or (is_due and not watch.candidate) or urgent:
             had_news = watch.has_news
             with self._copying.spending():
                 watch.look(self._since.keys(), urgent)
             self._is_tidy &= watch.has_news or not had_news
         if is_free and not self._is_tidy and not self._outlet.session.is_uploading:
-            wanted = filter(None, [watch.candidate, self._held and self._held[0]])
-            self._outlet.ranks.all(Rank.keep, {h for save in wanted for h in save.snapshot.stashed})
+            wanted = filter(None, [watch.candidate, self._pending and self._pending[0]])
+            self._outlet.ranks.broadcast(
+                Rank.keep, {h for save in wanted for h in save.snapshot.stashed}
+            )
             self._is_tidy = True
 
     def take(self, save: Save | None) -> None:
         if save is None or (position := self.position_of(save, self._watch)) is None:
             return
-        if self._held and self._is_best(self._held[1], beside=position):
-            self._commit_held()
+        if self._pending and self._is_best(self._pending[1], beside=position):
+            self._commit_pending()
         if self.proved_at:
             self.longest_gap_s = max(self.longest_gap_s, save.last.at - self.proved_at)
-        self._held, self.newest_at, self.proved_at = (save, position), position, save.last.at
+        self._pending, self.newest_at, self.proved_at = (save, position), position, save.last.at
 
     def position_of(self, save: Save, watch: Watch) -> Position | None:
         """None if training had diverged."""
         anchor = save.anchor
         return self._curve.position_of(anchor.began_at, save.last.at, watch.shape.first_at(anchor))
 
-    def commit_rest(self) -> None:
-        if self._held:
-            self._commit_held()
+    def flush(self) -> None:
+        if self._pending:
+            self._commit_pending()
 
-    def commit_standing(
-        self, reached: Position, model: tuple[Save, Position] | None = None
-    ) -> None:
+    def commit_again(self, reached: Position, model: tuple[Save, Position] | None = None) -> None:
         """The last files again, for a search to read its score, or with the model."""
-        self.commit_rest()
+        self.flush()
         at = model[1] if model else self.listing.saved_at
         facts = self._facts(at, reached)
         has_files = model or self.listing.saved.files
@@ -134,9 +134,9 @@ class Saves:
         others = [self._curve.score(beside), *(checkpoint.score for checkpoint in self.committed)]
         return score is not None and all(score > other for other in others if other is not None)
 
-    def _commit_held(self) -> None:
-        assert self._held
-        (save, position), self._held = self._held, None
+    def _commit_pending(self) -> None:
+        assert self._pending
+        (save, position), self._pending = self._pending, None
         if not save.snapshot.hashes <= save.snapshot.stashed | self._since.keys():
             self._watch.try_again()  # It counted on a file that the last commit has dropped.
             return
@@ -171,10 +171,10 @@ class Saves:
         for copy in snapshot.copies:
             orders.append((new & copy.stashed, checkpoint))
             new -= copy.stashed
-        ranks.each(Rank.upload, orders)
+        ranks.scatter(Rank.upload, orders)
 
         def wait() -> None:
-            while not all(ranks.all(Rank.has_uploaded)):
+            while not all(ranks.broadcast(Rank.has_uploaded)):
                 time.sleep(_POLL_S)
 
         self._outlet.uploads.add(wait)

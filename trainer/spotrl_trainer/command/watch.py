@@ -131,7 +131,7 @@ class Watch:
         """As a save, in a folder that has nothing else."""
         if self.shape.last:
             return
-        for rank, names in enumerate(self._ranks.all(Rank.names, self._root)):
+        for rank, names in enumerate(self._ranks.broadcast(Rank.names, self._root)):
             for name in names:
                 self.shape.note(Change(self._root, "written", name, 0, time.time(), rank))
 
@@ -142,18 +142,18 @@ class Watch:
         self._copied, self._copied_changes = None, 0
 
     def ask_what_is_open(self) -> None:
-        found, self._asked_at = self._ranks.all(Rank.open_files, self._root), time.time()
+        found, self._asked_at = self._ranks.broadcast(Rank.open_files, self._root), time.time()
         files = {(rank, name): how for rank, its in enumerate(found) for name, how in its.items()}
         self.shape.note_open(files, self._asked_at)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         started = time.time()
-        self._ranks.all(Rank.pause)
+        self._ranks.broadcast(Rank.pause)
         try:
             yield
         finally:
-            self._ranks.all(Rank.go_on)
+            self._ranks.broadcast(Rank.resume)
             self._may_pause_at = started + (time.time() - started) / _MOST_PAUSED
 
     def _is_worth_copying(self) -> bool:
@@ -180,7 +180,7 @@ class Watch:
             return
         ranks, lasting = range(len(self._ranks)), shape.lasting
         orders = [(self._root, stored, {n for r, n in lasting if r == rank}) for rank in ranks]
-        copies = list(filter(None, self._ranks.each(Rank.copy, orders)))
+        copies = list(filter(None, self._ranks.scatter(Rank.copy, orders)))
         self._listen()
         if len(copies) < len(ranks) or shape.changes != changes:
             self._races += 1

@@ -13,10 +13,10 @@ from spotrl_trainer.envs.env_snapshot import EnvSnapshot
 from spotrl_trainer.envs.results import Result
 from spotrl_trainer.rollout import shares
 from spotrl_trainer.rollout.crashes import Crash, Crashes
-from spotrl_trainer.rollout.pool import Member, Pool
+from spotrl_trainer.rollout.pool import Pool, RunnerHandle
 from spotrl_trainer.rollout.sampler import OutOfTime, Plan, Policy, RolloutFragment, Sampled
 
-Arrival = tuple[Member, RolloutFragment]
+Arrival = tuple[RunnerHandle, RolloutFragment]
 
 
 class PoolSampler:
@@ -49,22 +49,22 @@ class PoolSampler:
             batch, later = self._split(steps)
             self._pending_steps = sum(fragment.steps for _, fragment in batch)
             # More work would only queue up behind a fragment that is waiting already.
-            waiting, most = Counter(member for member, _ in later), self._plan.backlog
-            idle = [m for m in self._pool.members if m.stage == "idle" and waiting[m] <= most]
+            waiting, most = Counter(runner for runner, _ in later), self._plan.backlog
+            idle = [r for r in self._pool.runners if r.stage == "idle" and waiting[r] <= most]
             is_late = time.monotonic() >= self.until
             if not is_late:
-                for member, share in self._orders(idle, steps).items():
-                    self._pool.order_sample(member, shared, share, **options)
+                for runner, share in self._orders(idle, steps).items():
+                    self._pool.order_sample(runner, shared, share, **options)
             if self._pending_steps >= (1 if is_late else steps):
                 break
-            if is_late and not any(member.stage == "sampling" for member in self._pool.members):
+            if is_late and not any(runner.stage == "sampling" for runner in self._pool.runners):
                 raise OutOfTime
             self._collect()
         self._arrived = later
         self._pending_steps = 0
         self._sampled.sampling_s += time.monotonic() - started
-        for member, fragment in batch:
-            self._sampled.steps_by_node[member.node] += fragment.steps
+        for runner, fragment in batch:
+            self._sampled.steps_by_node[runner.node] += fragment.steps
             self._sampled.results += fragment.results
             self._sampled.runner_s += fragment.seconds
             if self.snapshot and fragment.kept:
@@ -75,7 +75,7 @@ class PoolSampler:
         """On the first runner. If that is lost, the next begins again."""
         while True:
             poll()
-            if self._pool.members and (first := self._pool.members[0]).stage == "idle":
+            if self._pool.runners and (first := self._pool.runners[0]).stage == "idle":
                 self._pool.order_evaluation(first, policy, episodes)
             if (results := self._collect()) is not None:
                 return results
@@ -87,32 +87,32 @@ class PoolSampler:
 
     def _split(self, steps: int) -> tuple[list[Arrival], list[Arrival]]:
         """The batch so far, and the fragments that wait for a later one."""
-        anchor = None if self._plan.streaming else next(iter(self._pool.members), None)
-        sizes = [(member, fragment.steps) for member, fragment in self._arrived]
+        anchor = None if self._plan.streaming else next(iter(self._pool.runners), None)
+        sizes = [(runner, fragment.steps) for runner, fragment in self._arrived]
         chosen = shares.choose(sizes, steps, anchor, self._plan)
         later = sorted(set(range(len(sizes))) - set(chosen))
         return [self._arrived[n] for n in chosen], [self._arrived[n] for n in later]
 
-    def _orders(self, idle: list[Member], steps: int) -> dict[Member, int]:
+    def _orders(self, idle: list[RunnerHandle], steps: int) -> dict[RunnerHandle, int]:
         if self._plan.streaming:
             return dict.fromkeys(idle, steps)
         # What a runner has not delivered in time is ordered again from the others.
-        now, members = time.monotonic(), self._pool.members
-        coming = sum(m.ordered for m in members if m.stage == "sampling" and now < m.due_at)
-        in_turn = sorted(idle, key=lambda m: (m.steps_per_s is not None, m.due_at))
-        speeds = [member.steps_per_s for member in in_turn]
+        now, runners = time.monotonic(), self._pool.runners
+        coming = sum(r.ordered for r in runners if r.stage == "sampling" and now < r.due_at)
+        in_turn = sorted(idle, key=lambda r: (r.steps_per_s is not None, r.due_at))
+        speeds = [runner.steps_per_s for runner in in_turn]
         missing = steps - self._pending_steps - coming
         divided = shares.divide(missing, speeds, self._plan.envs, self.until - now)
-        return {member: share for member, share in zip(in_turn, divided, strict=True) if share}
+        return {runner: share for runner, share in zip(in_turn, divided, strict=True) if share}
 
     def _collect(self, wait_s: float = 0.1) -> list[Result] | None:
         """Returns an evaluation's results, if they have come."""
         evaluated = None
-        for member, answer in self._pool.collect(wait_s):
+        for runner, answer in self._pool.collect(wait_s):
             if isinstance(answer, Crash):
-                self.crashes.add(answer, member.node, len(self._pool.members))
+                self.crashes.add(answer, runner.node, len(self._pool.runners))
             elif isinstance(answer, RolloutFragment):
-                self._arrived.append((member, answer))
+                self._arrived.append((runner, answer))
             else:
                 evaluated = answer
         return evaluated

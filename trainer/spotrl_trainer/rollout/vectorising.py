@@ -26,7 +26,7 @@ _MOST, _MOST_IN_A_VECTOR = 32, 1024
 _POLICY_CALL_S = 0.001
 _POLICY_SHARE = 0.1  # Of a runner's time in the environments; below it, more would gain little.
 # In a batch. Shorter fragments lean too much on the value function: see docs/performance.md.
-_LEAST_STEPS_EACH = 128
+_LEAST_STEPS_PER_ENV = 128
 _MOST_BYTES = 512 * 1024**2  # A quarter of what the leanest machines have for each core.
 _MEASURING_S = 0.1
 _MEASURING_SIMULATOR_S = 2  # Processor time is counted in hundredths of a second.
@@ -41,7 +41,7 @@ class Cost:
     is_vector: bool = False
 
 
-def choose(cost: Cost, batch: int, runners: int, least_steps: int = _LEAST_STEPS_EACH) -> int:
+def choose(cost: Cost, batch: int, runners: int, least_steps: int = _LEAST_STEPS_PER_ENV) -> int:
     envs = 1
     while (
         envs < (_MOST_IN_A_VECTOR if cost.is_vector else _MOST)
@@ -80,8 +80,8 @@ def measure(make_env: Callable[[], making.Env]) -> Cost | None:
             size_bytes = _memory_bytes() - before_bytes
             steps, elapsed_s = _step_for(envs[1], _MEASURING_S)
             steps_compared = min(steps, _COMPARED_STEPS)
-            alone = _played(envs[0], None, steps_compared)
-            together = _played(envs[0], envs[1], steps_compared)
+            alone = _trajectory(envs[0], None, steps_compared)
+            together = _trajectory(envs[0], envs[1], steps_compared)
             is_vector = bool(getattr(envs[0], "vector", None))
             cost = Cost(elapsed_s / steps, size_bytes, is_vector=is_vector)
             # EnvPool takes no seed at a reset, and a vector's parts are independent by design.
@@ -103,17 +103,17 @@ def _steppable(env: Any) -> Any:
     return AsOneAgent(env) if isinstance(env, agents.Agents) else env
 
 
-def _family() -> list[psutil.Process]:
+def _process_tree() -> list[psutil.Process]:
     """A simulator may live in a process of its own."""
     return [psutil.Process(), *psutil.Process().children(recursive=True)]
 
 
 def _memory_bytes() -> int:
-    return sum(process.memory_info().rss for process in _family())
+    return sum(process.memory_info().rss for process in _process_tree())
 
 
 def _busy_s() -> float:
-    return sum(sum(process.cpu_times()[:4]) for process in _family())
+    return sum(sum(process.cpu_times()[:4]) for process in _process_tree())
 
 
 def _step(env: making.Env) -> Any:
@@ -132,7 +132,7 @@ def _step_for(env: making.Env, least_s: float) -> tuple[int, float]:
     return steps, elapsed_s
 
 
-def _played(env: making.Env, other: making.Env | None, steps: int) -> tuple[Any, ...]:
+def _trajectory(env: making.Env, other: making.Env | None, steps: int) -> tuple[Any, ...]:
     """Sharing the global random numbers does no harm, so they are set anew for each step."""
     states, results = (np.random.get_state(), random.getstate()), []
     for step in range(steps + 1):

@@ -21,7 +21,7 @@ Finding = tuple[str, str]  # Its kind, and its text.
 _EARLY, _DUE = 0.1, 0.25  # Of the budget: for what random play has shown, and for the curves.
 _OPEN_BUDGET_STEPS = 400_000  # Stands for one that cannot be counted.
 _WINDOW = 5  # Iterations that a sign must last.
-_GAIN = 3.5  # Standard errors. It is looked for after every iteration, so luck has many tries.
+_SIGNIFICANT_Z = 3.5  # High, since the test is repeated after every iteration.
 _ALWAYS = 0.99
 _CERTAIN_NATS = 0.05
 _NARROW_NATS = -1.6  # For each amount: a Gaussian's deviation of a twentieth of the half range.
@@ -35,8 +35,8 @@ class Survey(File):
     amounts: int = 0  # In an action that has nothing else.
 
 
-def _gain(ours: Returns | None, theirs: Returns | None) -> float:
-    """In standard errors."""
+def _z_score(ours: Returns | None, theirs: Returns | None) -> float:
+    """By how many standard errors ours is the better mean."""
     if not (ours and theirs) or min(ours.episodes, theirs.episodes) < 2:
         return 0
     error = math.sqrt(sum(own.deviation**2 / (own.episodes - 1) for own in (ours, theirs)))
@@ -71,15 +71,15 @@ class Diagnosis:
         if not self._first and len(returns) >= MIN_EPISODES:
             self._first = self._training
         # An untrained network's play differs from uniform play, and may be better by chance.
-        gains = [_gain(self._training, known) for known in (self._first, self._random.training)]
-        self._has_gained |= progress.iteration > 1 and max(gains) > _GAIN
+        gains = [_z_score(self._training, known) for known in (self._first, self._random.training)]
+        self._has_gained |= progress.iteration > 1 and max(gains) > _SIGNIFICANT_Z
 
     def after_evaluation(self, returns: Sequence[float]) -> None:
         found, best = summarized(returns), self._evaluation
         if found and (not best or found.mean > best.mean):
             self._evaluation = found
         self._training_then = self._training
-        is_better = _gain(found, self._random.evaluation) > _GAIN
+        is_better = _z_score(found, self._random.evaluation) > _SIGNIFICANT_Z
         self._has_gained |= is_better and self._progress.iteration > 1
 
     @property
@@ -155,7 +155,10 @@ class Diagnosis:
         trained = training.mean - random.training.mean
         evaluated = evaluation.mean - random.evaluation.mean
         expected = random.evaluation.model_copy(update={"mean": random.evaluation.mean + trained})
-        is_sure = min(_gain(training, random.training), _gain(expected, evaluation)) > _GAIN
+        is_sure = (
+            min(_z_score(training, random.training), _z_score(expected, evaluation))
+            > _SIGNIFICANT_Z
+        )
         if is_sure and evaluated < trained / 3:
             text = (
                 "a gap between training and evaluation: the gain over random play is "
