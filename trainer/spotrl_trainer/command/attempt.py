@@ -25,18 +25,18 @@ from spotrl_trainer.command.watch import Save, Watch
 from spotrl_trainer.node.program import Program
 
 SIGNALLED = Termination(outcome="signalled", reason="asked to wind down")
-GRACE_PERIOD_S = 70  # From a warning to the kill. It leaves half a minute for the upload.
+GRACE_PERIOD_S = 70  # From a warning to the kill, leaving half a minute for the upload.
 
 _ENGINE = "command"
 _POLL_S = 0.1
-_DEBOUNCE_S = 0.01  # Each block of a large file is a change.
+_DEBOUNCE_S = 0.01  # Or each block written to a large file would wake the loop.
 _TENSORBOARD_EVERY_S = 0.25
 _HEARTBEAT_EVERY_S = 1
 _SETTLING_S = 25  # How long SIGTERM waits for a save that is under way.
 _OWN_END_S = 5  # At its last step, a script is about to write its model and exit.
-# For a save that meets the stop rule: if it has made none; and at least and at most, if it has.
-_FIRST_SAVE_S, _NEXT_SAVE_S = 30, (120, 600)
-_OTHER_HOSTS_S = 60  # To end after the first, from their last write.
+_FIRST_SAVE_S = 30  # The wait for a save that meets the stop rule, if the command has never saved.
+_NEXT_SAVE_S = 120, 600  # The least and the most of that wait, if it has.
+_OTHER_HOSTS_S = 60  # Once the first host has ended, how long the others may go without a write.
 _PROMPT_EXIT_S = 2
 _AT_ONCE_S = 120
 _CLEAN_STATUSES = {0, -signal.SIGTERM, 128 + signal.SIGTERM}
@@ -62,7 +62,7 @@ class Attempt:
             settings, self._watches, self.saves, self._curve, self._reports, notice
         )
         self._tenths = tenths(self._curve.progress, self._whole)
-        self._rule_met: str | None = None  # The stop rule.
+        self._rule_met: str | None = None
         self._rule_met_at = restored.saved_at
         self._states: list[State] = []
         self._failed: State | None = None  # The first to fail unasked.
@@ -158,7 +158,7 @@ class Attempt:
             self.saves.commit_again(self._curve.position)
 
     def _counted(self, at: Position) -> Position:
-        """A command runs on until it is ended, but every trial is judged at the same place."""
+        """A trial overshoots its stop rule, so it is judged at the position that met the rule."""
         is_past = (
             self._whole
             and self._rule_met
@@ -177,7 +177,7 @@ class Attempt:
         )
 
     def _await_a_save(self) -> None:
-        """One that meets the stop rule, since the files are what is published."""
+        """Waits for a save that meets the stop rule, since saved files are what is published."""
         if not self._rule_met or self._curve.divergence:
             return
         saves, model = self.saves, self._watches[MODEL]
@@ -244,7 +244,7 @@ class Attempt:
         )
 
     def _take_final_saves(self) -> Save | None:
-        """Holds the last save, if that is whole, and returns the model."""
+        """Commits the last save, if that is whole, and returns the model."""
         is_clean = (
             self._has_exited_cleanly if self._signalled_at else self._ended_at and not self._failed
         )
@@ -252,7 +252,7 @@ class Attempt:
             return None
         self.saves.take(self._watch.proved())
         is_unasked, has_ended = not self._signalled_at, not self._has_members
-        # One that lives on after its last write may have lost the child that was writing.
+        # A command that outlives its last write may have lost the child that was writing.
         is_prompt = self._ended_at - self._watch.shape.changed_at < _PROMPT_EXIT_S
         stored = self.saves.stored
         self.saves.take(

@@ -21,7 +21,7 @@ _LOG = re.compile(
 
 
 def is_log(name: str) -> bool:
-    """It is kept as it stands, and neither begins a save nor holds one up."""
+    """A log is copied as it stands, and neither begins a save nor delays one."""
     return bool(_LOG.fullmatch(name))
 
 
@@ -68,7 +68,7 @@ def contents(folder: Path, ignore: Sequence[str] = ()) -> Contents:
 def entries(
     root: Path, prefix: str, ignore: Sequence[str]
 ) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """A folder comes before it is read."""
+    """Walks the tree. A folder is yielded before it is read, so that it can be watched first."""
     with suppress(FileNotFoundError, NotADirectoryError):
         for entry in list(os.scandir(root / prefix)):
             if not matches(name := prefix + entry.name, ignore):
@@ -86,7 +86,7 @@ def matches(name: str, patterns: Sequence[str]) -> bool:
 def open_for_writing(
     folder: Path, ignore: Sequence[str], processes: Iterable[psutil.Process]
 ) -> dict[str, bool]:
-    """Each with whether it is only appended to."""
+    """For each open file's name, whether it is open for appending."""
     prefix, modes = f"{folder.resolve()}/", dict[str, str]()
     for process in processes:
         with suppress(psutil.Error):

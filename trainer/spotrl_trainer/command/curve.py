@@ -51,8 +51,8 @@ class Curve:
         self._reported_steps: int | None = None
         self.first_steps: int | None = None  # Of this start.
         self.has_reported = False
-        self._axis: set[str] = set()
-        self._finite: set[str] = set()  # At some time.
+        self._axis: set[str] = set()  # The tags whose step is the environment's.
+        self._finite: set[str] = set()  # Names that have had a finite value.
         self._nans: dict[str, tuple[float, int]] = {}  # The last value, and how many in a row.
         self._first_at = 0.0  # Of this start's reports.
         self._points = deque([_Point(0, start)], _MOST_POINTS)
@@ -69,7 +69,7 @@ class Curve:
 
     @property
     def rule_met(self) -> str | None:
-        """Other tags may count updates, so the named one is waited for."""
+        """Steps count only once the return's tag has come, as other tags may count updates."""
         is_awaited = self._spec.metrics.episode_return and not (self._axis or self._file_has_steps)
         is_unsure = is_awaited and time.monotonic() - self._started_at < _NAMED_TAG_S
         progress = self.progress.model_copy(update={"env_steps": 0}) if is_unsure else self.progress
@@ -77,7 +77,7 @@ class Curve:
 
     @property
     def divergence(self) -> str | None:
-        """Of the return or a loss whose last value is not finite."""
+        """Names the return, or a loss, whose last value is not finite."""
         return next((f"{redact(name)} is {value}" for name, (value, _) in self._nans.items()), None)
 
     @property
@@ -89,9 +89,10 @@ class Curve:
         )
 
     def position_of(self, began_at: float, ended_at: float, first_at: float) -> Position | None:
-        """Of a save, or None if training had diverged. Its part was first written at `first_at`.
+        """The position at which a save was made, or None if training had diverged.
 
-        That is the last report before it, unless the command saves first and then reports.
+        It is that of the last report before the save, unless the command saves and then reports.
+        `first_at`, the time of the command's first such save, shows which order it keeps.
         """
         point = next((p for p in reversed(self._points) if p.at <= began_at), None)
         after = next((p for p in self._points if ended_at < p.at < ended_at + _PROMPTLY_S), None)
@@ -130,7 +131,7 @@ class Curve:
             self.flush(report.time)
 
     def flush(self, at: float | None = None) -> None:
-        """Logs how it stands, as a line of its own if the steps have moved."""
+        """Logs a new line if the steps have moved, and otherwise amends the last."""
         if not self.has_reported:
             return
         line = self.progress.model_dump(exclude={"averaged"}) | {"custom": dict(self._numbers)}
@@ -175,7 +176,7 @@ class Curve:
         return f"the command has reported nothing for {' or '.join(keys)}; {remedy}"
 
     def _steps_of(self, report: Report) -> int | None:
-        """TensorBoard's are those of the return's tag, and of tags that have come with it."""
+        """In TensorBoard's files, only the return's tag and tags logged with it count steps."""
         if report.in_file:
             self._file_has_steps |= report.env_steps is not None
             return report.env_steps
@@ -200,7 +201,7 @@ class Curve:
     def _take_numbers(self, numbers: dict[str, float]) -> dict[str, object]:
         changes: dict[str, object] = {}
         if source := next((name for name in self._sources if name in numbers), None):
-            del self._sources[self._sources.index(source) + 1 :]  # A lesser one no longer counts.
+            del self._sources[self._sources.index(source) + 1 :]  # Drops the less preferred.
             changes = {"episode_return": numbers[source], "averaged": source != _CLEANRL}
         if source == _CLEANRL:
             self._returns.append(numbers[source])

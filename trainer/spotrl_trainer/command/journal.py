@@ -12,8 +12,9 @@ from typing import Any, Literal, NamedTuple
 
 from spotrl_trainer.command.contents import Version, contents, entries, is_log, matches
 
-# `closed` is for a file that was told of as written while it was open. `renamed` is said of the
-# old name, `made` of a new folder, and `placed` of a renamed one, after its files.
+# closed: a file that a scan reported as written while it was still open.
+# made: a new folder. placed: a folder that came by a rename, after its files' changes.
+# renamed: the old name. missed: inotify's queue overflowed.
 Kind = Literal["writing", "written", "closed", "made", "renamed", "removed", "placed", "missed"]
 
 _BACKUP = re.compile(r"(.*[._-])?(bak|backup|old|prev|previous)([._-].*)?")
@@ -135,7 +136,7 @@ class InotifyJournal:
         yield Change(root, "closed" if is_reported else "written", name, size_bytes)
 
     def _scan(self, root: str, prefix: str) -> list[Change]:
-        """A new folder is filled before it can be watched."""
+        """Finds what was written to a new folder before its watch was added."""
         self._watch(root, prefix)
         found = {}
         for name, entry in entries(self._roots[root], prefix, self._ignore):

@@ -37,7 +37,7 @@ class Parts:
         return rank, "/".join(_masked(step, self._numbers.get((rank, t), [])) for step, t in steps)
 
     def learn(self, file: File, at: float) -> bool:
-        """Whether earlier files may now be other parts than they were."""
+        """Returns True if a number has changed its meaning, and so may earlier files' parts."""
         (rank, name), is_news = file, False
         self._writes[rank] += 1
         for step, template in zip(name.split("/"), _templates(name), strict=True):

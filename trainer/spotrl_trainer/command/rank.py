@@ -72,7 +72,7 @@ class Rank:
         self._program = self._launch.start()
 
     def wait(self, timeout_s: float) -> None:
-        """For something to happen."""
+        """Until a watched folder changes."""
         if not self._changes:
             self._journal.wait(timeout_s)
 
@@ -83,7 +83,7 @@ class Rank:
         )
 
     def poll(self) -> tuple[State, list[Change], float]:
-        """Also gives the time here, which the changes' times go by."""
+        """The last value is this host's clock, by which the changes are timed."""
         program, status = self._program, self._program.status  # Before its last changes are read.
         has_members, statuses = program.has_members, list(program.statuses)
         self.listen()

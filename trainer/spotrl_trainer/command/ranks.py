@@ -63,7 +63,7 @@ class Ranks:
 
 
 def accept_ranks(launch: Launch, bucket: Bucket, mailbox: Mailbox) -> Ranks | None:
-    """On the head. None if it is warned before all have come."""
+    """Waits for the other hosts to join the head. None if it is warned first."""
     own = Rank(launch, bucket, mailbox)
     missing, others = launch.record.spec.primary.count - 1, dict[int, Connection]()
     if not missing:
@@ -90,7 +90,7 @@ def accept_ranks(launch: Launch, bucket: Bucket, mailbox: Mailbox) -> Ranks | No
 
 
 def join(launch: Launch, bucket: Bucket, mailbox: Mailbox) -> Connection | None:
-    """On any other host."""
+    """Connects another host to the head. None if it is warned first."""
     head = launch.record.head
     assert head
     while not mailbox.asked_to_wind_down:
@@ -104,7 +104,7 @@ def join(launch: Launch, bucket: Bucket, mailbox: Mailbox) -> Connection | None:
 
 
 def serve(rank: Rank, head: Connection) -> None:
-    """Until the head has gone."""
+    """Answers the head's calls until it has gone."""
     try:
         with suppress(EOFError, ConnectionError), head:
             while True:

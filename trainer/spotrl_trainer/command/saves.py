@@ -116,7 +116,7 @@ class Saves:
             self._commit_pending()
 
     def commit_again(self, reached: Position, model: tuple[Save, Position] | None = None) -> None:
-        """The last files again, for a search to read its score, or with the model."""
+        """Commits the last save's files again: with a new score for a search, or with the model."""
         self.flush()
         at = model[1] if model else self.listing.saved_at
         facts = self._facts(at, reached)

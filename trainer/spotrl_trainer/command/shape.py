@@ -63,7 +63,7 @@ class Shape:
         self._divide([])
 
     def recall(self, rounds: Iterable[Sequence[File]], sizes: Mapping[File, int]) -> None:
-        """What an earlier start has learnt."""
+        """Replays the rounds of an earlier start."""
         for rank, name in chain(*rounds):
             self.note(Change("", "written", name, sizes.get((rank, name), -1), 0, rank))
         self._end_round()
@@ -112,7 +112,7 @@ class Shape:
             self.last.is_announced = True
 
     def note_open(self, files: Mapping[File, bool], at: float) -> None:
-        """All that the system says are open, each with whether it is only appended to."""
+        """`files` are all that are open, each with whether it is open for appending."""
         self._open = {file: self._open.get(file, (at, self._count)) for file in files}
         self._appending = {file for file, appends in files.items() if appends}
 
@@ -154,7 +154,7 @@ class Shape:
 
     @property
     def verdict(self) -> Verdict:
-        """It does not say whether files are open."""
+        """Ignores open files, for which see `blocking`."""
         if not self.last or self.objection:
             return Verdict.TORN
         if self.last.is_announced:
@@ -166,7 +166,7 @@ class Shape:
         return Verdict.COMPLETE if is_known else Verdict.UNKNOWN
 
     def shrunk(self, sizes: Mapping[File, int]) -> list[File]:
-        """Those that are much smaller than they were, as a file is whose writer has died."""
+        """Files that are much smaller than before, which suggests that their writer has died."""
         return [
             write.file
             for part, write in self._round.items()

@@ -59,7 +59,7 @@ class Stash:
         return (self._place / sha256).exists()
 
     def add(self, path: Path, version: Version, poll: Callable[[], object], grows: bool) -> bool:
-        """False if it changes meanwhile. Of one that `grows`, that much is enough."""
+        """False if the file changes meanwhile. One that `grows` is copied to `version`'s size."""
         digest, partial_copy, left = hashlib.sha256(), self._place / "partial", version.size_bytes
         source = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         with os.fdopen(source, "rb") as file, partial_copy.open("wb") as copy:

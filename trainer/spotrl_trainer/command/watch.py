@@ -112,7 +112,10 @@ class Watch:
         return None
 
     def finish(self, stored: Set[str], is_trusted: bool, has_ended: bool) -> Save | None:
-        """After a clean end. What `is_trusted` is whole, unless the command itself denies it."""
+        """The last save, after a clean exit.
+
+        If `is_trusted`, the folder counts as whole, unless the command announces its saves.
+        """
         self._listen()
         self.ask_what_is_open()
         shape, earlier = self.shape, self.candidate
@@ -128,7 +131,7 @@ class Watch:
         return save if is_sound else None
 
     def count_logs(self) -> None:
-        """As a save, in a folder that has nothing else."""
+        """Counts logs as a save, if the folder has nothing else."""
         if self.shape.last:
             return
         for rank, names in enumerate(self._ranks.broadcast(Rank.names, self._root)):

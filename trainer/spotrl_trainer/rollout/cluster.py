@@ -13,7 +13,7 @@ class Node(NamedTuple):
 
 class RunnerLostError(Exception):
     def __init__(self, cause: object, died: bool, out_of_memory: bool = False) -> None:
-        """Unless it `died`, it could only not be reached."""
+        """If `died` is False, the runner was only unreachable."""
         super().__init__(str(cause))
         self.died = died
         self.out_of_memory = out_of_memory
@@ -34,10 +34,10 @@ class Cluster(Protocol):
         """Returns a task at once. A runner carries its tasks out in order."""
 
     def finished(self, tasks: list[Any], wait_s: float) -> list[Any]:
-        """Waits so long for the first."""
+        """Waits up to `wait_s` for the first to finish."""
 
     def result(self, task: Any) -> Any:
         """Raises RunnerLostError."""
 
     def share(self, policy: Policy) -> Any:
-        """Stands for it as the argument of any number of calls."""
+        """A reference that any number of calls can take in place of the policy."""

@@ -92,7 +92,7 @@ class Pool:
         while not self._cluster.finished([runner.task], _GATHERING_S):
             self._sync_nodes()
         reply = self._cluster.result(runner.task)
-        self._submit(runner, "predecessors_stack")  # It is still starting, and this is now empty.
+        self._submit(runner, "predecessors_stack")  # Restores the task that a starting runner has.
         return reply
 
     def start_workers(self, plan: Plan, epoch: int) -> None:
@@ -130,7 +130,7 @@ class Pool:
         self._submit(runner, "evaluate", policy, episodes, self._plan.env_timeout_s)
 
     def collect(self, wait_s: float) -> Iterator[tuple[RunnerHandle, Answer]]:
-        """Waits so long for answers. A runner that has crashed or died is replaced."""
+        """Waits up to `wait_s` for answers. A runner that has crashed or died is replaced."""
         if time.monotonic() - self._synced_at > _SYNC_EVERY_S:
             self._sync_nodes()
         busy = {runner.task: runner for runner in self.runners if runner.task}

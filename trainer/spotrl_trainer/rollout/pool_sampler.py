@@ -43,7 +43,7 @@ class PoolSampler:
         if started >= self.until:
             raise OutOfTime
         if self._plan.backlog and self._arrived:
-            self._collect(wait_s=0)  # Or those that have finished would idle until all is learnt.
+            self._collect(wait_s=0)  # Or finished runners would idle until the backlog is used.
         while True:
             poll()
             batch, later = self._split(steps)

@@ -35,7 +35,7 @@ class Runner:
         importlib.import_module(preload)
 
     def predecessors_stack(self) -> str:
-        """Only the first time."""
+        """Empty after the first call."""
         stack, self._predecessors_stack = self._predecessors_stack, ""
         return stack
 

@@ -27,7 +27,7 @@ class About:
 
 
 class Observer(Protocol):
-    """The loop's part in an iteration. Either `while` may raise, to abandon it."""
+    """The loop's part in an iteration. The `while_` methods may raise, to abandon it."""
 
     @property
     def share_done(self) -> float:

@@ -36,9 +36,10 @@ from spotrl_trainer.train.side_tasks import SideTasks
 log = logging.getLogger(__name__)
 
 _HEARTBEAT_EVERY_S = 1
-_PAUSE_AFTER_A_CUT = 10  # Times that evaluation's length. The next may well be as long.
+_PAUSE_AFTER_A_CUT = 10  # After an evaluation hit the episode limit, in multiples of its length.
 _UPDATE_GRACE_S = 10  # How long an update may go on after a warning, before it is cut short.
-_OVERTIME_S, _OVERTIME_SHARE = 3, 0.06  # Of `stop.time`, the greater: to learn from the last steps.
+# To learn from the last steps after `stop.time`: so many seconds, or that share of it if more.
+_OVERTIME_S, _OVERTIME_SHARE = 3, 0.06
 
 
 class _WindDown(BaseException):
@@ -212,7 +213,7 @@ class Loop:
         return iteration_s
 
     def _recent_means(self, least: int) -> Result:
-        """Nothing from fewer episodes, as after a change of the task."""
+        """Empty with fewer than `least` episodes, as after a change of the task."""
         results = self._history.recent_results
         enough = len(results) >= min(least, self._engine.about.recent_episodes)
         return means(results if enough else [])
