@@ -106,7 +106,7 @@ class Pool:
 
     def close(self) -> None:
         while self.runners:
-            self._cluster.kill(self.runners.pop().runner)
+            self._cluster.kill(self.runners.pop().process)
 
     def share(self, policy: Policy) -> Any:
         return self._cluster.share(policy)
