@@ -6,7 +6,7 @@ import time
 from collections import deque
 from datetime import timedelta
 from statistics import pstdev
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spotrl_contract.protocol.node_files import (
     MIN_EPISODES,
@@ -24,7 +24,6 @@ from spotrl_trainer.envs.normalize import rewards
 from spotrl_trainer.envs.results import Result, means
 from spotrl_trainer.errors import MisfitError, UserError
 from spotrl_trainer.rollout.sampler import OutOfTime, Sampler
-from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints import files
 from spotrl_trainer.session.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.session.checkpoints.schedule import Schedule
@@ -32,6 +31,9 @@ from spotrl_trainer.session.checkpoints.transfer import Downloaded
 from spotrl_trainer.train.diagnosis import Diagnosis
 from spotrl_trainer.train.engine import Engine
 from spotrl_trainer.train.side_tasks import SideTasks
+
+if TYPE_CHECKING:  # It imports tensorboardX, which imports torch.
+    from spotrl_trainer.session.bucket_session import BucketSession
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +54,7 @@ class Loop:
     def __init__(
         self,
         spec: Spec,
-        session: BucketSession,
+        session: "BucketSession",
         engine: Engine,
         sampler: Sampler,
         replay: ReplayLog,
