@@ -39,7 +39,7 @@ _NEXT_SAVE_S = 120, 600  # The least and the most of that wait, if it has.
 _OTHER_HOSTS_S = 60  # Once the first host has ended, how long the others may go without a write.
 _PROMPT_EXIT_S = 2
 _AT_ONCE_S = 120
-_CLEAN_STATUSES = {0, -signal.SIGTERM, 128 + signal.SIGTERM}
+_CLEAN_EXITS = {0, -signal.SIGTERM, 128 + signal.SIGTERM}
 _TORCHRUN_SIGNALLED = "got signal: 15"  # It then exits with 1, however its workers ended.
 _TORCHRUN_PATIENCE_S = 30  # Then it kills them.
 
@@ -63,7 +63,7 @@ class Attempt:
         )
         self._tenths = tenths(self._curve.progress, self._whole)
         self._rule_met: str | None = None
-        self._rule_met_at = restored.saved_at
+        self._met_at = restored.saved_at
         self._states: list[State] = []
         self._failed: State | None = None  # The first to fail unasked.
         self._started_at = time.monotonic()
@@ -151,7 +151,7 @@ class Attempt:
 
     def _check_progress(self) -> None:
         if self._rule_met is None and (met := self._curve.rule_met):
-            self._rule_met, self._rule_met_at = met, self._curve.position
+            self._rule_met, self._met_at = met, self._curve.position
         reached = tenths(self._curve.progress, self._whole)
         if not (self._rule_met or self._curve.divergence) and reached > self._tenths:
             self._tenths = reached
@@ -159,12 +159,8 @@ class Attempt:
 
     def _counted(self, at: Position) -> Position:
         """A trial overshoots its stop rule, so it is judged at the position that met the rule."""
-        is_past = (
-            self._whole
-            and self._rule_met
-            and at.progress.training_s >= self._rule_met_at.progress.training_s
-        )
-        return self._rule_met_at if is_past else at
+        is_past = self._rule_met and at.progress.training_s >= self._met_at.progress.training_s
+        return self._met_at if self._whole and is_past else at
 
     def _facts(self, saved_at: Position, reached: Position) -> CheckpointFacts:
         counted, score = self._counted(reached), self._curve.score
@@ -181,7 +177,7 @@ class Attempt:
         if not self._rule_met or self._curve.divergence:
             return
         saves, model = self.saves, self._watches[MODEL]
-        is_last = not self._whole or tenths(self._rule_met_at.progress, self._whole) == WHOLE
+        is_last = not self._whole or tenths(self._met_at.progress, self._whole) == WHOLE
         is_last |= "return" in self._rule_met
 
         def has_one() -> bool:
@@ -196,11 +192,10 @@ class Attempt:
         wait_s = min(max(least_s, 2 * saves.longest_gap_s), most_s)
         if not has_saved:
             wait_s = _FIRST_SAVE_S if is_last else 0
-        own_end_at = time.monotonic() + (
-            _OWN_END_S if is_last and "env_steps" in self._rule_met else 0
-        )
+        may_end_itself = is_last and "env_steps" in self._rule_met
+        own_end_at = time.monotonic() + (_OWN_END_S if may_end_itself else 0)
         self._poll_until(has_one, wait_s)
-        goes_on_after = self._rule_met_at.progress.iteration + 1
+        goes_on_after = self._met_at.progress.iteration + 1
         self._poll_until(
             lambda: self._curve.progress.iteration > goes_on_after, own_end_at - time.monotonic()
         )
@@ -239,16 +234,14 @@ class Attempt:
         return all(
             is_prompt
             if _TORCHRUN_SIGNALLED in state.last_lines
-            else {*state.statuses} <= _CLEAN_STATUSES
+            else {*state.statuses} <= _CLEAN_EXITS
             for state in self._states
         )
 
     def _take_final_saves(self) -> Save | None:
         """Commits the last save, if that is whole, and returns the model."""
-        is_clean = (
-            self._has_exited_cleanly if self._signalled_at else self._ended_at and not self._failed
-        )
-        if not is_clean:
+        has_finished = self._ended_at and not self._failed
+        if not (self._has_exited_cleanly if self._signalled_at else has_finished):
             return None
         self.saves.take(self._watch.proved())
         is_unasked, has_ended = not self._signalled_at, not self._has_members

@@ -92,9 +92,8 @@ class Saves:
             self._is_tidy &= watch.has_news or not had_news
         if is_free and not self._is_tidy and not self._outlet.session.is_uploading:
             wanted = filter(None, [watch.candidate, self._pending and self._pending[0]])
-            self._outlet.ranks.broadcast(
-                Rank.keep, {h for save in wanted for h in save.snapshot.stashed}
-            )
+            hashes = {sha256 for save in wanted for sha256 in save.snapshot.stashed}
+            self._outlet.ranks.broadcast(Rank.keep, hashes)
             self._is_tidy = True
 
     def take(self, save: Save | None) -> None:
