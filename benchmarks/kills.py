@@ -32,8 +32,8 @@ from spotrl_trainer.command.ranks import Ranks
 from spotrl_trainer.command.saves import Outlet
 from spotrl_trainer.node.host import Host
 from spotrl_trainer.node.mailbox import Mailbox
-from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints.uploads import Uploads
+from spotrl_trainer.session.training_session import TrainingSession
 
 _AT_ONCE = 40  # They mostly sleep.
 _TIMER_S = 10  # As long as the commit gap.
@@ -113,7 +113,7 @@ def trial(seed: int) -> tuple[Manner, list[Outcome]]:
     launch, bucket, uploads = _launch(root, manner), _Folder(root / "bucket"), Uploads()
     mailbox, folder, ledger = Mailbox(launch.scratch), launch.roots[CHECKPOINTS], root / "ledger"
     session, rank = (
-        BucketSession(launch.record, bucket, uploads, mailbox),
+        TrainingSession(launch.record, bucket, uploads, mailbox),
         Rank(launch, bucket, mailbox),
     )
     attempt = Attempt(launch, Outlet(session, uploads, Ranks(rank)), Listing())

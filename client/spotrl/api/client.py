@@ -24,6 +24,8 @@ from spotrl_contract.protocol.audit import Deed
 from spotrl_contract.protocol.published import Publication
 from spotrl_contract.storage import record_store
 
+_MEMBER = r"\.(seed|trial)\d+$"  # A user may name a plain run so too.
+
 
 def connect(stack: str | None = None, *, home: str | Path | None = None) -> "Client":
     """Connects to the stack of this name, or else to the local cloud under `home`."""
@@ -76,19 +78,15 @@ class Client:
     def runs(self) -> list[Run | Group]:
         """A group or a search stands for its runs."""
         names = self._target.read(lambda bucket: list(bucket.folders(keys.RUNS)))
-        parents = {name.rpartition(".trial")[0] for name in names}.intersection(names)
-        searches = {run.name: run for run in map(self.run, parents) if isinstance(run, Search)}
-        trials = {name for search in searches.values() for name in search.status().trial_runs}
-        members: dict[str, list[str]] = {}
-        for name in names:
-            if match := re.fullmatch(r"(.+)\.seed\d+", name):
-                members.setdefault(match[1], []).append(name)
-            elif name not in trials:
-                members.setdefault(name, [])
-        return [
-            Group(self._target, name, runs) if runs else searches.get(name, Run(self._target, name))
-            for name, runs in members.items()
-        ]
+        prefixes = {name.rpartition(".")[0] for name in names if re.search(_MEMBER, name)}
+        parents = {name: self.run(name) for name in prefixes.intersection(names)}
+        members = set[str]()
+        for parent in parents.values():
+            if isinstance(parent, Group):
+                members.update(run.name for run in parent.runs)
+            elif isinstance(parent, Search):
+                members.update(parent.status().trial_runs)
+        return [parents.get(name, Run(self._target, name)) for name in names if name not in members]
 
     def summaries(
         self,

@@ -24,11 +24,11 @@ from spotrl_trainer.node.mailbox import Mailbox
 from spotrl_trainer.rollout.crashes import Crashes
 from spotrl_trainer.rollout.sampler import OutOfTime, Sampled
 from spotrl_trainer.serialization import SAFETENSORS
-from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.session.checkpoints.schedule import Schedule
 from spotrl_trainer.session.checkpoints.uploads import Uploads
 from spotrl_trainer.session.profiling import Profile
+from spotrl_trainer.session.training_session import TrainingSession
 from spotrl_trainer.train import loop
 from spotrl_trainer.train.engine import About
 from spotrl_trainer.train.loop import Loop
@@ -105,7 +105,7 @@ class Heads:
                 self.mailbox.ask_to_wind_down()
 
         self.engine = engine = Counting(spaces, before)
-        session = BucketSession(record, self.bucket, uploads, self.mailbox)
+        session = TrainingSession(record, self.bucket, uploads, self.mailbox)
         replay = ReplayLog(self.bucket, uploads, "run", self.epoch, folder)
         side_tasks = SideTasks(record, Profile(record, self.bucket, uploads), None)
         schedule = Schedule(spec.checkpoint)

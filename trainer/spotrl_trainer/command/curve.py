@@ -12,7 +12,7 @@ from spotrl_contract.spec.schema.model import Spec
 from spotrl_contract.storage.metrics import Line
 from spotrl_trainer.command.reports import Report
 from spotrl_trainer.node.redaction import redact
-from spotrl_trainer.session.bucket_session import BucketSession
+from spotrl_trainer.session.training_session import TrainingSession
 
 _OWN = "episode_return"
 _STABLE_BASELINES = "rollout/ep_rew_mean"
@@ -35,7 +35,7 @@ class _Point(NamedTuple):
 
 
 class Curve:
-    def __init__(self, spec: Spec, session: BucketSession, start: Position) -> None:
+    def __init__(self, spec: Spec, session: TrainingSession, start: Position) -> None:
         self._spec = spec
         self._best_by = spec.checkpoint.best_by.removeprefix("-")
         self._session = session

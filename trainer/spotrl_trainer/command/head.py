@@ -18,9 +18,9 @@ from spotrl_trainer.command.saves import Committed, Outlet, best_of
 from spotrl_trainer.errors import MachineError
 from spotrl_trainer.node import gpu, host, tasks
 from spotrl_trainer.node.mailbox import Mailbox
-from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints import transfer
 from spotrl_trainer.session.checkpoints.uploads import Uploads
+from spotrl_trainer.session.training_session import TrainingSession
 
 _HOST_LOSS_S = 15  # When a job loses its machines, one host's command may fail before it is told.
 
@@ -49,7 +49,7 @@ def _lead(record: Record, mailbox: Mailbox) -> Termination:
     launch = Launch(record, host.Host.find(), mailbox.folder)
     bucket, uploads = host.connect(), Uploads()
     gpu.require_usable(launch.host.instance_type)
-    session = BucketSession(record, bucket, uploads, mailbox)
+    session = TrainingSession(record, bucket, uploads, mailbox)
     if (ranks := accept_ranks(launch, bucket, mailbox)) is None:
         return SIGNALLED
     had_files = any(launch.roots[CHECKPOINTS].glob("*"))
@@ -77,7 +77,7 @@ def _lead(record: Record, mailbox: Mailbox) -> Termination:
     return ending.model_copy(update={"reason": _reason(record, ending.reason, chosen.listing)})
 
 
-def _restore(session: BucketSession, ranks: Ranks, unlike: SavedFolder | None = None) -> Restored:
+def _restore(session: TrainingSession, ranks: Ranks, unlike: SavedFolder | None = None) -> Restored:
     """Unpacks the newest whole checkpoint, or the newest whose files are `unlike` these."""
 
     def is_in_place(checkpoint: transfer.Downloaded) -> bool:
@@ -145,7 +145,7 @@ def _reason(record: Record, reason: str, listing: Listing) -> str:
 
 
 def _finished_before(
-    record: Record, session: BucketSession, restored: Restored
+    record: Record, session: TrainingSession, restored: Restored
 ) -> Termination | None:
     """An earlier head may have met a rule, and been lost before it could say so."""
     if (progress := restored.progress) is None:

@@ -16,8 +16,8 @@ from spotrl_trainer.command.ranks import Ranks
 from spotrl_trainer.command.shape import Verdict
 from spotrl_trainer.command.snapshot import Snapshot
 from spotrl_trainer.command.watch import Save, Watch
-from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints.uploads import Uploads
+from spotrl_trainer.session.training_session import TrainingSession
 
 _LEAST_GAP_S = 10  # Between two commits, unless `checkpoint.every` says.
 _POLL_S = 0.05
@@ -40,7 +40,7 @@ def best_of(committed: list[Committed]) -> Committed | None:
 class Outlet:
     """Where saves go."""
 
-    session: BucketSession
+    session: TrainingSession
     uploads: Uploads  # The session's.
     ranks: Ranks
 

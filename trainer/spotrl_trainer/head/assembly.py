@@ -29,13 +29,13 @@ from spotrl_trainer.rollout.pool import Pool
 from spotrl_trainer.rollout.pool_sampler import PoolSampler
 from spotrl_trainer.rollout.sampler import patience_s
 from spotrl_trainer.serialization import SAFETENSORS
-from spotrl_trainer.session.bucket_session import BucketSession
 from spotrl_trainer.session.checkpoints import files
 from spotrl_trainer.session.checkpoints.replay_log import ReplayLog
 from spotrl_trainer.session.checkpoints.schedule import Schedule
 from spotrl_trainer.session.checkpoints.transfer import Downloaded
 from spotrl_trainer.session.checkpoints.uploads import Uploads
 from spotrl_trainer.session.profiling import Profile
+from spotrl_trainer.session.training_session import TrainingSession
 from spotrl_trainer.train.loop import Loop
 from spotrl_trainer.train.side_tasks import SideTasks, SurveyOrder
 
@@ -49,7 +49,7 @@ def assemble(mailbox: Mailbox, machine: host.Host) -> tuple[Loop, Downloaded | N
     )
     pool = Pool(cluster)
     record, bucket, uploads = mailbox.wait_for(Record), host.connect(), Uploads()
-    session, spec = BucketSession(record, bucket, uploads, mailbox), record.spec
+    session, spec = TrainingSession(record, bucket, uploads, mailbox), record.spec
     whole = record.trial.whole if record.trial else None
     with pool.gathering():
         restored = session.restore()

@@ -17,6 +17,9 @@ from botocore.config import Config
 from spotrl_contract.storage.bucket import Bucket
 from spotrl_trainer.node import env_vars, ml_root
 
+# What a node is for. An engine's other nodes offer no GPUs, so that no learner lands on one.
+LEARNS, SAMPLES, ANY = "learns", "samples", "any"
+
 
 @dataclass(frozen=True)
 class Host:

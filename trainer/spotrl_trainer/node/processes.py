@@ -15,9 +15,8 @@ from spotrl_contract.protocol.node_files import Heartbeat, Ready, Termination
 from spotrl_contract.protocol.record import Head, Record
 from spotrl_contract.storage.bucket import Bucket
 from spotrl_trainer.node import env_vars, ml_root, secrets, source, tasks
-from spotrl_trainer.node.host import Host
+from spotrl_trainer.node.host import ANY, LEARNS, SAMPLES, Host
 from spotrl_trainer.node.mailbox import Mailbox
-from spotrl_trainer.node.ray_node import ANY, LEARNS, SAMPLES
 from spotrl_trainer.node.supervisor import Report
 
 _MARK = "SPOTRL_BOOT_FOLDER"

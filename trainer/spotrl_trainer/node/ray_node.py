@@ -9,12 +9,10 @@ import psutil
 
 from spotrl_trainer import ray_private
 from spotrl_trainer.node import node_log
-from spotrl_trainer.node.host import Host
+from spotrl_trainer.node.host import SAMPLES, Host
 
 NODE_LABEL = "spotrl/node"
-# What a node is for. An engine's other nodes offer no GPUs, so that no learner lands on one.
 ROLE_LABEL = "spotrl/role"
-LEARNS, SAMPLES, ANY = "learns", "samples", "any"
 
 
 def main(folder: Path, place: str, role: str, cluster: str) -> None:

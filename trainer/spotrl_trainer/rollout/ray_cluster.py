@@ -8,7 +8,8 @@ import ray
 from ray.exceptions import ActorDiedError, OutOfMemoryError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from spotrl_trainer.node.ray_node import LEARNS, NODE_LABEL, ROLE_LABEL
+from spotrl_trainer.node.host import LEARNS
+from spotrl_trainer.node.ray_node import NODE_LABEL, ROLE_LABEL
 from spotrl_trainer.rollout.cluster import Node, RunnerLostError
 from spotrl_trainer.rollout.runner import Runner
 from spotrl_trainer.rollout.sampler import Policy

@@ -33,7 +33,7 @@ from spotrl_trainer.train.engine import Engine
 from spotrl_trainer.train.side_tasks import SideTasks
 
 if TYPE_CHECKING:  # It imports tensorboardX, which imports torch.
-    from spotrl_trainer.session.bucket_session import BucketSession
+    from spotrl_trainer.session.training_session import TrainingSession
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Loop:
     def __init__(
         self,
         spec: Spec,
-        session: "BucketSession",
+        session: "TrainingSession",
         engine: Engine,
         sampler: Sampler,
         replay: ReplayLog,

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 _START = "warm_start"
 
 
-class BucketSession:
+class TrainingSession:
     def __init__(self, record: Record, bucket: Bucket, uploads: Uploads, mailbox: Mailbox) -> None:
         self._record = record
         self._bucket = bucket
