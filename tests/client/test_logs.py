@@ -1,5 +1,6 @@
 """Paging, which moto does not do as AWS does."""
 
+from datetime import UTC, datetime
 from types import SimpleNamespace
 from unittest import mock
 
@@ -10,6 +11,7 @@ from support.scenes import start
 from spotrl.api.client import Client
 from spotrl.backends import logs
 from spotrl.backends.targets import Stack
+from spotrl_contract.protocol.record import Group
 
 
 def test_cloudwatch_is_read_through_every_page_and_restart_and_no_line_twice(world, monkeypatch):
@@ -59,9 +61,13 @@ def test_cloudwatch_is_read_through_every_page_and_restart_and_no_line_twice(wor
 
 
 def test_listing_goes_past_a_page_of_runs_and_takes_a_group_as_one(world):
-    for name in [*(f"run{n}" for n in range(1500)), "many", "many.seed1", "many.seed2"]:
+    seeds = ["many.seed1", "many.seed2"]
+    for name in [*(f"run{n}" for n in range(1500)), *seeds, "plain.seed1"]:
         world.s3.write(f"runs/{name}/status.json", b"")
+    group = Group(name="many", runs=seeds, upload_key="", upload="", created_at=datetime.now(UTC))
+    world.s3.write("runs/many/status.json", group.to_bytes())
     bucket = world.bucket
     listed = Client(SimpleNamespace(read=lambda operation: operation(bucket))).runs()
-    assert len(listed) == 1501
+    assert len(listed) == 1502
+    assert repr(listed[1]) == "Run('plain.seed1')"
     assert [run.name for run in listed[0].runs] == ["many.seed1", "many.seed2"]
