@@ -14,6 +14,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
 
+import boto3
 from werkzeug.serving import make_server
 
 import spotrl_functions
@@ -21,7 +22,7 @@ from spotrl_contract.protocol import keys
 from spotrl_contract.protocol.record import Record
 from spotrl_contract.storage import record_store
 from spotrl_contract.version import VERSION
-from spotrl_local import api, ecr, events, s3
+from spotrl_local import REGION, api, ecr, events, s3
 from spotrl_local.bus import Bus
 from spotrl_local.disk import Disk, write_durably
 from spotrl_local.home import Address, Home
@@ -54,6 +55,7 @@ class LocalCloud:
         self._interruptions: list[dict[str, Any]] = []
         self._jobs = home.root / "jobs"
         self._open = False
+        self._changed = threading.Event()  # A job has, and may be ready for its next stage.
         self._detached: dict[str, IO[bytes] | None] = {}  # Each holds a lock, for commands to see.
 
     def serve(self) -> None:
@@ -65,7 +67,8 @@ class LocalCloud:
         self._bus.delivering = self._open = True
         threading.Thread(target=self._sweep_forever, daemon=True).start()
         while self._detached or not select.select([sys.stdin], [], [], 0)[0]:
-            time.sleep(_TICK_S)
+            self._changed.wait(_TICK_S)
+            self._changed.clear()
             with self._lock:
                 self._sagemaker.tick()
             self._interrupt_when_due()
@@ -126,6 +129,7 @@ class LocalCloud:
         body = api.to_json(self._sagemaker.jobs[name])
         write_durably(self._jobs / f"{name}.json", body, self._jobs.with_suffix(".partial"))
         self._bus.emit(event)
+        self._changed.set()
 
     def _call(self, operation: str, request: dict[str, Any]) -> Any:
         match operation:
@@ -200,6 +204,8 @@ def _with_times(fields: dict[str, Any]) -> dict[str, Any]:
 
 def main(home: Home) -> None:
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    with uncollected():  # The default session keeps S3's description, for handlers and machines.
+        boto3.client("s3", REGION, aws_access_key_id="none", aws_secret_access_key="none")
     forks = ForkServer()  # Before the lock, which forks would keep.
     if (held := home.lock("cloud")) is None:
         return  # Another command was quicker.

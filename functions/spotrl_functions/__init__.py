@@ -10,4 +10,4 @@ from spotrl_coordinator.cloud import Cloud
 
 @functools.cache
 def cloud() -> Cloud:
-    return Cloud.connect(os.environ, boto3.Session().client)
+    return Cloud.connect(os.environ, boto3.client)

@@ -1,8 +1,9 @@
 """Imports are most of a short task's time. This module has none of its own to wait for."""
 
 import gc
+import importlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 
 @contextmanager
@@ -14,3 +15,9 @@ def uncollected() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def import_torch_first() -> None:
+    """It inspects every module that came before it. A failure comes again, when it can be told."""
+    with suppress(Exception):
+        importlib.import_module("torch")

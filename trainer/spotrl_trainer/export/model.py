@@ -3,12 +3,14 @@
 import itertools
 import json
 import re
+import shutil
 import tarfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from statistics import fmean, pstdev
@@ -28,15 +30,18 @@ from spotrl_trainer.envs.env_spec import EnvSpec
 from spotrl_trainer.envs.external.simulator import Settings
 from spotrl_trainer.envs.spaces import encoding
 from spotrl_trainer.envs.trajectory import Trajectory
+from spotrl_trainer.errors import ExportError
 from spotrl_trainer.evaluate import baselines
 from spotrl_trainer.evaluate.playback import Agent, ModelPlayer, Onnx
-from spotrl_trainer.export import onnx_model, ranges, shortfall, testing
+from spotrl_trainer.export import onnx_model, ranges, shortfall, tensorflow_process, testing
 from spotrl_trainer.export.policy import Policy
-from spotrl_trainer.export.verification import SavedModel, verified_saved_model, verify
+from spotrl_trainer.export.verification import Verification
 from spotrl_trainer.node.redaction import redact
 
 NO_SAVED_MODEL = "there will be ONNX but no SavedModel"
 
+_VERSION_FOLDER = "1"  # Of a SavedModel, as TensorFlow Serving wants it.
+_LONGEST_NOTE = 300
 _MOST_COMPARED = 2000
 _COMPARING_S = 30
 # A model travels, so its card says nothing of machines, addresses or variables.
@@ -102,25 +107,27 @@ def write_model(
         card, source = card | judged, "this model's own play"
     taken_over = setup.task.taken_over
     notes += [f"it takes observations without {name}" for name in taken_over if "Obs" in name]
-    for entry, writing in policies:
+    for entry, saved_model_error in policies:
         own = (sum(e.returns[agent] for agent in entry["agents"]) for e in test.played)
         entry["episode_return"] = (
             None if trained else scores.episode_return if env.is_game else fmean(own)
         )
-        if (saved_model := writing.result()).failure:
-            notes.append(redact(f"{NO_SAVED_MODEL}: {saved_model.failure}"))
-        else:
-            entry["largest_error"]["saved_model"] = saved_model.error
+        try:
+            entry["largest_error"]["saved_model"] = saved_model_error()
+        except ExportError as failure:
+            shutil.rmtree(folder / entry["folder"] / _VERSION_FOLDER, ignore_errors=True)
+            notes.append(redact(f"{NO_SAVED_MODEL}: {failure}")[:_LONGEST_NOTE])
     if test.env.config != env.config:
         card["test_env_config"] = scalars.tagged(test.env.config)
     versions = {name: metadata.version(name) for name in _LIBRARIES}
+    versions["tensorflow"] = tensorflow.submit(tensorflow_process.version).result()
     card |= {
         "episode_return": scores.episode_return,
         "episodes": count,
         "first_seed": test.seed,
         "test_episodes": test.spec.test_episodes,
         "return_from": source,
-        "versions": versions | {"tensorflow": saved_model.version},
+        "versions": versions,
         "notes": notes,
     }
     (folder / keys.CARD).write_text(json.dumps(card, indent=1, default=repr))
@@ -206,8 +213,8 @@ def _write_policies(
     folder: Path,
     notes: list[str],
     tensorflow: Executor,
-) -> Iterator[tuple[dict[str, Any], Future[SavedModel]]]:
-    """Yields each one's entry in the card, and its SavedModel, which is still being written."""
+) -> Iterator[tuple[dict[str, Any], Callable[[], float]]]:
+    """Yields each one's entry in the card, and a call that verifies its SavedModel once written."""
     settings, is_game = setup.spec.export, setup.spec.self_play
     for name, encoded in sorted(setup.encodings.items()):
         agents = [agent for agent, policy in setup.policy_of.items() if policy == name]
@@ -225,11 +232,12 @@ def _write_policies(
         place = "." if agents == [None] or is_game else re.sub(r"\W", "_", name, flags=re.ASCII)
         (folder / place).mkdir(parents=True, exist_ok=True)
         onnx_model.write(policy, path := folder / place / keys.ONNX_MODEL)
-        saved_model = tensorflow.submit(verified_saved_model, path, policy.inputs, encoded, steps)
         first = Agent(
             model := Onnx(path), policy.inputs, encoded.observations.raw, encoded.actions.raw
         )
-        error = verify("ONNX", model, policy.inputs, encoded, steps)
+        verification = Verification(model, policy.inputs, encoded, steps)
+        order = path, path.with_name(_VERSION_FOLDER), verification.passes
+        replies = tensorflow.submit(tensorflow_process.write_and_call, *order)
         entry = {
             "folder": place,
             "agents": agents,
@@ -241,9 +249,13 @@ def _write_policies(
             "sample_request": ranges.sample_request(first.batch_for(played[0])),
             "mask_is_added": agents[0] in setup.task.masked,
             "steps_compared": len(steps),
-            "largest_error": {"onnx": error},
+            "largest_error": {"onnx": verification.onnx_error},
         }
-        yield entry, saved_model
+        yield entry, partial(_saved_model_error, verification, replies)
+
+
+def _saved_model_error(verification: Verification, replies: Future[Any]) -> float:
+    return verification.largest_error("SavedModel", replies.result())
 
 
 def _play(actor: Actor, count: int, most_steps: int) -> Trajectory:

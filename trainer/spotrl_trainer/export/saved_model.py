@@ -11,8 +11,6 @@ import onnx
 import tensorflow as tf
 
 from spotrl_trainer.errors import ExportError
-from spotrl_trainer.evaluate.playback import Model
-from spotrl_trainer.node.redaction import redact
 
 VERSION = tf.__version__
 
@@ -174,7 +172,7 @@ def write(onnx_path: Path, folder: Path) -> None:
     try:
         tf.saved_model.save(module, str(folder), signatures=module.serve)
     except ValueError as error:  # To TensorFlow, `a.b` and `A_b` are the same name.
-        raise ExportError(f"TensorFlow refuses it: {redact(str(error))[:200]}") from error
+        raise ExportError(f"TensorFlow refuses it: {error}") from error
 
 
 def _signature(value: onnx.ValueInfoProto) -> Any:
@@ -189,7 +187,7 @@ def _name(given: str) -> str:
     return re.sub(r"[^\w.-]", "_", given, flags=re.ASCII)
 
 
-def load(folder: Path) -> Model:
+def load(folder: Path) -> Callable[[dict[str, Any]], dict[str, Any]]:
     loaded = tf.saved_model.load(str(folder))
 
     def serve(inputs: dict[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,8 @@
 """Holds a reloaded model to what the trained policy did, at several batch sizes."""
 
 import itertools
-import shutil
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,65 +16,54 @@ _TOLERANCE = 1e-4  # Of an amount's size.
 _TIES = 0.002  # The share of whole numbers that rounding may tip the other way.
 
 Steps = list[tuple[bool, Any, Any]]  # As a trajectory has them.
+Batch = dict[str, Any]
 
 
-def verify(
-    name: str,
-    model: Model,
-    inputs: dict[str, Any],
-    encoding: Encoding,
-    steps: Steps,
-    as_agent: bool = True,
-) -> float:
-    """Returns the largest error. A recurrent model gets its states by playing `as_agent`."""
-    rows, played, actions = [], [], encoding.actions.raw
-    for first, observation, _ in steps:
-        if first:
-            agent = Agent(model, inputs, encoding.observations.raw, actions)
-        rows.append(agent.batch_for(observation))
-        if as_agent:
+class Verification:
+    def __init__(
+        self, onnx: Model, inputs: dict[str, Any], encoding: Encoding, steps: Steps
+    ) -> None:
+        """The ONNX model plays the steps one by one, which gives a recurrent one its states."""
+        rows, played, actions = [], [], encoding.actions.raw
+        for first, observation, _ in steps:
+            if first:
+                agent = Agent(onnx, inputs, encoding.observations.raw, actions)
+            rows.append(agent.batch_for(observation))
             played.append(agent.act(observation))
-    passes = [list(map(model, _batches(rows, sizes))) for sizes in _BATCH_SIZES]
-    errors = []
-    for path, output in leaves.output_names(actions).items():
-        expected = np.array([leaves.at(action, path) for *_, action in steps])
-        found = [np.concatenate([reply[output] for reply in replies]) for replies in passes]
-        if as_agent:
-            found.append(np.array([leaves.at(action, path) for action in played]))
-        errors += [_error(f"the {name} model's {output}", values, expected) for values in found]
-    return max(errors)
+        self.passes = [list(_batches(rows, sizes)) for sizes in _BATCH_SIZES]
+        self._expected, errors = {}, []
+        for path, output in leaves.output_names(actions).items():
+            self._expected[output] = np.array([leaves.at(action, path) for *_, action in steps])
+            found = np.array([leaves.at(action, path) for action in played])
+            errors.append(_error(f"the ONNX model's {output}", found, self._expected[output]))
+        replies = [list(map(onnx, batches)) for batches in self.passes]
+        self._states = {
+            name: _column(replies[0], name)
+            for name in replies[0][0]
+            if name.startswith(leaves.STATE_OUT)
+        }
+        self.onnx_error = max(*errors, self.largest_error("ONNX", replies))
+
+    def largest_error(self, name: str, replies: list[list[Batch]]) -> float:
+        """Of the actions in a model's replies to `passes`. Its states must be the ONNX model's."""
+        for own, (output, expected) in itertools.product(replies, self._states.items()):
+            _error(f"the {name} model's {output}", _column(own, output), expected)
+        return max(
+            _error(f"the {name} model's {output}", _column(own, output), expected)
+            for own, (output, expected) in itertools.product(replies, self._expected.items())
+        )
 
 
-def _batches(rows: list[dict[str, Any]], sizes: tuple[int, ...]) -> Iterator[dict[str, Any]]:
+def _batches(rows: list[Batch], sizes: tuple[int, ...]) -> Iterator[Batch]:
     left = iter(rows)
     for size in itertools.cycle(sizes):
         if not (batch := list(itertools.islice(left, size))):
             return
-        yield {name: np.concatenate([row[name] for row in batch]) for name in batch[0]}
+        yield {name: _column(batch, name) for name in batch[0]}
 
 
-class SavedModel(NamedTuple):
-    version: str  # TensorFlow's.
-    error: float = 0
-    failure: str = ""  # Why there is none.
-
-
-def verified_saved_model(
-    onnx_path: Path, inputs: dict[str, Any], encoding: Encoding, steps: Steps
-) -> SavedModel:
-    """Writes it beside the ONNX model. Only the process that calls this imports TensorFlow."""
-    from spotrl_trainer.export import saved_model
-
-    folder = onnx_path.with_name("1")
-    # A call costs TensorFlow as much as a batch, so it makes one a step only if it must.
-    has_memory = any(name.startswith(leaves.STATE_IN) for name in inputs)
-    try:
-        saved_model.write(onnx_path, folder)
-        error = verify("SavedModel", saved_model.load(folder), inputs, encoding, steps, has_memory)
-    except ExportError as failure:
-        shutil.rmtree(folder, ignore_errors=True)
-        return SavedModel(saved_model.VERSION, failure=str(failure))
-    return SavedModel(saved_model.VERSION, error)
+def _column(batches: list[Batch], name: str) -> Any:
+    return np.concatenate([batch[name] for batch in batches])
 
 
 def _error(what: str, found: Any, expected: Any) -> float:

@@ -1,8 +1,9 @@
 """The head's task."""
 
-from spotrl_trainer.importing import uncollected
+from spotrl_trainer.importing import import_torch_first, uncollected
 
 with uncollected():
+    import_torch_first()
     from spotrl_contract.protocol.node_files import Termination
     from spotrl_trainer.node import host, tasks
     from spotrl_trainer.node.mailbox import Mailbox
