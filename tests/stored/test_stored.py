@@ -38,6 +38,13 @@ def test_every_archive_is_opened():
     assert {path.name[:7] for path in Path(__file__).parent.glob("*.tar.xz")} == RUNS.keys()
 
 
+@pytest.mark.parametrize("module", ["algorithm", "rllib.configuration"], ids=list(RUNS))
+def test_the_policy_mapping_that_a_release_logged_with_its_episodes_opens(module):
+    from spotrl_trainer.serialization import PICKLE
+
+    assert PICKLE.loads(f"cspotrl_trainer.{module}\n_own_policy\n.".encode())(7, None) == "7"
+
+
 def status(stored, run):
     return Record.model_validate_json((stored / "runs" / run / "status.json").read_bytes())
 

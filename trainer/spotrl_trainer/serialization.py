@@ -21,6 +21,11 @@ _MOVED = {
     "spotrl_trainer.legacy.": "spotrl_trainer.sagemaker_rl.",
     "spotrl_trainer.rllib.": "spotrl_trainer.engines.rllib.",
 }
+# The default `policy_mapping_fn`, which formats 1 and 2 logged with each episode of several agents.
+_RENAMED = dict.fromkeys(
+    ["spotrl_trainer.algorithm._own_policy", "spotrl_trainer.rllib.configuration._own_policy"],
+    "spotrl_trainer.engines.setup.own_policy",
+)
 _SPACES: dict[type, Callable[[Any], dict[str, Any]]] = {  # Each one's constructor's arguments.
     spaces.Box: lambda s: {"low": s.low, "high": s.high, "dtype": s.dtype.name},
     spaces.Discrete: lambda s: {"n": s.n, "start": s.start, "dtype": s.dtype.name},
@@ -47,6 +52,8 @@ def current_name(stored: str) -> str:
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        if renamed := _RENAMED.get(f"{module}.{name}"):
+            module, _, name = renamed.rpartition(".")
         return super().find_class(current_name(module), name)
 
 

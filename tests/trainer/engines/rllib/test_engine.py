@@ -67,6 +67,17 @@ def test_replay_priorities_survive_a_resume(trainer, tmp_path, env):
     assert second.priorities() == first.priorities()
 
 
+def test_a_replay_log_names_no_policy_mapping(trainer, tmp_path, monkeypatch):
+    import rllib_toys
+
+    monkeypatch.setattr(rllib_toys, "mapping", lambda agent, _: f"of {agent}", raising=False)
+    spec = spec_for("DQN", {"policy_mapping_fn": "rllib_toys:mapping"}, env="rllib_toys:Pair")
+    first = trainer(spec, tmp_path).train(2)
+    second = trainer(spec, tmp_path, restore=first.save(tmp_path / "checkpoint"))
+    assert second.replayed() == first.replayed() != []
+    assert second.train(1).losses
+
+
 def test_a_learners_thread_is_never_saved_in_the_middle_of_an_update(trainer, tmp_path):
     from torch.optim.optimizer import register_optimizer_step_pre_hook
 

@@ -118,7 +118,9 @@ class RLlibEngine:
         fragments = self._sampler.sample(policy, steps, self._observer.while_sampling, **options)
         if self._buffer is not None:
             chunks = [chunk for fragment in fragments for chunk in fragment.data.chunks]
-            self._observer.keep({"episodes": chunks}, sum(fragment.steps for fragment in fragments))
+            self._observer.keep(
+                replay.logged(chunks), sum(fragment.steps for fragment in fragments)
+            )
         self._return_rms = sum((fragment.data.returns for fragment in fragments), self._return_rms)
         self._results += [result for fragment in fragments for result in fragment.results]
         return [fragment.data for fragment in fragments]

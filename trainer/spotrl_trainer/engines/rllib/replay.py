@@ -1,5 +1,6 @@
 """RLlib's replay buffers: what the learner samples from one, and how one is restored."""
 
+import copy
 from array import array
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -36,7 +37,7 @@ class ReplaySampler:
     def raw_episodes(self, chunk: Any) -> Any:
         """Of the replay log. Formats 1 and 2 logged a list, as it was scaled then."""
         if isinstance(chunk, dict):
-            return list(chunk["episodes"])
+            return _mapped_by(self._config.policy_mapping_fn, chunk["episodes"])
         if chunk is None or not self._config.replays:
             return chunk
         scale = rewards.scale(self._return_rms(), self._config)
@@ -77,6 +78,19 @@ class ReplaySampler:
             episodes = (own for whole in self._buffer.episodes for own in by_agent(whole).values())
             self._stored = {episode.id_: episode for episode in episodes}
         return [self._stored[step.id_] for step in sampled]
+
+
+def logged(episodes: list[Any]) -> dict[str, Any]:
+    """Without the `policy_mapping_fn`, which may be a lambda, or be renamed before a resume."""
+    return {"episodes": _mapped_by(None, episodes)}
+
+
+def _mapped_by(mapping: Callable[..., str] | None, episodes: list[Any]) -> list[Any]:
+    copies = list(map(copy.copy, episodes))
+    for episode in copies:
+        if hasattr(episode, "agent_to_module_mapping_fn"):
+            episode.agent_to_module_mapping_fn = mapping
+    return copies
 
 
 def _extend(step: Any, stored: Any, length: int, gamma: float) -> None:
