@@ -63,7 +63,7 @@ class Link:
             if failed or time.monotonic() > deadline:
                 said = self._hosted.communicate()[0] if self._hosted and failed else b""
                 self.close()
-                why = said.decode(errors="replace") or f"see {self.home.logs}/cloud.log"
+                why = f"see {self.home.logs}/cloud.log\n{said.decode(errors='replace')}".strip()
                 raise SpotrlError(f"the local cloud did not start; {why}")
             if not self.hosting and not self.home.is_locked("cloud"):
                 if self._hosted:

@@ -68,6 +68,7 @@ def _run(boot: Boot, cloud: Connection) -> None:
             os.dup2(file.fileno(), descriptor)
     trainer = multiprocessing.get_context("fork").Process(target=boot.trainer)
     trainer.start()
+    signal.signal(signal.SIGTERM, lambda *_: trainer.terminate())  # It must live to tidy up.
     with suppress(EOFError, OSError):  # The cloud has ended.
         while trainer.is_alive():
             if cloud.poll(_TICK_S):

@@ -46,7 +46,7 @@ class _Call:
     argument: Any
 
 
-class _Loader(yaml.CSafeLoader):
+class _Loader(yaml.SafeLoader):
     def call(self, name: str, node: yaml.Node) -> _Call:
         if isinstance(node, yaml.SequenceNode):
             return _Call(name, self.construct_sequence(node, deep=True))

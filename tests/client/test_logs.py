@@ -62,12 +62,12 @@ def test_cloudwatch_is_read_through_every_page_and_restart_and_no_line_twice(wor
 
 def test_listing_goes_past_a_page_of_runs_and_takes_a_group_as_one(world):
     seeds = ["many.seed1", "many.seed2"]
-    for name in [*(f"run{n}" for n in range(1500)), *seeds, "plain.seed1"]:
+    for name in [*(f"run{n}" for n in range(1500)), *seeds, "plain", "plain.seed1"]:
         world.s3.write(f"runs/{name}/status.json", b"")
     group = Group(name="many", runs=seeds, upload_key="", upload="", created_at=datetime.now(UTC))
     world.s3.write("runs/many/status.json", group.to_bytes())
     bucket = world.bucket
     listed = Client(SimpleNamespace(read=lambda operation: operation(bucket))).runs()
-    assert len(listed) == 1502
-    assert repr(listed[1]) == "Run('plain.seed1')"
+    assert len(listed) == 1503
+    assert repr(listed[2]) == "Run('plain.seed1')"
     assert [run.name for run in listed[0].runs] == ["many.seed1", "many.seed2"]

@@ -3,6 +3,7 @@
 import re
 import secrets
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -79,8 +80,10 @@ class Client:
         """A group or a search stands for its runs."""
         names = self._target.read(lambda bucket: list(bucket.folders(keys.RUNS)))
         prefixes = {name.rpartition(".")[0] for name in names if re.search(_MEMBER, name)}
-        parents = {name: self.run(name) for name in prefixes.intersection(names)}
-        members = set[str]()
+        parents, members = dict[str, Run | Group](), set[str]()
+        for name in prefixes.intersection(names):
+            with suppress(record_store.DamagedError, RefusedError):  # Its runs are listed singly.
+                parents[name] = self.run(name)
         for parent in parents.values():
             if isinstance(parent, Group):
                 members.update(run.name for run in parent.runs)

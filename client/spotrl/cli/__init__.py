@@ -1,8 +1,6 @@
 """The command line. Imports that take time are inside the commands, to keep `--help` quick."""
 
-import atexit
 import functools
-import gc
 import os
 import signal
 import sys
@@ -52,7 +50,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     warnings.showwarning = _show_warning
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-    atexit.register(gc.freeze)  # A last collection would search all that was imported.
     try:
         app()
     except BrokenPipeError:  # As with `| head`.

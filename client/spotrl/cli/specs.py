@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 import spotrl
+from spotrl.cli import head_start
 from spotrl.cli.arguments import Json, Set, SpecFile, overrides_of
 from spotrl.cli.output import say
-from spotrl_local import launch
 
 
 def init(
@@ -35,7 +35,7 @@ def schema() -> None:
 
 def check(spec: SpecFile, set_: Set = None, as_json: Json = False) -> None:
     """Train briefly on this machine. Export it or, for a command, kill it and start it again."""
-    launch.ahead()
+    head_start.take()
     is_command = spotrl.validate(spec, overrides := overrides_of(set_)).command
     plan = "running the command until it saves, then killing it and starting it again"
     say(plan if is_command else "training one iteration, then exporting", error=True)

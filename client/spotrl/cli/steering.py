@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import spotrl
+from spotrl.cli import head_start
 from spotrl.cli.arguments import (
     Checkpoint,
     Json,
@@ -24,7 +25,6 @@ from spotrl.cli.arguments import (
     single,
 )
 from spotrl.cli.output import say
-from spotrl_local import launch
 
 
 def _submit(
@@ -68,7 +68,7 @@ def run(
 ) -> None:
     """Submit a spec, follow the run, and fetch its results."""
     if stack is None:
-        launch.ahead()
+        head_start.take()
     from spotrl.cli.following import follow_and_fetch
 
     overrides = overrides_of(set_)

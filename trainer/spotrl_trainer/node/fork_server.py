@@ -14,6 +14,8 @@ from multiprocessing import Pipe, reduction
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
+from spotrl_trainer.errors import MachineError
+
 Work = Callable[[Connection], object]
 
 
@@ -31,9 +33,14 @@ class ForkServer:
     def start(self, work: Work) -> Connection:
         """Calls `work` in a new process, with a connection to the caller that ends when it does."""
         ours, theirs = Pipe()
-        with self._lock, theirs:
-            reduction.send_handle(self._requests, theirs.fileno(), self._pid)
-        ours.send(work)
+        try:
+            with self._lock, theirs:
+                reduction.send_handle(self._requests, theirs.fileno(), self._pid)
+            ours.send(work)
+        except OSError as error:
+            raise MachineError(
+                "no process could be started, most likely for lack of memory"
+            ) from error
         return ours
 
 
@@ -41,8 +48,8 @@ def _serve(requests: Connection) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So that no zombies are left.
     with suppress(EOFError):
         while True:
-            with Connection(reduction.recv_handle(requests)) as caller:
-                if os.fork() == 0:
+            with Connection(reduction.recv_handle(requests)) as caller, suppress(OSError):
+                if os.fork() == 0:  # If this fails, the caller's connection just ends.
                     requests.close()
                     _run_and_exit(_do_work, caller)
 

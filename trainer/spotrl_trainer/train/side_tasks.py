@@ -14,7 +14,7 @@ from spotrl_contract.protocol.record import Record
 from spotrl_contract.spec.schema.sections import Evaluation
 from spotrl_trainer.envs.env_snapshot import EnvSnapshot
 from spotrl_trainer.envs.env_spec import EnvSpec
-from spotrl_trainer.errors import UserError
+from spotrl_trainer.errors import MachineError, UserError
 from spotrl_trainer.node import tasks
 from spotrl_trainer.node.mailbox import Mailbox
 from spotrl_trainer.rollout.sampler import Policy
@@ -64,7 +64,14 @@ def _run(
 
 def _in_a_thread(work: Callable[..., Any], *arguments: object) -> Future[Any]:
     future = Future[Any]()
-    threading.Thread(target=lambda: future.set_result(work(*arguments)), daemon=True).start()
+
+    def run() -> None:
+        try:
+            future.set_result(work(*arguments))
+        except MachineError as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
     return future
 
 
