@@ -236,7 +236,7 @@ def _write_policies(
             model := Onnx(path), policy.inputs, encoded.observations.raw, encoded.actions.raw
         )
         verification = Verification(model, policy.inputs, encoded, steps)
-        order = path, path.with_name(_VERSION_FOLDER), verification.passes
+        order = path, path.with_name(_VERSION_FOLDER), verification.calls
         replies = tensorflow.submit(tensorflow_process.write_and_call, *order)
         entry = {
             "folder": place,

@@ -3,8 +3,8 @@
 import importlib
 import sys
 from pathlib import Path
-from typing import Any
 
+from spotrl_trainer.export.calls import Batch, Calls
 from spotrl_trainer.importing import uncollected
 
 # TensorFlow imports these if it can, which doubles its time.
@@ -23,10 +23,9 @@ def version() -> str:
     return str(saved_model.VERSION)
 
 
-def write_and_call(onnx_path: Path, folder: Path, passes: list[list[Any]]) -> list[list[Any]]:
+def write_and_call(onnx_path: Path, folder: Path, calls: Calls) -> list[list[Batch]]:
     """Writes a SavedModel, loads it again, and returns its reply to each batch."""
     from spotrl_trainer.export import saved_model
 
     saved_model.write(onnx_path, folder)
-    model = saved_model.load(folder)
-    return [list(map(model, batches)) for batches in passes]
+    return calls.replies_of(saved_model.load(folder))

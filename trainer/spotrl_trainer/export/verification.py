@@ -8,15 +8,16 @@ import numpy as np
 
 from spotrl_trainer.envs.spaces import leaves
 from spotrl_trainer.envs.spaces.encoding import Encoding
+from spotrl_trainer.envs.spaces.leaves import STATE_IN, STATE_OUT
 from spotrl_trainer.errors import ExportError
 from spotrl_trainer.evaluate.playback import Agent, Model
+from spotrl_trainer.export.calls import Batch, Calls
 
 _BATCH_SIZES = (1, 7, 64), (256,)  # Two passes over the steps, each by turns of its sizes.
 _TOLERANCE = 1e-4  # Of an amount's size.
 _TIES = 0.002  # The share of whole numbers that rounding may tip the other way.
 
 Steps = list[tuple[bool, Any, Any]]  # As a trajectory has them.
-Batch = dict[str, Any]
 
 
 class Verification:
@@ -30,27 +31,30 @@ class Verification:
                 agent = Agent(onnx, inputs, encoding.observations.raw, actions)
             rows.append(agent.batch_for(observation))
             played.append(agent.act(observation))
-        self.passes = [list(_batches(rows, sizes)) for sizes in _BATCH_SIZES]
+        passes = [list(_batches(rows, sizes)) for sizes in _BATCH_SIZES]
+        states = [name for name in inputs if name.startswith(STATE_IN)]
+        if states:  # Only by its own states would a model show that it drifts.
+            firsts = (first for first, *_ in steps)
+            passes.append(
+                [
+                    {name: value for name, value in row.items() if first or name not in states}
+                    for first, row in zip(firsts, rows, strict=True)
+                ]
+            )
+        self.calls = Calls(passes, {name: name.replace(STATE_IN, STATE_OUT) for name in states})
         self._expected, errors = {}, []
         for path, output in leaves.output_names(actions).items():
             self._expected[output] = np.array([leaves.at(action, path) for *_, action in steps])
             found = np.array([leaves.at(action, path) for action in played])
             errors.append(_error(f"the ONNX model's {output}", found, self._expected[output]))
-        replies = [list(map(onnx, batches)) for batches in self.passes]
-        self._states = {
-            name: _column(replies[0], name)
-            for name in replies[0][0]
-            if name.startswith(leaves.STATE_OUT)
-        }
-        self.onnx_error = max(*errors, self.largest_error("ONNX", replies))
+        self.onnx_error = max(*errors, self.largest_error("ONNX", self.calls.replies_of(onnx)))
 
     def largest_error(self, name: str, replies: list[list[Batch]]) -> float:
-        """Of the actions in a model's replies to `passes`. Its states must be the ONNX model's."""
-        for own, (output, expected) in itertools.product(replies, self._states.items()):
-            _error(f"the {name} model's {output}", _column(own, output), expected)
+        """Of the actions in a model's replies to `calls`."""
         return max(
-            _error(f"the {name} model's {output}", _column(own, output), expected)
-            for own, (output, expected) in itertools.product(replies, self._expected.items())
+            _error(f"the {name} model's {output}", _column(one_pass, output), expected)
+            for one_pass in replies
+            for output, expected in self._expected.items()
         )
 
 
