@@ -1,7 +1,7 @@
 """One seed's random test: a storm of faults, then calm, in which every run must end well."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import fields
 from random import Random
 from typing import Any
@@ -161,7 +161,7 @@ def blow(seed: int, kind: type[Storm] = Storm) -> World:
     return world
 
 
-def first_broken_promise(seeds: range, kind: type[Storm] = Storm) -> str | None:
+def first_broken_promise(seeds: Iterable[int], kind: type[Storm] = Storm) -> str | None:
     for seed in seeds:
         try:
             blow(seed, kind)

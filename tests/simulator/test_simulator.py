@@ -119,10 +119,19 @@ def test_a_seed_replays_exactly():
     assert blow(7).s3.items == blow(7).s3.items
 
 
+# These are tried first, to save time. If a change moves them, the search finds others.
+CAUGHT_AT = {
+    "an ending removes a resume's marker": 116,
+    "a finished head is restarted": 79,
+    "an upload during the emptying": 30,
+}
+
+
 @pytest.mark.parametrize("name", RACES | BUGS)
 def test_storms_catch(name):
+    seeds = dict.fromkeys([CAUGHT_AT.get(name, 0), *range(200)])
     with Copy((RACES | BUGS)[name]).imported():
-        broken = import_module("simulator.storm").first_broken_promise(range(200))
+        broken = import_module("simulator.storm").first_broken_promise(seeds)
     assert broken
     assert "a handler raised" not in broken  # That would be a fault of the change itself.
 
