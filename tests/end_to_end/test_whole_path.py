@@ -165,7 +165,7 @@ def test_a_module_without_a_saved_model_is_announced_early_and_can_start_another
     spec = puppet_spec(
         env="toys:Guess",
         defaults="rllib",
-        # Training at full speed would starve the trial export, which yields the processor to it.
+        # Training at full speed would starve the recording, which yields the processor to it.
         env_config={"observations": "dict", "step_s": 0.01},
         config={"rl_module": "rllib_toys:Own", "model_config": {"function": "sin"}, "lr": 0.01},
         checkpoint={"every": "5 iterations", "best_by": "-cost"},

@@ -1,6 +1,5 @@
 """Exports the untrained policy, to learn early what the real export will make of it."""
 
-import os
 from pathlib import Path
 
 from spotrl_contract.protocol.node_files import Termination
@@ -26,7 +25,6 @@ def verdict(spec: Spec, folder: Path, untrained: Policy | None = None) -> Termin
 
 
 def _beside_training(mailbox: Mailbox) -> Termination:
-    os.nice(10)  # Training comes first.
     making.stand_in_with(EnvSnapshot.read(mailbox.folder))
     spec, folder = mailbox.wait_for(Record).spec, mailbox.folder
     return verdict(spec, folder / "model", files.read_policy(folder))
