@@ -64,10 +64,12 @@ def test_listing_goes_past_a_page_of_runs_and_takes_a_group_as_one(world):
     seeds = ["many.seed1", "many.seed2"]
     for name in [*(f"run{n}" for n in range(1500)), *seeds, "plain", "plain.seed1"]:
         world.s3.write(f"runs/{name}/status.json", b"")
-    group = Group(name="many", runs=seeds, upload_key="", upload="", created_at=datetime.now(UTC))
+    group = Group(
+        name="many", runs=seeds, upload_key="", upload="", answers={}, created_at=datetime.now(UTC)
+    )
     world.s3.write("runs/many/status.json", group.to_bytes())
     bucket = world.bucket
     listed = Client(SimpleNamespace(read=lambda operation: operation(bucket))).runs()
     assert len(listed) == 1503
-    assert repr(listed[2]) == "Run('plain.seed1')"
+    assert repr(listed[1:3]) == "[Run('plain.seed1'), Run('plain')]"
     assert [run.name for run in listed[0].runs] == ["many.seed1", "many.seed2"]
