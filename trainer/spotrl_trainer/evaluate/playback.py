@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import onnxruntime
 from gymnasium import spaces
 
 from spotrl_contract.protocol import keys
@@ -28,6 +27,8 @@ class Onnx:
     """A `Model`. Its `inputs` are as the card has them: each one's shape and type."""
 
     def __init__(self, path: Path) -> None:
+        import onnxruntime  # A head needs it only if a baseline is a model.
+
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # One observation is too little to share out.

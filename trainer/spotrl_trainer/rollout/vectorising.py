@@ -6,6 +6,7 @@ unless it is a simulator that leaves the core idle.
 """
 
 import copy
+import math
 import random
 import re
 import time
@@ -28,7 +29,7 @@ _POLICY_SHARE = 0.1  # Of a runner's time in the environments; below it, more wo
 # In a batch. Shorter fragments lean too much on the value function: see docs/performance.md.
 _LEAST_STEPS_PER_ENV = 128
 _MOST_BYTES = 512 * 1024**2  # A quarter of what the leanest machines have for each core.
-_MEASURING_S = 0.1
+_MEASURING_S, _ENOUGH_STEPS = 0.1, 1000
 _MEASURING_SIMULATOR_S = 2  # Processor time is counted in hundredths of a second.
 _COMPARED_STEPS = 20
 
@@ -78,7 +79,7 @@ def measure(make_env: Callable[[], making.Env]) -> Cost | None:
                 envs.append(_steppable(stack.enter_context(closing(make_env()))))
                 envs[-1].reset()
             size_bytes = _memory_bytes() - before_bytes
-            steps, elapsed_s = _step_for(envs[1], _MEASURING_S)
+            steps, elapsed_s = _step_for(envs[1], _MEASURING_S, _ENOUGH_STEPS)
             steps_compared = min(steps, _COMPARED_STEPS)
             alone = _trajectory(envs[0], None, steps_compared)
             together = _trajectory(envs[0], envs[1], steps_compared)
@@ -123,10 +124,10 @@ def _step(env: making.Env) -> Any:
     return result
 
 
-def _step_for(env: making.Env, least_s: float) -> tuple[int, float]:
+def _step_for(env: making.Env, longest_s: float, most_steps: float = math.inf) -> tuple[int, float]:
     """How many steps it took, and in how many seconds."""
     started, steps = time.monotonic(), 0
-    while (elapsed_s := time.monotonic() - started) < least_s:
+    while (elapsed_s := time.monotonic() - started) < longest_s and steps < most_steps:
         steps += 1
         _step(env)
     return steps, elapsed_s

@@ -54,6 +54,7 @@ class Filter:
         self.known = known
         self.new = RunningMeanStd()
         self._untouched = untouched
+        self._scaling: tuple[Any, Any] | None = None  # Until it learns again.
 
     def __call__(self, observations: Any, learn: bool) -> Any:
         raw = np.asarray(observations, np.float64)
@@ -62,7 +63,9 @@ class Filter:
             self.new += RunningMeanStd(
                 len(raw), mean, np.square(raw - mean).sum(0), 0, (raw.min(0), raw.max(0))
             )
-        return standardized(raw, *self.scaling(raw.shape[1:]))
+        if learn or self._scaling is None:
+            self._scaling = self.scaling(raw.shape[1:])
+        return standardized(raw, *self._scaling)
 
     def scaling(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
         moments, zeros = self.known + self.new, np.zeros(shape)
