@@ -31,7 +31,7 @@ def _alone(folder: Path) -> float:
     subprocess.run(
         script, cwd=folder, env=os.environ | _ONE_THREAD, check=True, capture_output=True
     )
-    return _rate(sorted((each.env_steps or 0, each.time) for each in reports.board(final=True)))
+    return _rate(sorted((point.env_steps or 0, point.time) for point in reports.board(final=True)))
 
 
 def _under_spotrl(folder: Path) -> float:

@@ -41,7 +41,9 @@ def _marked(**variables: str) -> list[psutil.Process]:
     found = sorted(
         psutil.process_iter(["environ", "create_time"]), key=lambda p: p.info["create_time"]
     )
-    return [each for each in found if variables.items() <= (each.info["environ"] or {}).items()]
+    return [
+        process for process in found if variables.items() <= (process.info["environ"] or {}).items()
+    ]
 
 
 def signal_all(processes: list[psutil.Process], action: Callable[[psutil.Process], None]) -> None:

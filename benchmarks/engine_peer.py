@@ -18,7 +18,11 @@ from benchmarks.engine_tasks import TASKS, Pictures, vector_cartpole
 def _parameters(policy: Any) -> int:
     """Those that are learned, and so without target networks."""
     if isinstance(policy, torch.nn.Module) and not hasattr(policy, "actor_state"):
-        return sum(each.numel() for name, each in policy.named_parameters() if "target" not in name)
+        return sum(
+            parameter.numel()
+            for name, parameter in policy.named_parameters()
+            if "target" not in name
+        )
     leaves = importlib.import_module("jax").tree.leaves
     states = [getattr(policy, f"{name}_state", None) for name in ("actor", "vf", "qf")]
     return sum(leaf.size for state in states if state for leaf in leaves(state.params))
@@ -65,7 +69,9 @@ def main(library: str, name: str, threads: str) -> None:
     speed = (model.num_timesteps - before) / (time.monotonic() - started)
     found = {"steps_per_s": speed, "parameters": _parameters(model.policy)}
     print(
-        json.dumps(found | {"return": fmean([each["r"] for each in model.ep_info_buffer] or [0])})
+        json.dumps(
+            found | {"return": fmean([episode["r"] for episode in model.ep_info_buffer] or [0])}
+        )
     )
 
 

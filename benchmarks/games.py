@@ -100,5 +100,5 @@ def exploitability(bets: Callable[[int], float]) -> float:
             own | dict(zip(states, moves, strict=True))
             for moves in itertools.product((0, 1), repeat=6)
         )
-        best.append(max(sign * sum(value(deal, "", each) for deal in deals) / 6 for each in pure))
+        best.append(max(sign * sum(value(deal, "", reply) for deal in deals) / 6 for reply in pure))
     return sum(best) / 2

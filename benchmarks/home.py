@@ -101,7 +101,9 @@ def main(full: Path, empty: Path) -> None:
     }
     rounds = [{name: part() for name, part in parts.items()} for _ in range(_ROUNDS)]
     for name, first in rounds[0].items():
-        medians = {key: round(median(each[name][key] for each in rounds), 2) for key in first}
+        medians = {
+            key: round(median(measured[name][key] for measured in rounds), 2) for key in first
+        }
         print(json.dumps({"part": name} | medians))
 
 

@@ -153,7 +153,7 @@ def main(count: int, first: int = 0) -> None:
             print("torn:" if is_torn else f"{s:.0f} s lost:", manner)
     for warned in (False, True):
         for n, name in enumerate(["spotrl", "a copy on a timer"]):
-            found = [each[n] for manner, each in results if manner["warned"] == warned]
+            found = [losses[n] for manner, losses in results if manner["warned"] == warned]
             lost_s = statistics.median(s for is_torn, s in found if not is_torn)
             torn = f"{sum(is_torn for is_torn, _ in found)} of {len(found)} torn"
             print(f"{'with' if warned else 'without'} warning, {name}: {torn}, {lost_s:.1f} s lost")

@@ -43,7 +43,9 @@ def read(path: Path) -> Table:
             points[run][row["seed"]][float(row["budget"])] = performance
             settings[run] = [text for key, text in row.items() if key.startswith("hp_config.")]
     seeds = sorted({seed for by_seed in points.values() for seed in by_seed})
-    steps = sorted({n for by_seed in points.values() for each in by_seed.values() for n in each})
+    steps = sorted(
+        {n for by_seed in points.values() for by_steps in by_seed.values() for n in by_steps}
+    )
     tenths = [steps[max(len(steps) * tenth // WHOLE - 1, 0)] for tenth in range(1, WHOLE + 1)]
     curves = np.array(
         [[[point[s].get(n, np.nan) for n in tenths] for s in seeds] for point in points.values()]
@@ -56,9 +58,9 @@ def read(path: Path) -> Table:
 def _ranks(column: tuple[str, ...]) -> NDArray[np.float64]:
     """A parameter that a configuration does not use is in the middle."""
     try:
-        values: list[float] | list[int] = [float(each or "nan") for each in column]
+        values: list[float] | list[int] = [float(text or "nan") for text in column]
     except ValueError:
-        values = [sorted(set(column)).index(each) for each in column]
+        values = [sorted(set(column)).index(text) for text in column]
     ranks = rankdata(values, nan_policy="omit") - 0.5
     return np.asarray(np.nan_to_num(ranks / max(np.isfinite(ranks).sum(), 1), nan=0.5))
 

@@ -28,7 +28,7 @@ class Seen:
 
 def random_search(seen: Seen) -> int:
     tried = map(int, seen.random.permutation(len(seen.curves))[:BUDGET])
-    return max(tried, key=lambda each: seen.curve(each)[-1])
+    return max(tried, key=lambda configuration: seen.curve(configuration)[-1])
 
 
 def asha(seen: Seen) -> int:

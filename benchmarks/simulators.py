@@ -50,7 +50,7 @@ def racer() -> None:
         run.interrupt("primary", after_checkpoints=4)
         run.wait(lambda status: status.latest)
         own = psutil.Process().children(recursive=True)
-        next(each for each in own if each.cmdline()[1:2] == ["server.py"]).kill()
+        next(process for process in own if process.cmdline()[1:2] == ["server.py"]).kill()
         status, took_s = run.wait(), time.monotonic() - started
         print(*(event.text for event in run.events() if event.kind != "phase"), sep="\n")
         print(f"{status.state} in {took_s:.0f} s, with {status.progress.env_crashes} crashes")

@@ -165,15 +165,15 @@ def main(parts: list[str], repeats: int) -> dict[str, Any]:
     summary: dict[str, Any] = defaultdict(dict)
     for measure, by_contender in values.items():
         first = median(next(iter(by_contender.values())))
-        for name, each in by_contender.items():
-            middle, ratio = median(each), first / median(each)
+        for name, samples in by_contender.items():
+            middle, ratio = median(samples), first / median(samples)
             summary[measure][name] = {
                 "median": middle,
-                "least": min(each),
-                "most": max(each),
+                "least": min(samples),
+                "most": max(samples),
                 "ratio": ratio,
             }
-            spread = f"{min(each):,.1f} to {max(each):,.1f}"
+            spread = f"{min(samples):,.1f} to {max(samples):,.1f}"
             print(f"{measure:16}{name:24}{middle:12,.1f}  ({spread})  first/this {ratio:.2f}")
     return summary
 

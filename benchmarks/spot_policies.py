@@ -76,7 +76,7 @@ def optimum(window: Window) -> float:
     ready = {SPOT_PRICE: never, 1.0: never}
     for now in range(1, len(window.spot) + 1):
         for price, before in ready.items():
-            there = [price == 1 or each for each in window.spot[max(now - change, 0) : now]]
+            there = [price == 1 or up for up in window.spot[max(now - change, 0) : now]]
             worked = np.concatenate([[np.inf], before[:-1] + price]) if there[-1] else never
             started = cheapest[now - change] + change * price if sum(there) == change else never
             ready[price] = np.minimum(worked, started)

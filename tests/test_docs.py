@@ -37,9 +37,9 @@ def test_every_command_and_flag_is_in_the_reference():
 def test_every_key_of_the_spec_is_in_the_reference():
     words = set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", (DOCS / "spec.md").read_text()))))
     models = [
-        each
-        for each in (vars(model) | vars(sections)).values()
-        if isinstance(each, type) and issubclass(each, BaseModel)
+        value
+        for value in (vars(model) | vars(sections)).values()
+        if isinstance(value, type) and issubclass(value, BaseModel)
     ]
     assert {
         key for model in models if model is not BaseModel for key in model.model_fields

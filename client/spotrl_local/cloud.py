@@ -106,8 +106,8 @@ class LocalCloud:
                     self._sagemaker.call("StopTrainingJob", {"TrainingJobName": job})
                     self._sagemaker.interrupt(job)
         self._bus.run_schedules()
-        for each in list(self._sagemaker.jobs.values()):  # The sweep is slow to ask how they are.
-            self._bus.deliver(events.job_changed(each, datetime.now(UTC)))
+        for known in list(self._sagemaker.jobs.values()):  # The sweep is slow to ask how they are.
+            self._bus.deliver(events.job_changed(known, datetime.now(UTC)))
 
     def _adopt(self, job: str) -> None:
         """Only when it is asked for: a home holds thousands, and nearly all have ended."""

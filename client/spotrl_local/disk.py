@@ -96,7 +96,7 @@ class Disk(Bucket):
                 for entry in os.scandir(self._path(parent + "_").parent):
                     name = unquote(entry.name.removeprefix("%~")) + "/" * entry.is_dir()
                     found.append((parent + name, entry.is_dir()))
-        return sorted(each for each in found if each[0].startswith(prefix))
+        return sorted(entry for entry in found if entry[0].startswith(prefix))
 
     def can_hold(self, key: str) -> bool:
         path = self._path(key)

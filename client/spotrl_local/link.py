@@ -42,7 +42,9 @@ class Link:
 
     @property
     def has_work(self) -> bool:
-        return any(any(self.disk.keys(each)) for each in (keys.ACTIVE, keys.JOBS, keys.REQUESTS))
+        return any(
+            any(self.disk.keys(prefix)) for prefix in (keys.ACTIVE, keys.JOBS, keys.REQUESTS)
+        )
 
     @property
     def address(self) -> Address:

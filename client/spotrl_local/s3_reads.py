@@ -79,7 +79,7 @@ def list_objects(disk: Disk, request: Request) -> Response:
     after = asked.get("start-after", asked.get("marker", ""))
     after = bytes.fromhex(asked.get("continuation-token", "")).decode() or after
     most = min(asked.get("max-keys", _PAGE, int), _PAGE)
-    later = (each for each in _listed(disk, prefix, delimiter) if each[0] > after)
+    later = (entry for entry in _listed(disk, prefix, delimiter) if entry[0] > after)
     page = list(itertools.islice(later, most + 1))
     text = quote if "encoding-type" in asked else escape
     parts = [xml(Name=BUCKET, Prefix=text(prefix), MaxKeys=most, KeyCount=len(page[:most]))]
@@ -109,4 +109,4 @@ def _listed(disk: Disk, prefix: str, delimiter: str) -> Iterator[tuple[str, bool
         return (
             child for child in disk.children(prefix) if not child[1] or any(disk.keys(child[0]))
         )
-    return (each for each, _ in itertools.groupby(map(cut, disk.keys(prefix))))
+    return (entry for entry, _ in itertools.groupby(map(cut, disk.keys(prefix))))

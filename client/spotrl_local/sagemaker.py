@@ -118,7 +118,9 @@ class SageMaker:
         return free[zlib.crc32(job["TrainingJobName"].encode()) % len(free)] if free else None
 
     def billing(self, name: str) -> bool:
-        steps = [each["Status"] for each in self.jobs[name]["SecondaryStatusTransitions"]]
+        steps = [
+            transition["Status"] for transition in self.jobs[name]["SecondaryStatusTransitions"]
+        ]
         last = next(status for status in reversed(steps) if status != "Stopping")
         return name in self.live and last in ("Downloading", "Training")
 

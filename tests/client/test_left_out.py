@@ -145,7 +145,7 @@ def test_a_submission_names_what_it_left_out_and_the_bucket_has_none_of_it(src, 
     write(src, files | {"link": "-> ../.git"})
     with spotrl.connect() as client, pytest.warns(UserWarning, match="source: ") as caught:
         client.submit({"command": "true", "source": str(src)}).stop()
-    assert [str(each.message).partition(", as ")[2] for each in caught] == [
+    assert [str(warning.message).partition(", as ")[2] for warning in caught] == [
         "listed in .gitignore: a.txt",
         "keys or credentials: id_rsa",
         "links that lead out of it: link/",

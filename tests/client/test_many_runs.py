@@ -142,7 +142,7 @@ def test_mlflow_gets_only_what_is_new(client, home, tmp_path, monkeypatch):
     )
     assert copy.data.params["config.gamma"] == "0.9"  # It was chosen.
     history = store.get_metric_history(third.run_id, "losses/a_b")
-    assert [(each.step, each.value) for each in history] == [
+    assert [(metric.step, metric.value) for metric in history] == [
         (1000 * n, 1 / n) for n in range(1, 13)
     ]
     member = client.run("seeds.seed1").sync("mlflow")

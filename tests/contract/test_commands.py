@@ -57,7 +57,7 @@ def test_what_will_have_no_effect_is_told_before_anything_runs(tmp_path):
     spec = {"command": "python train.py", "source": tmp_path, "seed": [1, 2], "evaluation": {}}
     with warnings.catch_warnings(record=True, action="always") as caught:
         spotrl.validate(spec)
-    evaluation, saving, seed = (str(each.message) for each in caught)
+    evaluation, saving, seed = (str(warning.message) for warning in caught)
     assert evaluation == "evaluation: has no effect with a `command`"
     assert ("start it from zero" in saving, "$SPOTRL_SEED" in seed) == (True, True)
 
@@ -92,7 +92,7 @@ def test_an_entry_point_must_lead_to_a_launcher(tmp_path):
 )
 def test_what_may_go_astray_is_told(changes, told):
     _, said = check_spec(Document({"command": "train", "hyperparameters": {"a": 1}} | changes))
-    assert [told in each for each in said] == [True] * bool(told)
+    assert [told in message for message in said] == [True] * bool(told)
 
 
 def test_the_variables_that_keep_ray_at_home_are_among_those_told_of(tmp_path):

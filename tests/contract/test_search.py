@@ -127,7 +127,7 @@ def test_a_choice_is_read_as_its_key_would_be():
 def first(count, space, seed=0):
     search = Search(space=space, trials=count)
     drawn = itertools.islice(search_plan.proposals(search, seed), count)
-    return [search.values(each) for each in drawn]
+    return [search.values(point) for point in drawn]
 
 
 def test_proposals_follow_from_the_seed_alone():
@@ -138,16 +138,18 @@ def test_proposals_follow_from_the_seed_alone():
 
 def test_draws_are_spread_as_their_names_say():
     drawn = first(900, LR | {"n": {"randint": [2, 5]}, "g": {"grid_search": ["a", "b"]}})
-    decades = Counter(f"{each['config.lr']:e}"[-1] for each in drawn)
+    decades = Counter(f"{point['config.lr']:e}"[-1] for point in drawn)
     assert sorted(decades) == ["3", "4", "5"]
     assert min(decades.values()) > 250
-    assert {each["n"] for each in drawn} == {2, 3, 4}
-    assert Counter(each["g"] for each in drawn) == {"a": 450, "b": 450}
+    assert {point["n"] for point in drawn} == {2, 3, 4}
+    assert Counter(point["g"] for point in drawn) == {"a": 450, "b": 450}
 
 
 def test_a_finite_space_is_tried_whole_and_once():
     drawn = first(99, {"a": {"choice": [1, 2, 3]}, "b": {"grid_search": [1, 2]}})
-    assert sorted(tuple(each.values()) for each in drawn) == [*itertools.product((1, 2, 3), (1, 2))]
+    assert sorted(tuple(point.values()) for point in drawn) == [
+        *itertools.product((1, 2, 3), (1, 2))
+    ]
 
 
 @settings(derandomize=True, database=None, deadline=None)

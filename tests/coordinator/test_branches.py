@@ -32,7 +32,7 @@ def test_the_abandoned_best_is_kept_and_can_be_gone_on_from(world, forked):
     world.request("resume", checkpoint=forked[6], stop={"iterations": 7})
     world.finish()
     branch = world.record().lineage(world.record().latest)
-    assert [each.progress.iteration for each in branch[:2]] == [7, 6]
+    assert [checkpoint.progress.iteration for checkpoint in branch[:2]] == [7, 6]
     assert world.record().model.checkpoint == forked[6]
 
 

@@ -15,7 +15,7 @@ def test_the_next_type_is_tried_then_on_demand_then_spot_again(world, error_afte
         error_after_s,
     )
     start(world, primary=FLEXIBLE, limits={"retries": 0}, checkpoint={"every": "9 iterations"})
-    assert [each[1:] for each in launched(world)[:3]] == [(A, True), (B, True), (A, False)]
+    assert [launch[1:] for launch in launched(world)[:3]] == [(A, True), (B, True), (A, False)]
     assert "falling back to 1 on-demand" in world.notifications[0]
     on_demand = world.head()
     conditions.has_capacity = lambda *_: True
@@ -182,4 +182,4 @@ def test_a_standby_goes_round_the_spot_types(world):
     world.sagemaker.conditions.has_capacity = lambda _, spot: not spot
     start(world, primary=FLEXIBLE)
     world.run_until(lambda: len(launched(world)) == 6)
-    assert [each[1:] for each in launched(world)[3:]] == [(A, True), (B, True), (A, True)]
+    assert [launch[1:] for launch in launched(world)[3:]] == [(A, True), (B, True), (A, True)]

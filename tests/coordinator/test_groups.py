@@ -105,6 +105,6 @@ def test_the_coordinator_measures_interruptions_recoveries_and_endings(world, ca
     world.sagemaker.interrupt(record.head.job)
     world.finish()
     printed = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-    names = [each["_aws"]["CloudWatchMetrics"][0]["Metrics"][0]["Name"] for each in printed]
+    names = [document["_aws"]["CloudWatchMetrics"][0]["Metrics"][0]["Name"] for document in printed]
     assert names == ["Interruptions", "RecoveryTime", "RunsSucceeded"]
     assert 45 <= printed[1]["RecoveryTime"][0] < 90

@@ -14,7 +14,7 @@ def test_it_waits_visibly_gives_its_gpu_back_and_goes_on_with_any_group(world):
     offer(world)
     world.submit(primary=ALONE, secondary=GROUPS, stop=LONG, limits={"stall": "5m"})
     record = world.until(lambda record: record.short_since)
-    wait = next(each for each in record.waiting if "primary.runners: 0" in each.what)
+    wait = next(wait for wait in record.waiting if "primary.runners: 0" in wait.what)
     assert (wait.until - wait.since).total_seconds() == 15 * 60
     world.until(lambda record: record.state == "paused" and not record.jobs)
     assert world.record().instance_hours(world.clock.now()) < 0.4

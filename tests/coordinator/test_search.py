@@ -85,7 +85,7 @@ def test_the_budget_holds_though_trials_overshoot_their_rungs(world, iterations)
 def test_a_trial_that_diverges_is_ranked_last(world):
     search(world, highest=1.5)
     record = finish(world)
-    failed = [bool(each.trial.failure) for each in ranked(record.search)]
+    failed = [bool(standing.trial.failure) for standing in ranked(record.search)]
     assert (record.state, failed[-1], failed) == ("succeeded", True, sorted(failed))
 
 

@@ -51,7 +51,7 @@ def test_the_demo(tmp_path, home):
     spec = ROOT / "examples/cartpole.yaml"
     # Longer than the example, which can be over before a runner has started on a busy machine.
     longer = "stop.episode_return=501", "stop.env_steps=200000", "checkpoint.every=15 iterations"
-    options = "--interrupt", "primary@3", "--out", out, *(f"--set={each}" for each in longer)
+    options = "--interrupt", "primary@3", "--out", out, *(f"--set={setting}" for setting in longer)
     code, output = finish(command("run", spec, *options, **watch))
     assert code == 0
     assert left_over() == []
@@ -74,7 +74,7 @@ def test_the_demo(tmp_path, home):
     seen = inspect((out / "report.html").read_text(), tmp_path)
     assert (seen["marks"], seen["videos"]) == (2, [pytest.approx(500 / 30, abs=2)])
     board = EventAccumulator(str(out / "tensorboard")).Reload().Tensors("iteration")
-    assert [each.step for each in board] == [line["env_steps"] for line in curve]
+    assert [point.step for point in board] == [line["env_steps"] for line in curve]
     logged = finish(command("logs", "cartpole", "--node", "primary"))[1]
     assert "secondary.0.0  " not in logged
     for name, field in {
@@ -133,7 +133,7 @@ def test_signals_leave_no_process_and_lose_no_checkpoint_even_with_slow_steps(tm
     process.send_signal(signal.SIGTERM)
     assert finish(process)[0] == 1
     saved = status(home, "slow")["checkpoints"]
-    assert [each["progress"]["iteration"] for each in saved] == [len(curve())]
+    assert [checkpoint["progress"]["iteration"] for checkpoint in saved] == [len(curve())]
     assert {sum(line["steps_by_node"].values()) for line in curve()} == {4}
     assert (home / "bucket/runs/slow/replay" / saved[0]["replay_from"]).exists()
     assert left_over() == []

@@ -83,7 +83,7 @@ def test_reads_from_the_disk_are_answered_as_s3_answers_them():
             assert (
                 listed(operation, Prefix="a0/") == listed(operation, Prefix="x" * 300 + "/") == []
             )
-        assert [each["ETag"] for each in s3.list_objects_v2(**where)["Contents"]] == etags
+        assert [entry["ETag"] for entry in s3.list_objects_v2(**where)["Contents"]] == etags
         assert s3.get_object(**where, Key="a/2/x", Range="bytes=1-3")["Body"].read() == b"/2/"
         s3.copy_object(**where, Key="copy", CopySource={**where, "Key": names[4]})
         assert (
@@ -156,7 +156,7 @@ def _calls(s3):
     yield outcome("delete_object", Key="a", IfMatch=s3.head_object(**where, Key="a")["ETag"])
     yield outcome("delete_object", Key="a")
     yield outcome("delete_objects", "Deleted", Delete={"Objects": [{"Key": "<a> é"}]})
-    yield [each["Key"] for each in s3.list_objects_v2(**where)["Contents"]]
+    yield [entry["Key"] for entry in s3.list_objects_v2(**where)["Contents"]]
 
 
 def test_writes_are_answered_as_moto_answers_them(home, monkeypatch):

@@ -203,9 +203,11 @@ def test_a_submitter_reads_only_this_stacks_logs_and_nobody_erases_the_audit_log
 
 def test_jobs_get_every_zone_and_the_role_outlasts_what_they_attach_to():
     made = Template().resources
-    subnets = [each for each in made.values() if each["Type"] == "AWS::EC2::Subnet"]
+    subnets = [subnet for subnet in made.values() if subnet["Type"] == "AWS::EC2::Subnet"]
     assert len({subnet["Properties"]["AvailabilityZone"] for subnet in subnets}) == 3  # Of three.
-    assert {each["DependsOn"] for each in (*subnets, made["SecurityGroup"])} == {"TrainerRole"}
+    assert {resource["DependsOn"] for resource in (*subnets, made["SecurityGroup"])} == {
+        "TrainerRole"
+    }
 
 
 @pytest.mark.slow

@@ -165,7 +165,9 @@ def test_the_doctor_gives_a_remedy_for_each_fault(account, tmp_path):
     ec2, group = account.client("ec2"), account.outputs["SecurityGroups"]
     rules = ec2.describe_security_groups(GroupIds=[group])["SecurityGroups"][0]["IpPermissions"]
     ec2.revoke_security_group_ingress(GroupId=group, IpPermissions=rules)
-    endpoints = [each["VpcEndpointId"] for each in ec2.describe_vpc_endpoints()["VpcEndpoints"]]
+    endpoints = [
+        endpoint["VpcEndpointId"] for endpoint in ec2.describe_vpc_endpoints()["VpcEndpoints"]
+    ]
     ec2.delete_vpc_endpoints(VpcEndpointIds=endpoints)
     code, output = spotrl("doctor", tmp_path / "job.yaml", "--stack", "spotrl")
     assert code == 1

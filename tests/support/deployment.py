@@ -124,7 +124,7 @@ class Account:
         resources = backend.get_stack(stack_name).resource_map
         declared = resources._resource_json_map
         stack = self.client("cloudformation").describe_stacks(StackName=stack_name)["Stacks"][0]
-        self.outputs = {each["OutputKey"]: each["OutputValue"] for each in stack["Outputs"]}
+        self.outputs = {output["OutputKey"]: output["OutputValue"] for output in stack["Outputs"]}
         self.bucket = self.outputs["Bucket"]
         notifies = declared["Bucket"]["Properties"]["NotificationConfiguration"]
         assert notifies["EventBridgeConfiguration"]["EventBridgeEnabled"]
@@ -228,7 +228,11 @@ class Account:
             quotas = self.default_quotas if "Default" in operation else self.quotas
             return {"Quotas": [{"QuotaName": k, "Value": v} for k, v in quotas.items()]}
         if operation == "GetProducts":
-            name = next(each["Value"] for each in request["Filters"] if "ml." in each["Value"])
+            name = next(
+                condition["Value"]
+                for condition in request["Filters"]
+                if "ml." in condition["Value"]
+            )
             kinds = {"Host": 99, "Train": self.prices[name]} if name in self.prices else {}
             return {"PriceList": [product(f"USE1-{k}:{name}", price) for k, price in kinds.items()]}
         with self._lock:

@@ -65,9 +65,9 @@ def allows(template, principal, action, resource, context=None):
     made, context = template.resources, context or {}
     own = made[principal]["Properties"]
     attached = [
-        each["Properties"]
-        for each in made.values()
-        if f"local-{principal}" in each.get("Properties", {}).get("Roles", [])
+        resource["Properties"]
+        for resource in made.values()
+        if f"local-{principal}" in resource.get("Properties", {}).get("Roles", [])
     ]
     effects = {
         statement["Effect"]
@@ -85,8 +85,8 @@ def _matches(value, patterns, context):
         return context.get(match[1], match[2] or "\0")
 
     return any(
-        fnmatchcase(value, regex.sub(r"\$\{([^,}]+)(?:, '(.*)')?}", variable, each))
-        for each in ([patterns] if isinstance(patterns, str) else patterns)
+        fnmatchcase(value, regex.sub(r"\$\{([^,}]+)(?:, '(.*)')?}", variable, pattern))
+        for pattern in ([patterns] if isinstance(patterns, str) else patterns)
     )
 
 

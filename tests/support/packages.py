@@ -29,7 +29,7 @@ def needed():
             own = found.requires or []
         else:  # The GPU variant lets pip choose these.
             own = [r for r in found.requires if not r.startswith(("nvidia", "cuda", "triton"))]
-        pending += [(Requirement(each), requirement.extras | {""}) for each in own]
+        pending += [(Requirement(text), requirement.extras | {""}) for text in own]
     return sorted(
         (pin for pin in pins if not pin.startswith(("setuptools=", "wheel="))), key=str.lower
     )

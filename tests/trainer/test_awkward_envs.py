@@ -29,7 +29,9 @@ def quiz(env, config=(), engine="auto", wrappers=(), **env_config):
 
 
 def score(trained, episodes=10):
-    return np.mean([each["episode_return"] for each in trained.engine.evaluate(episodes, trained)])
+    return np.mean(
+        [episode["episode_return"] for episode in trained.engine.evaluate(episodes, trained)]
+    )
 
 
 def learnt(trained, best=10):

@@ -90,7 +90,7 @@ def test_a_resume_changes_nothing_in_the_next_updates(trainer, tmp_path, algorit
     fragments = other.train(1).sampler.fragments
     second = trainer(spec, tmp_path, restore=saved)
     proceed = update_directly if algorithm in STREAMING else go_on
-    found = [(proceed(each, fragments), each.state()) for each in (first, second)]
+    found = [(proceed(engine, fragments), engine.state()) for engine in (first, second)]
     assert_close(*((sent, state["weights"], state["adapted"]) for sent, state in found))
     with pytest.raises(AssertionError):
         assert_close(first.state()["weights"], before["weights"])
@@ -120,13 +120,15 @@ def test_a_changed_setting_overrules_the_checkpoint(
     second = trainer(spec_for(algorithm, changes, **options), tmp_path, saved, changed=changed)
     untrained = trainer(spec_for(algorithm, changes, **options), tmp_path)
     anew = {"kl_coeff", "log_alpha", "curr_kl_coeffs_per_module", "curr_log_alpha"}
-    states = [each.state() for each in (first, second, untrained)]
+    states = [engine.state() for engine in (first, second, untrained)]
     old, new, fresh = (
         str([v for k, v in state["adapted"].items() if k in anew]) for state in states
     )
     assert new == fresh
     assert (new != old) == (64 in changes.values())
-    before, after = (each.state()["weights"]["default_policy"] for each in (first, second.train(1)))
+    before, after = (
+        engine.state()["weights"]["default_policy"] for engine in (first, second.train(1))
+    )
     assert second.losses
     assert_close(before[frozen], after[frozen])
 

@@ -38,7 +38,7 @@ class _CloudWatch:
                 for page in paginator.paginate(
                     logGroupName=_GROUP, logStreamNamePrefix=self._prefix
                 ):
-                    for name in (each["logStreamName"] for each in page["logStreams"]):
+                    for name in (stream["logStreamName"] for stream in page["logStreams"]):
                         job, _, start = name.partition("/")
                         yield Stream(name, job, start.rpartition("-")[0])
             except ClientError as error:  # An account has the group only after its first job.

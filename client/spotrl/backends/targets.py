@@ -103,7 +103,9 @@ class Stack:
                 raise
             where = f"{self.name} in {self._session.region_name}"
             raise SpotrlError(f"there is no stack {where}; run `sam build && sam deploy`") from None
-        outputs = {each["OutputKey"]: each["OutputValue"] for each in stack.get("Outputs", [])}
+        outputs = {
+            output["OutputKey"]: output["OutputValue"] for output in stack.get("Outputs", [])
+        }
         if not {"Bucket", "Repository"} <= outputs.keys():
             state = f"{self.name} ({stack['StackStatus']})"
             raise SpotrlError(f"the stack {state} is not a deployed spotrl; run `sam deploy`")

@@ -60,7 +60,7 @@ def check(
     specs.warn(idle)
     table = (whole.imitation and whole.imitation.demonstrations) or ""
     if remote := [
-        each for each in [*whole.source, *whole.inputs.values(), table] if each.startswith("s3://")
+        path for path in [*whole.source, *whole.inputs.values(), table] if path.startswith("s3://")
     ]:
         raise RefusedError(
             f"a check cannot read {remote[0]}; name a local folder for it with --set"

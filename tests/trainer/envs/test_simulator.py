@@ -93,7 +93,7 @@ making.make("corridor:Client", {{}}, simulator=simulator.Settings({WITH_A_CHILD!
 print(flush=True), sys.stdin.read()"""
     with subprocess.Popen([sys.executable, "-c", code], stdin=-1, stdout=-1) as runner:
         runner.stdout.readline()
-        assert {"sleep", "corridor"} <= {each.name() for each in running()}
+        assert {"sleep", "corridor"} <= {process.name() for process in running()}
         runner.kill()
     wait_for(lambda: not running())
 

@@ -158,7 +158,7 @@ def test_a_script_trains_resumes_and_exports(trainer, launcher, tmp_path, traini
     assert resumed.state()["steps"] == pytest.approx(1.5 * first.state()["steps"], rel=0.1)
     weights = files.read_policy(resumed.save(tmp_path / "second"))
     assert "1/saved_model.pb" in write_model(spec, weights, tmp_path / "model", {}).files
-    assert all(0 <= each <= most for each in spotrl.evaluate(tmp_path / "model", 3, [tmp_path]))
+    assert all(0 <= total <= most for total in spotrl.evaluate(tmp_path / "model", 3, [tmp_path]))
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ class Stepped(NamedTuple):
     rewards: Any
     terminated: Any
     truncated: Any
-    finals: dict[int, Any]  # By index: the last observation of an episode that has ended.
+    final_obs: dict[int, Any]  # By index: the last observation of an episode that has ended.
     skipped: Any  # Where the step only began an episode, and is no transition. Or None.
     info_of: Callable[[int], dict[str, Any]]
 
@@ -60,16 +60,16 @@ class Vector:
         self._ended = np.logical_or(terminated, truncated)
         ended = np.flatnonzero(self._ended).tolist()
         if self._mode == AutoresetMode.SAME_STEP:
-            finals = {index: infos["final_obs"][index] for index in ended}
+            final_obs = {index: infos["final_obs"][index] for index in ended}
         else:
-            finals = {index: self.row(obs, index) for index in ended}
+            final_obs = {index: self.row(obs, index) for index in ended}
         if self._mode == AutoresetMode.DISABLED and ended:
             obs = self.env.reset(options={"reset_mask": self._ended})[0]
 
         def info_of(index: int) -> dict[str, Any]:
-            return _info_at(infos.get("final_info", infos) if index in finals else infos, index)
+            return _info_at(infos.get("final_info", infos) if index in final_obs else infos, index)
 
-        return Stepped(obs, rewards, terminated, truncated, finals, skipped, info_of)
+        return Stepped(obs, rewards, terminated, truncated, final_obs, skipped, info_of)
 
     def row(self, observations: Any, index: int) -> Any:
         space = self.observation_space
@@ -111,10 +111,12 @@ class _VecEnv(Vector):
 
     def step(self, actions: Any) -> Stepped:
         obs, rewards, dones, infos = self.env.step(actions)
-        finals = {n: infos[n]["terminal_observation"] for n in np.flatnonzero(dones).tolist()}
+        final_obs = {n: infos[n]["terminal_observation"] for n in np.flatnonzero(dones).tolist()}
         truncated = np.zeros(self.count, bool)
-        truncated[[n for n in finals if infos[n].get("TimeLimit.truncated")]] = True
-        return Stepped(obs, rewards, dones & ~truncated, truncated, finals, None, infos.__getitem__)
+        truncated[[n for n in final_obs if infos[n].get("TimeLimit.truncated")]] = True
+        return Stepped(
+            obs, rewards, dones & ~truncated, truncated, final_obs, None, infos.__getitem__
+        )
 
     def render(self) -> Any:
         return self.env.get_images()[0]
@@ -172,7 +174,7 @@ class FirstOf(gym.Env[Any, Any]):
         ]
         step = vector.step(vector.batch([action, *others]))
         self._observations = step.observations
-        obs = step.finals[0] if 0 in step.finals else vector.row(step.observations, 0)
+        obs = step.final_obs[0] if 0 in step.final_obs else vector.row(step.observations, 0)
         return obs, step.rewards[0], step.terminated[0], step.truncated[0], step.info_of(0)
 
     def _allowed(self, index: int, otherwise: Any) -> Any:

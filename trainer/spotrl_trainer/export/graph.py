@@ -38,7 +38,8 @@ def too_fine_for_float32(
     return {
         path
         for path, own in by_part
-        if own.any() and any(leaves.at(each, path).dtype == np.float64 for each in obs)
+        if own.any()
+        and any(leaves.at(observation, path).dtype == np.float64 for observation in obs)
     }
 
 

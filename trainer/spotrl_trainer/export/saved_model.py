@@ -153,7 +153,7 @@ def write(onnx_path: Path, folder: Path) -> None:
 
     def serve(*inputs: Any) -> dict[str, Any]:
         values: dict[str, Any] = {"": None, **constants}
-        values |= {each.name: value for each, value in zip(graph.input, inputs, strict=True)}
+        values |= {port.name: value for port, value in zip(graph.input, inputs, strict=True)}
         for node in graph.node:
             options = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
             try:

@@ -60,9 +60,9 @@ class Host:
 
 def _address(interface: str) -> str:
     """Containers also have a link-local address, which no other machine can reach."""
-    for each in psutil.net_if_addrs().get(interface, []):
-        if each.family == socket.AF_INET and not ipaddress.ip_address(each.address).is_link_local:
-            return each.address
+    for nic in psutil.net_if_addrs().get(interface, []):
+        if nic.family == socket.AF_INET and not ipaddress.ip_address(nic.address).is_link_local:
+            return nic.address
     raise OSError(f"the network interface {interface} has no IPv4 address")
 
 

@@ -14,9 +14,9 @@ def find() -> Path:
 
 def relocated(value: Any, root: Path | None = None) -> Any:
     if isinstance(value, dict):
-        return {key: relocated(each, root) for key, each in value.items()}
+        return {key: relocated(item, root) for key, item in value.items()}
     if isinstance(value, list):
-        return [relocated(each, root) for each in value]
+        return [relocated(item, root) for item in value]
     inside = isinstance(value, str) and value.startswith(f"{_USUAL}/")
     return f"{root or find()}{value.removeprefix(_USUAL)}" if inside else value
 

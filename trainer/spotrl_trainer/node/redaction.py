@@ -74,9 +74,9 @@ def redact_report(report: Model) -> Model:
 
 def _walk(value: Any, is_free: bool) -> Any:
     if isinstance(value, dict):
-        return {key: _walk(each, is_free or key in _FREE_TEXT) for key, each in value.items()}
+        return {key: _walk(item, is_free or key in _FREE_TEXT) for key, item in value.items()}
     if isinstance(value, list):
-        return [_walk(each, is_free) for each in value]
+        return [_walk(item, is_free) for item in value]
     return redact(value) if is_free and isinstance(value, str) else value
 
 

@@ -164,7 +164,7 @@ class Vectors(_Batch):
                 skipped[rows] = step.skipped
                 rewards[skipped] = 0
             self._returns[rows] += rewards[rows]
-            for index, final in step.finals.items():
+            for index, final in step.final_obs.items():
                 info = info_numbers(step.info_of(index), self._info_keys) if self._info_keys else {}
                 ends[offset + index] = self._ended(offset + index, final, info)
         if skipped is not None:

@@ -63,8 +63,8 @@ class ArrayWorker:
             outputs, self._states = acting.act(inputs, self._states, policy["steps"] + taken)
             stepped = self._envs.step(outputs["actions"].numpy())
             if ends := stepped.ends:
-                finals = stored(np.array([last for last, _ in ends.values()]))
-                final_obs |= {(n, len(rows)): last for n, last in zip(ends, finals, strict=True)}
+                last_obs = stored(np.array([last for last, _ in ends.values()]))
+                final_obs |= {(n, len(rows)): last for n, last in zip(ends, last_obs, strict=True)}
                 results += [result for _, result in ends.values() if result]
                 if acting.algorithm.state_size:
                     self._states = self._states.index_fill(0, torch.tensor(list(ends)), 0)
