@@ -5,6 +5,7 @@ import pytest
 from support.in_process import set_up
 from support.small_specs import spec_for
 
+from benchmarks.planted import Aim
 from spotrl_contract.protocol.node_files import Progress, Reference, Returns
 from spotrl_contract.spec.schema.sections import Evaluation
 from spotrl_trainer.errors import BaselineError
@@ -40,6 +41,18 @@ def test_baselines_are_scored_on_trainings_data_and_on_the_evaluations():
     found = surveyed({"rule": "rules:perfect"}, Evaluation(env_config={"split": "val"})).baselines
     assert found["rule"].training.mean == pytest.approx(0, abs=1e-5)
     assert found["rule"].evaluation.mean == pytest.approx(-20, abs=3)
+
+
+def test_a_baseline_is_not_scored_by_the_episodes_that_happened_to_end(monkeypatch):
+    step = Aim.step
+
+    def ends_only_at_first(self, action):
+        obs, reward, terminated, truncated, info = step(self, action)
+        self.ended = getattr(self, "ended", 0) + truncated
+        return obs, reward, terminated, truncated and self.ended <= 3, info
+
+    monkeypatch.setattr(Aim, "step", ends_only_at_first)
+    assert surveyed().baselines["random"].training is None
 
 
 def test_random_play_keeps_to_the_mask():
