@@ -174,7 +174,8 @@ def test_a_module_without_a_saved_model_is_announced_early_and_can_start_another
     )
     with spotrl.connect() as client:
         first = client.submit(spec)
-        warned = first.wait(lambda status: status.warnings and status.progress.iteration > 30)
+        wait_for(lambda: len(first.metrics()) > 30)  # The status would be a heartbeat later.
+        warned = first.wait(lambda status: status.warnings)
         assert "operator Sin" in warned.warnings["export"]
         wait_for(lambda: any(home.glob(f"bucket/runs/{first.name}/output/trajectories/*")))
         first.stop()
